@@ -7,6 +7,7 @@ set(CHAINRING_SANITIZE "" CACHE STRING "Passed to -fsanitize=, such as address,u
 
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Precompiled.cmake)
 include(cmake/Targets.cmake)
 
 foreach(folder core transport storage replication membership server worker learn cli)

@@ -13,8 +13,10 @@ add_executable(chainring
 target_link_libraries(chainring PRIVATE
   chainring_learn chainring_membership chainring_server chainring_worker chainring_transport
   chainring_workloads CLI11::CLI11 nlohmann_json::nlohmann_json)
+chainring_precompile(chainring)
 set_target_properties(chainring PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set_source_files_properties(flags.cc PROPERTIES
   COMPILE_DEFINITIONS CHAINRING_VERSION="${PROJECT_VERSION}")
 # These run once, for microseconds, and the optimiser would double the time to build them.
-set_source_files_properties(flags.cc json.cc parser.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(flags.cc json.cc parser.cc PROPERTIES
+  COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)

@@ -12,7 +12,9 @@ if(PROJECT_IS_TOP_LEVEL)
   if(CHAINRING_CCACHE)
     # With a base folder, every checkout on a machine shares one cache.
     set(CMAKE_CXX_COMPILER_LAUNCHER
-        env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CHAINRING_CCACHE})
+        env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1
+        CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_ctime,include_file_mtime
+        CCACHE_INODECACHE=1 ${CHAINRING_CCACHE})
   endif()
   find_program(CHAINRING_MOLD mold)
   if(CHAINRING_MOLD)

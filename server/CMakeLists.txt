@@ -5,4 +5,5 @@ chainring_library(server
           replies.cc requests.cc rounds.cc server_process.cc store.cc unfilter.cc
   PUBLIC chainring_core chainring_replication chainring_rows chainring_storage chainring_transport
   PRIVATE PkgConfig::libxxhash absl::inlined_vector)
-set_source_files_properties(rounds.cc PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
+set_source_files_properties(rounds.cc PROPERTIES
+  COMPILE_OPTIONS -fopenmp-simd SKIP_PRECOMPILE_HEADERS ON)

@@ -15,10 +15,12 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from os.path import commonpath
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-TIDY = ["clang-tidy-19", "--quiet", "--extra-arg=-Wno-unknown-warning-option"]
+# From this version on it passes over system headers, which makes it several times as fast.
+TIDY = ["clang-tidy-22", "--quiet", "--extra-arg=-Wno-unknown-warning-option"]
 KEEP_SECONDS = 30 * 24 * 3600
 
 
@@ -32,11 +34,19 @@ def tool_version() -> str:
     return subprocess.check_output([TIDY[0], "--version"], text=True)
 
 
+def flags_of(entry: dict[str, str]) -> list[str]:
+    """The compiler and its flags, less the files and the precompiled header, which is GCC's."""
+    command = shlex.split(entry["command"])
+    flags = command[: command.index("-o")]
+    if "-include" in flags:
+        del flags[flags.index("-include") : flags.index("-include") + 2]
+    return [flag for flag in flags if flag != "-fpch-preprocess"]
+
+
 def files_read(command: list[str], directory: Path) -> list[Path] | None:
     """None if the preprocessor fails; clang-tidy then says why."""
-    output = command.index("-o")
     listing = subprocess.run(
-        [*command[:output], *command[output + 2 :], "-M", "-MT", "unit"],
+        [*command, "-M", "-MT", "unit"],
         cwd=directory,
         capture_output=True,
         text=True,
@@ -49,7 +59,7 @@ def files_read(command: list[str], directory: Path) -> list[Path] | None:
 
 
 def cache_key(source: Path, entry: dict[str, str]) -> str | None:
-    command = shlex.split(entry["command"])
+    command = [*flags_of(entry), str(source)]
     inputs = files_read(command, Path(entry["directory"]))
     if inputs is None:
         return None
@@ -58,15 +68,16 @@ def cache_key(source: Path, entry: dict[str, str]) -> str | None:
     return hashlib.sha256("\0".join(parts).replace(str(ROOT), "").encode()).hexdigest()
 
 
-def check(source: Path, entry: dict[str, str] | None, build: Path, cache: Path) -> str:
-    # For a file that this build does not compile, clang-tidy borrows a neighbour's command.
-    key = cache_key(source, entry) if entry else None
+def check(source: Path, entries: dict[Path, dict[str, str]], cache: Path) -> str:
+    # A file that this build does not compile borrows the flags of its nearest neighbour.
+    nearest = max(entries, key=lambda path: (path == source, len(commonpath([path, source]))))
+    entry = entries[nearest]
+    key = cache_key(source, entry)
     if key and (cache / key).exists():
         (cache / key).touch()
         return "unchanged"
-    done = subprocess.run(
-        [*TIDY, "-p", str(build), str(source)], capture_output=True, text=True, check=False
-    )
+    command = [*TIDY, str(source), "--", *flags_of(entry)[1:]]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode != 0:
         print(f"{source} failed:\n{done.stdout}{done.stderr}", flush=True)
         return "failed"
@@ -92,9 +103,7 @@ def main() -> int:
     # The largest first, so that no long one is left to run alone at the end.
     sources = sorted((path.resolve() for path in args.sources), key=lambda p: -p.stat().st_size)
     with ThreadPoolExecutor(args.jobs) as pool:
-        results = list(
-            pool.map(lambda path: check(path, entries.get(path), args.build, args.cache), sources)
-        )
+        results = list(pool.map(lambda path: check(path, entries, args.cache), sources))
     counts = (f"{results.count(result)} {result}" for result in ("clean", "unchanged", "failed"))
     print("clang-tidy:", ", ".join(counts))
     return 1 if "failed" in results else 0

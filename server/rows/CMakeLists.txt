@@ -6,3 +6,4 @@ chainring_library(rows
           ../updaters/initializer.cc ../updaters/kernels.cc ../updaters/updater.cc
   PUBLIC chainring_core
   PRIVATE PkgConfig::libhwy PkgConfig::libxxhash)
+set_source_files_properties(../updaters/kernels.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON)

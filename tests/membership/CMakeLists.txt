@@ -1,6 +1,6 @@
 add_library(membership_stage OBJECT stage.cc)
 target_link_libraries(membership_stage PUBLIC chainring_membership GTest::gmock)
-target_compile_options(membership_stage PRIVATE -O0)
+chainring_precompile(membership_stage UNOPTIMIZED)
 
 chainring_test(membership
   SOURCES clients_test.cc placement_test.cc servers_test.cc

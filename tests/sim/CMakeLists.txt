@@ -2,11 +2,11 @@ add_library(sim STATIC
   cluster.cc count_pushes.cc edit_rows.cc key_space.cc nemesis.cc sim_disk.cc train_in_lockstep.cc
   world.cc)
 target_link_libraries(sim PUBLIC chainring_membership chainring_server chainring_worker)
-target_compile_options(sim PRIVATE -O1)
+chainring_precompile(sim)
 
 add_executable(chainring_sim main.cc)
 target_link_libraries(chainring_sim PRIVATE sim)
-target_compile_options(chainring_sim PRIVATE -O1)
+chainring_precompile(chainring_sim)
 if(CHAINRING_SANITIZE)
   add_test(NAME sim_seeds COMMAND chainring_sim 1 200)
 else()
