@@ -224,6 +224,7 @@ class BucketTable {
 
  private:
   static constexpr std::uint32_t kSegmentBuckets = kPageBytes / sizeof(Bucket);
+  static_assert(kSegmentBuckets <= 1024, "At() takes ten bits of a hash");
   static constexpr std::uint32_t kNoBucket = ~std::uint32_t{0};
   static constexpr std::uint8_t kPassedMax = 255;
   static constexpr std::size_t kKeysAhead = 48;
@@ -265,8 +266,11 @@ class BucketTable {
     return *segment;
   }
 
+  // Each depth of splitting orders its buckets differently. Images list rows in bucket order, so
+  // with one order for all they would pile up in the first buckets of a table that is still small.
   Place At(const Segment& segment, std::uint64_t hash) const {
-    const auto home = static_cast<std::uint32_t>(hash) & bucket_mask_;
+    const std::uint32_t salt = 1 + (64U - segment.route_bits) * 0x9e3779b2U;
+    const std::uint32_t home = static_cast<std::uint32_t>(hash) * salt >> 22 & bucket_mask_;
     return {segment.buckets() + home, segment.first_number + home, 0};
   }
 

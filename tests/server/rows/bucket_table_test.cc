@@ -104,7 +104,7 @@ TEST(BucketTable, TakesKeysWhoseHashesAreNeighbours) {
 }
 
 TEST(BucketTable, TakesKeysThatAllWantTheLastBucket) {
-  MatchAMap<1>(Universe(700, [](std::uint64_t i) { return KeyWithHash(i << 54 | 0xffff); }),
+  MatchAMap<1>(Universe(700, [](std::uint64_t i) { return KeyWithHash(i << 54 | 0xffffffff); }),
                64 * kKiB);
 }
 
