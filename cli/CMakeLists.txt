@@ -7,9 +7,9 @@ chainring_library(workloads
   PRIVATE absl::random_distributions fmt::fmt nlohmann_json::nlohmann_json)
 target_include_directories(chainring_workloads PUBLIC ${PROJECT_SOURCE_DIR}/worker/include)
 
-add_executable(chainring
-  admin.cc audited_model.cc bench.cc cluster_folder.cc connection.cc daemons.cc demo.cc flags.cc
-  local_cluster.cc main.cc models.cc parser.cc rows.cc terminal.cc values.cc)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
+list(REMOVE_ITEM sources bench_run.cc bench_workload.cc json.cc)
+add_executable(chainring ${sources})
 target_link_libraries(chainring PRIVATE
   chainring_learn chainring_membership chainring_server chainring_worker chainring_transport
   chainring_workloads CLI11::CLI11 nlohmann_json::nlohmann_json)
@@ -18,5 +18,5 @@ set_target_properties(chainring PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BI
 set_source_files_properties(flags.cc PROPERTIES
   COMPILE_DEFINITIONS CHAINRING_VERSION="${PROJECT_VERSION}")
 # These run once, for microseconds, and the optimiser would double the time to build them.
-set_source_files_properties(flags.cc json.cc parser.cc PROPERTIES
+set_source_files_properties(json.cc parser.cc PROPERTIES
   COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)

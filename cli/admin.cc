@@ -11,6 +11,7 @@
 #include "cli/terminal.h"
 #include "cli/values.h"
 #include "core/filters.h"
+#include "worker/settings.h"
 
 namespace cr::cli {
 namespace {
@@ -59,6 +60,7 @@ Json TablesJson(const ClusterReport& cluster) {
   std::vector<Json> tables;
   for (const auto& [id, table] : cluster.map.tables) {
     const TableSpec& spec = table.spec;
+    if (spec.staged()) continue;
     const worker::Report::Table counts = FindOrDefault(cluster.report.tables, id);
     tables.push_back(Json::Object({
         {"name", spec.name},
@@ -72,6 +74,10 @@ Json TablesJson(const ClusterReport& cluster) {
         {"seed", spec.seed},
         {"delay", spec.mode == Mode::kBounded ? Json(spec.delay) : Json(DescribeDelay(spec))},
         {"filters", Describe(spec.filters)},
+        {"admit_after", spec.retention.admit_after},
+        {"ttl", Seconds(spec.retention.ttl).count()},
+        {"max_rows", spec.retention.max_rows},
+        {"tracks_changes", spec.exports.tracks()},
         {"attributes", ObjectOf(spec.attributes)},
     }));
   }
@@ -79,15 +85,17 @@ Json TablesJson(const ClusterReport& cluster) {
 }
 
 std::string TablesText(const ClusterReport& cluster) {
-  std::vector<std::vector<std::string>> rows{
-      {"TABLE", "ROWS", "OVERFLOWED", "DIM", "KEYS", "DELAY", "INIT", "FILTERS", "UPDATER"}};
+  std::vector<std::vector<std::string>> rows{{"TABLE", "ROWS", "OVERFLOWED", "DIM", "KEYS", "DELAY",
+                                              "INIT", "FILTERS", "KEEPS", "UPDATER"}};
   for (const auto& [id, table] : cluster.map.tables) {
     const TableSpec& spec = table.spec;
+    if (spec.staged()) continue;
     const worker::Report::Table counts = FindOrDefault(cluster.report.tables, id);
-    rows.push_back(
-        {spec.name, Grouped(counts.rows), Grouped(counts.overflowed), std::to_string(spec.dim),
-         spec.dense() ? fmt::format("0:{}", spec.dense_size) : "sparse", DescribeDelay(spec),
-         Describe(spec.initializer), Describe(spec.filters), Describe(spec.updater)});
+    rows.push_back({spec.name, Grouped(counts.rows), Grouped(counts.overflowed),
+                    std::to_string(spec.dim),
+                    spec.dense() ? fmt::format("0:{}", spec.dense_size) : "sparse",
+                    DescribeDelay(spec), Describe(spec.initializer), Describe(spec.filters),
+                    Describe(spec.retention), Describe(spec.updater)});
   }
   return Columns(rows);
 }
@@ -205,16 +213,10 @@ Seconds SettlingTime(const ClientFlags& client) {
 
 // So that a mistake is refused before a folder is made for it.
 void CheckNewTable(const std::string& name, const chainring::TableOptions& options) {
-  TableSpec spec{.name = name,
-                 .dim = options.dim.value_or(1),
-                 .dense_size = options.dense_size.value_or(0),
-                 .attributes = options.attributes};
-  if (options.updater) spec.updater = {options.updater->name, options.updater->settings};
-  if (const std::optional<chainring::Initializer>& initializer = options.initializer) {
-    spec.initializer = {static_cast<InitializerKind>(initializer->kind), initializer->a,
-                        initializer->b};
-  }
-  OrThrow(Normalize(spec));
+  const TableSpec spec = OrThrow(worker::SpecOf(name, options));
+  if (IsBuiltIn(spec.updater)) return;
+  throw BadUsage("there is no updater '{}'; choose from {}", spec.updater.name,
+                 BuiltInUpdaterNames());
 }
 
 void PrintOutcome(const ClientFlags& client, const Json::Members& members,
@@ -313,6 +315,14 @@ void RunTableList(const ClientFlags& client) {
   } else if (!cluster.map.tables.empty()) {
     Print(TablesText(cluster));
   }
+}
+
+void RunTableSet(const ClientFlags& client, const std::string& name,
+                 const chainring::TableChanges& changes) {
+  if (!changes.lr && !changes.delay) throw BadUsage("give --lr or --delay");
+  Connection connection(client);
+  connection.client().OpenTable(name).Configure(changes);
+  if (client.json) PrintLine(Json::Object({{"table", name}}).text());
 }
 
 void RunTableDrop(const ClientFlags& client, const std::string& name) {

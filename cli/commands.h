@@ -9,8 +9,7 @@
 
 #include "cli/bench_workload.h"
 #include "core/types.h"
-#include "learn/predict.h"
-#include "learn/train.h"
+#include "membership/etcd/options.h"
 #include "membership/manager.h"
 
 // The commands of the `chainring` program, as docs/commands.md describes them. One that returns has
@@ -33,6 +32,7 @@ struct ManagerFlags {
   std::string listen;
   std::string secret_file;
   membership::ManagerConfig config;
+  membership::EtcdOptions etcd;
 };
 void RunManager(const ManagerFlags& flags);
 
@@ -45,6 +45,8 @@ struct ServerFlags {
   chainring::Transport transport = chainring::Transport::kAuto;
   std::uint32_t threads = 1;
   std::string zone;
+  std::uint64_t memory_limit = 0;
+  std::vector<std::string> plugins;
 };
 void RunServer(const ServerFlags& flags);
 
@@ -67,6 +69,8 @@ void RunRevive(const ClientFlags& client, const std::vector<ArcId>& arcs, bool e
 void RunTableCreate(const ClientFlags& client, const std::string& name,
                     const chainring::TableOptions& options);
 void RunTableList(const ClientFlags& client);
+void RunTableSet(const ClientFlags& client, const std::string& name,
+                 const chainring::TableChanges& changes);
 void RunTableDrop(const ClientFlags& client, const std::string& name);
 
 void RunPush(const ClientFlags& client, const std::string& table, const std::string& file);
@@ -81,9 +85,6 @@ struct PullFlags {
   bool all = false;
 };
 void RunPull(const ClientFlags& client, const std::string& table, const PullFlags& flags);
-
-void RunTrain(const ClientFlags& client, const learn::TrainOptions& options);
-void RunPredict(const ClientFlags& client, const learn::PredictOptions& options);
 
 struct BenchFlags {
   bench::Kind kind = bench::Kind::kSparse;

@@ -54,8 +54,9 @@ ManagerDaemon StartManager(const ManagerFlags& flags) {
   return ManagerDaemon(OrThrow(membership::ManagerProcess::Start({
       .dir = flags.dir,
       .listen = flags.listen,
-      .secret = SecretIn(flags.secret_file),
+      .transport = {.secret = SecretIn(flags.secret_file)},
       .config = flags.config,
+      .etcd = flags.etcd,
   })));
 }
 
@@ -69,6 +70,8 @@ ServerDaemon StartServer(const ServerFlags& flags) {
       .transport = {.kind = KindOf(flags.transport), .secret = SecretIn(flags.secret_file)},
       .threads = flags.threads,
       .zone = flags.zone,
+      .memory_limit = flags.memory_limit,
+      .plugins = flags.plugins,
   })));
 }
 

@@ -2,9 +2,14 @@
 
 #include <string>
 
+#include "cli/commands.h"
+#include "learn/predict.h"
 #include "learn/train.h"
 
 namespace cr::cli {
+
+void RunTrain(const ClientFlags& client, const learn::TrainOptions& options);
+void RunPredict(const ClientFlags& client, const learn::PredictOptions& options);
 
 // The figures beside a progress bar.
 std::string Describe(const learn::TrainProgress& progress);

@@ -26,8 +26,13 @@ function(chainring_precompile target)
   endif()
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND PROJECT_IS_TOP_LEVEL)
     target_link_libraries(${target} PRIVATE absl::statusor fmt::fmt protobuf::libprotobuf-lite)
-    # ccache needs the option.
-    target_compile_options(${target} PRIVATE -fpch-preprocess)
+    get_target_property(type ${target} TYPE)
+    if(type STREQUAL "EXECUTABLE")
+      # Its usual -fPIE would not match.
+      set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+      target_compile_options(${target} PRIVATE -fPIC)
+    endif()
+    target_compile_options(${target} PRIVATE -fpch-preprocess)  # For ccache.
     target_precompile_headers(${target} REUSE_FROM ${from})
   endif()
 endfunction()

@@ -1,6 +1,10 @@
 # chainring_library(<folder> SOURCES ... [PUBLIC ...] [PRIVATE ...]) defines chainring_<folder>.
+# With no SOURCES it takes all in the current folder.
 function(chainring_library folder)
   cmake_parse_arguments(arg "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  if(NOT arg_SOURCES)
+    file(GLOB arg_SOURCES CONFIGURE_DEPENDS *.cc)
+  endif()
   add_library(chainring_${folder} STATIC ${arg_SOURCES})
   target_include_directories(chainring_${folder} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
   target_link_libraries(chainring_${folder} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})

@@ -20,7 +20,7 @@ endif()
 chainring_library(core
   SOURCES arena.cc buffer_pool.cc bytes.cc cluster_map.cc filters.cc floats.cc log.cc map_cache.cc
           map_codec.cc map_follower.cc range_clock.cc ring.cc table_spec.cc kept_arrays.cc narrow.cc
-          packed_answer.cc packing.cc ${generated_sources}
+          packed_answer.cc packing.cc record_codec.cc ${generated_sources}
   PUBLIC absl::status absl::statusor absl::flat_hash_map absl::flat_hash_set fmt::fmt
          protobuf::libprotobuf-lite Threads::Threads
   PRIVATE spdlog::spdlog PkgConfig::liblz4 PkgConfig::libxxhash)

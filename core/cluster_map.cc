@@ -79,7 +79,7 @@ const GroupInfo* ClusterMap::GroupOf(SessionId session) const {
 
 TableId ClusterMap::TableNamed(std::string_view name) const {
   for (const auto& [id, table] : tables) {
-    if (table.spec.name == name) return id;
+    if (table.spec.name == name && !table.spec.staged()) return id;
   }
   return {};
 }

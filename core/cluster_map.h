@@ -42,6 +42,7 @@ struct ServerInfo {
   bool verbs = false;
   bool up = false;
   bool draining = false;
+  std::vector<std::string> updaters;  // Those of its plugins, sorted.
 
   std::uint32_t LaneOf(ArcId arc) const { return Raw(arc) % lanes; }
   Endpoint EndpointOf(std::uint32_t lane) const { return {address, lane, verbs}; }
@@ -112,6 +113,27 @@ struct GroupInfo {
   bool operator==(const GroupInfo&) const = default;
 };
 
+// One input of a job, which is a group's name and a table, and outlasts the group. A chunk is done
+// if it is below `next` and not open.
+struct InputInfo {
+  struct Lease {
+    std::uint64_t chunk = 0;
+    SessionId worker{};  // None, or one that has ended: the chunk waits for another.
+
+    bool operator==(const Lease&) const = default;
+  };
+
+  TableId table{};
+  std::string group;
+  std::string name;
+  std::uint64_t chunks = 0;
+  std::uint64_t next = 0;
+  std::vector<Lease> open;
+
+  std::uint64_t done() const { return next - open.size(); }
+  bool operator==(const InputInfo&) const = default;
+};
+
 // One start of a manager, which made every map from `first` until the next run's. It lets a
 // manager that was started from an old backup see that a server's map is not one of its own.
 struct ManagerRun {
@@ -139,6 +161,7 @@ struct MapRoot {
   GroupId last_group{};
   Rollback rollback;
   std::vector<ManagerRun> runs;  // The latest few, oldest first.
+  InputId last_input{};
 
   bool operator==(const MapRoot&) const = default;
 };
@@ -155,6 +178,7 @@ struct ClusterMap {
   std::map<SessionId, SessionInfo> sessions;
   std::map<GroupId, GroupInfo> groups;
   std::vector<Chain> chains;
+  std::map<InputId, InputInfo> inputs;
 
   bool known() const { return version != MapVersion{}; }
   const Settings& settings() const { return root.settings; }
@@ -166,7 +190,7 @@ struct ClusterMap {
   const TableSpec* Find(TableId table) const;
   const SessionInfo* Find(SessionId session) const;
   const GroupInfo* GroupOf(SessionId session) const;
-  TableId TableNamed(std::string_view name) const;
+  TableId TableNamed(std::string_view name) const;  // Passes over staged tables.
   ServerId ServerWithDisk(DiskId disk) const;
 
   // Whether its server is up, in that incarnation.

@@ -5,17 +5,14 @@
 
 #include "core/limits.h"
 #include "core/proto/map.pb.h"
+#include "core/wire_enum.h"
 
 namespace cr {
 namespace {
 
 using Update = pb::MapUpdate;
-
-// Out-of-range numbers become a value that the checks refuse, instead of wrapping to a good one.
-template <typename Enum>
-Enum ToEnum(std::uint32_t number) {
-  return static_cast<Enum>(std::min<std::uint32_t>(number, 255));
-}
+using cr::Decode;
+using cr::Encode;
 
 void Encode(const MapRoot& root, Update::Root& out) {
   const Settings& settings = root.settings;
@@ -29,6 +26,7 @@ void Encode(const MapRoot& root, Update::Root& out) {
   out.set_last_server(Raw(root.last_server));
   out.set_last_table(Raw(root.last_table));
   out.set_last_group(Raw(root.last_group));
+  out.set_last_input(Raw(root.last_input));
   out.set_rollback_version(Raw(root.rollback.version));
   out.set_rollback_arc(Raw(root.rollback.arc));
   for (const ManagerRun& run : root.runs) {
@@ -50,6 +48,7 @@ Result<MapRoot> Decode(const Update::Root& in) {
   for (const auto& run : in.runs()) {
     root.runs.push_back({run.id(), MapVersion{run.first()}, run.recovered()});
   }
+  root.last_input = InputId{in.last_input()};
   CR_RETURN_IF_ERROR(Check(root.settings));
   return root;
 }
@@ -64,6 +63,7 @@ void Encode(const ServerInfo& server, Update::Server& out) {
   out.set_verbs(server.verbs);
   out.set_up(server.up);
   out.set_draining(server.draining);
+  for (const std::string& updater : server.updaters) out.add_updaters(updater);
 }
 
 Result<ServerInfo> Decode(const Update::Server& in) {
@@ -74,7 +74,7 @@ Result<ServerInfo> Decode(const Update::Server& in) {
                     in.address(),      in.zone(),
                     in.lanes(),        in.pid(),
                     in.verbs(),        in.up(),
-                    in.draining()};
+                    in.draining(),     {in.updaters().begin(), in.updaters().end()}};
 }
 
 void Encode(const TableInfo& table, Update::Table& out) { Encode(table.spec, *out.mutable_spec()); }
@@ -234,6 +234,7 @@ struct Patch {
   RecordPatch<TableId, TableInfo> tables;
   RecordPatch<SessionId, SessionInfo> sessions;
   RecordPatch<GroupId, GroupInfo> groups;
+  RecordPatch<InputId, InputInfo> inputs;
   std::map<ArcId, Chain> chains;
 
   Status Read(const Update& update, const ClusterMap& map) {
@@ -251,6 +252,7 @@ struct Patch {
     CR_RETURN_IF_ERROR(tables.Read(update.tables(), map.tables, whole));
     CR_RETURN_IF_ERROR(sessions.Read(update.sessions(), map.sessions, whole));
     CR_RETURN_IF_ERROR(groups.Read(update.groups(), map.groups, whole));
+    CR_RETURN_IF_ERROR(inputs.Read(update.inputs(), map.inputs, whole));
     for (const Update::Chain& in : update.chains()) {
       if (in.arc() >= arcs) return Fail(Code::kInvalidArgument, "there is no arc {}", in.arc());
       Result<Chain> chain = Decode(in);
@@ -275,6 +277,7 @@ struct Patch {
     tables.Swap(map.tables);
     sessions.Swap(map.sessions);
     groups.Swap(map.groups);
+    inputs.Swap(map.inputs);
     if (map.chains.empty()) map.chains.resize(map.settings().arcs);
     for (auto& [arc, chain] : chains) std::swap(chain, map.chains[Raw(arc)]);
   }
@@ -318,7 +321,7 @@ bool GroupsConsistent(const ClusterMap& map) {
 // Rows in memory are laid out by the fixed settings.
 bool SameFixedSettings(const TableInfo& before, const TableInfo& after) {
   TableSpec expected = before.spec;
-  if (expected.updater.settings.contains("lr") && after.spec.updater.settings.contains("lr")) {
+  if (after.spec.updater.settings.contains("lr")) {
     expected.updater.settings["lr"] = after.spec.updater.settings.at("lr");
   }
   if (expected.mode != Mode::kSequential && after.spec.mode != Mode::kSequential) {
@@ -326,6 +329,8 @@ bool SameFixedSettings(const TableInfo& before, const TableInfo& after) {
     expected.delay = after.spec.delay;
   }
   expected.attributes = after.spec.attributes;
+  expected.exports = after.spec.exports;
+  if (!after.spec.staged()) expected.staged_by = {};
   return expected == after.spec;
 }
 
@@ -345,6 +350,7 @@ Bytes EncodeUpdate(const ClusterMap& from, const ClusterMap& to) {
   EncodeRecords(from.tables, to.tables, *update.mutable_tables());
   EncodeRecords(from.sessions, to.sessions, *update.mutable_sessions());
   EncodeRecords(from.groups, to.groups, *update.mutable_groups());
+  EncodeRecords(from.inputs, to.inputs, *update.mutable_inputs());
   for (std::uint32_t arc = 0; arc < to.chains.size(); ++arc) {
     if (from.known() && from.chains[arc] == to.chains[arc]) continue;
     Update::Chain& chain = *update.add_chains();
@@ -386,63 +392,6 @@ Result<MapChanges> ApplyUpdate(const Bytes& encoded, ClusterMap& map) {
   map.cluster = ClusterId{update.cluster()};
   map.version = MapVersion{update.version()};
   return changes;
-}
-
-void Encode(const TableSpec& spec, pb::TableSpec& out) {
-  out.set_name(spec.name);
-  out.set_dim(spec.dim);
-  out.set_dense_size(spec.dense_size);
-  out.set_updater(spec.updater.name);
-  for (const auto& [name, value] : spec.updater.settings) {
-    pb::TableSpec::Setting& setting = *out.add_settings();
-    setting.set_name(name);
-    setting.set_value(value);
-  }
-  out.set_initializer(Raw(spec.initializer.kind));
-  out.set_initializer_a(spec.initializer.a);
-  out.set_initializer_b(spec.initializer.b);
-  out.set_seed(spec.seed);
-  out.set_mode(Raw(spec.mode));
-  out.set_delay(spec.delay);
-  for (const auto& [name, value] : spec.attributes) {
-    pb::TableSpec::Attribute& attribute = *out.add_attributes();
-    attribute.set_name(name);
-    attribute.set_value(value);
-  }
-  if (!spec.filters.any()) return;
-  pb::TableSpec::Filters& filters = *out.mutable_filters();
-  filters.set_keys(spec.filters.keys);
-  filters.set_zeros(spec.filters.zeros);
-  filters.set_lz4(spec.filters.lz4);
-  filters.set_push(Raw(spec.filters.push));
-  filters.set_pull(Raw(spec.filters.pull));
-  filters.set_push_threshold(spec.filters.push_threshold);
-  filters.set_pull_threshold(spec.filters.pull_threshold);
-}
-
-Result<TableSpec> Decode(const pb::TableSpec& in) {
-  TableSpec spec{
-      in.name(),
-      in.dim(),
-      in.dense_size(),
-      {in.updater()},
-      {ToEnum<InitializerKind>(in.initializer()), in.initializer_a(), in.initializer_b()},
-      in.seed(),
-      ToEnum<Mode>(in.mode()),
-      in.delay()};
-  for (const auto& setting : in.settings()) spec.updater.settings[setting.name()] = setting.value();
-  for (const auto& attribute : in.attributes())
-    spec.attributes[attribute.name()] = attribute.value();
-  const pb::TableSpec::Filters& filters = in.filters();
-  spec.filters = {filters.keys(),
-                  filters.zeros(),
-                  filters.lz4(),
-                  ToEnum<Precision>(filters.push()),
-                  ToEnum<Precision>(filters.pull()),
-                  filters.push_threshold(),
-                  filters.pull_threshold()};
-  CR_RETURN_IF_ERROR(Normalize(spec));
-  return spec;
 }
 
 }  // namespace cr

@@ -9,8 +9,9 @@
 namespace cr {
 
 namespace pb {
+class JobInput;
 class TableSpec;
-}
+}  // namespace pb
 
 // What an update changed. The records themselves are in the map, or gone from it.
 struct MapChanges {
@@ -33,5 +34,8 @@ Result<MapChanges> ApplyUpdate(const Bytes& update, ClusterMap& map);
 void Encode(const TableSpec& spec, pb::TableSpec& out);
 // Normalizes it too.
 Result<TableSpec> Decode(const pb::TableSpec& spec);
+
+void Encode(const InputInfo& input, pb::JobInput& out);
+Result<InputInfo> Decode(const pb::JobInput& input);
 
 }  // namespace cr

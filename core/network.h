@@ -48,6 +48,8 @@ struct Frame {
   MapVersion map_version{};
   Bytes header;
   Bytes payload;  // Starts at a multiple of kAlignment.
+  // The sender holds only the read-only secret. It may read, and nothing that it says is trusted.
+  bool read_only = false;
 };
 
 // A server runs one event loop, or lane, a thread, all behind one address.

@@ -35,6 +35,12 @@ enum class Probe : std::uint8_t {
   kLogRewritten,
   kArcDamaged,
   kWholenessLost,
+  kRowExpired,
+  kRowEvicted,
+  kTombstonesShed,
+  kNoRoomForRows,
+  kCaptureLost,
+  kChunkHandedOn,
   kArcStartedEmpty,
 };
 
@@ -62,6 +68,12 @@ inline constexpr std::array<std::string_view, Raw(Probe::kArcStartedEmpty) + 1> 
     "log rewritten at start",
     "arc damaged on disk",
     "wholeness lost",
+    "row expired",
+    "row evicted",
+    "tombstones shed",
+    "no room for new rows",
+    "snapshot of an arc started again",
+    "unfinished chunk handed on",
     "arc started empty",
 };
 

@@ -17,6 +17,7 @@ namespace cr {
 //   kAlreadyExists       other settings differ     kUnauthenticated    wrong or missing secret
 //   kFailedPrecondition  not in this state         kAborted            the session has ended
 //   kUnavailable         may pass; try again       kDataLoss           damage, or a rollback
+//   kPermissionDenied    a read-only secret        kOutOfRange         an export token is too old
 using Status = absl::Status;
 using Code = absl::StatusCode;
 template <typename T>

@@ -83,16 +83,61 @@ Status CheckInitializer(const InitializerSpec& initializer) {
   return Fail(Code::kInvalidArgument, "the initializer {} {}", Describe(initializer), fault);
 }
 
+Status CheckPluginUpdater(const UpdaterSpec& updater) {
+  constexpr std::size_t kSettingsMax = 64;
+  CR_RETURN_IF_ERROR(CheckName("updater's", updater.name));
+  if (updater.settings.size() > kSettingsMax) {
+    return Fail(Code::kInvalidArgument, "an updater has at most {} settings", kSettingsMax);
+  }
+  for (const auto& [name, value] : updater.settings) {
+    CR_RETURN_IF_ERROR(CheckName("setting's", name));
+    if (std::isfinite(value)) continue;
+    return Fail(Code::kInvalidArgument, "{} of the updater {} must be finite, not {}", name,
+                updater.name, value);
+  }
+  return Ok();
+}
+
+Status NormalizeRetention(TableSpec& spec) {
+  constexpr std::uint32_t kAdmitAfterMax = 255;
+  constexpr Duration kTtlMax = std::chrono::hours(24 * 365 * 100);
+  constexpr std::uint64_t kSketchBytesMax = 16384 * kMiB;
+  RetentionSpec& retention = spec.retention;
+  if (retention.admit_after <= 1) retention.sketch_bytes = retention.admit_after = 0;
+  if (!retention.any()) return Ok();
+  if (spec.dense() || spec.mode == Mode::kSequential) {
+    return Fail(Code::kInvalidArgument,
+                "a {} table keeps all its rows, so it takes no admit-after, ttl or max-rows",
+                spec.dense() ? "dense" : "sequential");
+  }
+  if (retention.admit_after > kAdmitAfterMax) {
+    return Fail(Code::kInvalidArgument, "admit-after must be at most {}, not {}", kAdmitAfterMax,
+                retention.admit_after);
+  }
+  if (retention.ttl < Duration{} || retention.ttl > kTtlMax) {
+    return Fail(Code::kInvalidArgument, "the ttl must be from 0 seconds to 100 years");
+  }
+  if (retention.admit_after != 0 &&
+      (retention.sketch_bytes < kKiB || retention.sketch_bytes > kSketchBytesMax)) {
+    return Fail(Code::kInvalidArgument, "the sketch must have from {} to {} bytes, not {}", kKiB,
+                kSketchBytesMax, retention.sketch_bytes);
+  }
+  return Ok();
+}
+
 }  // namespace
+
+bool IsBuiltIn(const UpdaterSpec& updater) { return BuiltInUpdaters().contains(updater.name); }
+
+std::string BuiltInUpdaterNames() {
+  std::vector<std::string_view> names;
+  for (const auto& [name, settings] : BuiltInUpdaters()) names.push_back(name);
+  return fmt::to_string(fmt::join(names, ", "));
+}
 
 Status Normalize(UpdaterSpec& updater) {
   const auto found = BuiltInUpdaters().find(updater.name);
-  if (found == BuiltInUpdaters().end()) {
-    std::vector<std::string_view> names;
-    for (const auto& [name, settings] : BuiltInUpdaters()) names.push_back(name);
-    return Fail(Code::kInvalidArgument, "there is no updater '{}'; choose from {}", updater.name,
-                fmt::join(names, ", "));
-  }
+  if (found == BuiltInUpdaters().end()) return CheckPluginUpdater(updater);
   std::vector<std::string_view> known;
   for (const Setting& setting : found->second) {
     known.push_back(setting.name);
@@ -141,6 +186,10 @@ Status Normalize(TableSpec& spec) {
   }
   CR_RETURN_IF_ERROR(CheckInitializer(spec.initializer));
   CR_RETURN_IF_ERROR(CheckFilters(spec));
+  CR_RETURN_IF_ERROR(NormalizeRetention(spec));
+  if (spec.exports.last > kExportsMax || spec.exports.tracked_from > spec.exports.last) {
+    return Fail(Code::kInvalidArgument, "a table is exported at most {} times", kExportsMax);
+  }
   return Normalize(spec.updater);
 }
 
@@ -181,6 +230,19 @@ std::string Describe(const InitializerSpec& initializer) {
       return fmt::format("normal({}, {})", initializer.a, initializer.b);
   }
   return fmt::format("number {}", Raw(initializer.kind));
+}
+
+std::string Describe(const RetentionSpec& retention) {
+  std::vector<std::string> rules;
+  if (retention.admit_after != 0) {
+    rules.push_back(fmt::format("admit-after={},sketch-bytes={}", retention.admit_after,
+                                retention.sketch_bytes));
+  }
+  if (retention.ttl != Duration{}) {
+    rules.push_back(fmt::format("ttl={}", std::chrono::duration<double>(retention.ttl).count()));
+  }
+  if (retention.max_rows != 0) rules.push_back(fmt::format("max-rows={}", retention.max_rows));
+  return rules.empty() ? "all" : fmt::to_string(fmt::join(rules, ","));
 }
 
 std::string DescribeDelay(const TableSpec& spec) {

@@ -55,10 +55,33 @@ struct FilterSpec {
   bool operator==(const FilterSpec&) const = default;
 };
 
+// Which keys have a row; see chainring::Retention.
+struct RetentionSpec {
+  std::uint32_t admit_after = 0;
+  Duration ttl{};
+  std::uint64_t max_rows = 0;
+  std::uint64_t sketch_bytes = 0;  // Zero unless `admit_after` is set.
+
+  bool any() const { return *this != RetentionSpec{}; }
+  bool erases() const { return ttl != Duration{} || max_rows != 0; }
+  bool operator==(const RetentionSpec&) const = default;
+};
+
+// A table's exports are numbered from 1, and a head stamps each change with the latest number in
+// its map. So what an export may have missed is stamped with its own number or a later one.
+struct ExportCount {
+  std::uint32_t last = 0;
+  std::uint32_t tracked_from = 0;  // The first whose later changes are known. Zero: none are.
+
+  bool tracks() const { return tracked_from != 0; }
+  bool operator==(const ExportCount&) const = default;
+};
+inline constexpr std::uint32_t kExportsMax = (1 << 29) - 1;
+
 inline constexpr Iteration kDelayMax = Iteration{1} << 40;
 
-// A table's settings. The setting "lr", the delay (and with it kEventual or kBounded) and the
-// attributes may change while the table is in use; the rest are fixed.
+// A table's settings. The setting "lr", the delay (and with it kEventual or kBounded), the
+// attributes, `exports` and `staged_by` may change while the table is in use; the rest are fixed.
 struct TableSpec {
   std::string name;
   std::uint32_t dim = 1;
@@ -70,10 +93,20 @@ struct TableSpec {
   Iteration delay = 0;  // Zero unless kBounded.
   std::map<std::string, std::string> attributes;
   FilterSpec filters;
+  RetentionSpec retention;
+  ExportCount exports;
+  // While a restore fills it, no name finds the table, and it is dropped if that session ends.
+  SessionId staged_by{};
 
   bool dense() const { return dense_size != 0; }
+  bool staged() const { return staged_by != SessionId{}; }
   bool operator==(const TableSpec&) const = default;
 };
+
+// Any other name is that of a plugin, whose settings only the servers that have it can judge.
+bool IsBuiltIn(const UpdaterSpec& updater);
+// Their names, with commas between.
+std::string BuiltInUpdaterNames();
 
 // Fills in the updater's default settings, and refuses what is out of range or unknown.
 Status Normalize(UpdaterSpec& updater);
@@ -86,6 +119,7 @@ Status CheckName(std::string_view what, std::string_view name);
 // For messages: "adagrad(epsilon=1e-10, ...)", "uniform(-1, 1)", and "4", "inf" or "sequential".
 std::string Describe(const UpdaterSpec& updater);
 std::string Describe(const InitializerSpec& initializer);
+std::string Describe(const RetentionSpec& retention);
 std::string DescribeDelay(const TableSpec& spec);
 
 }  // namespace cr

@@ -27,6 +27,7 @@ enum class DiskId : std::uint64_t {};       // Random; names one server's folder
 enum class Epoch : std::uint64_t {};        // Counts the changes of one arc's chain.
 enum class GroupId : std::uint64_t {};      // Never reused.
 enum class Incarnation : std::uint64_t {};  // Counts the starts of one server.
+enum class InputId : std::uint64_t {};      // Never reused.
 enum class MapVersion : std::uint64_t {};
 enum class Sequence : std::uint64_t {};   // Counts one session's push slices to one table.
 enum class ServerId : std::uint32_t {};   // Never reused.

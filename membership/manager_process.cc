@@ -29,7 +29,9 @@ class Process final : public ManagerProcess {
   }
 
   Status Start(const ManagerOptions& options) {
-    auto loop = transport::Loop::Create({transport::Kind::kTcp, options.secret});
+    transport::Options tcp = options.transport;
+    tcp.kind = transport::Kind::kTcp;
+    auto loop = transport::Loop::Create(tcp);
     if (!loop.ok()) return loop.status();
     loop_ = *std::move(loop);
 

@@ -4,15 +4,18 @@
 #include <string>
 
 #include "core/status.h"
+#include "membership/etcd/options.h"
 #include "membership/manager.h"
+#include "transport/loop.h"
 
 namespace cr::membership {
 
 struct ManagerOptions {
   std::string dir;
   std::string listen = "127.0.0.1:0";
-  std::string secret;  // Empty for none.
+  transport::Options transport;  // Its kind is passed over: a manager speaks TCP.
   ManagerConfig config;
+  EtcdOptions etcd;
 };
 
 // A manager: its store, its TCP listener, and one thread. Thread-safe.

@@ -73,7 +73,7 @@ std::optional<Status> Requests::Serve(Ticket ticket, const pb::Request& request,
       for (const std::uint32_t arc : request.revive().arcs()) revive.arcs.push_back(ArcId{arc});
       return Hold(std::move(revive));
     }
-    case pb::Request::KIND_NOT_SET:
+    default:
       break;
   }
   return Fail(Code::kInvalidArgument, "the manager does not know this request; upgrade it");

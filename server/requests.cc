@@ -137,7 +137,7 @@ Status Requests::OnPush(ConnectionId connection, const Frame& frame) {
   Unfilter unfilter(replies_.kept(), connection, frame.payload, payload);
   for (const pb::PushSlice& slice : slices) {
     const TableSpec* spec = map_.Find(TableId{slice.table()});
-    if (slice.arc() >= map_.settings().arcs || !pb::PushSlice::Kind_IsValid(slice.kind()) ||
+    if (slice.arc() >= map_.settings().arcs || slice.kind() < 0 || slice.kind() > 2 ||
         slice.sequence() <= slice.previous()) {
       return Malformed("push");
     }

@@ -19,6 +19,8 @@ struct ServerOptions {
   transport::Options transport;
   std::uint32_t threads = 1;
   std::string zone;
+  std::uint64_t memory_limit = 0;    // In bytes, for the whole process. Zero: none.
+  std::vector<std::string> plugins;  // Shared libraries of updaters.
 };
 
 // A server: its store, its listener, and a thread for each lane. Thread-safe.

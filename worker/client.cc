@@ -168,7 +168,7 @@ std::vector<TableSettings> Client::Tables() {
   Driver::Lock lock = client.driver.lock();
   std::vector<TableSettings> tables;
   for (const auto& [id, table] : FreshMap(client, lock).tables) {
-    tables.push_back(cr::worker::SettingsOf(table.spec));
+    if (!table.spec.staged()) tables.push_back(cr::worker::SettingsOf(table.spec));
   }
   return tables;
 }

@@ -168,6 +168,7 @@ Status ManagerLink::OnResponse(const Frame& frame) {
     return Ok();
   }
   if (ManagerOp& op = *request.op; !op.done) {
+    op.response = Bytes::Copy(frame.header.span());
     op.table = TableId{response.table()};
     op.report = Decode(response.report());
     for (const std::uint32_t arc : response.revived()) op.revived.push_back(ArcId{arc});

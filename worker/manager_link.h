@@ -34,6 +34,9 @@ class ManagerLink {
  public:
   explicit ManagerLink(Context& context) : context_(context), link_(context) {}
 
+  // Any request, whose id is set here. The operation keeps the whole response.
+  ManagerPtr Ask(pb::Request& request);
+
   ManagerPtr Sync();
   ManagerPtr CreateTable(const TableSpec& spec);
   ManagerPtr ConfigureTable(TableId table, const TableChange& change);
@@ -70,8 +73,6 @@ class ManagerLink {
     bool sent = false;
     Backoff backoff = RetryBackoff();
   };
-
-  ManagerPtr Ask(pb::Request& request);
 
   Context& context_;
   Link link_;

@@ -62,6 +62,7 @@ struct ManagerOp : Op {
   TableId table{};
   Report report;
   std::vector<ArcId> revived;
+  Bytes response;  // Serialized.
 };
 using ManagerPtr = std::shared_ptr<ManagerOp>;
 

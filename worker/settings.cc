@@ -1,5 +1,6 @@
 #include "worker/settings.h"
 
+#include <cmath>
 #include <initializer_list>
 #include <utility>
 
@@ -133,6 +134,12 @@ Result<TableSpec> SpecOf(const std::string& name, const chainring::TableOptions&
   SetDelay(spec, options.delay.value_or(Delay::Eventual()));
   spec.attributes = options.attributes;
   if (options.filters) spec.filters = chainring::ConvertFilters<FilterSpec>(*options.filters);
+  if (const std::optional<chainring::Retention>& given = options.retention) {
+    // Rounded up, so that a tiny one is not none. Normalize refuses what is out of range.
+    const double ttl_us = std::ceil(given->ttl.count() * 1e6);
+    const Duration ttl(ttl_us >= 0 && ttl_us < 1e18 ? static_cast<std::int64_t>(ttl_us) : -1);
+    spec.retention = {given->admit_after, ttl, given->max_rows, given->sketch_bytes};
+  }
   CR_RETURN_IF_ERROR(Normalize(spec));
   return spec;
 }
@@ -141,6 +148,9 @@ chainring::TableSettings SettingsOf(const TableSpec& spec) {
   Delay delay = spec.delay;
   delay.mode = static_cast<Delay::Mode>(spec.mode);
   const InitializerSpec& initializer = spec.initializer;
+  chainring::Retention retention{spec.retention.admit_after, spec.retention.ttl,
+                                 spec.retention.max_rows};
+  if (retention.admit_after != 0) retention.sketch_bytes = spec.retention.sketch_bytes;
   return {spec.name,
           spec.dim,
           spec.dense_size,
@@ -149,7 +159,8 @@ chainring::TableSettings SettingsOf(const TableSpec& spec) {
           spec.seed,
           delay,
           spec.attributes,
-          chainring::ConvertFilters<chainring::Filters>(spec.filters)};
+          chainring::ConvertFilters<chainring::Filters>(spec.filters),
+          retention};
 }
 
 Result<TableChange> ChangeOf(const TableSpec& spec, const chainring::TableChanges& changes) {
@@ -177,8 +188,11 @@ Differences Compare(const TableSpec& actual, const TableSpec& wanted,
     Note(found.fixed, "updater ", actual.updater.name, wanted.updater.name);
     for (const auto& [name, value] : options.updater->settings) {
       if (actual.updater.name != wanted.updater.name) break;
+      // A plugin's defaults are not in the map.
+      const auto stored = actual.updater.settings.find(name);
       Note(name == "lr" ? found.changeable : found.fixed, name + " ",
-           actual.updater.settings.at(name), value);
+           stored == actual.updater.settings.end() ? "unset" : fmt::to_string(stored->second),
+           fmt::to_string(value));
     }
   }
   if (options.initializer) {
@@ -187,6 +201,9 @@ Differences Compare(const TableSpec& actual, const TableSpec& wanted,
   if (options.seed) Note(found.fixed, "seed ", actual.seed, wanted.seed);
   if (options.filters) {
     Note(found.fixed, "filters ", Describe(actual.filters), Describe(wanted.filters));
+  }
+  if (options.retention) {
+    Note(found.fixed, "retention ", Describe(actual.retention), Describe(wanted.retention));
   }
   if (options.delay) {
     const bool fixed = actual.mode == Mode::kSequential || wanted.mode == Mode::kSequential;

@@ -1,7 +1,8 @@
-set(suites commands clusters training bench)
-if(NOT CHAINRING_SANITIZE)
+file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
+list(TRANSFORM suites REPLACE "^test_(.*)\\.py$" "\\1")
+if(CHAINRING_SANITIZE)
   # A program built without a sanitizer cannot load a library built with one.
-  list(APPEND suites install)
+  list(REMOVE_ITEM suites install)
 endif()
 
 foreach(name ${suites})

@@ -48,7 +48,7 @@ class LocalCluster {
   const std::string& ServerAddress(std::size_t i) const { return servers_.at(i)->address(); }
 
   void StartManager() {
-    membership::ManagerOptions manager{dir_ / "manager", address_, options_.secret};
+    membership::ManagerOptions manager{dir_ / "manager", address_, {.secret = options_.secret}};
     membership::SettingsFlags& settings = manager.config.settings;
     settings.arcs = options_.arcs;
     settings.replicas = options_.replicas != 0 ? options_.replicas : std::min(options_.servers, 3U);

@@ -110,6 +110,17 @@ struct Filters {
 Filters ParseFilters(const std::string& text);
 std::string FormatFilters(const Filters& filters);
 
+// Which keys have a row in a table that would otherwise grow without end. Zero means no such rule.
+// Not for dense or sequential tables. docs/online-learning.md has the details.
+struct Retention {
+  std::uint32_t admit_after = 0;  // A key's pushes are dropped until this one, at most the 255th.
+  Seconds ttl{0};                 // A row that is not written for this long is erased.
+  std::uint64_t max_rows = 0;     // Beyond this, the least recently written rows are erased.
+  std::uint64_t sketch_bytes = std::uint64_t{16} << 20;  // Counts the pushes for `admit_after`.
+
+  bool operator==(const Retention&) const = default;
+};
+
 // What is left out takes its default in a new table, and is not compared in an existing one.
 struct TableOptions {
   std::optional<std::uint32_t> dim;         // Floats a key. 1.
@@ -120,7 +131,8 @@ struct TableOptions {
   std::optional<Delay> delay;               // Delay::Eventual().
   // The application's own notes. Stored when the table is created, and never compared.
   std::map<std::string, std::string> attributes;
-  std::optional<Filters> filters;  // None.
+  std::optional<Filters> filters;      // None.
+  std::optional<Retention> retention;  // Every key that is written keeps its row.
 };
 
 // A table's settings as they are now.
@@ -134,6 +146,7 @@ struct TableSettings {
   Delay delay = Delay::Eventual();
   std::map<std::string, std::string> attributes;
   Filters filters;
+  Retention retention;
 };
 
 // What may change while a table is in use.
@@ -160,6 +173,8 @@ struct ConnectOptions {
   // client; and, for each worker and table, for what lossy pushes have yet to deliver.
   std::size_t filter_cache_bytes = std::size_t{64} << 20;
   std::size_t residual_bytes = std::size_t{256} << 20;
+  // Switches TLS on. A PEM file of the authorities that sign the cluster's certificates.
+  std::string tls_ca_file;
 };
 
 }  // namespace chainring

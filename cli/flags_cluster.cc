@@ -1,0 +1,156 @@
+#include "cli/cluster_folder.h"
+#include "cli/errors.h"
+#include "cli/flags.h"
+#include "core/limits.h"
+
+namespace cr::cli {
+namespace {
+
+class ClusterCommands {
+ public:
+  ClusterCommands(const Parser& root, CommandLine& line) : line_(line) {
+    DefineUp(root);
+    DefineManager(root);
+    DefineServer(root);
+  }
+
+ private:
+  // For a flag that `up` checks here and passes on.
+  static void AddShared(const Parser& command, std::vector<std::string>& typed, Text name,
+                        Text value_name, Text help, Parser::Setter set,
+                        Count count = Count::kOptional) {
+    command.Option(
+        name, value_name, help,
+        [&typed, name, set = std::move(set)](Text value) {
+          set(value);
+          typed.insert(typed.end(), {name, value});
+        },
+        count);
+  }
+
+  void AddClusterSettings(const Parser& command) {
+    const Parser flags = command.Under("Cluster settings (stored; one left out stays as it was)");
+    membership::SettingsFlags& settings = manager_.config.settings;
+    std::vector<std::string>& typed = up_.manager_arguments;
+    flags.Option("--replicas", "N", "Copies of each row (3)",
+                 Store(settings.replicas, Between(1, kReplicasMax)));
+    flags.Option("--min-copies", "N", "Copies that a write needs (half, rounded up)",
+                 Store(settings.min_copies, Between(1, kReplicasMax)));
+    AddShared(flags, typed, "--arcs", "N", "A power of two, fixed once the cluster exists (64)",
+              Store(settings.arcs, Between(1, kArcsMax)));
+    AddShared(flags, typed, "--durability", "async|log|fsync", "What a copy survives (log)",
+              Store(settings.durability, ParseDurability));
+    AddShared(flags, typed, "--flush-seconds", "SECONDS", "How often async writes to disk (1)",
+              Store(settings.flush_interval, PositiveDuration));
+    AddShared(flags, typed, "--failure-timeout", "SECONDS", "Silence that removes a server (1.2)",
+              Store(settings.failure_timeout, PositiveDuration));
+    AddShared(flags, typed, "--copy-rate", "SIZE", "Bytes a second that a server copies (200M)",
+              Store(settings.copy_bytes_per_second, ParseBytes));
+    AddShared(command, typed, "--rebuild-after", "SECONDS",
+              "Downtime before a server's arcs are rebuilt on others (3)", [this](Text value) {
+                manager_.config.rebuild_after = ParseDuration(value, Zero::kAllowed);
+              });
+  }
+
+  void AddServerTuning(const Parser& command) {
+    AddShared(command, up_.server_arguments, "--transport", "auto|verbs|tcp",
+              "For traffic with workers and other servers (auto)",
+              Store(server_.transport, ParseTransport));
+    AddShared(command, up_.server_arguments, "--threads", "N", "Event loops in a server (1)",
+              Store(server_.threads, Between(1, kLanesMax)));
+    AddShared(command, up_.server_arguments, "--memory-limit", "SIZE",
+              "A server refuses new rows rather than grow past this (none)",
+              Store(server_.memory_limit, ParseBytes));
+    AddShared(command, up_.server_arguments, "--plugin", "FILE,...",
+              "Shared libraries with updaters of your own", Append(server_.plugins, AsTyped),
+              Count::kAny);
+  }
+
+  static void AddSecret(const Parser& command, std::string& file) {
+    command.Option("--secret-file", "FILE", "A secret that every peer must also have", Store(file));
+  }
+
+  void DefineUp(const Parser& root) {
+    const Parser command =
+        root.Command("up",
+                     "Run a cluster on this machine, in the foreground\n"
+                     "Prints the manager's address once it is healthy. Ctrl-C stops it.",
+                     "chainring up --dir store --servers 3");
+    command.Option("--dir", "DIR", "For the stores and logs", Store(up_.dir), Count::kRequired);
+    command.Option("--servers", "N", "Server processes (as many as DIR has, else 3)",
+                   Store(up_.servers, Between(1, ClusterFolder::kServersMax)));
+    command.Option("--listen", "HOST:PORT", "Of the manager; port 0 picks one (127.0.0.1:7400)",
+                   Store(up_.listen, ParseAddress));
+    command.Option("--advertise", "HOST", "Where others reach this machine, if not at --listen",
+                   Store(up_.advertise));
+    AddSecret(command, up_.secret_file);
+    AddServerTuning(command);
+    AddClusterSettings(command);
+    line_.AsStandalone(command, [this] {
+      up_.replicas = manager_.config.settings.replicas;
+      up_.min_copies = manager_.config.settings.min_copies;
+      RunUp(up_);
+    });
+  }
+
+  void DefineManager(const Parser& root) {
+    const Parser command =
+        root.Command("manager",
+                     "Run the manager, which keeps the cluster's map\n"
+                     "Prints its address once it listens.",
+                     "chainring manager --dir manager --listen 10.0.0.1:7400 --secret-file secret");
+    command.Option("--dir", "DIR", "For its store", Store(manager_.dir), Count::kRequired);
+    command.Option("--listen", "HOST:PORT", "Port 0 picks one",
+                   Store(manager_.listen, ParseAddress), Count::kRequired);
+    AddSecret(command, manager_.secret_file);
+    command.Option("--initial-servers", "N", "Servers that a new cluster waits for (--replicas)",
+                   Store(manager_.config.initial_servers, Between(1, kUint32Max)));
+    command.Switch("--recover", "Rebuild a lost or stale store from the servers",
+                   [this] { manager_.config.recover = true; });
+    command.Option("--lost", "SERVER_ID,...", "Servers that --recover is not to wait for",
+                   Append(manager_.config.lost, Between(1, kUint32Max)), Count::kAny);
+    AddClusterSettings(command);
+    AddEtcdFlags(command, manager_.etcd);
+    line_.AsStandalone(command, [this] {
+      if (!manager_.config.lost.empty() && !manager_.config.recover) {
+        throw BadUsage("--lost needs --recover");
+      }
+      RunManager(manager_);
+    });
+  }
+
+  void DefineServer(const Parser& root) {
+    const Parser command = root.Command(
+        "server",
+        "Run a server, which holds rows\n"
+        "Prints its address once it listens. SIGTERM hands its arcs over and then stops it;\n"
+        "SIGINT, or a second signal, stops it at once.",
+        "chainring server --dir rows --manager 10.0.0.1:7400 --listen 10.0.0.2:7401 "
+        "--secret-file secret");
+    command.Option("--dir", "DIR", "For its store", Store(server_.dir), Count::kRequired);
+    command.Option("--manager", "HOST:PORT[,...]", "It keeps trying until one answers",
+                   Store(server_.managers, ParseAddresses), Count::kRequired);
+    command.Option("--listen", "HOST:PORT", "Port 0 picks one (127.0.0.1:0)",
+                   Store(server_.listen, ParseAddress));
+    command.Option("--advertise", "HOST:PORT", "Where others reach it, if not at --listen",
+                   Store(server_.advertise, ParseAddress));
+    command.Option("--zone", "NAME", "Replicas go to different zones where they can",
+                   Store(server_.zone));
+    AddSecret(command, server_.secret_file);
+    AddServerTuning(command);
+    line_.AsStandalone(command, [this] { RunServer(server_); });
+  }
+
+  CommandLine& line_;
+  UpFlags up_;
+  ManagerFlags manager_;
+  ServerFlags server_;
+};
+
+}  // namespace
+
+void DefineClusterCommands(const Parser& root, CommandLine& line) {
+  line.Make<ClusterCommands>(root, line);
+}
+
+}  // namespace cr::cli

@@ -1,0 +1,56 @@
+#include "cli/flags.h"
+#include "core/limits.h"
+
+namespace cr::cli {
+namespace {
+
+class Operations {
+ public:
+  Operations(const Parser& root, CommandLine& line) : line_(line) { Define(root); }
+
+ private:
+  void Define(const Parser& root) {
+    const Parser status = root.Command("status", "Show the servers, the tables and any problems",
+                                       "chainring status --wait-healthy 60");
+    status.Option("--wait-healthy", "SECONDS", "Wait for full replication; exit 1 if time runs out",
+                  [this](Text value) { wait_healthy_ = ParseSeconds(value, Zero::kAllowed); });
+    line_.AsClient(status, [this](const ClientFlags& client) { RunStatus(client, wait_healthy_); });
+
+    const Parser drain = root.Command("drain",
+                                      "Move everything off a server\n"
+                                      "Returns once it holds nothing.",
+                                      "chainring drain 4");
+    drain.Option("SERVER_ID", "", "As `status` shows it", Store(server_id_, Between(1, kUint32Max)),
+                 Count::kRequired);
+    line_.AsClient(drain,
+                   [this](const ClientFlags& client) { RunDrain(client, ServerId{server_id_}); });
+
+    line_.AsClient(
+        root.Command("verify", "Compare the replicas; exit 1 if any differ", "chainring verify"),
+        [this](const ClientFlags& client) { RunVerify(client); });
+
+    const Parser revive = root.Command(
+        "revive",
+        "Restart arcs whose servers are gone for good; may lose updates\n"
+        "Each starts from the best replica that is left. THIS MAY LOSE ACKNOWLEDGED UPDATES, and\n"
+        "ends every open session. If the servers can be started again, do that instead.",
+        "chainring revive --arc 3,17");
+    revive.Option("--arc", "N,...", "Which arcs (all that are down)",
+                  Append(arcs_, Between(0, kArcsMax - 1)), Count::kAny);
+    revive.Switch("--empty", "Where no replica is left, start with no rows",
+                  [this] { empty_ = true; });
+    line_.AsClient(revive, [this](const ClientFlags& client) { RunRevive(client, arcs_, empty_); });
+  }
+
+  CommandLine& line_;
+  std::optional<chainring::Seconds> wait_healthy_;
+  std::uint32_t server_id_ = 0;
+  std::vector<ArcId> arcs_;
+  bool empty_ = false;
+};
+
+}  // namespace
+
+void DefineOperations(const Parser& root, CommandLine& line) { line.Make<Operations>(root, line); }
+
+}  // namespace cr::cli

@@ -1,0 +1,7 @@
+#include "cli/flags.h"
+
+namespace cr::cli {
+
+void DefineTransferCommands(const Parser&, CommandLine&) {}
+
+}  // namespace cr::cli
