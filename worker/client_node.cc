@@ -35,6 +35,15 @@ Status ClientNode::Usable(TableId table) const {
   return map().Find(table) == nullptr ? TableGone() : Ok();
 }
 
+OpPtr ClientNode::OpenPlain() {
+  if (!plain_->ended().ok()) return DoneOp(plain_->ended());
+  if (plain_->id() == SessionId{}) {
+    context_.plain = NewSessionId();
+    plain_->Open(context_.plain, std::nullopt);
+  }
+  return plain_->opening();
+}
+
 OpPtr ClientNode::Write(TableId table, WriteBatch batch) {
   if (const Status usable = Usable(table); !usable.ok()) return DoneOp(usable);
   if (const TableSpec& spec = *map().Find(table);
@@ -43,10 +52,7 @@ OpPtr ClientNode::Write(TableId table, WriteBatch batch) {
                        "table '{}' is sequential, so only a worker may push to it; join a group",
                        spec.name));
   }
-  if (plain_->id() == SessionId{} && !batch.slices.empty()) {
-    context_.plain = NewSessionId();
-    plain_->Open(context_.plain, std::nullopt);
-  }
+  if (!batch.slices.empty()) OpenPlain();
   return plain_->Write(table, std::move(batch));
 }
 
@@ -64,10 +70,21 @@ void ClientNode::Couple(const ReadPtr& pull, Op& write) {
        [this, pull](const Status& status) { context_.completions.CompletePart(*pull, status); });
 }
 
-ReadPtr ClientNode::ScanPage(TableId table, ArcId arc, KeyRange range, std::uint32_t rows_max) {
+ReadPtr ClientNode::ScanPage(TableId table, ArcId arc, KeyRange range, std::uint32_t rows_max,
+                             std::uint32_t since) {
   if (const Status usable = Usable(table); !usable.ok()) return DoneOp<ReadOp>(usable);
   auto op = std::make_shared<ReadOp>();
+  op->since = since;
   data_->Scan(table, arc, range, rows_max, op);
+  return op;
+}
+
+ReadPtr ClientNode::CapturePage(ArcId arc, std::uint64_t id, std::uint64_t page) {
+  if (!shut_down_.ok()) return DoneOp<ReadOp>(shut_down_);
+  auto op = std::make_shared<ReadOp>();
+  op->capture = id;
+  op->capture_page = page;
+  data_->Capture(arc, op);
   return op;
 }
 

@@ -42,6 +42,8 @@ class ClientNode final : public Node, private MapFollower::Owner {
   ManagerLink& manager() { return manager_; }
   Session& plain() { return *plain_; }
 
+  // Done once the map lists the plain session, whose id may then stage tables.
+  OpPtr OpenPlain();
   // In the plain session, which is opened as needed.
   OpPtr Write(TableId table, WriteBatch batch);
   // `op` is new, with an `out` of `plan.rows` rows. A read includes this client's earlier writes,
@@ -50,7 +52,13 @@ class ClientNode final : public Node, private MapFollower::Owner {
   // Makes a pull also wait for a write, and fail with it.
   void Couple(const ReadPtr& pull, Op& write);
   // The least `rows_max` stored keys of a sparse table in that arc and range; see ScanMerger.
-  ReadPtr ScanPage(TableId table, ArcId arc, KeyRange range, std::uint32_t rows_max);
+  // With `since`, the number of an export: of the keys written or erased since, in any table.
+  ReadPtr ScanPage(TableId table, ArcId arc, KeyRange range, std::uint32_t rows_max,
+                   std::uint32_t since = 0);
+  // Pages are asked for one at a time, from 0, until one has no rows. If the answer is `restart`,
+  // those that came are void: begin again, under a new id.
+  ReadPtr CapturePage(ArcId arc, std::uint64_t id, std::uint64_t page);
+  std::uint64_t NewCaptureId() { return std::max<std::uint64_t>(random_(), 1); }
   ReadPtr Verify(ArcId arc);
 
   std::shared_ptr<GroupWorker> Join(const GroupRequest& group);

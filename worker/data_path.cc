@@ -34,7 +34,7 @@ const std::shared_ptr<const Layout>& DataPath::layout() {
 DataPath::Channel& DataPath::ChannelOf(SessionId session, TableId table) {
   const std::pair key(table, session);
   if (const auto found = channels_.find(key); found != channels_.end()) return found->second;
-  // Comparisons of copies belong to no table.
+  // Captures and comparisons of copies belong to no table.
   const TableSpec none;
   const TableSpec& spec = table == TableId{} ? none : *context_.map().Find(table);
   const std::size_t given = context_.options.credit_bytes;
@@ -148,6 +148,11 @@ void DataPath::Scan(TableId table, ArcId arc, KeyRange range, std::uint32_t rows
 
 void DataPath::Verify(ArcId arc, const ReadPtr& op) {
   op->kind = ReadOp::Kind::kVerify;
+  Read(ChannelOf(SessionId{}, TableId{}), {}, {arc}, op);
+}
+
+void DataPath::Capture(ArcId arc, const ReadPtr& op) {
+  op->kind = ReadOp::Kind::kCapture;
   Read(ChannelOf(SessionId{}, TableId{}), {}, {arc}, op);
 }
 

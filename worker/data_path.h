@@ -42,6 +42,7 @@ class DataPath {
   void Pull(SessionId worker, TableId table, ReadPlan plan, const ReadPtr& op, bool exact = false);
   void Scan(TableId table, ArcId arc, KeyRange range, std::uint32_t rows_max, const ReadPtr& op);
   void Verify(ArcId arc, const ReadPtr& op);
+  void Capture(ArcId arc, const ReadPtr& op);
 
   // Fails and frees what a session has queued. Reads of no worker are those of the session none.
   void Drop(SessionId session, const Status& reason);

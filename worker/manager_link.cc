@@ -57,6 +57,21 @@ ManagerPtr ManagerLink::DropTable(TableId table) {
   return Ask(request);
 }
 
+ManagerPtr ManagerLink::PublishTables(SessionId session, const std::vector<InputInfo>& inputs) {
+  pb::Request request;
+  pb::Request::PublishTables& publish = *request.mutable_publish_tables();
+  publish.set_session(Raw(session));
+  for (const InputInfo& input : inputs) Encode(input, *publish.add_inputs());
+  return Ask(request);
+}
+
+ManagerPtr ManagerLink::BeginExport(TableId table, std::uint32_t number) {
+  pb::Request request;
+  request.mutable_begin_export()->set_table(Raw(table));
+  request.mutable_begin_export()->set_number(number);
+  return Ask(request);
+}
+
 ManagerPtr ManagerLink::GetReport() {
   pb::Request request;
   request.mutable_report();

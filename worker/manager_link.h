@@ -41,6 +41,8 @@ class ManagerLink {
   ManagerPtr CreateTable(const TableSpec& spec);
   ManagerPtr ConfigureTable(TableId table, const TableChange& change);
   ManagerPtr DropTable(TableId table);
+  ManagerPtr PublishTables(SessionId session, const std::vector<InputInfo>& inputs);
+  ManagerPtr BeginExport(TableId table, std::uint32_t number);
   ManagerPtr GetReport();
   ManagerPtr Drain(ServerId server);
   ManagerPtr Revive(const std::vector<ArcId>& arcs, bool empty);

@@ -37,9 +37,28 @@ struct RangeIteration {
   Iteration iteration = 0;
 };
 
-// A pull, a page of a scan, or a comparison of copies.
+// Stored rows, as a head gave them.
+struct Page {
+  std::span<const Key> keys() const { return {reinterpret_cast<const Key*>(bytes.data()), rows}; }
+  // `width` for each key.
+  std::span<const float> values() const {
+    return {reinterpret_cast<const float*>(keys().data() + rows), std::size_t{rows} * width};
+  }
+  // In a page of changes: for each key, 1 if it has no row now. Otherwise empty.
+  std::span<const std::uint8_t> erased() const {
+    const std::size_t before = keys().size_bytes() + Padded(values().size_bytes());
+    return {reinterpret_cast<const std::uint8_t*>(bytes.data() + before),
+            before == bytes.size() ? 0 : rows};
+  }
+
+  std::uint32_t rows = 0;
+  std::uint32_t width = 0;
+  Bytes bytes;
+};
+
+// A pull, a page of a scan or of a capture, or a comparison of copies.
 struct ReadOp : Op {
-  enum class Kind { kPull, kScan, kVerify };
+  enum class Kind { kPull, kScan, kVerify, kCapture };
   Kind kind = Kind::kPull;
 
   std::span<float> out;     // Where a pull's rows go. Never written once it is done.
@@ -47,10 +66,18 @@ struct ReadOp : Op {
   Buffer large_rows;        // The same, where zeroing a fresh vector would cost too much.
   Iteration staleness = 0;
   std::uint32_t page_rows = 0;
-  Bytes page;  // A scan's keys, and then their rows.
+  Bytes page;  // The keys of a scan or a capture, and then their rows.
+  std::uint32_t page_width = 0;
+  TableId page_table{};  // Of a capture's page.
+  bool restart = false;  // The capture is lost, and there is no page.
   std::vector<Digest> digests;
 
+  Page AsPage() const { return {page_rows, page_width, page}; }
+
   // The node's own.
+  std::uint32_t since = 0;
+  std::uint64_t capture = 0;
+  std::uint64_t capture_page = 0;
   Bytes order;
   std::vector<RangeIteration> clock;  // The worker's, when it asked.
 };

@@ -25,32 +25,38 @@ void ScanMerger::Supply(std::uint32_t rows, Bytes page) {
   const ArcId arc = awaited_.back();
   awaited_.pop_back();
   Cursor& cursor = cursors_[Raw(arc)];
-  cursor = {std::move(page), rows};
-  cursor.more = rows == page_rows_ && cursor.keys()[rows - 1] < last_;
-  if (cursor.more) wanted_.push_back({arc, {cursor.keys()[rows - 1] + 1, last_}});
+  cursor = {{rows, dim_, std::move(page)}};
+  cursor.more = rows == page_rows_ && cursor.page.keys().back() < last_;
+  if (cursor.more) wanted_.push_back({arc, {cursor.page.keys().back() + 1, last_}});
   Enter(arc);
 }
 
 void ScanMerger::Enter(ArcId arc) {
   const Cursor& cursor = cursors_[Raw(arc)];
-  if (cursor.next < cursor.rows) {
-    heap_.emplace_back(cursor.keys()[cursor.next], arc);
+  if (cursor.next < cursor.page.rows) {
+    heap_.emplace_back(cursor.page.keys()[cursor.next], arc);
     std::push_heap(heap_.begin(), heap_.end(), std::greater());
   } else if (cursor.more) {
     awaited_.push_back(arc);
   }
 }
 
-void ScanMerger::Fill(std::size_t rows_max, std::vector<Key>& keys, std::vector<float>& values) {
-  while (keys.size() < rows_max && awaited_.empty() && !heap_.empty()) {
+void ScanMerger::Fill(std::size_t rows_max, std::vector<Key>& keys, std::vector<float>& values,
+                      std::vector<Key>* erased) {
+  const auto taken = [&] { return keys.size() + (erased != nullptr ? erased->size() : 0); };
+  while (taken() < rows_max && awaited_.empty() && !heap_.empty()) {
     std::pop_heap(heap_.begin(), heap_.end(), std::greater());
     const auto [key, arc] = heap_.back();
     heap_.pop_back();
     Cursor& cursor = cursors_[Raw(arc)];
-    const float* row = reinterpret_cast<const float*>(cursor.keys() + cursor.rows) +
-                       std::size_t{cursor.next++} * dim_;
-    keys.push_back(key);
-    values.insert(values.end(), row, row + dim_);
+    const std::size_t at = cursor.next++;
+    if (erased != nullptr && cursor.page.erased()[at] != 0) {
+      erased->push_back(key);
+    } else {
+      const std::span<const float> row = cursor.page.values().subspan(at * dim_, dim_);
+      keys.push_back(key);
+      values.insert(values.end(), row.begin(), row.end());
+    }
     Enter(arc);
   }
 }

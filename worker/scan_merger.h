@@ -9,6 +9,7 @@
 #include "core/bytes.h"
 #include "core/limits.h"
 #include "core/types.h"
+#include "worker/op.h"
 
 namespace cr::worker {
 
@@ -34,18 +35,17 @@ class ScanMerger {
   // The page of that arc.
   void Supply(std::uint32_t rows, Bytes page);
 
-  // Appends rows until there are `rows_max`, a page is awaited, or it has finished.
-  void Fill(std::size_t rows_max, std::vector<Key>& keys, std::vector<float>& values);
+  // Appends rows until there are `rows_max`, a page is awaited, or it has finished. In pages of
+  // changes, the keys that have no row go to `erased`, and count as rows.
+  void Fill(std::size_t rows_max, std::vector<Key>& keys, std::vector<float>& values,
+            std::vector<Key>* erased = nullptr);
   bool finished() const { return awaited_.empty() && heap_.empty(); }
 
  private:
   struct Cursor {
-    Bytes page;
-    std::uint32_t rows = 0;
+    Page page;
     std::uint32_t next = 0;
     bool more = false;
-
-    const Key* keys() const { return reinterpret_cast<const Key*>(page.data()); }
   };
 
   void Enter(ArcId arc);

@@ -38,6 +38,8 @@ class Session : public std::enable_shared_from_this<Session> {
 
   // The rest is for the node.
   void Open(SessionId id, const std::optional<GroupRequest>& group);
+  // Done once the map lists it.
+  const OpPtr& opening() const { return opening_; }
   OpPtr Write(TableId table, WriteBatch batch);
   // Ends it, and tells the manager.
   OpPtr Close(const Status& reason);
@@ -49,7 +51,6 @@ class Session : public std::enable_shared_from_this<Session> {
  protected:
   // Makes `op` one of the writes that Flush waits for.
   void Track(const OpPtr& op, std::size_t payload_bytes, std::size_t slices);
-  const OpPtr& opening() const { return opening_; }
   // Fails all that is queued, and goes back to not being opened.
   void Reset(const Status& reason);
 

@@ -91,7 +91,7 @@ void Gather(const float* from, std::span<const std::size_t> order, std::size_t w
 // Lays the slices out in one buffer. Nothing if a value is not finite, which is checked here
 // because it is then in the cache.
 std::optional<std::vector<Slice>> CutList(const Layout& layout, const Partition& partition,
-                                          std::span<const float> values) {
+                                          std::span<const float> values, bool check = true) {
   const std::span<const Key> keys = partition.keys();
   const std::size_t width = values.size() / keys.size();
   std::vector<Slice> slices = CutParts(layout, partition, width);
@@ -107,7 +107,7 @@ std::optional<std::vector<Slice>> CutList(const Layout& layout, const Partition&
         reinterpret_cast<float*>(std::copy_n(&keys[slice.offset], slice.rows, start));
     if (width == 0) continue;
     Gather(values.data(), {partition.order() + slice.offset, slice.rows}, width, rows);
-    if (FindNotFinite({rows, floats}) != floats) return std::nullopt;
+    if (check && FindNotFinite({rows, floats}) != floats) return std::nullopt;
   }
   return slices;
 }
@@ -245,6 +245,25 @@ Result<WriteBatch> CutWrite(const Shape& shape, const Layout& layout, WriteKind 
       pulled = Partition::Of(shape, layout, rows->keys);
     batch.slices = CutFinite(layout, *pulled, rows->values);
   }
+  return batch;
+}
+
+Result<WriteBatch> CutLoad(const Shape& shape, const Layout& layout, std::span<const Key> keys,
+                           std::span<const float> rows, std::uint32_t width) {
+  if (width < shape.dim || rows.size() != keys.size() * width) {
+    return Fail(Code::kInvalidArgument, "{} values are not {} whole rows of table '{}'",
+                rows.size(), keys.size(), shape.name);
+  }
+  WriteBatch batch{WriteKind::kLoad};
+  if (keys.empty()) return batch;
+  CR_RETURN_IF_ERROR(CheckKeys(shape, Keys::List(keys)));
+  Shape whole = shape;
+  whole.dim = width;
+  const Result<Distinct> distinct = Merge(whole, WriteKind::kSet, keys, rows);
+  if (!distinct.ok()) return distinct.status();
+  batch.slices = *CutList(layout, Partition::Of(shape, layout, distinct->keys), distinct->values,
+                          /*check=*/false);
+  for (Slice& slice : batch.slices) slice.width = width;
   return batch;
 }
 

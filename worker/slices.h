@@ -59,6 +59,7 @@ struct Slice {
   KeyRange range;          // Of a run, and of a pull from a dense table: its least to greatest key.
   std::size_t offset = 0;  // How many rows of the request lie in the slices before it.
   Bytes payload;           // As data.proto lays it out.
+  std::uint32_t width = 0;  // Of a load's rows.
 };
 
 // Rows with no key repeated, that wait for the end of their iteration.
@@ -72,7 +73,8 @@ struct HeldRows {
   Bytes value_bytes;
 };
 
-enum class WriteKind : std::uint8_t { kUpdate = 0, kSet = 1, kErase = 2 };  // As on the wire.
+// As on the wire.
+enum class WriteKind : std::uint8_t { kUpdate = 0, kSet = 1, kErase = 2, kLoad = 3 };
 
 struct WriteBatch {
   WriteKind kind = WriteKind::kUpdate;
@@ -91,6 +93,9 @@ struct ReadPlan {
 // Copies the keys and values, and merges repeated keys. An erase has no values.
 Result<WriteBatch> CutWrite(const Shape& shape, const Layout& layout, WriteKind kind, Keys keys,
                             std::span<const float> values);
+// The same for whole rows of `width` floats, as a capture gave them, which only servers can judge.
+Result<WriteBatch> CutLoad(const Shape& shape, const Layout& layout, std::span<const Key> keys,
+                           std::span<const float> rows, std::uint32_t width);
 Result<ReadPlan> CutRead(const Shape& shape, const Layout& layout, Keys keys);
 
 // Moves the rows within `range` out of `rows`.

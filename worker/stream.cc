@@ -117,7 +117,7 @@ void PushStream::Add(Sequence sequence, WriteKind kind, Slice slice, const OpPtr
   if (slice.rows > 0) last_rows_ = sequence;
   ++op->parts;
   items_.push_back({sequence, std::exchange(last_, sequence), kind, std::move(slice), op});
-  if (scope_.encoder != nullptr) {
+  if (Filtered(items_.back())) {
     items_.back().values = scope_.encoder->EncodeValues(kind, items_.back().slice);
   }
   if (next_ == items_.end()) --next_;
@@ -149,7 +149,7 @@ void PushStream::Pump() {
     ++slices_out_;
     bytes_out_ += item.slice.payload.size();
     pb::PushSlice& out = scope_.outbox.AddPush(item.slice.payload.size());
-    if (scope_.encoder == nullptr) {
+    if (!Filtered(item)) {
       scope_.outbox.Attach(item.slice.payload);
     } else {
       item.keys_left_out = AttachFilteredKeys(scope_, item.slice, item.ever_sent, out);
@@ -163,6 +163,7 @@ void PushStream::Pump() {
     out.set_previous(Raw(item.previous));
     out.set_confirmed(Raw(Confirmed()));
     out.set_kind(static_cast<pb::PushSlice::Kind>(item.kind));
+    out.set_width(item.slice.width);
     EncodeKeys(item.slice, scope_.table, out);
     if (item.ends) Encode(*item.ends, *out.mutable_ends());
   }
@@ -332,6 +333,10 @@ void ReadStream::SendQuery(const Item& item) {
     scan.set_last(item.slice.range.last);
     scan.set_rows_max(item.slice.rows);
     for (const std::uint64_t word : item.after) scan.add_after(word);
+    scan.set_since(item.op->since);
+  } else if (item.op->kind == ReadOp::Kind::kCapture) {
+    query.mutable_capture()->set_id(item.op->capture);
+    query.mutable_capture()->set_page(item.op->capture_page);
   } else {
     query.mutable_verify();
   }
@@ -400,6 +405,8 @@ Stream::Verdict ReadStream::Take(const Item& item, const pb::Answer& answer, Pay
     if (!TakeRows(item, answer, payload)) return Verdict::kMalformed;
   } else if (op.kind == ReadOp::Kind::kScan) {
     if (!TakePage(item, answer, payload)) return Verdict::kMalformed;
+  } else if (op.kind == ReadOp::Kind::kCapture) {
+    if (!TakeCaptured(item, answer, payload)) return Verdict::kMalformed;
   } else {
     if (answer.digests().empty()) return Verdict::kMalformed;
     for (const pb::Digest& digest : answer.digests()) {
@@ -469,6 +476,7 @@ bool ReadStream::TakePage(const Item& item, const pb::Answer& answer, Payload pa
   ByteReader reader(payload);
   const std::span<const Key> keys = reader.GetArray<Key>(answer.rows());
   reader.GetArray<float>(answer.rows(), scope_.shape.dim);
+  if (item.op->since != 0) reader.GetArray<std::uint8_t>(answer.rows());
   if (!reader.done() || keys.size() > item.slice.rows) return false;
   if (!keys.empty() &&
       (keys.front() < item.slice.range.first || keys.back() > item.slice.range.last ||
@@ -476,8 +484,24 @@ bool ReadStream::TakePage(const Item& item, const pb::Answer& answer, Payload pa
     return false;
   }
   item.op->page_rows = answer.rows();
+  item.op->page_width = scope_.shape.dim;
   // A page is kept for long, and must not pin the transport's memory.
   item.op->page = Bytes::Copy(payload);
+  return true;
+}
+
+bool ReadStream::TakeCaptured(const Item& item, const pb::Answer& answer, Payload payload) const {
+  ReadOp& op = *item.op;
+  op.restart = answer.restart();
+  if (op.restart) return true;
+  ByteReader reader(payload);
+  reader.GetArray<Key>(answer.rows());
+  reader.GetArray<float>(answer.rows(), answer.width());
+  if (!reader.done() || (answer.rows() > 0 && answer.width() == 0)) return false;
+  op.page_rows = answer.rows();
+  op.page_width = answer.width();
+  op.page_table = TableId{answer.table()};
+  op.page = Bytes::Copy(payload);
   return true;
 }
 

@@ -164,6 +164,9 @@ class PushStream final : public Stream {
   };
   using Position = std::list<Item>::iterator;
 
+  bool Filtered(const Item& item) const {
+    return scope_.encoder != nullptr && item.kind != WriteKind::kLoad;
+  }
   Sequence Confirmed() const { return items_.empty() ? last_ : items_.front().previous; }
   Position Find(std::uint64_t ticket);
   bool MaySend(const Item& item) const;
@@ -226,6 +229,7 @@ class ReadStream final : public Stream {
   // Empty if the answer is malformed.
   Bytes Unfilter(const Item& item, const pb::Answer& answer, Payload payload) const;
   bool TakePage(const Item& item, const pb::Answer& answer, Payload payload) const;
+  bool TakeCaptured(const Item& item, const pb::Answer& answer, Payload payload) const;
 
   std::list<Item> unsent_;
   std::list<Item> sent_;

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "worker/scan_merger.h"
+#include "worker/scan.h"
 #include "worker/sdk_state.h"
 #include "worker/settings.h"
 
@@ -23,10 +23,6 @@ const cr::TableSpec& SpecNow(const TableState& table) {
   return *spec;
 }
 
-std::size_t BatchRows(std::uint32_t dim) {
-  return std::max<std::size_t>(1, 4 * cr::kMiB / (sizeof(Key) + dim * sizeof(float)));
-}
-
 void ScanDense(const Table& table, cr::KeyRange range, const Table::Visitor& visit,
                OptionalTimeout timeout) {
   const cr::worker::Shape& shape = Access::Of(table).shape;
@@ -34,63 +30,11 @@ void ScanDense(const Table& table, cr::KeyRange range, const Table::Visitor& vis
   std::vector<Key> keys;
   std::vector<float> rows;
   for (Key first = range.first; first < end; first += keys.size()) {
-    keys.resize(std::min(BatchRows(shape.dim), end - first));
+    keys.resize(std::min(cr::worker::BatchRows(shape.dim), end - first));
     std::iota(keys.begin(), keys.end(), first);
     rows.resize(keys.size() * shape.dim);
     Requests(table).Pull(Keys::Run(first, keys.size()), rows, timeout, /*exact=*/true);
     if (!visit(keys, rows)) return;
-  }
-}
-
-// The pages that a scan has asked for, by arc.
-class Pages {
- public:
-  Pages(const TableState& table, std::uint32_t arcs)
-      : table_(table), client_(*table.client), asked_(arcs) {}
-
-  ~Pages() {
-    Driver::Lock lock = client_.driver.lock();
-    client_.node().Cancel(asked_);
-    client_.driver.Kick(lock);
-  }
-
-  // Asks for what the merger wants, and gives it what it awaits.
-  void Serve(cr::worker::ScanMerger& merger, const internal::Deadline& deadline) {
-    Driver::Lock lock = client_.driver.lock();
-    while (true) {
-      for (const auto& [arc, range] : merger.TakeWanted()) {
-        asked_[Raw(arc)] = client_.node().ScanPage(table_.id, arc, range, merger.page_rows());
-      }
-      if (!merger.awaited()) return client_.driver.Kick(lock);
-      const cr::worker::ReadPtr page = std::exchange(asked_[Raw(*merger.awaited())], nullptr);
-      client_.Call(lock, *page, deadline);
-      merger.Supply(page->page_rows, std::move(page->page));
-    }
-  }
-
- private:
-  const TableState& table_;
-  ClientState& client_;
-  std::vector<cr::worker::ReadPtr> asked_;
-};
-
-void ScanSparse(const TableState& table, cr::KeyRange range, const Table::Visitor& visit,
-                OptionalTimeout timeout) {
-  const std::uint32_t arcs = table.client->Layout()->ring.arcs();
-  const std::size_t batch_rows = BatchRows(table.shape.dim);
-  cr::worker::ScanMerger merger(arcs, table.shape.dim, range);
-  Pages pages(table, arcs);
-  std::vector<Key> keys;
-  std::vector<float> rows;
-  while (!merger.finished()) {
-    keys.clear();
-    rows.clear();
-    const internal::Deadline deadline = table.client->After(timeout);
-    while (keys.size() < batch_rows && !merger.finished()) {
-      pages.Serve(merger, deadline);
-      merger.Fill(batch_rows, keys, rows);
-    }
-    if (!keys.empty() && !visit(keys, rows)) return;
   }
 }
 
@@ -99,7 +43,10 @@ void ScanRange(const Table& table, cr::KeyRange range, const Table::Visitor& vis
   if (!visit) throw InvalidArgument("the visitor is empty");
   const TableState& state = Access::Of(table);
   if (state.shape.dense()) return ScanDense(table, range, visit, timeout);
-  ScanSparse(state, range, visit, timeout);
+  const auto rows_alone = [&](const cr::worker::RowBatch& batch) {
+    return visit(batch.keys, batch.values);
+  };
+  internal::ThrowIfError(cr::worker::ScanPages(table, range, 0, rows_alone, timeout));
 }
 
 }  // namespace

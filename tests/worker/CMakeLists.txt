@@ -1,4 +1,6 @@
-chainring_test(worker SOURCES encoder_test.cc node_test.cc slices_test.cc LIBRARIES chainring_worker)
+chainring_test(worker
+  SOURCES encoder_test.cc node_test.cc slices_test.cc transfer_test.cc
+  LIBRARIES chainring_worker)
 
 chainring_test(sdk
   SOURCES filters_test.cc group_test.cc table_test.cc
