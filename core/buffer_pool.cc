@@ -77,8 +77,28 @@ struct Pool {
   std::mutex mutex;
   std::array<Shelf, 64> shelves;  // By the logarithm of the size.
   std::size_t kept_bytes = 0;
+  std::size_t kept_bytes_max = kKeptBytesMax;
   std::atomic<std::chrono::steady_clock::time_point> trimmed;
 };
+
+// The idle ones, or all.
+void ReleaseBlocks(Pool& pool, bool all) {
+  std::vector<std::pair<std::byte*, std::size_t>> unneeded;
+  {
+    const std::lock_guard lock(pool.mutex);
+    for (std::size_t bits = 0; bits < pool.shelves.size(); ++bits) {
+      Shelf& shelf = pool.shelves[bits];
+      const std::size_t size = std::size_t{1} << bits;
+      if (all) shelf.idle = shelf.blocks.size();
+      const auto end = shelf.blocks.begin() + static_cast<std::ptrdiff_t>(shelf.idle);
+      for (auto at = shelf.blocks.begin(); at != end; ++at) unneeded.emplace_back(*at, size);
+      shelf.blocks.erase(shelf.blocks.begin(), end);
+      pool.kept_bytes -= shelf.idle * size;
+      shelf.idle = shelf.blocks.size();
+    }
+  }
+  for (const auto& [memory, size] : unneeded) Release(memory, size);
+}
 
 }  // namespace
 
@@ -102,7 +122,7 @@ void GiveToPool(std::byte* memory, std::size_t size) {
   Pool& pool = Pool::Get();
   {
     const std::lock_guard lock(pool.mutex);
-    if (pool.kept_bytes + size <= kKeptBytesMax) {
+    if (pool.kept_bytes + size <= pool.kept_bytes_max) {
       pool.shelves[std::countr_zero(size)].blocks.push_back(memory);
       pool.kept_bytes += size;
       return;
@@ -116,20 +136,15 @@ void TrimPool() {
   const auto now = std::chrono::steady_clock::now();
   auto last = pool.trimmed.load();
   if (now - last < kTrimInterval || !pool.trimmed.compare_exchange_strong(last, now)) return;
-  std::vector<std::pair<std::byte*, std::size_t>> unneeded;
-  {
-    const std::lock_guard lock(pool.mutex);
-    for (std::size_t bits = 0; bits < pool.shelves.size(); ++bits) {
-      Shelf& shelf = pool.shelves[bits];
-      const std::size_t size = std::size_t{1} << bits;
-      const auto end = shelf.blocks.begin() + static_cast<std::ptrdiff_t>(shelf.idle);
-      for (auto at = shelf.blocks.begin(); at != end; ++at) unneeded.emplace_back(*at, size);
-      shelf.blocks.erase(shelf.blocks.begin(), end);
-      pool.kept_bytes -= shelf.idle * size;
-      shelf.idle = shelf.blocks.size();
-    }
-  }
-  for (const auto& [memory, size] : unneeded) Release(memory, size);
+  ReleaseBlocks(pool, false);
+}
+
+void EmptyPool() { ReleaseBlocks(Pool::Get(), true); }
+
+void LimitPool(std::size_t bytes) {
+  Pool& pool = Pool::Get();
+  const std::lock_guard lock(pool.mutex);
+  pool.kept_bytes_max = std::min(bytes, kKeptBytesMax);
 }
 
 }  // namespace cr

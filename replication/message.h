@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 
 #include "core/bytes.h"
@@ -23,10 +24,21 @@ enum class Kind : std::uint32_t {
   kFetched = 64,    // A delta.
   kFetchDone = 65,  // `position` is the member's.
   kHave = 66,       // Answers kProbe with `position`; `number` is 0 if its state is of no use.
-  kAck = 67,        // This member and all after it hold every delta up to `position.index`.
-  kPageAck = 68,    // Returns one page's credit.
-  kVerified = 69,   // As kVerify, with every in-sync member's Digest.
+  // This member and all after it hold every delta up to `position.index`. `number` is kNoLimit less
+  // the least free memory among them.
+  kAck = 67,
+  kPageAck = 68,   // Returns one page's credit.
+  kVerified = 69,  // As kVerify, with every in-sync member's Digest.
 };
+
+// The free memory of a member that has no limit. That of one which is over its limit is below zero.
+inline constexpr std::int64_t kNoLimit = std::int64_t{1} << 62;
+
+// Members tell of their free memory unasked only when this changes.
+constexpr int LevelOf(std::int64_t free_bytes) {
+  return free_bytes < 0 ? -1
+                        : static_cast<int>(std::bit_width(static_cast<std::uint64_t>(free_bytes)));
+}
 
 constexpr bool GoesUp(Kind kind) { return kind >= Kind::kFetched; }
 

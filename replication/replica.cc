@@ -55,6 +55,7 @@ void Replica::Reconfigure(const Chain& chain, ServerId self, Incarnation incarna
   downstream_ = Downstream::kIdle;
   fetching_.clear();
   successor_holds_ = all_hold_ = ack_sent_ = std::nullopt;
+  if (successor_ == ServerId{}) free_behind_ = kNoLimit;
   if (!in_sync_) backlog_.Reset(position());
   if (!head_ || !was_serving) committed_ = {};
   if (!head_) return;
@@ -138,7 +139,8 @@ Status Replica::FromSuccessor(const Message& message) {
       return OnHave(message);
 
     case Kind::kAck:
-      if (message.position.index > position().index) break;
+      if (message.position.index > position().index || message.number > INT64_MAX) break;
+      free_behind_ = kNoLimit - static_cast<std::int64_t>(message.number);
       if (linked()) successor_holds_ = message.position.index;
       return Ok();
 
@@ -226,10 +228,13 @@ void Replica::EndTurn() {
     Cut();
     Advance();
   }
-  if (!head_ && all_hold_ && all_hold_ != ack_sent_) {
-    Send(predecessor_, Kind::kAck, {Epoch{}, *all_hold_});
-    ack_sent_ = all_hold_;
-  }
+  if (head_ || !all_hold_) return;
+  const std::int64_t free = std::min(host_.FreeBytes(), free_behind_);
+  if (all_hold_ == ack_sent_ && LevelOf(free) == level_sent_) return;
+  Send(predecessor_, Kind::kAck, {Epoch{}, *all_hold_},
+       static_cast<std::uint64_t>(kNoLimit - free));
+  ack_sent_ = all_hold_;
+  level_sent_ = LevelOf(free);
 }
 
 void Replica::Cut() {

@@ -30,6 +30,8 @@ class Host {
   // With `contents` and `tables` set.
   virtual Digest MakeDigest() const = 0;
 
+  virtual std::int64_t FreeBytes() const = 0;
+
   virtual void Send(ServerId to, Message message) = 0;
   // Makes an applied delta as durable as the cluster asks. Returns true if it already is; if not,
   // Replica::OnHeld follows.
@@ -88,6 +90,8 @@ class Replica {
   // At a serving head: the delta that holds, or will hold, all that has been applied.
   DeltaIndex Latest() const;
   DeltaIndex committed() const { return committed_; }
+  // The least free memory of the members after this one, as last heard.
+  std::int64_t free_behind() const { return free_behind_; }
 
  private:
   // Whether, in this epoch, we have all that those before us have. A head has once it has fetched.
@@ -117,6 +121,7 @@ class Replica {
   bool usable_;
   DeltaIndex held_;
   DeltaIndex committed_{};
+  std::int64_t free_behind_ = kNoLimit;
 
   // Our place in the current epoch.
   Epoch epoch_{};
@@ -137,6 +142,7 @@ class Replica {
   std::optional<DeltaIndex> successor_holds_;
   std::optional<DeltaIndex> all_hold_;  // We and all after us.
   std::optional<DeltaIndex> ack_sent_;
+  int level_sent_ = 0;
   int pages_in_flight_ = 0;
 };
 

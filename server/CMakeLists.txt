@@ -5,3 +5,4 @@ chainring_library(server
   PRIVATE PkgConfig::libxxhash absl::inlined_vector)
 set_source_files_properties(rounds.cc PROPERTIES
   COMPILE_OPTIONS -fopenmp-simd SKIP_PRECOMPILE_HEADERS ON)
+install(DIRECTORY include/ TYPE INCLUDE)

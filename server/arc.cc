@@ -42,7 +42,9 @@ void Arc::Reconfigure(ServerId self) {
   if (!replica_.head()) {
     Resign();
   } else if (!head_) {
-    head_.emplace(state_, replica_, context_.map, context_.replies, context_.overflowed);
+    head_.emplace(id_, state_, replica_,
+                  Head::Shared{context_.map, context_.tuning, context_.replies, context_.room,
+                               context_.overflowed});
   }
   if (Superfluous(chain, self)) {
     Wipe();
@@ -60,8 +62,12 @@ bool Arc::Superfluous(const Chain& chain, ServerId self) const {
   const auto alive = [&](const Member& member) {
     return member.in_sync && context_.map.Alive(member);
   };
-  return replica_.position() != Position{} && self != ServerId{} && chain.Find(self) == nullptr &&
-         std::find(chain.target.begin(), chain.target.end(), self) == chain.target.end() &&
+  if (replica_.position() == Position{} || self == ServerId{} || chain.Find(self) != nullptr) {
+    return false;
+  }
+  // Half a copy is of use to nobody, and may have been given up for lack of memory.
+  if (!complete()) return true;
+  return std::find(chain.target.begin(), chain.target.end(), self) == chain.target.end() &&
          std::count_if(chain.members.begin(), chain.members.end(), alive) >=
              context_.map.settings().replicas;
 }
@@ -85,6 +91,18 @@ void Arc::EndTurn() {
   replica_.EndTurn();
   if (head_) head_->AfterCommit();
   touched_ = false;
+}
+
+void Arc::OnTick(Duration elapsed) {
+  if (!head_) return;
+  head_->OnTick(elapsed);
+  if (state_.HasUncutChanges()) Touch();
+}
+
+Status Arc::Apply(const Bytes& body) {
+  const Status applied = state_.Apply(body, context_.map);
+  context_.room.Spend(2 * body.size());
+  return applied;
 }
 
 void Arc::Wipe() {

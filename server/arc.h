@@ -20,6 +20,7 @@ struct ArcContext {
   Journal& journal;
   Peers& peers;
   Replies& replies;
+  Room room;
 
   std::vector<Arc*> touched;  // Those that need EndTurn.
   OverflowCounts overflowed;
@@ -41,6 +42,7 @@ class Arc final : private replication::Host, private Journal::Source {
   replication::Replica& Touch();
   Head* TouchHead();
   void EndTurn();
+  void OnTick(Duration elapsed);
 
   const replication::Replica& replica() const { return replica_; }
   Head* head() { return head_ ? &*head_ : nullptr; }
@@ -54,11 +56,12 @@ class Arc final : private replication::Host, private Journal::Source {
  private:
   bool HasUncutChanges() const override { return state_.HasUncutChanges(); }
   Bytes TakeUncutChanges() override { return state_.TakeChanges(Tracker::kDelta); }
-  Status Apply(const Bytes& body) override { return state_.Apply(body, context_.map); }
+  Status Apply(const Bytes& body) override;
   void Wipe() override;
   void BeginCopy() override;
   std::optional<Bytes> NextCopyPage() override;
   replication::Digest MakeDigest() const override;
+  std::int64_t FreeBytes() const override { return context_.room.free(); }
   void Send(ServerId to, replication::Message message) override;
   bool Hold(const replication::Delta& delta) override;
   void OnCaughtUp(Epoch epoch) override;

@@ -5,6 +5,9 @@
 
 #include <algorithm>
 
+#include "server/rows/stores.h"
+#include "server/updaters/plugins.h"
+
 namespace cr::server {
 namespace {
 
@@ -30,7 +33,32 @@ struct RefusalHeader {
   std::uint32_t message_bytes;
 };
 
-constexpr std::array kTrackers{Tracker::kDelta, Tracker::kWriteBehind};
+// In place of a count of sessions: the section has none, and its image is one of stamps.
+constexpr std::uint32_t kStampsSection = ~std::uint32_t{0};
+
+// A section with no records, whose image `write` makes.
+template <typename Write>
+bool WriteImageSection(TableId table, std::uint32_t sessions, ByteWriter& out, Write write) {
+  const std::size_t at = out.size();
+  out.Put(SectionHeader{table, sessions, 0});
+  const bool result = write();
+  out.Patch(at, SectionHeader{table, sessions, out.size() - at - sizeof(SectionHeader)});
+  return result;
+}
+
+// Rows that a plugin cannot take are not damaged, and must not be thrown away as if they were.
+Status CheckPlugin(const TableSpec& spec, const Rows& rows, std::span<const std::byte> image) {
+  if (!PluginLoaded(spec.updater.name)) {
+    return Fail(Code::kFailedPrecondition, "table '{}' has the updater {}; give its --plugin",
+                spec.name, spec.updater.name);
+  }
+  const std::size_t width = ByteReader(image).Get<ImageHeader>().width;
+  if (width < spec.dim || width == rows.width()) return Ok();
+  return Fail(Code::kFailedPrecondition,
+              "rows of table '{}' have {} floats of state, but this --plugin's updater {} has {}; "
+              "give the plugin that made them",
+              spec.name, width - spec.dim, spec.updater.name, rows.width() - spec.dim);
+}
 
 void WriteRecord(SessionId session, const SessionRecord* record, ByteWriter& out) {
   if (record == nullptr) {
@@ -66,6 +94,7 @@ struct SectionView {
   Shard* shard = nullptr;  // Null if the table was dropped.
   absl::InlinedVector<RecordView, 2> records;
   std::span<const std::byte> image;
+  bool stamps = false;
 };
 
 bool ReadRecord(ByteReader& in, RecordView& record) {
@@ -96,9 +125,18 @@ Shard& ArcState::Open(TableId table, const ClusterMap& map) {
   Shard& shard = shards_[table];
   if (shard.rows == nullptr) {
     shard.rows = Rows::Create(*map.Find(table), map.ring(), arc_);
+    shard.plugin = !IsBuiltIn(map.Find(table)->updater);
     for (const Tracker tracker : kTrackers) shard.rows->Track(tracker, tracking_[Raw(tracker)]);
   }
   return shard;
+}
+
+Stamps& ArcState::StampsOf(Shard& shard) const {
+  if (shard.stamps == nullptr) {
+    shard.stamps = std::make_unique<Stamps>();
+    for (const Tracker tracker : kTrackers) shard.stamps->Track(tracker, tracking_[Raw(tracker)]);
+  }
+  return *shard.stamps;
 }
 
 bool ArcState::OnTableChanged(TableId table, const ClusterMap& map) {
@@ -142,6 +180,7 @@ void ArcState::Track(Tracker tracker, bool on) {
   if (std::exchange(tracking_[Raw(tracker)], on) == on) return;
   for (auto& [table, shard] : shards_) {
     shard.rows->Track(tracker, on);
+    if (shard.stamps) shard.stamps->Track(tracker, on);
     shard.changed[Raw(tracker)].clear();
     for (auto& [session, record] : shard.sessions) record.listed[Raw(tracker)] = false;
   }
@@ -153,6 +192,12 @@ Bytes ArcState::TakeChanges(Tracker tracker) {
 
   ByteWriter out;
   for (auto& [table, shard] : shards_) {
+    if (Stamps* stamps = shard.stamps.get(); stamps != nullptr && stamps->HasChanges(tracker)) {
+      WriteImageSection(table, kStampsSection, out, [&] {
+        stamps->TakeChanges(tracker, out);
+        return true;
+      });
+    }
     std::vector<SessionId>& changed = shard.changed[Raw(tracker)];
     const bool rows_changed = shard.rows->HasChanges(tracker);
     if (changed.empty() && !rows_changed) continue;
@@ -187,14 +232,23 @@ std::optional<Bytes> ArcState::NextPage(Pass& pass, std::size_t bytes_max) const
     }
     if (out.size() > 0) return out.Finish();
   }
-  for (; !pass.tables.empty(); pass.tables.pop_back(), pass.cursor = {}) {
-    const auto found = shards_.find(pass.tables.back());
+  for (; !pass.tables.empty(); pass.tables.pop_back(), pass.rows_done = false, pass.cursor = {}) {
+    const TableId table = pass.tables.back();
+    const auto found = shards_.find(table);
     if (found == shards_.end()) continue;
-    SectionHeader header{found->first, 0, 0};
-    if (out.size() == 0) out.Put(header);
-    if (!found->second.rows->NextPage(pass.cursor, bytes_max, out)) continue;
-    header.image_bytes = out.size() - sizeof(header);
-    out.Patch(0, header);
+    const Shard& shard = found->second;
+    if (!pass.rows_done) {
+      const auto rows = [&] { return shard.rows->NextPage(pass.cursor, bytes_max, out); };
+      if (WriteImageSection(table, 0, out, rows)) return out.Finish();
+      out = ByteWriter();
+      pass.rows_done = true;
+      pass.cursor = {};
+    }
+    if (shard.stamps == nullptr) continue;
+    const auto stamps = [&] { return shard.stamps->NextPage(pass.cursor, bytes_max, out); };
+    if (!WriteImageSection(table, kStampsSection, out, stamps)) {
+      pass = {true, {pass.tables.begin(), pass.tables.end() - 1}};
+    }
     return out.Finish();
   }
   return std::nullopt;
@@ -207,14 +261,23 @@ Status ArcState::Apply(const Bytes& body, const ClusterMap& map) {
     const auto header = in.Get<SectionHeader>();
     SectionView& section = sections.emplace_back();
     bool valid = in.ok();
-    for (std::uint32_t i = 0; i < header.sessions && valid; ++i) {
+    section.stamps = header.sessions == kStampsSection;
+    for (std::uint32_t i = 0; !section.stamps && i < header.sessions && valid; ++i) {
       valid = ReadRecord(in, section.records.emplace_back());
     }
     section.image = in.GetArray<std::byte>(header.image_bytes);
     valid = valid && in.ok();
     if (valid && map.Find(header.table) != nullptr) {
-      section.shard = &Open(header.table, map);
-      valid = section.image.empty() || section.shard->rows->Valid(section.image);
+      Shard& shard = Open(header.table, map);
+      section.shard = &shard;
+      if (section.stamps) {
+        valid = StampsOf(shard).Valid(section.image);
+      } else if (!section.image.empty()) {
+        if (shard.plugin) {
+          CR_RETURN_IF_ERROR(CheckPlugin(*map.Find(header.table), *shard.rows, section.image));
+        }
+        valid = shard.rows->Valid(section.image);
+      }
     }
     if (!valid) return Fail(Code::kDataLoss, "changes to arc {} are malformed", Raw(arc_));
   }
@@ -235,7 +298,11 @@ Status ArcState::Apply(const Bytes& body, const ClusterMap& map) {
       record.refusals = std::move(view.refusals);
       List(shard, session, &record, Tracker::kWriteBehind);
     }
-    if (!section.image.empty()) shard.rows->Apply(section.image);
+    if (section.stamps) {
+      shard.stamps->Apply(section.image);
+    } else if (!section.image.empty()) {
+      shard.rows->Apply(section.image);
+    }
   }
   return Ok();
 }
@@ -248,6 +315,9 @@ std::uint64_t ArcState::Digest() const {
     if (const std::uint64_t rows = shard.rows->Digest(); rows != 0) {
       out.Put(SectionHeader{table, 0, rows});
     }
+    if (const std::uint64_t stamps = shard.stamps ? shard.stamps->Digest() : 0; stamps != 0) {
+      out.Put(SectionHeader{table, kStampsSection, stamps});
+    }
   }
   const Bytes all = out.Finish();
   return XXH3_64bits(all.data(), all.size());
@@ -255,7 +325,9 @@ std::uint64_t ArcState::Digest() const {
 
 std::uint64_t ArcState::ImageBytes() const {
   std::uint64_t bytes = 0;
-  for (const auto& [table, shard] : shards_) bytes += shard.rows->ImageBytes();
+  for (const auto& [table, shard] : shards_) {
+    bytes += shard.rows->ImageBytes() + (shard.stamps ? shard.stamps->ImageBytes() : 0);
+  }
   return bytes;
 }
 

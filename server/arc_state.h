@@ -10,6 +10,7 @@
 #include "core/range_clock.h"
 #include "core/status.h"
 #include "server/rows.h"
+#include "server/stamps.h"
 
 namespace cr::server {
 
@@ -30,6 +31,8 @@ struct SessionRecord {
 // One table on one arc.
 struct Shard {
   std::unique_ptr<Rows> rows;
+  std::unique_ptr<Stamps> stamps;  // Null until the table first needs them.
+  bool plugin = false;             // Whether its updater is a user's.
   std::map<SessionId, SessionRecord> sessions;
   std::array<std::vector<SessionId>, 2> changed;  // By Tracker; erased ones too.
 
@@ -41,13 +44,15 @@ struct Shard {
 // All that is replicated and stored for one arc, and its encoding.
 //
 // A "body" is a run of sections, each with some of one table's session records and an image of some
-// of its rows. Deltas, copy pages and checkpoint pages are all bodies, applied by overwriting.
+// of its rows, or with an image of its stamps. Deltas, copy pages and checkpoint pages are all
+// bodies, applied by overwriting.
 class ArcState {
  public:
-  // A pass over the whole state: first all clocks, then each table's rows.
+  // A pass over the whole state: first all clocks, then each table's rows and stamps.
   struct Pass {
     bool clocks_done = false;
     std::vector<TableId> tables;  // Those left, last first.
+    bool rows_done = false;       // Of the last of them.
     Rows::Cursor cursor;
   };
 
@@ -55,14 +60,16 @@ class ArcState {
 
   // The table must be in the map.
   Shard& Open(TableId table, const ClusterMap& map);
+  Stamps& StampsOf(Shard& shard) const;
   const std::map<TableId, Shard>& shards() const { return shards_; }
   // Takes up a table's new settings, or forgets it if it was dropped. Says if that freed anything.
   bool OnTableChanged(TableId table, const ClusterMap& map);
   void Clear();
 
-  // For the head. Every write goes with a change to its session's record, which is what makes
-  // HasUncutChanges true.
+  // For the head. Every write goes with a change to its session's record, or else with NoteChange,
+  // which is what makes HasUncutChanges true.
   SessionRecord& Change(Shard& shard, SessionId session);
+  void NoteChange() { uncut_ = true; }
   void DropSession(SessionId session);
   bool HasUncutChanges() const { return uncut_; }
 
@@ -71,7 +78,7 @@ class ArcState {
   Bytes TakeChanges(Tracker tracker);
   std::optional<Bytes> NextPage(Pass& pass, std::size_t bytes_max) const;
   // Passes over tables that the map does not list: they were dropped. A body that is malformed
-  // changes nothing.
+  // changes nothing; nor does one that the plugins at hand cannot take, with kFailedPrecondition.
   Status Apply(const Bytes& body, const ClusterMap& map);
 
   std::uint64_t Digest() const;

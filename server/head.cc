@@ -30,11 +30,6 @@ bool TooManyRefusals(const SessionRecord* record, const Write& write) {
          record->refusals.front().sequence > write.confirmed;
 }
 
-void DropRows(Write& write) {
-  write.keys = {};
-  write.values = {};
-}
-
 }  // namespace
 
 void Head::OnWrite(Write write) {
@@ -78,23 +73,48 @@ void Head::OnWrite(Write write) {
              kSegmentsMax, spec->name);
     write.ends->iteration = 0;
   }
-  if (!write.refusal.ok()) DropRows(write);
-  if (spec->mode == Mode::kSequential) {
+  if (!Vet(write, *spec, shard)) {
+    replies_.Resend(write.origin);
+  } else if (spec->mode == Mode::kSequential) {
     ApplyInTurn(std::move(write), *spec, shard);
   } else {
-    Apply(std::move(write), shard);
+    Apply(std::move(write), *spec, shard);
   }
 }
 
-void Head::Apply(Write write, Shard& shard) {
-  if (write.keys.count > 0) {
-    if (write.kind == Write::Kind::kSet) {
-      shard.rows->Set(write.keys, write.values.data());
-    } else if (write.kind == Write::Kind::kErase) {
-      shard.rows->Erase(write.keys);
-    } else if (const std::size_t left_out = shard.rows->Update(write.keys, write.values.data())) {
-      overflowed_[write.table] += left_out;
-    }
+bool Head::Vet(Write& write, const TableSpec& spec, const Shard& shard) {
+  const std::size_t width = shard.rows->width();
+  if (write.kind == Write::Kind::kLoad && write.values.size() != write.keys.count * width) {
+    write.refusal =
+        Fail(Code::kInvalidArgument, "a row of table '{}' has {} floats with its state, not {}",
+             spec.name, width, write.values.size() / write.keys.count);
+  }
+  if (!write.refusal.ok()) write.Refuse(write.refusal);
+  if (write.kind == Write::Kind::kErase || write.keys.count == 0) return true;
+
+  Rows::Growth growth = budget_.GrowthOf(write.keys, spec, shard);
+  // A rank must not wait for a delta that cannot come without it.
+  if (spec.mode != Mode::kSequential && budget_.MustWait(growth)) return false;
+  const std::size_t count = write.keys.count;
+  editor_.Admit(write, spec, shard);
+  if (write.keys.count != count) growth = budget_.GrowthOf(write.keys, spec, shard);
+  if (!budget_.Take(growth)) {
+    Reached(Probe::kNoRoomForRows);
+    write.Refuse(
+        Fail(Code::kResourceExhausted,
+             "a server is at its memory limit, so table '{}' takes no new rows; add servers, "
+             "raise --memory-limit, or erase rows",
+             spec.name));
+  }
+  return true;
+}
+
+void Head::Apply(Write write, const TableSpec& spec, Shard& shard) {
+  const Result<std::size_t> left_out = editor_.Apply(write, spec, shard);
+  if (!left_out.ok()) {
+    write.Refuse(left_out.status());
+  } else if (*left_out > 0) {
+    overflowed_[write.table] += *left_out;
   }
   Consume(write, shard);
   Wake(write.session);
@@ -107,11 +127,10 @@ void Head::ApplyInTurn(Write write, const TableSpec& spec, Shard& shard) {
   const bool rank = group != nullptr && group->Uses(table);
   const bool update = write.kind == Write::Kind::kUpdate;
   if (rank ? !update : update && write.keys.count > 0) {
-    write.refusal =
+    write.Refuse(
         Fail(Code::kInvalidArgument,
              "table '{}' is sequential: the workers of one group push to it, and do nothing else",
-             spec.name);
-    DropRows(write);
+             spec.name));
   }
   // An iteration with no rows here only moves the clock, so it need not wait for the other ranks.
   if (rank && (write.keys.count > 0 || !write.ends || rounds.Continues(write))) {
@@ -119,18 +138,20 @@ void Head::ApplyInTurn(Write write, const TableSpec& spec, Shard& shard) {
   } else {
     rounds.DropIf([&](const Write& held) { return held.session == write.session; },
                   [&](const Origin& origin) { replies_.Resend(origin); });
-    Apply(std::move(write), shard);
+    Apply(std::move(write), spec, shard);
   }
   RunRounds(table, shard);
 }
 
 void Head::RunRounds(TableId table, Shard& shard) {
   while (std::optional<Rounds::Round> round = rounds_.at(table).TakeReady(shard, map_)) {
-    if (const std::size_t left_out = ApplyRound(*round, map_.Find(table)->dim, *shard.rows)) {
-      overflowed_[table] += left_out;
-    }
+    const Result<std::size_t> left_out = editor_.Apply(*round, *map_.Find(table), shard);
+    if (left_out.ok() && *left_out > 0) overflowed_[table] += *left_out;
     for (std::vector<Write>& rank : *round) {
-      for (Write& write : rank) Consume(write, shard);
+      for (Write& write : rank) {
+        if (!left_out.ok() && write.keys.count > 0) write.Refuse(left_out.status());
+        Consume(write, shard);
+      }
     }
     Wake({});
   }
@@ -150,8 +171,11 @@ void Head::Consume(Write& write, Shard& shard) {
 void Head::OnRead(Read read) {
   if (!open_) {
     early_.emplace_back(std::move(read));
+  } else if (read.capture) {
+    std::optional<Outcome> page = editor_.captures().NextPage(read);
+    page ? AnswerOnceCommitted(*std::move(page)) : replies_.Resend(read.origin);
   } else if (const std::optional<Blocker> blocker = TryRead(read)) {
-    if (!replies_.Park(read.origin)) return replies_.Resend(read.origin);
+    if (!replies_.Move(read.origin, Account::kParked)) return replies_.Resend(read.origin);
     // It may wait long, and must not pin more of its frame than it is charged for.
     read.memory = Bytes::Copy(std::as_bytes(read.keys.list));
     read.keys.list = ByteReader(read.memory.span()).GetArray<Key>(read.keys.list.size());
@@ -188,21 +212,29 @@ std::optional<Blocker> Head::TryRead(const Read& read) {
     outcome.clock = std::min(outcome.clock, slowest.clock);
   }
 
+  ReadRows(read, *spec, shard, outcome);
+  AnswerOnceCommitted(std::move(outcome));
+  return std::nullopt;
+}
+
+void Head::ReadRows(const Read& read, const TableSpec& spec, const Shard& shard, Outcome& outcome) {
   if (read.scan) {
     ByteWriter out;
-    outcome.rows = static_cast<std::uint32_t>(shard.rows->Scan(*read.scan, read.keys.count, out));
+    const Result<std::size_t> rows =
+        read.since == 0 ? shard.rows->Scan(*read.scan, read.keys.count, out)
+                        : ScanChanges(shard, spec, read.since, *read.scan, read.keys.count, out);
+    outcome.refusal = rows.status();
+    outcome.rows = static_cast<std::uint32_t>(rows.value_or(0));
     outcome.payload = out.Finish();
   } else if (read.keys.count > 0) {
-    Replies::Room room = replies_.MakeRoom(read.keys.count * spec->dim);
-    shard.rows->Pull(read.keys, room.values);
-    outcome.payload = std::move(room.bytes);
+    Replies::Space space = replies_.MakeSpace(read.keys.count * spec.dim);
+    shard.rows->Pull(read.keys, space.values);
+    outcome.payload = std::move(space.bytes);
     if (read.filter.table != TableId{}) {
       outcome.filter = read.filter;
       outcome.rows = static_cast<std::uint32_t>(read.keys.count);
     }
   }
-  AnswerOnceCommitted(std::move(outcome));
-  return std::nullopt;
 }
 
 void Head::Wake(SessionId session) {
@@ -246,6 +278,7 @@ void Head::OnVerified(std::uint64_t number, std::span<const replication::Digest>
 
 void Head::OnMapChanged(std::span<const SessionId> ended) {
   if (!open_) return;
+  editor_.OnMapChanged();
   for (const SessionId session : ended) state_.DropSession(session);
   for (auto entry = rounds_.begin(); entry != rounds_.end();) {
     const bool dropped = map_.Find(entry->first) == nullptr;
@@ -265,6 +298,7 @@ void Head::OnMapChanged(std::span<const SessionId> ended) {
 }
 
 void Head::OnClientGone(ConnectionId connection) {
+  editor_.captures().OnClientGone(connection);
   const auto gone = [&](const Origin& origin) { return origin.connection == connection; };
   std::erase_if(parked_, [&](const Parked& parked) { return gone(parked.read.origin); });
   for (auto& [table, rounds] : rounds_) {
@@ -278,7 +312,8 @@ void Head::OnClientGone(ConnectionId connection) {
   });
 }
 
-void Head::OnTick() {
+void Head::OnTick(Duration elapsed) {
+  if (open_) editor_.OnTick(elapsed, budget_.Free() < 0);
   for (Parked& parked : parked_) {
     if (parked.wait.Tick()) replies_.Waiting(parked.read.origin, parked.wait.blocker());
   }
@@ -313,6 +348,7 @@ void Head::BeforeCut() {
 }
 
 void Head::AfterCommit() {
+  budget_.AfterCommit();
   while (!uncommitted_.empty() && uncommitted_.front().index <= replica_.committed()) {
     replies_.Finish(std::move(uncommitted_.front().outcome));
     uncommitted_.pop_front();

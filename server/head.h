@@ -7,6 +7,8 @@
 
 #include "replication/replica.h"
 #include "server/arc_state.h"
+#include "server/budget.h"
+#include "server/editor.h"
 #include "server/replies.h"
 #include "server/rounds.h"
 
@@ -20,9 +22,23 @@ using OverflowCounts = std::map<TableId, std::uint64_t>;
 // reflects has committed.
 class Head {
  public:
-  Head(ArcState& state, replication::Replica& replica, const ClusterMap& map, Replies& replies,
-       OverflowCounts& overflowed)
-      : state_(state), replica_(replica), map_(map), replies_(replies), overflowed_(overflowed) {}
+  // With the lane's other heads.
+  struct Shared {
+    const ClusterMap& map;
+    const Tuning& tuning;
+    Replies& replies;
+    Room& room;
+    OverflowCounts& overflowed;
+  };
+
+  Head(ArcId arc, ArcState& state, replication::Replica& replica, const Shared& shared)
+      : state_(state),
+        replica_(replica),
+        map_(shared.map),
+        replies_(shared.replies),
+        overflowed_(shared.overflowed),
+        editor_(arc, state, shared.map, shared.tuning),
+        budget_(shared.room, replica) {}
 
   void OnWrite(Write write);
   void OnRead(Read read);
@@ -32,7 +48,7 @@ class Head {
   // After a change to tables, sessions or groups.
   void OnMapChanged(std::span<const SessionId> ended);
   void OnClientGone(ConnectionId connection);
-  void OnTick();
+  void OnTick(Duration elapsed);
 
   // Around Replica::EndTurn: takes up slices that came while the replica was fetching, and sends
   // the answers that have committed.
@@ -56,10 +72,13 @@ class Head {
     int ticks = 0;
   };
 
-  void Apply(Write write, Shard& shard);
+  // False if it has to be sent again later.
+  bool Vet(Write& write, const TableSpec& spec, const Shard& shard);
+  void Apply(Write write, const TableSpec& spec, Shard& shard);
   void ApplyInTurn(Write write, const TableSpec& spec, Shard& shard);
   void RunRounds(TableId table, Shard& shard);
   void Consume(Write& write, Shard& shard);
+  void ReadRows(const Read& read, const TableSpec& spec, const Shard& shard, Outcome& outcome);
   // Answers it and returns nothing, or returns who it has to wait for.
   std::optional<Blocker> TryRead(const Read& read);
   // Tries again the parked pulls that wait for `session`, or, given none, all.
@@ -71,6 +90,8 @@ class Head {
   const ClusterMap& map_;
   Replies& replies_;
   OverflowCounts& overflowed_;
+  Editor editor_;
+  Budget budget_;
 
   bool open_ = false;
   std::vector<std::variant<Write, Read>> early_;

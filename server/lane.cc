@@ -19,6 +19,11 @@ constexpr Duration kSilenceMin = std::chrono::seconds(30);
 // A sync of much data can rightly take seconds.
 constexpr int kFailureTimeoutsForADisk = 10;
 
+bool ForReaders(FrameType type) {
+  return type == FrameType::kHello || type == FrameType::kPing || type == FrameType::kPong ||
+         type == FrameType::kPull || type == FrameType::kQuery;
+}
+
 class LaneImpl final : public Lane,
                        private MapFollower::Owner,
                        private Peers::Sink,
@@ -31,9 +36,10 @@ class LaneImpl final : public Lane,
         follower_(network, *this, std::move(stored.map)),
         journal_(disk, stored, options_.tuning),
         peers_(network, map(), stored.identity.disk, lane_, options_.tuning.fragment_bytes, *this),
-        replies_(network, map(), options_.tuning.held_bytes_max, options_.tuning.kept_bytes_max),
+        replies_(network, map(), options_.tuning),
         requests_(map(), replies_, *this),
-        context_{map(), stored.identity, options_.tuning, journal_, peers_, replies_},
+        context_{map(),  stored.identity, options_.tuning,      journal_,
+                 peers_, replies_,        Room(options_.memory)},
         manager_(options_, lane_, network, context_, arcs_) {
     CR_CHECK(!options_.managers.empty());
     for (auto& [id, arc] : std::exchange(stored.arcs, {})) AddArc(id, std::move(arc));
@@ -87,7 +93,13 @@ class LaneImpl final : public Lane,
       Log(LogLevel::kWarning, "the disk finishes no write; leaving the cluster until it does");
       Drop(manager_.connection(), Fail(Code::kUnavailable, "the disk hangs"));
     }
-    ForEachHead([](Arc& arc) { arc.head()->OnTick(); });
+    context_.room.Measure();
+    const int level = replication::LevelOf(context_.room.free());
+    const bool news = std::exchange(memory_level_, level) != level;
+    for (auto& [id, arc] : arcs_) {
+      arc->OnTick(elapsed);
+      if (news) arc->Touch();
+    }
 
     std::vector<ConnectionId> silent;
     for (const auto& [connection, accepted] : accepted_) {
@@ -187,6 +199,7 @@ class LaneImpl final : public Lane,
 
   Status Handle(ConnectionId connection, const Frame& frame) {
     const bool client = replies_.IsOpen(connection);
+    if (frame.read_only && !ForReaders(frame.type)) return ReadOnly();
     switch (frame.type) {
       case FrameType::kPush:
       case FrameType::kPull:
@@ -231,6 +244,8 @@ class LaneImpl final : public Lane,
     }
     if (hello.server() == 0) {
       replies_.Open(connection);
+    } else if (frame.read_only) {
+      return ReadOnly();
     } else if (ServerId{hello.to_server()} == map().ServerWithDisk(context_.identity.disk)) {
       peers_.Accept(connection, ServerId{hello.server()}, hello.lane());
     } else {
@@ -243,7 +258,7 @@ class LaneImpl final : public Lane,
   Status OnPing(ConnectionId connection, const Frame& frame) {
     pb::Ping ping;
     if (!ParseHeader(frame, ping)) return Fail(Code::kInvalidArgument, "a ping is malformed");
-    if (replies_.IsOpen(connection)) {
+    if (replies_.IsOpen(connection) && !frame.read_only) {
       std::vector<SessionId> sessions;
       for (const auto& session : ping.sessions()) sessions.push_back(SessionId{session.id()});
       manager_.OnSessionsHeard(connection, std::move(sessions));
@@ -358,6 +373,7 @@ class LaneImpl final : public Lane,
 
   std::optional<Settings> settings_;
   Duration now_{};
+  int memory_level_ = 0;
   std::map<ConnectionId, Accepted> accepted_;
   std::vector<Arc*> feeding_;
   double copy_budget_ = 0;  // In bytes.

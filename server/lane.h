@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/network.h"
+#include "server/room.h"
 #include "storage/disk.h"
 
 namespace cr::server {
@@ -19,6 +20,9 @@ struct Tuning {
   std::size_t log_bytes_min = std::size_t{64} << 20;    // Of a lane's log between checkpoints.
   std::size_t held_bytes_max = std::size_t{2} << 30;    // Of one client's unanswered slices.
   std::size_t kept_bytes_max = std::size_t{256} << 20;  // Of what filters keep for all clients.
+  std::size_t slot_bytes_max = std::size_t{4} << 30;    // Of one client's sequential iterations.
+  std::size_t tombstones_min = std::size_t{1}
+                               << 18;  // That a table may keep, however few its rows.
 };
 
 struct LaneOptions {
@@ -28,6 +32,8 @@ struct LaneOptions {
   std::uint32_t pid = 0;
   bool verbs = false;
   Tuning tuning;
+  std::vector<std::string> updaters;  // Those of its plugins.
+  MemoryGauge memory;
 };
 
 // One event loop's share of a server: the arcs whose number is its own modulo the number of lanes,

@@ -35,7 +35,7 @@ void CountRows(const Arcs& arcs, const ArcContext& context, pb::Heartbeat& out) 
   std::uint64_t memory_bytes = 0;
   for (const auto& [id, arc] : arcs) {
     for (const auto& [table, shard] : arc->contents().shards()) {
-      memory_bytes += shard.rows->MemoryBytes();
+      memory_bytes += shard.rows->MemoryBytes() + (shard.stamps ? shard.stamps->MemoryBytes() : 0);
       if (arc->leads() && !context.map.Find(table)->dense()) rows[table] += shard.rows->RowCount();
     }
     if (!arc->leads()) continue;
@@ -54,6 +54,7 @@ void CountRows(const Arcs& arcs, const ArcContext& context, pb::Heartbeat& out) 
     if (overflowed != context.overflowed.end()) added.set_overflowed(overflowed->second);
   }
   out.set_memory_bytes(memory_bytes);
+  if (context.room.free() != replication::kNoLimit) out.set_free_bytes(context.room.free());
 }
 
 }  // namespace
@@ -140,6 +141,7 @@ void ManagerLink::Register() {
   message.set_lane(lane_);
   message.set_pid(options_.pid);
   message.set_verbs(options_.verbs);
+  for (const std::string& updater : options_.updaters) message.add_updaters(updater);
   ListHoldings(arcs_, context_.identity, *message.mutable_holdings());
   network_.Send(connection_, MakeFrame(FrameType::kRegister, map.version, message));
 }

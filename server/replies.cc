@@ -16,9 +16,8 @@ struct Replies::Client {
   pb::Reply reply;  // Cleared and used again, which keeps its answers allocated.
   std::vector<Bytes> payload;
   std::size_t payload_bytes = 0;
-  std::size_t held_bytes = 0;
-  std::size_t parked_bytes = 0;
-  std::size_t unread_bytes = 0;  // Answers in the transport, when last looked at.
+  std::array<std::size_t, 3> charged{};  // By Account.
+  std::size_t unread_bytes = 0;          // Answers in the transport, when last looked at.
   std::map<TableId, Lz4Backoff> lz4;
 
   int items() const { return reply.acknowledged_size() + reply.answers_size(); }
@@ -29,9 +28,12 @@ struct Replies::Client {
   }
 };
 
-Replies::Replies(Network& network, const ClusterMap& map, std::size_t held_bytes_max,
-                 std::size_t kept_bytes_max)
-    : network_(network), map_(map), held_bytes_max_(held_bytes_max), kept_(kept_bytes_max) {}
+Replies::Replies(Network& network, const ClusterMap& map, const Tuning& tuning)
+    : network_(network),
+      map_(map),
+      held_bytes_max_(tuning.held_bytes_max),
+      slot_bytes_max_(tuning.slot_bytes_max),
+      kept_(tuning.kept_bytes_max) {}
 
 Replies::~Replies() = default;
 
@@ -50,35 +52,31 @@ bool Replies::Flooded(ConnectionId connection) const {
 
 bool Replies::Admit(const Origin& origin) {
   Client& client = *clients_.at(origin.connection);
+  std::size_t& held = client.charged[Raw(Account::kHeld)];
   const auto fits = [&] {
-    const std::size_t taken = client.held_bytes + client.unread_bytes;
+    const std::size_t taken = held + client.unread_bytes;
     return taken == 0 || taken + origin.charge <= held_bytes_max_;
   };
   if (!fits()) client.unread_bytes = network_.Backlog(origin.connection);
   const bool room = fits();
-  client.held_bytes += origin.charge;
+  held += origin.charge;
   return room;
 }
 
-bool Replies::Park(Origin& origin) {
-  Client& client = *clients_.at(origin.connection);
-  if (client.parked_bytes > 0 && client.parked_bytes + origin.charge > held_bytes_max_)
-    return false;
-  client.held_bytes -= origin.charge;
-  client.parked_bytes += origin.charge;
-  origin.parked = true;
+bool Replies::Move(Origin& origin, Account to) {
+  auto& charged = clients_.at(origin.connection)->charged;
+  const std::size_t bytes_max = to == Account::kSlots ? slot_bytes_max_ : held_bytes_max_;
+  if (charged[Raw(to)] > 0 && charged[Raw(to)] + origin.charge > bytes_max) return false;
+  charged[Raw(std::exchange(origin.account, to))] -= origin.charge;
+  charged[Raw(to)] += origin.charge;
   return true;
-}
-
-void Replies::Discharge(Origin& origin) {
-  clients_.at(origin.connection)->held_bytes -= std::exchange(origin.charge, 0);
 }
 
 Replies::Client* Replies::Answering(const Origin& origin) {
   const auto found = clients_.find(origin.connection);
   if (found == clients_.end()) return nullptr;
   Client& client = *found->second;
-  std::size_t& account = origin.parked ? client.parked_bytes : client.held_bytes;
+  std::size_t& account = client.charged[Raw(origin.account)];
   CR_CHECK(account >= origin.charge);
   account -= origin.charge;
   if (client.items() == 0) {
@@ -120,6 +118,9 @@ void Replies::Finish(Outcome outcome) {
   }
   answer.set_payload_bytes(static_cast<std::uint32_t>(outcome.payload.size()));
   answer.set_rows(outcome.rows);
+  answer.set_table(Raw(outcome.table));
+  answer.set_width(outcome.width);
+  answer.set_restart(outcome.restart);
   client->Attach(std::move(outcome.payload));
 }
 
@@ -181,7 +182,7 @@ void Replies::Waiting(const Origin& origin, const Blocker& blocker) {
   }
 }
 
-Replies::Room Replies::MakeRoom(std::size_t floats) {
+Replies::Space Replies::MakeSpace(std::size_t floats) {
   const std::size_t size = Padded(floats * sizeof(float));
   if (size == 0) return {};
   Buffer own;

@@ -8,6 +8,7 @@
 #include "core/cluster_map.h"
 #include "core/kept_arrays.h"
 #include "replication/message.h"
+#include "server/lane.h"
 #include "server/slices.h"
 
 namespace cr::pb {
@@ -25,14 +26,16 @@ struct Outcome {
   std::uint32_t rows = 0;
   Iteration clock = 0;
   AnswerFilter filter;  // With one, `rows` is set for a pull too.
+  TableId table{};      // These three are for a capture.
+  std::uint32_t width = 0;
+  bool restart = false;
 };
 
 // Gathers a turn's answers into one frame a client, and bounds what each has unanswered or unread.
 // Answers for a connection that is not open are dropped.
 class Replies {
  public:
-  Replies(Network& network, const ClusterMap& map, std::size_t held_bytes_max,
-          std::size_t kept_bytes_max);
+  Replies(Network& network, const ClusterMap& map, const Tuning& tuning);
   ~Replies();
 
   void Open(ConnectionId connection);
@@ -43,11 +46,8 @@ class Replies {
 
   // Counts the origin's charge. Returns false if that is too much: answer it with Resend.
   bool Admit(const Origin& origin);
-  // What waits for other slices must not keep those out. So a parked pull's charge moves to an
-  // account of its own, or, if that is full, this returns false; and a slice that has entered its
-  // slot is charged no longer.
-  bool Park(Origin& origin);
-  void Discharge(Origin& origin);
+  // Moves the charge of a slice that has been admitted. Returns false if that account is full.
+  bool Move(Origin& origin, Account to);
 
   void Finish(Outcome outcome);
   void Refuse(const Origin& origin, const Status& reason) { Finish({origin, reason}); }
@@ -59,11 +59,11 @@ class Replies {
   void Waiting(const Origin& origin, const Blocker& blocker);
 
   // Memory for an answer's rows, padded. Small ones lie side by side, to be sent as one piece.
-  struct Room {
+  struct Space {
     float* values;
     Bytes bytes;
   };
-  Room MakeRoom(std::size_t floats);
+  Space MakeSpace(std::size_t floats);
 
   void Flush();
 
@@ -82,6 +82,7 @@ class Replies {
   Network& network_;
   const ClusterMap& map_;
   const std::size_t held_bytes_max_;
+  const std::size_t slot_bytes_max_;
   std::map<ConnectionId, std::unique_ptr<Client>> clients_;
   std::vector<ConnectionId> unflushed_;
   KeptArrays kept_;

@@ -14,6 +14,7 @@ namespace {
 // What a held slice costs beyond its keys and values.
 constexpr std::size_t kSliceOverheadBytes = 256;
 constexpr std::size_t kAnswerBytesMax = kPayloadBytesMax / 2;
+constexpr std::size_t kCapturePageBytes = 512 * kKiB;  // About.
 
 Status Malformed(std::string_view what) {
   return Fail(Code::kInvalidArgument, "a malformed {} was sent to the server", what);
@@ -25,34 +26,20 @@ std::optional<RangeIteration> Decode(const pb::RangeIteration& in) {
 }
 
 template <typename Slice>
-Keys ReadKeys(const Slice& slice, ByteReader& payload) {
-  if (slice.run()) return Keys::Run(slice.first_key(), slice.rows());
-  return Keys::List(payload.GetArray<Key>(slice.rows()));
-}
-
-template <typename Slice>
 SentKeys SentKeysOf(const Slice& slice) {
   return {slice.rows(),      slice.run(),       slice.first_key(),
           slice.kept_keys(), slice.keep_keys(), slice.packed_keys()};
 }
 
-template <typename Slice>
-bool KeysFiltered(const Slice& slice) {
-  return (slice.kept_keys() | slice.keep_keys() | slice.packed_keys()) != 0;
+std::size_t FloatsPerRow(const pb::PushSlice& slice, const TableSpec& spec) {
+  if (slice.kind() == pb::PushSlice::ERASE) return 0;
+  return slice.kind() == pb::PushSlice::LOAD ? slice.width() : spec.dim;
 }
 
-bool Filtered(const pb::PushSlice& slice) {
-  return KeysFiltered(slice) || slice.packed_values() != 0;
-}
-
+// Too many to fit any frame, if the product is.
 SentValues SentValuesOf(const pb::PushSlice& slice, const TableSpec& spec) {
-  const std::size_t rows = slice.kind() == pb::PushSlice::ERASE ? 0 : slice.rows();
-  return {rows * spec.dim, slice.packed_values()};
-}
-
-std::span<const float> ReadValues(const pb::PushSlice& slice, const TableSpec& spec,
-                                  ByteReader& payload) {
-  return payload.GetArray<float>(slice.kind() == pb::PushSlice::ERASE ? 0 : slice.rows(), spec.dim);
+  return {std::min(slice.rows() * FloatsPerRow(slice, spec), kPayloadBytesMax),
+          slice.packed_values()};
 }
 
 template <typename Numbers>
@@ -87,9 +74,9 @@ Status CheckKeys(const Keys& keys, const TableSpec& spec, Ring ring, ArcId arc) 
 Status CheckValues(const Write& write, const TableSpec& spec) {
   const std::size_t at = FindNotFinite(write.values);
   if (at == write.values.size()) return Ok();
-  return Fail(Code::kInvalidArgument,
-              "the value for key {} of table '{}' is {}, which is not finite",
-              write.keys[at / spec.dim], spec.name, write.values[at]);
+  return Fail(
+      Code::kInvalidArgument, "the value for key {} of table '{}' is {}, which is not finite",
+      write.keys[at / (write.values.size() / write.keys.count)], spec.name, write.values[at]);
 }
 
 }  // namespace
@@ -124,12 +111,7 @@ Status Requests::OnPush(ConnectionId connection, const Frame& frame) {
   for (const pb::PushSlice& slice : slices) {
     const TableSpec* spec = map_.Find(TableId{slice.table()});
     if (spec == nullptr) return SendBack(connection);
-    if (Filtered(slice)) {
-      Unfilter::Skip(SentKeysOf(slice), SentValuesOf(slice, *spec), payload);
-    } else {
-      ReadKeys(slice, payload);
-      ReadValues(slice, *spec, payload);
-    }
+    Unfilter::Skip(SentKeysOf(slice), SentValuesOf(slice, *spec), payload);
   }
   if (!payload.done()) return Malformed("push, of the wrong length,");
 
@@ -137,7 +119,7 @@ Status Requests::OnPush(ConnectionId connection, const Frame& frame) {
   Unfilter unfilter(replies_.kept(), connection, frame.payload, payload);
   for (const pb::PushSlice& slice : slices) {
     const TableSpec* spec = map_.Find(TableId{slice.table()});
-    if (slice.arc() >= map_.settings().arcs || slice.kind() < 0 || slice.kind() > 2 ||
+    if (slice.arc() >= map_.settings().arcs || !pb::PushSlice::Kind_IsValid(slice.kind()) ||
         slice.sequence() <= slice.previous()) {
       return Malformed("push");
     }
@@ -145,18 +127,12 @@ Status Requests::OnPush(ConnectionId connection, const Frame& frame) {
                 SessionId{slice.session()},   TableId{slice.table()},
                 Sequence{slice.sequence()},   Sequence{slice.previous()},
                 Sequence{slice.confirmed()},  static_cast<Write::Kind>(slice.kind())};
-    if (Filtered(slice)) {
-      const Unfilter::Outcome outcome = unfilter.Take(SentKeysOf(slice), SentValuesOf(slice, *spec),
-                                                      write.keys, write.values, write.memory);
-      if (outcome == Unfilter::Outcome::kMalformed) return Malformed("packed array");
-      if (outcome == Unfilter::Outcome::kKeysUnknown) {
-        replies_.KeysUnknown(write.origin);
-        continue;
-      }
-    } else {
-      write.keys = ReadKeys(slice, payload);
-      write.values = ReadValues(slice, *spec, payload);
-      write.memory = frame.payload;
+    const Unfilter::Outcome outcome = unfilter.Take(SentKeysOf(slice), SentValuesOf(slice, *spec),
+                                                    write.keys, write.values, write.memory);
+    if (outcome == Unfilter::Outcome::kMalformed) return Malformed("packed array");
+    if (outcome == Unfilter::Outcome::kKeysUnknown) {
+      replies_.KeysUnknown(write.origin);
+      continue;
     }
     if (slice.has_ends()) {
       write.ends = Decode(slice.ends());
@@ -193,18 +169,13 @@ Status Requests::OnPull(ConnectionId connection, const Frame& frame) {
   std::size_t asked_bytes = 0;
   for (const pb::PullSlice& slice : headers_->pull.slices()) {
     Read read{{connection, slice.ticket()}, TableId{slice.table()}};
-    if (KeysFiltered(slice)) {
-      std::span<const float> none;
-      const Unfilter::Outcome outcome =
-          unfilter.Take(SentKeysOf(slice), {}, read.keys, none, read.memory);
-      if (outcome == Unfilter::Outcome::kMalformed) return Malformed("packed array");
-      if (outcome == Unfilter::Outcome::kKeysUnknown) {
-        replies_.KeysUnknown(read.origin);
-        continue;
-      }
-    } else {
-      read.keys = ReadKeys(slice, payload);
-      read.memory = frame.payload;
+    std::span<const float> none;
+    const Unfilter::Outcome outcome =
+        unfilter.Take(SentKeysOf(slice), {}, read.keys, none, read.memory);
+    if (outcome == Unfilter::Outcome::kMalformed) return Malformed("pull");
+    if (outcome == Unfilter::Outcome::kKeysUnknown) {
+      replies_.KeysUnknown(read.origin);
+      continue;
     }
     if (!payload.ok() || slice.arc() >= map_.settings().arcs || !DecodeAfter(slice.after(), read)) {
       return Malformed("pull");
@@ -221,10 +192,7 @@ Status Requests::OnPull(ConnectionId connection, const Frame& frame) {
       replies_.Resend(read.origin);
       continue;
     }
-    if (const TableSpec* spec = map_.Find(read.table)) {
-      asked_bytes += read.keys.count * spec->dim * sizeof(float);
-    }
-    Submit(ArcId{slice.arc()}, std::move(read));
+    asked_bytes += Submit(ArcId{slice.arc()}, std::move(read));
   }
   return payload.done() ? Ok() : Malformed("pull");
 }
@@ -233,6 +201,16 @@ Status Requests::OnQuery(ConnectionId connection, const Frame& frame) {
   pb::Query query;
   if (!ParseHeader(frame, query) || query.arc() >= map_.settings().arcs) return Malformed("query");
   const ArcId arc{query.arc()};
+  if (frame.read_only && (!query.has_scan() || query.scan().since() != 0)) {
+    replies_.Refuse({connection, query.ticket()}, ReadOnly());
+    return Ok();
+  }
+  if (query.has_capture()) {
+    Read read{{connection, query.ticket(), kCapturePageBytes}};
+    read.capture = {query.capture().id(), query.capture().page()};
+    if (Admit(read.origin)) sink_.OnRead(arc, std::move(read));
+    return Ok();
+  }
   if (query.has_verify()) {
     const Origin origin{connection, query.ticket(), kSliceOverheadBytes};
     if (Admit(origin)) sink_.OnVerify(arc, origin);
@@ -249,15 +227,16 @@ Status Requests::OnQuery(ConnectionId connection, const Frame& frame) {
             Keys::Run(0, scan.rows_max()),
             KeyRange{scan.first(), scan.last()}};
   if (scan.first() > scan.last() || !DecodeAfter(scan.after(), read)) return Malformed("scan");
+  read.since = scan.since();
   Submit(arc, std::move(read));
   return Ok();
 }
 
-void Requests::Submit(ArcId arc, Read read) {
+std::size_t Requests::Submit(ArcId arc, Read read) {
   const TableSpec* spec = map_.Find(read.table);
   if (spec == nullptr) {
     replies_.Refuse(read.origin, TableDropped());
-    return;
+    return 0;
   }
   const std::size_t answer_bytes =
       read.keys.count * (spec->dim * sizeof(float) + (read.scan ? sizeof(Key) : 0));
@@ -267,19 +246,20 @@ void Requests::Submit(ArcId arc, Read read) {
                  answer_bytes);
   } else if (!read.scan) {
     fault = CheckKeys(read.keys, *spec, map_.ring(), arc);
-  } else if (spec->dense()) {
+  } else if (spec->dense() && read.since == 0) {
     fault =
         Fail(Code::kInvalidArgument, "table '{}' is dense, so it is scanned by pulls", spec->name);
   }
   if (!fault.ok()) {
     replies_.Refuse(read.origin, fault);
-    return;
+    return 0;
   }
   if (spec->filters.any()) read.filter.table = read.table;
   read.origin.charge = kSliceOverheadBytes + read.keys.list.size_bytes() + answer_bytes +
                        read.after.size() * sizeof(Read::After) +
                        read.needs.size() * sizeof(RangeIteration);
   if (Admit(read.origin)) sink_.OnRead(arc, std::move(read));
+  return answer_bytes;
 }
 
 bool Requests::Admit(const Origin& origin) {
@@ -287,6 +267,11 @@ bool Requests::Admit(const Origin& origin) {
   Reached(Probe::kClientOverItsLimit);
   replies_.Resend(origin);
   return false;
+}
+
+Status ReadOnly() {
+  return Fail(Code::kPermissionDenied,
+              "the read-only secret allows only pulls; use the full secret");
 }
 
 Status TableDropped() { return Fail(Code::kNotFound, "the table has been dropped"); }

@@ -34,7 +34,8 @@ class Requests {
   Status SendBack(ConnectionId connection);
   Status OnPull(ConnectionId connection, const Frame& frame);
   Status OnQuery(ConnectionId connection, const Frame& frame);
-  void Submit(ArcId arc, Read read);
+  // Returns the size of the answer.
+  std::size_t Submit(ArcId arc, Read read);
   bool Admit(const Origin& origin);
 
   const ClusterMap& map_;
@@ -45,5 +46,7 @@ class Requests {
 
 // The refusal of any slice for a table that the map no longer lists.
 Status TableDropped();
+// That of whatever a peer with the read-only secret may not do.
+Status ReadOnly();
 
 }  // namespace cr::server

@@ -57,7 +57,11 @@ void Rounds::Add(Write write) {
     DropIf([&](const Write& held) { return held.session == write.session; },
            [&](const Origin& origin) { replies_.Resend(origin); });
   }
-  replies_.Discharge(write.origin);
+  if (!replies_.Move(write.origin, Account::kSlots)) {
+    // It stays among the slices that are held, so a client that goes on is soon told to wait.
+    write.Refuse(Fail(Code::kResourceExhausted,
+                      "an iteration of a sequential table is too large for a server to hold"));
+  }
   slots_[write.session].writes.push_back(std::move(write));
 }
 

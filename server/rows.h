@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "core/bytes.h"
 #include "core/ring.h"
@@ -27,6 +29,7 @@ enum class Tracker : std::uint8_t {
   kDelta,        // The head's next delta.
   kWriteBehind,  // The next write to disk under `async`.
 };
+inline constexpr std::array kTrackers{Tracker::kDelta, Tracker::kWriteBehind};
 
 // One table's rows on one arc: `dim` weights a key, and the updater's state. Not thread-safe.
 //
@@ -55,6 +58,19 @@ class Rows {
   // Back to the initial value and state; a sparse row's slot is used again.
   virtual void Erase(Keys keys) = 0;
 
+  // Whole rows, of `width` floats: the weights, and then the state. Get says which keys are stored,
+  // and, unless `rows` is null, copies their rows to their places in it.
+  virtual std::size_t width() const = 0;
+  virtual void Get(Keys keys, bool* stored, float* rows) const = 0;
+  virtual void Put(Keys keys, const float* rows) = 0;
+
+  // What a write to these keys would add.
+  struct Growth {
+    bool adds_rows = false;
+    std::uint64_t bytes = 0;  // About; none for the rows that take the places of erased ones.
+  };
+  virtual Growth GrowthOf(Keys keys) const = 0;
+
   // Sparse tables only. Writes the `rows_max` least stored keys of the range, ascending, as one
   // array, and then their weights as another. Returns how many. Extra memory follows `rows_max`.
   virtual std::size_t Scan(KeyRange range, std::size_t rows_max, ByteWriter& out) const = 0;
@@ -75,6 +91,8 @@ class Rows {
   };
   virtual bool NextPage(Cursor& cursor, std::size_t bytes_max, ByteWriter& out) const = 0;
 
+  // Those with a row in a valid image.
+  static std::vector<Key> KeysIn(std::span<const std::byte> image);
   // Whether `image`, from a peer or a disk, is exactly one image that Apply can take.
   virtual bool Valid(std::span<const std::byte> image) const = 0;
   // Erases, then overwrites blindly. Counts as a change for kWriteBehind only.

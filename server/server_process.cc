@@ -13,7 +13,9 @@
 #include "core/log.h"
 #include "core/table_spec.h"
 #include "server/lane.h"
+#include "server/memory_limit.h"
 #include "server/store.h"
+#include "server/updaters/plugins.h"
 #include "storage/posting_disk.h"
 #include "storage/rocks_disk.h"
 
@@ -115,6 +117,15 @@ class Process final : public ServerProcess {
 
   Status Start(const ServerOptions& options) {
     CR_RETURN_IF_ERROR(CheckOptions(options));
+    Result<std::vector<std::string>> updaters = LoadPlugins(options.plugins);
+    if (!updaters.ok()) return updaters.status();
+    LaneOptions lane_options{.managers = options.managers,
+                             .zone = options.zone,
+                             .pid = static_cast<std::uint32_t>(getpid()),
+                             .updaters = *std::move(updaters)};
+    if (options.memory_limit != 0) {
+      CR_RETURN_IF_ERROR(LimitMemory(options.memory_limit, options.threads, lane_options));
+    }
     std::vector<transport::Loop*> loops;
     for (std::uint32_t lane = 0; lane < options.threads; ++lane) {
       Result<std::unique_ptr<transport::Loop>> loop = transport::Loop::Create(options.transport);
@@ -135,8 +146,8 @@ class Process final : public ServerProcess {
     Result<Store> store = LoadOrReplace(std::move(disk), options);
     if (!store.ok()) return store.status();
     disk_ = std::move(store->disk);
-    const LaneOptions lane_options{options.managers, address_, options.zone,
-                                   static_cast<std::uint32_t>(getpid()), listener_->verbs()};
+    lane_options.address = address_;
+    lane_options.verbs = listener_->verbs();
     for (std::uint32_t lane = 0; lane < options.threads; ++lane) {
       transport::Loop* loop = loops[lane];
       views_.push_back(std::make_unique<storage::PostingDisk>(

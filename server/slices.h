@@ -11,12 +11,15 @@
 // What clients ask of a head, decoded. core/proto/data.proto explains the fields.
 namespace cr::server {
 
+// What waits for other slices must not keep those out, so it is counted apart.
+enum class Account { kHeld, kParked, kSlots };
+
 // Where an answer goes. Every Origin is answered exactly once, unless its connection has closed.
 struct Origin {
   ConnectionId connection{};
   std::uint64_t ticket = 0;
   std::size_t charge = 0;  // Bytes counted against the connection until then.
-  bool parked = false;     // Whether they count among its parked pulls.
+  Account account = Account::kHeld;
 };
 
 struct RangeIteration {
@@ -27,7 +30,7 @@ struct RangeIteration {
 };
 
 struct Write {
-  enum class Kind { kUpdate, kSet, kErase };
+  enum class Kind { kUpdate, kSet, kErase, kLoad };
 
   Origin origin;
   MapVersion made_under{};
@@ -42,6 +45,13 @@ struct Write {
   std::optional<RangeIteration> ends;
   Bytes memory;    // Keeps `keys` and `values` alive.
   Status refusal;  // If not ok, the write takes its turn but changes no row.
+
+  void Refuse(Status reason) {
+    refusal = std::move(reason);
+    keys = {};
+    values = {};
+    memory = {};
+  }
 };
 
 // What the answer to a pull of a table with filters goes through.
@@ -52,11 +62,15 @@ struct AnswerFilter {
   std::uint64_t keep_rows = 0;
 };
 
-// A pull, or one page of a scan.
+// A pull, or one page of a scan or of a capture.
 struct Read {
   struct After {
     SessionId session{};
     Sequence sequence{};
+  };
+  struct CapturePage {
+    std::uint64_t id;
+    std::uint64_t page;
   };
 
   Origin origin;
@@ -68,6 +82,8 @@ struct Read {
   absl::InlinedVector<RangeIteration, 1> needs;
   Bytes memory;  // Keeps `keys` alive.
   AnswerFilter filter;
+  std::uint32_t since = 0;             // Of a scan.
+  std::optional<CapturePage> capture;  // With no table.
 };
 
 // Who a slice waits for. It is told once it has waited a while, so that a timeout can name them.

@@ -62,6 +62,7 @@ class Loader {
     CR_RETURN_IF_ERROR(LoadManifests());
     for (auto& [arc, stored] : arcs_) LoadPages(arc, stored);
     ReplayLog();
+    CR_RETURN_IF_ERROR(unusable_);
     for (auto& [arc, stored] : arcs_) {
       if (stored.position < stored.manifest.through) MarkDamaged(arc, stored);
     }
@@ -170,18 +171,23 @@ class Loader {
                                  });
   }
 
+  bool Apply(const Bytes& body, StoredArc& stored) {
+    const Status applied = stored.state.Apply(body, cache_.map());
+    if (applied.code() == Code::kFailedPrecondition) unusable_.Update(applied);
+    return applied.ok();
+  }
+
   void LoadPages(ArcId arc, StoredArc& stored) {
     const Manifest& manifest = stored.manifest;
     if (manifest.pages == 0) return;
     std::uint64_t loaded = 0;
-    const Status scanned =
-        disk_.Scan(Space::kPages, PageKey(Raw(arc), manifest.generation),
-                   PageKey(Raw(arc), manifest.generation, manifest.pages),
-                   [&](std::string_view, const Result<Bytes>& page) {
-                     const bool good = page.ok() && stored.state.Apply(*page, cache_.map()).ok();
-                     loaded += good ? 1 : 0;
-                     return good;
-                   });
+    const Status scanned = disk_.Scan(Space::kPages, PageKey(Raw(arc), manifest.generation),
+                                      PageKey(Raw(arc), manifest.generation, manifest.pages),
+                                      [&](std::string_view, const Result<Bytes>& page) {
+                                        const bool good = page.ok() && Apply(*page, stored);
+                                        loaded += good ? 1 : 0;
+                                        return good;
+                                      });
     if (!scanned.ok() || loaded != manifest.pages) MarkDamaged(arc, stored);
   }
 
@@ -228,7 +234,7 @@ class Loader {
       StoredArc* stored = Find(entry.arc);
       if (stored == nullptr || stored->manifest.complete == 0 || number < stored->manifest.log_from)
         continue;
-      if (entry.previous == stored->position && stored->state.Apply(body, cache_.map()).ok()) {
+      if (entry.previous == stored->position && Apply(body, *stored)) {
         stored->position = entry.position;
       } else {
         log_damaged_ = true;
@@ -237,6 +243,7 @@ class Loader {
   }
 
   void MarkDamaged(ArcId arc, StoredArc& stored) {
+    if (!unusable_.ok()) return;
     Log(LogLevel::kWarning, "arc {} is damaged on disk; it will be copied again from its chain",
         Raw(arc));
     Reached(Probe::kArcDamaged);
@@ -250,6 +257,7 @@ class Loader {
   const Identity last_;
   MapCache cache_;
   std::map<ArcId, StoredArc> arcs_;
+  Status unusable_;  // The store is sound, but not for this server's plugins.
   std::set<ArcId> damaged_;
   bool log_damaged_ = false;
   std::uint64_t next_record_ = 0;

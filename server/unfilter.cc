@@ -49,6 +49,13 @@ Bytes Unfilter::Next(std::size_t size) {
 
 Unfilter::Outcome Unfilter::Take(const SentKeys& sent_keys, const SentValues& sent_values,
                                  Keys& keys, std::span<const float>& values, Bytes& memory) {
+  if ((sent_keys.kept | sent_keys.keep | sent_keys.packed_bytes | sent_values.packed_bytes) == 0) {
+    keys = sent_keys.run ? Keys::Run(sent_keys.first_key, sent_keys.rows)
+                         : Keys::List(reader_.GetArray<Key>(sent_keys.rows));
+    values = reader_.GetArray<float>(sent_values.count);
+    memory = payload_;
+    return reader_.ok() ? Outcome::kDone : Outcome::kMalformed;
+  }
   Bytes key_bytes = Next(SentBytes(sent_keys));
   Bytes value_bytes = Next(SentBytes(sent_values));
   const std::size_t size = PlainBytes(sent_keys) + PlainBytes(sent_values);

@@ -24,8 +24,8 @@ struct SentValues {
   std::uint32_t packed_bytes = 0;
 };
 
-// Restores the arrays of one frame's filtered slices, trusting nothing in it. They may not come to
-// more than the frame could have held unfiltered, however few bytes it has.
+// Restores the arrays of one frame's slices, filtered or not, trusting nothing in it. They may not
+// come to more than the frame could have held unfiltered, however few bytes it has.
 class Unfilter {
  public:
   enum class Outcome { kDone, kKeysUnknown, kMalformed };

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <map>
@@ -38,6 +39,7 @@ class Arena {
       open_.emplace(unused_.back(), kAllFree);
       unused_.pop_back();
     }
+    if (spare_pages_ > 0) --spare_pages_;
     // Always from the lowest chunk, which gives the others a chance to drain.
     auto& [chunk, free] = *open_.begin();
     std::byte* page = chunk + std::countr_zero(free) * kPageBytes;
@@ -52,11 +54,18 @@ class Arena {
     const std::lock_guard lock(mutex_);
     std::uint32_t& free = open_[chunk];
     free |= std::uint32_t{1} << (offset / kPageBytes);
+    ++spare_pages_;
     // The last open chunk stays, or one page going to and fro would clear a chunk each time.
     if (free != kAllFree || open_.size() == 1) return;
     open_.erase(chunk);
+    spare_pages_ -= std::min(spare_pages_, kChunkBytes / kPageBytes);
     madvise(chunk, kChunkBytes, MADV_DONTNEED);
     unused_.push_back(chunk);
+  }
+
+  std::size_t SpareBytes() {
+    const std::lock_guard lock(mutex_);
+    return spare_pages_ * kPageBytes;
   }
 
  private:
@@ -80,6 +89,7 @@ class Arena {
   std::mutex mutex_;
   std::map<std::byte*, std::uint32_t> open_;  // Chunks with free pages, and a bit for each.
   std::vector<std::byte*> unused_;            // Chunks that take no memory.
+  std::size_t spare_pages_ = 0;               // Those of `open_` that were once in use, or fewer.
 };
 
 std::byte* Allocate(std::size_t size) {
@@ -88,6 +98,8 @@ std::byte* Allocate(std::size_t size) {
 }
 
 }  // namespace
+
+std::size_t SpareBlockBytes() { return Arena::Get().SpareBytes(); }
 
 Block::Block(std::size_t size) : memory_(Allocate(size), Release{size}) {}
 

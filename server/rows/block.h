@@ -30,6 +30,9 @@ class Block {
   std::unique_ptr<std::byte, Release> memory_;
 };
 
+// Memory of that arena that is resident and free.
+std::size_t SpareBlockBytes();
+
 // Divides by a number that is fixed at run time, with one multiplication. Exact while the product
 // of the dividend and the divisor is under 2^63.
 class Divisor {

@@ -42,6 +42,12 @@ class DeferredRows final : public Rows {
   }
   void Set(Keys keys, const float* weights) override { Current().Set(keys, weights); }
   void Erase(Keys keys) override { Current().Erase(keys); }
+  std::size_t width() const override { return rows_->width(); }
+  void Get(Keys keys, bool* stored, float* rows) const override {
+    Current().Get(keys, stored, rows);
+  }
+  void Put(Keys keys, const float* rows) override { Current().Put(keys, rows); }
+  Growth GrowthOf(Keys keys) const override { return Current().GrowthOf(keys); }
   std::size_t Scan(KeyRange range, std::size_t rows_max, ByteWriter& out) const override {
     return Current().Scan(range, rows_max, out);
   }

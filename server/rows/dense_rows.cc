@@ -1,4 +1,5 @@
 #include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 
 #include <algorithm>
 #include <array>
@@ -17,15 +18,6 @@ namespace {
 static_assert(kDenseFloatsMax <= std::uint64_t{1} << kRunKeyBits);
 
 constexpr std::size_t kPageRowsMax = kPageBytes / sizeof(float);
-
-// As an image holds it.
-struct Run {
-  static Run Of(Key first, std::uint64_t rows) { return {first | (rows - 1) << kRunKeyBits}; }
-  Key first() const { return bits % (std::uint64_t{1} << kRunKeyBits); }
-  std::size_t rows() const { return (bits >> kRunKeyBits) + 1; }
-
-  std::uint64_t bits;
-};
 
 // Pages hold their rows field by field, so that a run of keys is a run of memory for the updater
 // and for a pull. They are numbered in the order of their making, and stay until the table goes.
@@ -92,6 +84,39 @@ class DenseRows final : public Rows {
       Reset(KeyOf(piece), View(piece));
       NoteChanged(piece);
     });
+  }
+
+  std::size_t width() const override { return width_; }
+
+  void Get(Keys keys, bool* stored, float* out) const override {
+    ForPieces(keys, [&](Place place, std::size_t index, std::size_t rows) {
+      const auto found = numbers_.find(place.page_key);
+      std::fill_n(stored + index, rows, found != numbers_.end());
+      for (std::size_t i = 0; out != nullptr && found != numbers_.end() && i < rows; ++i) {
+        Copy(View({found->second, place.row + i, 1}),
+             updater_->View(out + (index + i) * width_, 1, 0, 1));
+      }
+    });
+  }
+
+  void Put(Keys keys, const float* whole) override {
+    auto* floats = const_cast<float*>(whole);  // Only read.
+    ForPieces(keys, [&](Place place, std::size_t index, std::size_t rows) {
+      const Piece piece = Make(place, rows);
+      for (std::size_t i = 0; i < rows; ++i) {
+        Copy(updater_->View(floats + (index + i) * width_, 1, 0, 1),
+             View({piece.page, piece.row + i, 1}));
+      }
+      NoteChanged(piece);
+    });
+  }
+
+  Growth GrowthOf(Keys keys) const override {
+    absl::flat_hash_set<Key> new_pages;
+    ForPieces(keys, [&](Place place, std::size_t, std::size_t) {
+      if (!numbers_.contains(place.page_key)) new_pages.insert(place.page_key);
+    });
+    return {!new_pages.empty(), new_pages.size() * PageBytes()};
   }
 
   std::size_t Scan(KeyRange, std::size_t, ByteWriter&) const override {

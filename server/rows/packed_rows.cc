@@ -69,6 +69,29 @@ class PackedRows final : public Rows {
 
   void Erase(Keys keys) override { EraseFor(delta_.get(), keys.list); }
 
+  std::size_t width() const override { return kWidth; }
+
+  void Get(Keys keys, bool* stored, float* rows) const override {
+    ForBatches(keys.list, [&](std::span<const Key> batch, std::size_t first, Found& found) {
+      for (std::size_t i = 0; i < batch.size(); ++i) {
+        stored[first + i] = found.places[i].bucket != nullptr;
+        if (rows == nullptr || !stored[first + i]) continue;
+        std::copy_n(found.places[i].row().data(), kWidth, rows + (first + i) * kWidth);
+      }
+    });
+  }
+
+  void Put(Keys keys, const float* rows) override {
+    PutFor(delta_.get(), keys.list, rows);
+    EndWrite();
+  }
+
+  Growth GrowthOf(Keys keys) const override {
+    std::size_t absent = 0;
+    ForBatches(keys.list, [&](auto, std::size_t, Found& found) { absent += found.absent; });
+    return SparseGrowth(absent, std::max(rows_most_, table_.size()) - table_.size(), kWidth);
+  }
+
   std::size_t Scan(KeyRange range, std::size_t rows_max, ByteWriter& out) const override {
     rows_max = std::min(rows_max, table_.size());
     if (rows_max == 0) return 0;
@@ -132,13 +155,7 @@ class PackedRows final : public Rows {
     const std::optional<SparseImage> image = SparseImage::Parse(bytes, kWidth);
     CR_CHECK(image.has_value());
     EraseFor(nullptr, image->erased);
-    ForBatches(image->keys, [&](std::span<const Key> batch, std::size_t first, Found& found) {
-      Store(batch, found, [from = &image->rows[first * kWidth]](std::size_t i) {
-        Row row;
-        std::copy_n(from + i * kWidth, kWidth, row.data());
-        return row;
-      });
-    });
+    PutFor(nullptr, image->keys, image->rows.data());
   }
 
   std::uint64_t Digest() const override {
@@ -256,7 +273,20 @@ class PackedRows final : public Rows {
     return refusals;
   }
 
+  void PutFor(Delta* delta, std::span<const Key> keys, const float* rows) {
+    ForBatches(keys, [&](std::span<const Key> batch, std::size_t first, Found& found) {
+      const auto row_of = [from = rows + first * kWidth](std::size_t i) {
+        Row row;
+        std::copy_n(from + i * kWidth, kWidth, row.data());
+        return row;
+      };
+      Store(batch, found, row_of);
+      if (delta != nullptr) delta->rows.Add(batch, row_of);
+    });
+  }
+
   void EraseFor(Delta* delta, std::span<const Key> keys) {
+    rows_most_ = std::max(rows_most_, table_.size());
     // The search brings the buckets into the cache; its places would not outlast an erasure.
     ForBatches(keys, [&](std::span<const Key> batch, std::size_t, Found&) {
       for (const Key key : batch) {
@@ -271,6 +301,7 @@ class PackedRows final : public Rows {
   const Initializer initializer_;
   const std::size_t dim_;
   Table table_;
+  std::size_t rows_most_ = 0;  // As of the last erasure.
   ErasedKeys erased_behind_;
   std::unique_ptr<Delta> delta_;  // Null while that tracker is off.
 };

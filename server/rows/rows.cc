@@ -15,6 +15,22 @@ std::unique_ptr<Rows> Rows::Create(const TableSpec& spec, Ring ring, ArcId arc) 
   return CreateSparseRows(spec);
 }
 
+std::vector<Key> Rows::KeysIn(std::span<const std::byte> image) {
+  ByteReader reader(image);
+  const auto header = reader.Get<ImageHeader>();
+  reader.GetArray<Key>(header.erased);
+  std::vector<Key> keys;
+  if (header.layout == ImageHeader::Layout::kSparse) {
+    const std::span<const Key> listed = reader.GetArray<Key>(header.count);
+    keys.assign(listed.begin(), listed.end());
+    return keys;
+  }
+  for (const Run run : reader.GetArray<Run>(header.count)) {
+    for (std::size_t i = 0; i < run.rows(); ++i) keys.push_back(run.first() + i);
+  }
+  return keys;
+}
+
 std::uint64_t RowDigest(std::span<const std::byte> slot) {
   return XXH3_64bits(slot.data(), slot.size());
 }

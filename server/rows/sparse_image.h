@@ -91,8 +91,7 @@ class LeastKeys {
   }
 
   std::size_t Write(std::size_t dim, ByteWriter& out) {
-    std::sort(least_.begin(), least_.end());
-    least_.resize(std::min(least_.size(), rows_max_));
+    Finish();
     Key* keys = out.Extend<Key>(least_.size()).data();
     for (const auto& [key, weights] : least_) *keys++ = key;
     float* to = out.Extend<float>(least_.size() * dim).data();
@@ -100,7 +99,20 @@ class LeastKeys {
     return least_.size();
   }
 
+  std::vector<Key> TakeKeys() {
+    Finish();
+    std::vector<Key> keys;
+    keys.reserve(least_.size());
+    for (const auto& [key, weights] : least_) keys.push_back(key);
+    return keys;
+  }
+
  private:
+  void Finish() {
+    std::sort(least_.begin(), least_.end());
+    least_.resize(std::min(least_.size(), rows_max_));
+  }
+
   KeyRange range_;
   std::size_t rows_max_;
   std::vector<std::pair<Key, const float*>> least_;

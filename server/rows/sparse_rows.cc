@@ -74,6 +74,28 @@ class SparseRows final : public Rows {
 
   void Erase(Keys keys) override { EraseFor({Tracker::kDelta, Tracker::kWriteBehind}, keys.list); }
 
+  std::size_t width() const override { return width_; }
+
+  void Get(Keys keys, bool* stored, float* rows) const override {
+    ForBatches(keys.list, [&](std::span<const Key> batch, std::size_t first, Found& found) {
+      for (std::size_t i = 0; i < batch.size(); ++i) {
+        stored[first + i] = found.addresses[i] != nullptr;
+        if (rows == nullptr || !stored[first + i]) continue;
+        CopyRow(Slots::RowAt(found.addresses[i]), width_, rows + (first + i) * width_);
+      }
+    });
+  }
+
+  void Put(Keys keys, const float* rows) override {
+    PutFor({Tracker::kDelta, Tracker::kWriteBehind}, keys.list, rows);
+  }
+
+  Growth GrowthOf(Keys keys) const override {
+    std::size_t absent = 0;
+    ForBatches(keys.list, [&](auto, std::size_t, Found& found) { absent += found.absent; });
+    return SparseGrowth(absent, slots_.end() - slots_.size(), width_);
+  }
+
   std::size_t Scan(KeyRange range, std::size_t rows_max, ByteWriter& out) const override {
     rows_max = std::min(rows_max, slots_.size());
     if (rows_max == 0) return 0;
@@ -143,15 +165,7 @@ class SparseRows final : public Rows {
     const std::optional<SparseImage> image = SparseImage::Parse(bytes, width_);
     CR_CHECK(image.has_value());
     EraseFor({Tracker::kWriteBehind}, image->erased);
-    ForBatches(image->keys, [&](std::span<const Key> batch, std::size_t first, Found& found) {
-      AddAbsent(batch, found);
-      const float* from = &image->rows[first * width_];
-      for (std::size_t i = 0; i < batch.size(); ++i, from += width_) {
-        FetchAhead(found, i, batch.size(), width_);
-        CopyRow(from, width_, Slots::RowAt(found.addresses[i]));
-      }
-      NoteChanged(Tracker::kWriteBehind, found, batch.size());
-    });
+    PutFor({Tracker::kWriteBehind}, image->keys, image->rows.data());
   }
 
   std::uint64_t Digest() const override {
@@ -310,6 +324,19 @@ class SparseRows final : public Rows {
     if (changes == nullptr) return;
     changes->slots.Cover(slots_.end());
     changes->slots.Add({found.slots.data(), count}, kNoSlot);
+  }
+
+  void PutFor(std::initializer_list<Tracker> trackers, std::span<const Key> keys,
+              const float* rows) {
+    ForBatches(keys, [&](std::span<const Key> batch, std::size_t first, Found& found) {
+      AddAbsent(batch, found);
+      const float* from = rows + first * width_;
+      for (std::size_t i = 0; i < batch.size(); ++i, from += width_) {
+        FetchAhead(found, i, batch.size(), width_);
+        CopyRow(from, width_, Slots::RowAt(found.addresses[i]));
+      }
+      for (const Tracker tracker : trackers) NoteChanged(tracker, found, batch.size());
+    });
   }
 
   void EraseFor(std::initializer_list<Tracker> trackers, std::span<const Key> keys) {

@@ -43,6 +43,14 @@ struct ImageHeader {
 };
 inline constexpr int kRunKeyBits = 40;
 
+struct Run {
+  static Run Of(Key first, std::uint64_t rows) { return {first | (rows - 1) << kRunKeyBits}; }
+  Key first() const { return bits % (std::uint64_t{1} << kRunKeyBits); }
+  std::size_t rows() const { return (bits >> kRunKeyBits) + 1; }
+
+  std::uint64_t bits;
+};
+
 // A table's digest is the sum of these, which no order changes. `slot` is a key and then its row.
 std::uint64_t RowDigest(std::span<const std::byte> slot);
 
@@ -60,6 +68,12 @@ inline constexpr std::size_t kBatchFloats = 4096;
 
 inline std::size_t BatchRows(std::size_t width) {
   return std::clamp<std::size_t>(kBatchFloats / width, 1, kBatchRowsMax);
+}
+// For sparse rows, of which `absent` are to be added where `spare` were erased. The index is
+// counted.
+inline Rows::Growth SparseGrowth(std::size_t absent, std::size_t spare, std::size_t width) {
+  return {absent > 0,
+          (absent - std::min(absent, spare)) * (2 * sizeof(Key) + width * sizeof(float))};
 }
 inline bool IsNarrow(const Updater& updater) { return updater.dim() < 16 && updater.width() < 64; }
 

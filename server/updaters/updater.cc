@@ -9,6 +9,7 @@
 #include "core/check.h"
 #include "core/floats.h"
 #include "server/updaters/kernels.h"
+#include "server/updaters/plugins.h"
 
 namespace cr::server {
 namespace {
@@ -206,8 +207,8 @@ std::unique_ptr<Updater> Updater::Create(const UpdaterSpec& spec, std::size_t di
   }
   if (spec.name == "ftrl") return elementwise(Kernel::kFtrl, {{dim}, {dim}});
   if (spec.name == "proximal") return std::make_unique<Proximal>(spec, dim);
-  CR_CHECK(spec.name == "adam");
-  return std::make_unique<Adam>(spec, dim);
+  if (spec.name == "adam") return std::make_unique<Adam>(spec, dim);
+  return CreatePluginUpdater(spec, dim);
 }
 
 Updater::Updater(std::size_t dim, std::initializer_list<Field> state)

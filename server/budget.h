@@ -1,0 +1,37 @@
+#pragma once
+
+#include <deque>
+#include <utility>
+
+#include "replication/replica.h"
+#include "server/arc_state.h"
+#include "server/room.h"
+
+namespace cr::server {
+
+// Decides, at a head, whether its chain has the memory for a write. Followers cannot refuse a
+// delta, so it goes by the member with the least.
+class Budget {
+ public:
+  Budget(Room& room, const replication::Replica& replica) : room_(room), replica_(replica) {}
+  Budget(const Budget&) = delete;
+  ~Budget();
+
+  std::int64_t Free() const { return std::min(room_.free(), replica_.free_behind()); }
+
+  // Exact only where that could matter.
+  Rows::Growth GrowthOf(Keys keys, const TableSpec& spec, const Shard& shard) const;
+  // Whether there is no telling until the deltas that are on their way have been acknowledged.
+  bool MustWait(const Rows::Growth& growth) const;
+  // If there is room, counts the write as made.
+  bool Take(const Rows::Growth& growth);
+  void AfterCommit();
+
+ private:
+  Room& room_;
+  const replication::Replica& replica_;
+  // This arc's part of Room::unconfirmed, by the delta that holds it.
+  std::deque<std::pair<DeltaIndex, std::uint64_t>> unconfirmed_;
+};
+
+}  // namespace cr::server

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <map>
+
+#include "server/captures.h"
+#include "server/lane.h"
+#include "server/retention.h"
+#include "server/rounds.h"
+#include "server/sketch.h"
+
+namespace cr::server {
+
+// Makes every change to the rows of an arc at its head, with all that has to go with one:
+// admission, copies for snapshots, stamps, eviction, and undoing the work of an updater that fails.
+class Editor {
+ public:
+  Editor(ArcId arc, ArcState& state, const ClusterMap& map, const Tuning& tuning)
+      : arc_(arc),
+        state_(state),
+        map_(map),
+        tombstones_min_(tuning.tombstones_min),
+        captures_(state, map, tuning.page_bytes) {}
+
+  // Counts the keys that have no row, and takes those out of `write` that are not yet to have one.
+  void Admit(Write& write, const TableSpec& spec, const Shard& shard);
+
+  // These return how many rows they left as they were, because they would have overflowed. After an
+  // error, all rows are as they were.
+  Result<std::size_t> Apply(const Write& write, const TableSpec& spec, Shard& shard);
+  Result<std::size_t> Apply(const Rounds::Round& round, const TableSpec& spec, Shard& shard);
+
+  // `over_limit`: some member of the chain takes more memory than it may.
+  void OnTick(Duration elapsed, bool over_limit);
+  // Forgets the tables that were dropped.
+  void OnMapChanged();
+
+  Captures& captures() { return captures_; }
+
+ private:
+  // `change` writes the rows of `parts`, and returns as Apply does.
+  template <typename Change>
+  Result<std::size_t> WriteRows(TableId table, const TableSpec& spec, Shard& shard,
+                                std::span<const Keys> parts, bool runs_updater, Change change);
+  void Erase(TableId table, const TableSpec& spec, Shard& shard, Keys keys);
+  Retention& RetentionOf(TableId table, const TableSpec& spec, Shard& shard);
+
+  const ArcId arc_;
+  ArcState& state_;
+  const ClusterMap& map_;
+  const std::size_t tombstones_min_;
+  Captures captures_;
+  std::map<TableId, Retention> retentions_;
+  std::map<TableId, Sketch> sketches_;
+};
+
+}  // namespace cr::server

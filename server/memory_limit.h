@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/status.h"
+#include "server/lane.h"
+
+namespace cr::server {
+
+// Has the lanes of this process keep it within `limit` bytes of resident memory: gives them a
+// gauge, and scales what they may hold besides rows. Fails if the limit leaves no room for any row.
+Status LimitMemory(std::uint64_t limit, std::uint32_t lanes, LaneOptions& options);
+
+}  // namespace cr::server

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <utility>
+
+#include "core/limits.h"
+#include "replication/message.h"
+
+namespace cr::server {
+
+// How many more bytes of rows the whole server may take. At 0 it is full, and uses only the places
+// of erased rows. Below 0 it is over its limit, and not even those. Null where there is no limit.
+using MemoryGauge = std::function<std::int64_t()>;
+
+// A lane's view of its server's memory limit.
+class Room {
+ public:
+  explicit Room(MemoryGauge gauge) : gauge_(std::move(gauge)) { Measure(); }
+
+  std::int64_t free() const { return free_; }
+  void Measure() {
+    if (gauge_) free_ = gauge_();
+    unmeasured_ = 0;
+  }
+  // Rows may have grown by this much.
+  void Spend(std::uint64_t bytes) {
+    if ((unmeasured_ += bytes) >= kUnmeasuredBytesMax) Measure();
+  }
+
+  // What this lane's heads have let their rows grow by, and their chains have yet to confirm. The
+  // room that those chains last reported does not show it.
+  std::uint64_t unconfirmed = 0;
+
+ private:
+  static constexpr std::uint64_t kUnmeasuredBytesMax = 256 * kKiB;
+
+  MemoryGauge gauge_;
+  std::int64_t free_ = replication::kNoLimit;
+  std::uint64_t unmeasured_ = 0;
+};
+
+}  // namespace cr::server
