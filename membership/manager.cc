@@ -374,7 +374,8 @@ class ManagerImpl final : public Manager {
   Barriers barriers_{ledger_, now_};
   Sessions sessions_{ledger_, watch_, barriers_};
   ChainKeeper chains_{ledger_, roster_, sessions_, config_.initial_servers};
-  Requests requests_{{now_, ledger_, roster_, chains_, watch_, sessions_, barriers_}};
+  Scheduler scheduler_{ledger_, sessions_, watch_};
+  Requests requests_{{now_, ledger_, roster_, chains_, watch_, sessions_, barriers_, scheduler_}};
   std::optional<Recovery> recovery_;
 
   std::set<ServerId> awaited_;            // Those that the grace waits for.

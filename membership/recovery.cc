@@ -13,6 +13,7 @@ namespace {
 constexpr std::uint64_t kVersionJump = 1 << 20;
 constexpr std::uint64_t kStartsMax = 1 << 30;
 constexpr std::uint32_t kIdJump = 1024;
+constexpr std::uint64_t kInputJump = 1 << 24;  // One map may add very many.
 
 template <typename Id>
 void Jump(Id& id, std::underlying_type_t<Id> by, std::underlying_type_t<Id> at_least = 0) {
@@ -127,6 +128,7 @@ std::optional<ClusterMap> Recovery::Finish() {
   Jump(map.root.last_server, kIdJump);
   Jump(map.root.last_table, kIdJump);
   Jump(map.root.last_group, kIdJump);
+  Jump(map.root.last_input, kInputJump);
   return map;
 }
 

@@ -118,13 +118,14 @@ void WriteReport(const Ledger& ledger, const Roster& roster, const SessionWatch&
     server.set_memory_bytes(load.memory_bytes);
     server.set_copies_sent(load.copies_sent);
     for (const auto& [table, each] : load.tables) {
-      if (map.Find(table) == nullptr) continue;
+      if (map.Find(table) == nullptr || map.Find(table)->staged()) continue;
       server.set_rows_led(server.rows_led() + each.rows);
       tables[table].rows += each.rows;
       tables[table].overflowed += each.overflowed;
     }
   }
   for (const auto& [id, info] : map.tables) {
+    if (info.spec.staged()) continue;
     pb::Report::Table& table = *report.add_tables();
     table.set_id(Raw(id));
     table.set_rows(tables[id].rows);

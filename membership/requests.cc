@@ -3,6 +3,7 @@
 #include "core/limits.h"
 #include "core/proto/manager.pb.h"
 #include "membership/report.h"
+#include "membership/staging.h"
 #include "membership/tables.h"
 
 namespace cr::membership {
@@ -55,7 +56,10 @@ std::optional<Status> Requests::Serve(Ticket ticket, const pb::Request& request,
                                      request.suspend().suspended(), request.suspend().iteration());
     case pb::Request::kCreateTable: {
       CR_RETURN_IF_ERROR(CheckFormed(parts_.ledger.draft()));
-      const Result<TableId> table = CreateTable(parts_.ledger, request.create_table().spec());
+      const pb::TableSpec& spec = request.create_table().spec();
+      const Result<TableId> table =
+          spec.staged_by() == 0 ? CreateTable(parts_.ledger, spec)
+                                : StageTable(parts_.ledger, parts_.watch, request.id(), spec);
       if (table.ok()) response.set_table(Raw(*table));
       return table.status();
     }
@@ -63,6 +67,19 @@ std::optional<Status> Requests::Serve(Ticket ticket, const pb::Request& request,
       return ConfigureTable(parts_.ledger, request.configure_table());
     case pb::Request::kDropTable:
       return DropTable(parts_.ledger, TableId{request.drop_table().table()});
+    case pb::Request::kPublishTables:
+      return PublishTables(parts_.ledger, parts_.watch, request.id(), request.publish_tables());
+    case pb::Request::kBeginExport:
+      return BeginExport(parts_.ledger, TableId{request.begin_export().table()},
+                         request.begin_export().number());
+    case pb::Request::kOfferInputs:
+      return parts_.scheduler.Offer(request.id(), request.offer_inputs());
+    case pb::Request::kForgetInputs:
+      return parts_.scheduler.Forget(request.forget_inputs());
+    case pb::Request::kTakeChunk:
+      return parts_.scheduler.Take(request.id(), request.take_chunk(), response);
+    case pb::Request::kFinishChunk:
+      return parts_.scheduler.Finish(request.finish_chunk());
     case pb::Request::kReport:
       reports_.push_back({ticket, parts_.roster.PollSoon(), parts_.now});
       return std::nullopt;

@@ -9,12 +9,8 @@
 #include "membership/chain_keeper.h"
 #include "membership/ledger.h"
 #include "membership/roster.h"
+#include "membership/scheduler.h"
 #include "membership/sessions.h"
-
-namespace cr::pb {
-class Request;
-class Response;
-}  // namespace cr::pb
 
 namespace cr::membership {
 
@@ -29,6 +25,7 @@ class Requests {
     SessionWatch& watch;
     Sessions& sessions;
     Barriers& barriers;
+    Scheduler& scheduler;
   };
   struct Reply {
     ConnectionId connection{};

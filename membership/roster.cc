@@ -5,12 +5,14 @@
 #include "core/limits.h"
 #include "core/log.h"
 #include "core/proto/manager.pb.h"
+#include "membership/plugins.h"
 #include "membership/words.h"
 
 namespace cr::membership {
 namespace {
 
 constexpr std::size_t kServersMax = 4096;
+constexpr int kUpdatersMax = 256;
 // Reports of one broken link wait this long for others, which show whose fault it is.
 constexpr Duration kComplaintWait = std::chrono::milliseconds(200);
 // Servers that lost the manager together find it again within about this long of each other.
@@ -24,6 +26,11 @@ Status CheckRegister(const pb::Register& lane) {
     return Fail(Code::kInvalidArgument, "the registration of thread {} of {} is malformed",
                 lane.lane(), lane.lanes());
   }
+  if (lane.updaters_size() > kUpdatersMax) {
+    return Fail(Code::kInvalidArgument, "a server's plugins have at most {} updaters, not {}",
+                kUpdatersMax, lane.updaters_size());
+  }
+  for (const std::string& name : lane.updaters()) CR_RETURN_IF_ERROR(CheckName("plugin's", name));
   CR_RETURN_IF_ERROR(CheckName("host", lane.address()));
   return lane.zone().empty() ? Ok() : CheckName("zone", lane.zone());
 }
@@ -70,6 +77,9 @@ Result<ServerId> Roster::Identify(const pb::Register& lane) {
                   lane.address(),      lane.zone(),
                   lane.lanes(),        lane.pid(),
                   lane.verbs()};
+  info.updaters.assign(lane.updaters().begin(), lane.updaters().end());
+  std::sort(info.updaters.begin(), info.updaters.end());
+  CR_RETURN_IF_ERROR(CheckServes(ledger_.draft(), info.updaters));
   ServerId id = ledger_.draft().ServerWithDisk(info.disk);
   if (id == ServerId{}) {
     if (servers_.size() >= kServersMax) {

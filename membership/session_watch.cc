@@ -11,6 +11,10 @@ constexpr std::size_t kSuspectsMax = 4096;
 
 }  // namespace
 
+Status Overtaken() {
+  return Fail(Code::kFailedPrecondition, "a later request of this session has overtaken this one");
+}
+
 Duration SessionWatch::Watched::Timeout() const {
   return hung_up ? std::min(timeout, kHungUpTimeout) : timeout;
 }
@@ -47,11 +51,8 @@ void SessionWatch::HeardByServer(SessionId session, Duration silent) {
   if (silent < watched->Timeout()) watched->overdue_from.reset();
 }
 
-bool SessionWatch::NoteSuspension(SessionId session, std::uint64_t request) {
-  Watched* watched = Find(session);
-  if (watched == nullptr || request < watched->suspension) return false;
-  watched->suspension = request;
-  return true;
+std::uint64_t& SessionWatch::Latest(SessionId session, Step step, TableId table) {
+  return sessions_.at(session).latest[{step, table}];
 }
 
 void SessionWatch::SetIteration(SessionId session, Iteration iteration) {

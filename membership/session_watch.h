@@ -12,10 +12,16 @@
 
 namespace cr::membership {
 
+// The answer to a request that a later one of its session has made obsolete.
+Status Overtaken();
+
 // What the manager has heard of each session, and which have fallen silent. Kept only in memory.
 // News of a session that it does not watch is ignored.
 class SessionWatch {
  public:
+  // Requests that would do harm if they came late, on a connection that their client has given up.
+  enum class Step : std::uint8_t { kSuspend, kOffer, kTake, kStage, kPublish };
+
   // `now` is the manager's clock.
   explicit SessionWatch(const Duration& now) : now_(now) {}
 
@@ -25,9 +31,9 @@ class SessionWatch {
   void HeardDirectly(SessionId session, ConnectionId connection);
   void HeardByServer(SessionId session, Duration silent);
   void SetIteration(SessionId session, Iteration iteration);
-  // Whether `request` is the session's latest to suspend or resume. An earlier one may come late,
-  // on a connection that its client has given up.
-  bool NoteSuspension(SessionId session, std::uint64_t request);
+  // Where to keep the id of the latest such request, for a session that it watches. It need not
+  // outlast the manager, since no connection does.
+  std::uint64_t& Latest(SessionId session, Step step, TableId table = {});
   // `by_peer` if the manager did not close it: the client is then most likely dead.
   void OnGone(ConnectionId connection, bool by_peer);
 
@@ -49,7 +55,7 @@ class SessionWatch {
     Duration heard{};
     ConnectionId connection{};
     bool hung_up = false;
-    std::uint64_t suspension = 0;
+    std::map<std::pair<Step, TableId>, std::uint64_t> latest;
     std::optional<Iteration> iteration;
     std::optional<PollNumber> overdue_from;  // The first poll to list it after its timeout.
 

@@ -5,6 +5,7 @@
 
 #include "core/limits.h"
 #include "core/log.h"
+#include "membership/tables.h"
 #include "membership/words.h"
 
 namespace cr::membership {
@@ -146,7 +147,11 @@ Status Sessions::Open(const Opening& opening) {
     if (group.started) {
       Log(LogLevel::kInfo, "rank {} ({}) joins the group '{}' at iteration {}", worker->rank,
           opening.label, group.name, worker->start);
-    } else if (group.workers.size() == group.size) {
+    } else {
+      Log(LogLevel::kInfo, "rank {} ({}) joins the group '{}', as {} of its {}", worker->rank,
+          opening.label, group.name, group.workers.size(), Count(group.size, "worker"));
+    }
+    if (!group.started && group.workers.size() == group.size) {
       group.started = true;
       Log(LogLevel::kInfo, "the group '{}' starts with {}", group.name,
           Count(group.size, "worker"));
@@ -165,6 +170,7 @@ void Sessions::End(SessionId session) {
   const GroupId group = draft.sessions.at(session).group;
   draft.sessions.erase(session);
   watch_.Remove(session);
+  DropOrphanedTables(ledger_);
   if (group == GroupId{}) return;
   std::vector<WorkerInfo>& workers = draft.groups.at(group).workers;
   std::erase_if(workers, [&](const WorkerInfo& worker) { return worker.session == session; });
@@ -178,6 +184,10 @@ void Sessions::End(SessionId session) {
 Status Sessions::Close(SessionId session) {
   if (map().Find(session) == nullptr) return Ok();
   CR_RETURN_IF_ERROR(ledger_.Admit());
+  if (const GroupInfo* group = map().GroupOf(session)) {
+    Log(LogLevel::kInfo, "rank {} ({}) leaves the group '{}': it has closed its session",
+        group->Find(session)->rank, map().Find(session)->label, group->name);
+  }
   End(session);
   return Ok();
 }
@@ -201,6 +211,7 @@ void Sessions::EndAll() {
   for (const auto& [id, group] : draft.groups) barriers_.Recheck(id);
   draft.sessions.clear();
   draft.groups.clear();
+  DropOrphanedTables(ledger_);
 }
 
 Status Sessions::CheckWorker(SessionId session) const {
@@ -243,7 +254,9 @@ Status Sessions::Suspend(SessionId session, std::uint64_t request, bool suspende
   if (iteration < 0 || iteration == kIterationFinished) {
     return Fail(Code::kInvalidArgument, "the iteration {} is out of range", iteration);
   }
-  if (!watch_.NoteSuspension(session, request)) return Ok();
+  std::uint64_t& latest = watch_.Latest(session, SessionWatch::Step::kSuspend);
+  if (request < latest) return Ok();
+  latest = request;
   watch_.SetIteration(session, iteration);
   const GroupId id = map().Find(session)->group;
   const GroupInfo& group = map().groups.at(id);

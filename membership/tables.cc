@@ -4,6 +4,7 @@
 
 #include "core/limits.h"
 #include "core/log.h"
+#include "membership/plugins.h"
 
 namespace cr::membership {
 namespace {
@@ -19,19 +20,46 @@ Status NoSuchTable(TableId table) {
   return Fail(Code::kNotFound, "there is no table {}", Raw(table));
 }
 
+Status CheckNew(const ClusterMap& map, const TableSpec& spec) {
+  if (spec.exports != ExportCount{}) {
+    return Fail(Code::kInvalidArgument, "a new table has had no exports");
+  }
+  if (const std::uint64_t rows = spec.retention.max_rows; rows != 0 && rows < map.settings().arcs) {
+    return Fail(Code::kInvalidArgument,
+                "max-rows must be at least {}, not {}: each of the cluster's {} arcs holds an "
+                "equal share of the rows",
+                map.settings().arcs, rows, map.settings().arcs);
+  }
+  if (map.tables.size() >= kTablesMax) {
+    return Fail(Code::kResourceExhausted, "a cluster has at most {} tables; drop one", kTablesMax);
+  }
+  return CheckServersHave(map, spec.updater);
+}
+
+void Remove(ClusterMap& draft, TableId table) {
+  draft.tables.erase(table);
+  for (auto& [id, group] : draft.groups) std::erase(group.tables, table);
+  std::erase_if(draft.inputs, [&](const auto& input) { return input.second.table == table; });
+}
+
 }  // namespace
 
 Result<TableId> CreateTable(Ledger& ledger, const pb::TableSpec& spec) {
   if (const TableId id = ledger.draft().TableNamed(spec.name()); id != TableId{}) return id;
+  return AddTable(ledger, spec);
+}
+
+Result<TableId> AddTable(Ledger& ledger, const pb::TableSpec& spec) {
   Result<TableSpec> decoded = Decode(spec);
   if (!decoded.ok()) return decoded.status();
-  if (ledger.draft().tables.size() >= kTablesMax) {
-    return Fail(Code::kResourceExhausted, "a cluster has at most {} tables; drop one", kTablesMax);
-  }
+  // First, because a starting manager does not yet know what plugins its servers have now.
+  CR_RETURN_IF_ERROR(ledger.Admit());
+  CR_RETURN_IF_ERROR(CheckNew(ledger.draft(), *decoded));
   CR_RETURN_IF_ERROR(ledger.Admit(EncodedBytes(*decoded)));
   ClusterMap& draft = ledger.Edit();
   const TableId id = draft.root.last_table = Next(draft.root.last_table);
-  Log(LogLevel::kInfo, "the table '{}' is created", decoded->name);
+  Log(LogLevel::kInfo, "the table '{}' is {}", decoded->name,
+      decoded->staged() ? "being restored" : "created");
   draft.tables[id] = {*std::move(decoded)};
   return id;
 }
@@ -68,6 +96,22 @@ Status ConfigureTable(Ledger& ledger, const pb::Request::ConfigureTable& changes
   return Ok();
 }
 
+Status BeginExport(Ledger& ledger, TableId table, std::uint32_t number) {
+  const TableSpec* spec = ledger.draft().Find(table);
+  if (spec == nullptr) return NoSuchTable(table);
+  if (number > kExportsMax) {
+    return Fail(Code::kResourceExhausted, "a table is exported at most {} times", kExportsMax);
+  }
+  ExportCount exports = spec->exports;
+  if (number == 0) exports.tracked_from = 0;
+  // An earlier number cannot start the tracking: changes since that export have gone unrecorded.
+  if (number > exports.last) exports = {number, exports.tracks() ? exports.tracked_from : number};
+  if (exports == spec->exports) return Ok();
+  CR_RETURN_IF_ERROR(ledger.Admit());
+  ledger.Edit().tables[table].spec.exports = exports;
+  return Ok();
+}
+
 Status DropTable(Ledger& ledger, TableId table) {
   const TableSpec* spec = ledger.draft().Find(table);
   if (spec == nullptr) {
@@ -76,10 +120,27 @@ Status DropTable(Ledger& ledger, TableId table) {
   }
   CR_RETURN_IF_ERROR(ledger.Admit());
   Log(LogLevel::kInfo, "the table '{}' is dropped", spec->name);
-  ClusterMap& draft = ledger.Edit();
-  draft.tables.erase(table);
-  for (auto& [id, group] : draft.groups) std::erase(group.tables, table);
+  Remove(ledger.Edit(), table);
   return Ok();
+}
+
+std::vector<TableId> StagedBy(const ClusterMap& map, SessionId session) {
+  std::vector<TableId> staged;
+  for (const auto& [id, table] : map.tables) {
+    if (table.spec.staged_by == session) staged.push_back(id);
+  }
+  return staged;
+}
+
+void DropOrphanedTables(Ledger& ledger) {
+  const ClusterMap& map = ledger.draft();
+  for (auto next = map.tables.begin(); next != map.tables.end();) {
+    const auto& [id, table] = *next++;
+    if (!table.spec.staged() || map.Find(table.spec.staged_by) != nullptr) continue;
+    Log(LogLevel::kInfo, "the half-restored table '{}' is dropped: its session has ended",
+        table.spec.name);
+    Remove(ledger.Edit(), id);
+  }
 }
 
 }  // namespace cr::membership

@@ -1,81 +1,13 @@
 #include <random>
 
 #include "core/limits.h"
-#include "tests/membership/stage.h"
+#include "tests/membership/clients.h"
 
 namespace cr::membership {
 namespace {
 
 using namespace std::chrono_literals;
 using ::testing::ElementsAre;
-
-pb::Request CreateTable(const std::string& name, Mode mode = Mode::kEventual) {
-  pb::Request request;
-  Encode(TableSpec{.name = name, .updater = {"sgd"}, .mode = mode},
-         *request.mutable_create_table()->mutable_spec());
-  return request;
-}
-
-pb::Request Barrier(std::uint64_t session, std::uint64_t number) {
-  pb::Request request;
-  request.mutable_barrier()->set_session(session);
-  request.mutable_barrier()->set_number(number);
-  return request;
-}
-
-// Session n belongs to client n.
-class Clients : public Stage {
- protected:
-  void SetUp() override {
-    StartCluster(3);
-    for (int i = 0; i < 6; ++i) AddClient();
-  }
-
-  Status Do(std::uint64_t client, const pb::Request& request) {
-    return StatusOf(Call(clients[client], request));
-  }
-  Status Join(std::uint64_t session, const std::string& group, std::uint32_t size,
-              std::optional<std::uint32_t> rank = {}) {
-    pb::Request request;
-    pb::Request::OpenSession& open = *request.mutable_open_session();
-    open.set_session(session);
-    open.set_label(fmt::format("host:{}", session));
-    open.set_timeout_us(Duration(4s).count());
-    open.set_group(group);
-    open.set_size(size);
-    if (rank) open.set_rank(*rank);
-    clients[session].sessions[session];
-    return Do(session, request);
-  }
-  Status Open(std::uint64_t session) { return Join(session, "", 0); }
-  void StartJob(std::uint32_t size) {
-    for (std::uint64_t session = 1; session <= size; ++session) {
-      ASSERT_EQ(Join(session, "job", size), Ok());
-    }
-  }
-  Status End(std::uint64_t session) {
-    pb::Request request;
-    request.mutable_close_session()->set_session(session);
-    return Do(session, request);
-  }
-  Status Use(std::uint64_t session, std::uint32_t table) {
-    pb::Request request;
-    request.mutable_use_table()->set_session(session);
-    request.mutable_use_table()->set_table(table);
-    return Do(session, request);
-  }
-  Status Suspend(std::uint64_t session, bool suspended, Iteration iteration = 0) {
-    pb::Request request;
-    request.mutable_suspend()->set_session(session);
-    request.mutable_suspend()->set_suspended(suspended);
-    request.mutable_suspend()->set_iteration(iteration);
-    return Do(session, request);
-  }
-
-  bool Listed(std::uint64_t session) const { return map().Find(SessionId{session}) != nullptr; }
-  const GroupInfo& job() const { return map().groups.begin()->second; }
-  const WorkerInfo& worker(std::uint64_t session) const { return *job().Find(SessionId{session}); }
-};
 
 TEST_F(Stage, TablesAndSessionsWaitForTheClusterToForm) {
   Start();

@@ -134,8 +134,9 @@ void Stage::Kill(StageClient& client) {
   Hang(client.connection);
 }
 
-ConnectionId Stage::Accept() {
+ConnectionId Stage::Accept(bool read_only) {
   const ConnectionId connection{++last_id_};
+  if (read_only) read_only_.insert(connection);
   inboxes_[connection];
   manager->OnAccepted(connection);
   return connection;
@@ -143,7 +144,11 @@ ConnectionId Stage::Accept() {
 
 void Stage::Deliver(ConnectionId connection, const OutFrame& frame) {
   if (closed_.contains(connection)) return;
-  manager->OnFrame(connection, {frame.type, frame.map_version, Bytes::Copy(frame.header)});
+  manager->OnFrame(connection, {frame.type,
+                                frame.map_version,
+                                Bytes::Copy(frame.header),
+                                {},
+                                read_only_.contains(connection)});
 }
 
 ConnectionId Stage::Connect(const Endpoint&) {
@@ -177,6 +182,7 @@ void Stage::Register(StageServer& server, std::uint32_t lane) {
   message.set_lanes(server.lanes);
   message.set_lane(lane);
   message.set_pid(server.pid);
+  for (const std::string& updater : server.updaters) message.add_updaters(updater);
   ListHoldings(server, *message.mutable_holdings());
   server.connections[lane] = Accept();
   Deliver(server.connections[lane], MakeFrame(FrameType::kRegister, has.version, message));
@@ -197,11 +203,18 @@ void Stage::Answer(StageServer& server, std::uint32_t lane, const pb::Poll& poll
     const Chain& chain = has.chains[arc];
     const Member* self = chain.Find(id);
     if (self == nullptr) continue;
+    heartbeat.set_memory_bytes(heartbeat.memory_bytes() + server.arc_bytes);
     if (self == chain.members.data()) rows.set_rows(rows.rows() + 1);
     if (self->in_sync || !server.copies) continue;
     pb::Heartbeat::Synced& synced = *heartbeat.add_synced();
     synced.set_arc(arc);
     synced.set_epoch(Raw(chain.epoch));
+  }
+  if (server.memory_limit) {
+    const auto held = std::count_if(has.chains.begin(), has.chains.end(),
+                                    [&](const Chain& chain) { return chain.Find(id) != nullptr; });
+    heartbeat.set_free_bytes(*server.memory_limit -
+                             held * static_cast<std::int64_t>(server.arc_bytes));
   }
   for (const std::uint32_t other : server.unreachable) heartbeat.add_unreachable(other);
   for (const std::uint64_t suspect : poll.suspects()) {
@@ -244,7 +257,7 @@ bool Stage::Serve(StageServer& server) {
 bool Stage::Serve(StageClient& client) {
   if (client.silent || !client.goodbye.ok()) return false;
   if (client.connection == ConnectionId{}) {
-    client.connection = Accept();
+    client.connection = Accept(client.read_only);
     pb::Hello hello;
     hello.set_cluster(Raw(client.cache.map().cluster));
     Deliver(client.connection, MakeFrame(FrameType::kHello, client.cache.map().version, hello));
@@ -306,6 +319,13 @@ pb::Response Stage::Call(StageClient& client, const pb::Request& request) {
   const std::uint64_t id = Ask(client, request);
   for (int tick = 0; tick < 500 && !client.responses.contains(id); ++tick) Run(kTickInterval);
   return client.responses.at(id);
+}
+
+pb::Response Stage::Repeat(StageClient& client, const pb::Request& request) {
+  client.responses.erase(request.id());
+  Deliver(client.connection, MakeFrame(FrameType::kRequest, client.cache.map().version, request));
+  Settle();
+  return client.responses.at(request.id());
 }
 
 pb::Report Stage::Report() {

@@ -45,12 +45,15 @@ struct StageServer {
   std::string address;
   std::string zone;
   std::uint32_t lanes = 2;
+  std::vector<std::string> updaters;
   MapCache cache;
 
   bool running = true;  // It keeps connecting.
   bool silent = false;  // Its connections stay open, and carry nothing.
   bool copies = true;   // It finishes copies at once.
   bool leaving = false;
+  std::uint64_t arc_bytes = 0;               // What each arc that it is a member of takes.
+  std::optional<std::int64_t> memory_limit;  // Of the whole server.
   std::set<std::uint32_t> unreachable;
   std::set<std::uint64_t> hears;   // Sessions.
   std::optional<Holding> holding;  // Of every arc. By default: whole and empty.
@@ -65,6 +68,7 @@ struct StageClient {
   MapCache cache;
   std::map<std::uint64_t, Iteration> sessions;  // Those that it pings for.
   bool silent = false;
+  bool read_only = false;
   std::map<std::uint64_t, pb::Response> responses;
   Status goodbye;
 };
@@ -92,13 +96,16 @@ class Stage : public ::testing::Test, private Network {
   void Settle();
   void Run(Duration duration);
   void Deliver(ConnectionId connection, const OutFrame& frame);
-  ConnectionId Accept();
+  ConnectionId Accept(bool read_only = false);
   bool IsOpen(ConnectionId connection) const { return inboxes_.contains(connection); }
 
   // Sends it, and returns its id.
   std::uint64_t Ask(StageClient& client, pb::Request request);
   // Waits for the response.
   pb::Response Call(StageClient& client, const pb::Request& request);
+  // The same, for a request that keeps the id that it has: a repeat, or one that comes late.
+  pb::Response Repeat(StageClient& client, const pb::Request& request);
+  std::uint64_t NextId() { return ++last_id_; }
   pb::Report Report();
 
   const ClusterMap& map() const { return manager->map(); }
@@ -130,6 +137,7 @@ class Stage : public ::testing::Test, private Network {
 
   std::map<ConnectionId, std::deque<OutFrame>> inboxes_;
   std::set<ConnectionId> closed_;
+  std::set<ConnectionId> read_only_;
   ClusterMap seen_;
   std::uint64_t last_id_ = 0;
   int ticks_ = 0;

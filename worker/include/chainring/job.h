@@ -12,7 +12,7 @@ namespace chainring {
 // Input that the workers of a group share out among themselves, a chunk at a time. What a chunk is,
 // the application decides. The manager keeps the progress under the group's name, for as long as
 // the table lasts, so a group that is started again resumes. A chunk whose worker leaves or dies
-// before it is done goes to another, and so may be learned twice.
+// before it is done goes to another, and so may be learned twice. For one thread at a time.
 class Job {
  public:
   struct Input {
@@ -42,7 +42,8 @@ class Job {
   // The chunk that this worker has and has not finished, or else another. Nothing, at once, if all
   // are done or with other workers; one of those may yet come back.
   std::optional<Chunk> Take(OptionalTimeout timeout = {});
-  // Flushes the worker's pushes, and only then records its chunk as done.
+  // Flushes the worker's pushes, and only then records its chunk as done. After a Timeout, call it
+  // again. As with Flush, a push's failure is thrown once: calling again accepts that loss.
   void Done(const Chunk& chunk, OptionalTimeout timeout = {});
 
   // As of the last call or later.
@@ -51,6 +52,9 @@ class Job {
  private:
   Worker* worker_;
   Table table_;
+  std::string group_;
+  Chunk taken_;                    // The last that Take gave,
+  std::uint64_t taken_input_ = 0;  // and the manager's number for its input.
 };
 
 }  // namespace chainring
