@@ -11,3 +11,6 @@ target_link_libraries(bounded_sgd PRIVATE chainring::chainring)
 find_package(Threads REQUIRED)
 add_executable(l1_logistic l1_logistic/data.cc l1_logistic/main.cc l1_logistic/solver.cc)
 target_link_libraries(l1_logistic PRIVATE chainring::chainring Threads::Threads)
+
+add_library(clipped_momentum MODULE clipped_momentum.cc)
+target_link_libraries(clipped_momentum PRIVATE chainring::plugin)

@@ -13,6 +13,7 @@ namespace {
 // closing makes a manager that is merely slow take this server for dead.
 constexpr Duration kSilenceMin = std::chrono::seconds(4);
 constexpr Duration kPauseMax = 2 * kPingInterval;
+constexpr std::size_t kComplaintsMax = 64;
 
 void ListHoldings(const Arcs& arcs, const Identity& identity, pb::Holdings& out) {
   out.set_others_whole(identity.tainted_at == Incarnation{});
@@ -68,7 +69,8 @@ Status ManagerLink::OnPoll(const Frame& frame) {
           Raw(context_.map.ServerWithDisk(context_.identity.disk)), Raw(context_.map.cluster));
     }
     ever_accepted_ = true;
-    last_complaint_.clear();
+    complaints_.clear();
+    refusals_ = 0;
     pause_ = {};
     --attempts_;  // So that this manager is the first to be tried again.
   }
@@ -88,13 +90,15 @@ Status ManagerLink::OnClosed(const Status& reason) {
   connect_at_ = now_ + pause_;
   pause_ = std::clamp(2 * pause_, kTickInterval, kPauseMax);
 
-  refusals_in_a_row_ = reason.code() == Code::kUnavailable ? 0 : refusals_in_a_row_ + 1;
+  // A standby is unavailable, which says nothing of what the leader will answer.
+  const bool refused = reason.code() != Code::kUnavailable;
+  refusals_ += refused ? 1 : 0;
   // One that is already serving goes on: the fault may well be the manager's.
-  if (!ever_accepted_ && refusals_in_a_row_ >= options_.managers.size()) return reason;
-  if (lane_ == 0 && MessageOf(reason) != last_complaint_) {
-    last_complaint_ = MessageOf(reason);
-    Log(refusals_in_a_row_ > 0 ? LogLevel::kWarning : LogLevel::kInfo,
-        "no manager, still trying: {}", last_complaint_);
+  if (!ever_accepted_ && refusals_ >= options_.managers.size()) return reason;
+  if (complaints_.size() >= kComplaintsMax) complaints_.clear();
+  if (lane_ == 0 && complaints_.insert(MessageOf(reason)).second) {
+    Log(refused ? LogLevel::kWarning : LogLevel::kInfo, "no manager, still trying: {}",
+        MessageOf(reason));
   }
   return Ok();
 }
@@ -108,7 +112,14 @@ bool ManagerLink::OnTick(Duration elapsed) {
   if (unreachable != unreachable_ || now_ - heartbeat_at_ > 2 * kPingInterval)
     context_.news_for_manager = true;
   unreachable_ = std::move(unreachable);
-  return silent_ < std::max(kSilenceMin, 3 * context_.map.settings().failure_timeout);
+  // Among several managers, one that has been silent for this long has lost its lease.
+  const Duration patience =
+      options_.managers.size() > 1
+          ? kSilenceMin
+          : std::max(kSilenceMin, 3 * context_.map.settings().failure_timeout);
+  if (silent_ < patience) return true;
+  if (accepted_) ++attempts_;  // It is not worth a second try before the others.
+  return false;
 }
 
 void ManagerLink::Flush() {

@@ -3,6 +3,8 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
+#include <string>
 
 #include "server/arc.h"
 #include "server/lane.h"
@@ -53,10 +55,10 @@ class ManagerLink {
 
   ConnectionId connection_{};
   std::size_t attempts_ = 0;
-  std::size_t refusals_in_a_row_ = 0;
+  std::size_t refusals_ = 0;
   bool accepted_ = false;
   bool ever_accepted_ = false;
-  std::string last_complaint_;
+  std::set<std::string> complaints_;  // Each is logged once.
   Duration now_{};
   Duration connect_at_{};
   Duration pause_{};

@@ -1,74 +1,13 @@
-#include "server/rows.h"
-
-#include <gmock/gmock.h>
-#include <gtest/gtest.h>
-
 #include <algorithm>
-#include <bit>
-#include <limits>
 #include <map>
-#include <numeric>
 #include <random>
 #include <set>
 #include <thread>
-#include <vector>
 
-#include "core/limits.h"
+#include "tests/server/rows/support.h"
 
 namespace cr::server {
 namespace {
-
-using ::testing::Each;
-using ::testing::ElementsAre;
-using Floats = std::vector<float>;
-using KeyList = std::vector<Key>;
-
-constexpr float kHuge = std::numeric_limits<float>::max();
-
-TableSpec Spec(std::uint32_t dim, std::uint64_t dense_size = 0, UpdaterSpec updater = {},
-               InitializerSpec initializer = {}) {
-  TableSpec spec{"t", dim, dense_size, std::move(updater), initializer, 7};
-  CR_CHECK(Normalize(spec).ok());
-  return spec;
-}
-
-std::unique_ptr<Rows> Create(const TableSpec& spec) { return Rows::Create(spec, Ring(1), ArcId{}); }
-
-Floats Pull(const Rows& rows, Keys keys, std::size_t dim) {
-  Floats out(keys.count * dim);
-  rows.Pull(keys, out.data());
-  return out;
-}
-
-Bytes Take(Rows& rows, Tracker tracker = Tracker::kDelta) {
-  ByteWriter out;
-  rows.TakeChanges(tracker, out);
-  return out.Finish();
-}
-
-void Apply(Rows& rows, const Bytes& image) {
-  ASSERT_TRUE(rows.Valid(image.span()));
-  rows.Apply(image.span());
-}
-
-bool CopyPage(const Rows& from, Rows::Cursor& cursor, std::size_t bytes_max, Rows& to) {
-  ByteWriter out;
-  const bool more = from.NextPage(cursor, bytes_max, out);
-  EXPECT_EQ(more, out.size() != 0);
-  if (more) Apply(to, out.Finish());
-  return more;
-}
-
-KeyList Sequence(Key first, std::size_t count) {
-  KeyList keys(count);
-  std::iota(keys.begin(), keys.end(), first);
-  return keys;
-}
-
-std::vector<std::uint32_t> Words(const Bytes& bytes) {
-  const auto words = ByteReader(bytes.span()).GetArray<std::uint32_t>(bytes.size() / 4);
-  return {words.begin(), words.end()};
-}
 
 // A head, its follower, the follower's disk and a joiner, against a map. The updater is SGD with a
 // momentum of 1/2 and a rate of 1, which the model repeats to the bit.
@@ -344,271 +283,32 @@ TEST(Rows, ArcsOnSeveralThreadsShareTheArena) {
   }
 }
 
-// Sets each key's weight to a number of its own, erases every other key, and reads all back.
-void FillAndThin(Rows& rows, const KeyList& keys) {
-  Floats values(keys.size());
-  std::iota(values.begin(), values.end(), 1.0F);
-  rows.Set(Keys::List(keys), values.data());
-  KeyList erased;
-  for (std::size_t i = 0; i < keys.size(); i += 2) {
-    erased.push_back(keys[i]);
-    values[i] = 0;
-  }
-  rows.Erase(Keys::List(erased));
-  EXPECT_TRUE(Pull(rows, Keys::List(keys), 1) == values);
-}
+TEST(Rows, WholeRowsGoFromOneStoreToAnotherWithTheirState) {
+  for (const TableSpec& spec :
+       {Spec(1, 0, {"adagrad"}), Spec(20, 0, {"adam"}), Spec(3, 900, {"ftrl"})}) {
+    const auto from = Create(spec);
+    const auto to = Create(spec);
+    const auto follower = Create(spec);
+    to->Track(Tracker::kDelta, true);
+    const KeyList keys = Sequence(5, 600);
+    Floats values(keys.size() * spec.dim);
+    std::iota(values.begin(), values.end(), 1);
+    EXPECT_GE(from->GrowthOf(Keys::List(keys)).bytes, values.size() * sizeof(float));
+    from->Update(Keys::List(keys), values.data());
+    EXPECT_FALSE(from->GrowthOf(Keys::List(keys)).adds_rows);
 
-TEST(SparseRows, StaySmallAtEveryFillLevel) {
-  const auto rows = Create(Spec(1, 0, {"sgd"}));
-  rows->Track(Tracker::kDelta, true);
-  rows->Track(Tracker::kWriteBehind, true);
-  const Floats ones(2000, 1);
-  for (Key next = 0; next < 500000; next += ones.size()) {
-    rows->Update(Keys::List(Sequence(next, ones.size())), ones.data());
-    Take(*rows);
-    if (next == 0) {
-      EXPECT_LT(rows->MemoryBytes(), 48 * kKiB);
-    } else if (next >= 100000) {
-      ASSERT_LT(rows->MemoryBytes(), 22 * rows->RowCount()) << next;
-    }
-  }
-  FillAndThin(*rows, Sequence(0, 500000));
-}
-
-TEST(SparseRows, ReuseTheMemoryOfErasedRows) {
-  for (const char* updater : {"sum", "adam"}) {  // Packed, and in slots.
-    const auto rows = Create(Spec(1, 0, {updater}));
-    std::uint64_t level = 0;
-    for (Key round = 0; round < 20; ++round) {
-      const KeyList keys = Sequence(round << 32, 30000);
-      FillAndThin(*rows, keys);
-      rows->Erase(Keys::List(keys));
-      if (round == 0) level = rows->MemoryBytes();
-    }
-    EXPECT_LE(rows->MemoryBytes(), level + level / 8) << updater;
-  }
-}
-
-TEST(SparseRows, TakeKeysThatAllFallInOnePartOfTheIndex) {
-  KeyList keys;
-  for (Key key = 0; keys.size() < 30000; ++key) {
-    if ((RingPosition(key) >> 28) % 256 == 0) keys.push_back(key);
-  }
-  const auto rows = Create(Spec(1, 0, {"adam"}));
-  FillAndThin(*rows, keys);
-  EXPECT_LT(rows->MemoryBytes(), 2 * kMiB);
-}
-
-TEST(SparseRows, AFollowerShowsEveryDeltaToWhoeverLooks) {
-  const auto head = Create(Spec(1));
-  const auto follower = Create(Spec(1));
-  const auto disk = Create(Spec(1));
-  head->Track(Tracker::kDelta, true);
-  follower->Track(Tracker::kWriteBehind, true);
-  const Floats ones(20000, 1);
-  head->Update(Keys::List(Sequence(0, ones.size())), ones.data());
-  std::mt19937_64 random(1);
-  for (int round = 0; round < 70; ++round) {
-    KeyList keys;
-    for (std::uint64_t deltas = random() % 100 + 1; deltas > 0; --deltas) {
-      keys = Sequence(19900 + random() % 200, 50);
-      for (std::uint64_t writes = random() % 3 + 1; writes > 0; --writes) {
-        head->Update(Keys::List(keys), ones.data());
-        head->Erase(Keys::List(Sequence(19900 + random() % 200, random() % 3)));
-      }
-      Apply(*follower, Take(*head));
-    }
-    const auto copy = Create(Spec(1));
-    Rows::Cursor cursor;
-    ByteWriter ours;
-    ByteWriter theirs;
-    switch (round % 7) {
-      case 0:
-        ASSERT_EQ(Pull(*follower, Keys::List(keys), 1), Pull(*head, Keys::List(keys), 1));
-        break;
-      case 1:
-        ASSERT_EQ(follower->RowCount(), head->RowCount());
-        break;
-      case 2:
-        Apply(*disk, Take(*follower, Tracker::kWriteBehind));
-        ASSERT_EQ(disk->Digest(), head->Digest());
-        break;
-      case 3:
-        while (CopyPage(*follower, cursor, 64 * kKiB, *copy)) continue;
-        ASSERT_EQ(copy->Digest(), head->Digest());
-        break;
-      case 4:
-        follower->Scan({19900, kKeyMax}, 500, ours);
-        head->Scan({19900, kKeyMax}, 500, theirs);
-        ASSERT_EQ(Words(ours.Finish()), Words(theirs.Finish()));
-        break;
-      case 5:
-        for (Rows* rows : {head.get(), follower.get()}) rows->Update(Keys::List(keys), ones.data());
-        [[fallthrough]];
-      default:
-        ASSERT_EQ(follower->Digest(), head->Digest());
-    }
-  }
-}
-
-TEST(SparseRows, ADeltaThatIsLongInComingStaysSmall) {
-  const auto rows = Create(Spec(1));
-  rows->Track(Tracker::kDelta, true);
-  const Floats ones(100, 1);
-  for (int push = 0; push < 2000; ++push) rows->Update(Keys::List(Sequence(0, 100)), ones.data());
-  EXPECT_LT(rows->MemoryBytes(), 128 * kKiB);
-  const Bytes delta = Take(*rows);
-  EXPECT_EQ(delta.size(), 24 + 100 * 12);
-  const auto copy = Create(Spec(1));
-  Apply(*copy, delta);
-  EXPECT_THAT(Pull(*copy, Keys::List(Sequence(0, 100)), 1), Each(2000));
-}
-
-TEST(SparseRows, APushIsRightThoughTheSlotsOfItsPullHaveChanged) {
-  const auto rows = Create(Spec(32));
-  const KeyList keys{7, 0, 1, 2, 9};
-  const Floats ones(keys.size() * 32, 1);
-  rows->Update(Keys::List(keys), ones.data());
-  Pull(*rows, Keys::List(keys), 32);
-  // A free slot holds the number of the next where its key was, and that of key 1 gets 1.
-  rows->Erase(Keys::List(KeyList{0, 1, 2}));
-  rows->Update(Keys::List(KeyList{5}), ones.data());
-  rows->Update(Keys::List(keys), ones.data());
-  const Floats pulled = Pull(*rows, Keys::List(KeyList{7, 0, 1, 2, 9, 5}), 32);
-  for (std::size_t row = 0; row < 6; ++row) EXPECT_EQ(pulled[row * 32], row % 4 == 0 ? 2 : 1);
-  EXPECT_EQ(rows->RowCount(), 6);
-}
-
-// Narrow rows move as others come and go.
-TEST(SparseRows, APassMissesNoRowThatMoves) {
-  for (const std::uint32_t dim : {1, 2, 3}) {
-    const auto rows = Create(Spec(dim));
-    const auto copy = Create(Spec(dim));
-    const KeyList untouched = Sequence(0, 10000);
-    const Floats ones(untouched.size() * dim, 1);
-    rows->Set(Keys::List(untouched), ones.data());
-    Rows::Cursor cursor;
-    int pages = 0;
-    for (Key next = 10000; CopyPage(*rows, cursor, 8 * kKiB, *copy); next += 5000) {
-      ASSERT_LT(++pages, 30) << "the table has outrun its pass";
-      rows->Set(Keys::List(Sequence(next, 5000)), ones.data());
-      rows->Erase(Keys::List(Sequence(next, 1000)));
-    }
-    EXPECT_GT(pages, 10);
-    EXPECT_TRUE(Pull(*copy, Keys::List(untouched), dim) == ones);
-  }
-}
-
-TEST(SparseRows, ACopyTakesNoMoreMemoryThanItsSource) {
-  const auto rows = Create(Spec(1));
-  const auto copy = Create(Spec(1));
-  rows->Set(Keys::List(Sequence(0, 200000)), Floats(200000, 1).data());
-  for (Rows::Cursor cursor; CopyPage(*rows, cursor, 64 * kKiB, *copy);) continue;
-  EXPECT_EQ(copy->Digest(), rows->Digest());
-  EXPECT_LE(copy->MemoryBytes(), rows->MemoryBytes());
-}
-
-TEST(DenseRows, CostOnlyWhatIsWritten) {
-  const auto rows = Create(Spec(1, kDenseFloatsMax, {}, {InitializerKind::kNormal, 0, 1}));
-  rows->Track(Tracker::kDelta, true);
-  const KeyList keys{0, 12345678901, kDenseFloatsMax - 1};
-  rows->Set(Keys::List(keys), Floats{1, 2, 3}.data());
-  EXPECT_THAT(Pull(*rows, Keys::List(keys), 1), ElementsAre(1, 2, 3));
-  EXPECT_LT(rows->MemoryBytes(), 256 * kKiB);
-  EXPECT_EQ(Take(*rows).size(), 64);
-
-  rows->Erase(Keys::List(keys));
-  EXPECT_EQ(rows->Digest(), 0);
-  Take(*rows);
-  rows->Update(Keys::Run(5, 100000), Floats(100000).data());
-  EXPECT_LT(Take(*rows).size(), 100000 * sizeof(float) + 100);
-}
-
-TEST(DenseRows, AnArcMayHaveNoKeys) {
-  const auto rows = Rows::Create(Spec(1, 2), Ring(64), ArcId{5});
-  Rows::Cursor cursor;
-  EXPECT_FALSE(CopyPage(*rows, cursor, kKiB, *rows));
-  Apply(*rows, Take(*rows));
-  EXPECT_EQ(rows->RowCount(), 0);
-}
-
-constexpr std::uint32_t Bits(float value) { return std::bit_cast<std::uint32_t>(value); }
-
-// These are on users' disks. A change needs a new layout number and a migration.
-TEST(Images, KeepTheirStoredLayout) {
-  const UpdaterSpec momentum{"sgd", {{"lr", 1}, {"momentum", 0.5}}};
-  const auto sparse = Create(Spec(1, 0, momentum));
-  sparse->Track(Tracker::kDelta, true);
-  sparse->Update(Keys::List(KeyList{9, kKeyMax, 4}), Floats{1, 2, 3}.data());
-  sparse->Erase(Keys::List(KeyList{9}));
-  EXPECT_THAT(Words(Take(*sparse)), ElementsAre(1, 2, 1, 0, 2, 0,  // Header.
-                                                9, 0,              // Erased.
-                                                ~0U, ~0U, 4, 0,    // Keys.
-                                                Bits(-2), Bits(2), Bits(-3), Bits(3)));
-
-  const auto dense = Create(Spec(1, 100, momentum));
-  dense->Track(Tracker::kDelta, true);
-  dense->Update(Keys::List(KeyList{70, 63, 64}), Floats{1, 2, 3}.data());
-  EXPECT_THAT(Words(Take(*dense)), ElementsAre(2, 2, 0, 0, 2, 0,              // Header.
-                                               63, 1 << 8, 70, 0,             // Runs.
-                                               Bits(-2), Bits(-3), Bits(-1),  // Weights.
-                                               Bits(2), Bits(3), Bits(1)));
-}
-
-Bytes SampleImage(const TableSpec& spec, ArcId arc) {
-  const auto rows = Rows::Create(spec, Ring(2), arc);
-  rows->Track(Tracker::kDelta, true);
-  const KeyList keys{50, 51, 70, 99};
-  rows->Update(Keys::List(keys), Floats(keys.size() * spec.dim, 1).data());
-  rows->Erase(Keys::List(KeyList{70}));
-  return Take(*rows);
-}
-
-TEST(Images, OfAnotherShapeOrArcAreRefused) {
-  const auto valid = [](const Bytes& image, const TableSpec& spec, ArcId arc = ArcId{1}) {
-    return Rows::Create(spec, Ring(2), arc)->Valid(image.span());
-  };
-  const Bytes dense = SampleImage(Spec(2, 100), ArcId{1});
-  EXPECT_TRUE(valid(dense, Spec(2, 100)));
-  EXPECT_FALSE(valid(dense, Spec(2, 100), ArcId{0}));
-  EXPECT_FALSE(valid(dense, Spec(2, 99)));
-  EXPECT_FALSE(valid(dense, Spec(2, 102)));
-  EXPECT_FALSE(valid(dense, Spec(2)));
-  for (const std::uint64_t size : {0, 100}) {
-    const Bytes image = SampleImage(Spec(2, size), ArcId{1});
-    EXPECT_FALSE(valid(image, Spec(3, size)));
-    EXPECT_FALSE(valid(image, Spec(2, size, {"adagrad"})));
-    EXPECT_FALSE(valid(Bytes::Join(std::vector{image, image}), Spec(2, size)));
-    for (std::size_t cut = 0; cut < image.size(); ++cut) {
-      EXPECT_FALSE(valid(image.Slice(0, cut), Spec(2, size)));
-    }
-  }
-}
-
-TEST(Images, ThatAreMutatedAreRefusedOrHarmless) {
-  std::mt19937_64 random(1);
-  for (const std::uint64_t dense_size : {0, 100}) {
-    const TableSpec spec = Spec(2, dense_size, {"adam"});
-    const std::vector<std::uint32_t> original = Words(SampleImage(spec, ArcId{1}));
-    const auto rows = Rows::Create(spec, Ring(2), ArcId{1});
-    const KeyList keys = Sequence(50, 50);
-    int taken = 0;
-    for (int round = 0; round < 4000; ++round) {
-      std::vector<std::uint32_t> words = original;
-      for (int edit = 0; edit <= round % 3; ++edit) {
-        std::uint32_t& word = words[random() % words.size()];
-        const std::uint32_t choices[] = {word ^ 1U << random() % 32, word + 1, ~0U, Bits(-kHuge)};
-        word = choices[random() % 4];
-      }
-      const auto image = std::as_bytes(std::span(words));
-      if (!rows->Valid(image)) continue;
-      ++taken;
-      rows->Apply(image);
-      rows->Update(Keys::List(keys), Floats(100, 1).data());
-      for (const float w : Pull(*rows, Keys::List(keys), 2)) ASSERT_TRUE(std::isfinite(w));
-    }
-    EXPECT_GT(taken, 400);
-    EXPECT_LT(taken, 3600);
+    Floats rows(keys.size() * from->width());
+    std::array<bool, 600> stored{};
+    from->Get(Keys::List(keys), stored.data(), rows.data());
+    EXPECT_THAT(stored, Each(true));
+    to->Get(Keys::List(keys), stored.data(), nullptr);
+    EXPECT_THAT(stored, Each(false));
+    to->Put(Keys::List(keys), rows.data());
+    EXPECT_EQ(to->Digest(), from->Digest());
+    const Bytes image = Take(*to);
+    EXPECT_EQ(Rows::KeysIn(image.span()), keys);
+    Apply(*follower, image);
+    EXPECT_EQ(follower->Digest(), from->Digest());
   }
 }
 
