@@ -7,6 +7,8 @@
 namespace cr::server {
 namespace {
 
+constexpr std::uint32_t Bits(float value) { return std::bit_cast<std::uint32_t>(value); }
+
 TEST(Images, KeepTheirStoredLayout) {
   const UpdaterSpec momentum{"sgd", {{"lr", 1}, {"momentum", 0.5}}};
   const auto sparse = Create(Spec(1, 0, momentum));

@@ -196,8 +196,6 @@ TEST(DenseRows, AnArcMayHaveNoKeys) {
   EXPECT_EQ(rows->RowCount(), 0);
 }
 
-constexpr std::uint32_t Bits(float value) { return std::bit_cast<std::uint32_t>(value); }
-
 // These are on users' disks. A change needs a new layout number and a migration.
 }  // namespace
 }  // namespace cr::server
