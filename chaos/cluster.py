@@ -114,9 +114,16 @@ class Process:
         command = self.host.command(
             self.role, "--dir", self.folder, "--listen", listen, *self.flags, *extra_flags
         )
+        # A namespace's address, or an RDMA device's, is not loopback.
+        insecure = {} if self.host.ip == LOOPBACK.ip else {"CHAINRING_INSECURE": "1"}
         with self.log.open("ab") as log:
             self._child = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log, bufsize=0
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                bufsize=0,
+                env=os.environ | insecure,
             )
         assert self._child.stdout is not None
         with self._child.stdout as stdout:
@@ -172,6 +179,7 @@ class Cluster:
         self.folder = Path(tempfile.mkdtemp(prefix="chainring-"))
         flags = ["--replicas", replicas or min(3, len(self._hosts)), *manager_flags]
         self.manager = Process("manager", self.folder / "manager", manager_host, flags)
+        self.managers = [self.manager]
         self.servers: list[Process] = []
 
     def __enter__(self) -> Cluster:
@@ -203,11 +211,19 @@ class Cluster:
 
     @property
     def address(self) -> str:
-        return self.manager.address
+        return ",".join(manager.address for manager in self.managers)
 
     @property
     def processes(self) -> list[Process]:
-        return [self.manager, *self.servers]
+        return [*self.managers, *self.servers]
+
+    def add_manager(self, host: Host = LOOPBACK) -> Process:
+        """Another with the first one's flags. Only servers that are added later know of it."""
+        folder = self.folder / f"manager-{len(self.managers) + 1}"
+        manager = Process("manager", folder, host, self.manager.flags)
+        self.managers.append(manager)
+        manager.start()
+        return manager
 
     def add_server(self, host: Host = LOOPBACK, flags: Sequence[Arg] = ()) -> Process:
         folder = self.folder / f"server-{len(self.servers) + 1}"

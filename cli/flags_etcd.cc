@@ -2,6 +2,21 @@
 
 namespace cr::cli {
 
-void AddEtcdFlags(const Parser&, membership::EtcdOptions&) {}
+void AddEtcdFlags(const Parser& command, membership::EtcdOptions& etcd) {
+  const Parser flags = command.Under("Standby managers");
+  flags.Option("--etcd", "URL,...", "Elect a leader and keep the map there; moves that of --dir",
+               Append(etcd.urls, AsTyped), Count::kAny);
+  flags.Option("--etcd-prefix", "PREFIX", "Of this cluster's keys (/chainring)",
+               Store(etcd.prefix));
+  flags.Option("--etcd-lease", "SECONDS", "Silence after which a leader is replaced (3)",
+               [&etcd](Text value) { etcd.lease = std::chrono::seconds(Between(2, 3600)(value)); });
+  flags.Option("--etcd-ca-file", "FILE", "Who signs etcd's certificates (the system's authorities)",
+               Store(etcd.ca_file));
+  flags.Option("--etcd-cert-file", "FILE", "A client certificate to show etcd",
+               Store(etcd.cert_file));
+  flags.Option("--etcd-key-file", "FILE", "Its private key", Store(etcd.key_file));
+  flags.Switch("--etcd-keep-history", "Leave it to others to compact etcd",
+               [&etcd] { etcd.compact = false; });
+}
 
 }  // namespace cr::cli

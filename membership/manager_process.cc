@@ -9,6 +9,8 @@
 
 #include "core/limits.h"
 #include "core/log.h"
+#include "membership/etcd/candidate.h"
+#include "membership/etcd/folder.h"
 #include "storage/posting_disk.h"
 #include "storage/rocks_disk.h"
 #include "transport/loop.h"
@@ -21,6 +23,8 @@ std::uint64_t RandomId() {
   return std::uniform_int_distribution<std::uint64_t>(1)(device);
 }
 
+ManagerIds RandomIds() { return {ClusterId{RandomId()}, RandomId()}; }
+
 class Process final : public ManagerProcess {
  public:
   ~Process() override {
@@ -28,7 +32,12 @@ class Process final : public ManagerProcess {
     Wait().IgnoreError();
   }
 
-  Status Start(const ManagerOptions& options) {
+  Status Start(ManagerOptions options) {
+    Result<EtcdOptions> etcd = Normalized(options.etcd);
+    if (!etcd.ok()) return etcd.status();
+    options.etcd = *std::move(etcd);
+    const bool alone = options.etcd.urls.empty();
+
     transport::Options tcp = options.transport;
     tcp.kind = transport::Kind::kTcp;
     auto loop = transport::Loop::Create(tcp);
@@ -42,19 +51,14 @@ class Process final : public ManagerProcess {
     }
     if (!disk.ok()) return disk.status();
     disk_ = *std::move(disk);
-    posting_disk_.emplace(*disk_, [this](auto work) { loop_->Post(std::move(work)); });
-
-    auto manager = Manager::Create(options.config, {ClusterId{RandomId()}, RandomId()}, *loop_,
-                                   *posting_disk_);
-    if (!manager.ok()) return manager.status();
-    manager_ = *std::move(manager);
-    loop_->Attach(manager_.get());
+    if (alone) CR_RETURN_IF_ERROR(CreateManager(options));
 
     auto listener = transport::Listener::Create(options.listen, {loop_.get()});
     if (!listener.ok()) return listener.status();
     listener_ = *std::move(listener);
     address_ = listener_->address();
     Log(LogLevel::kInfo, "the manager listens on {}", address_);
+    if (!alone) candidate_.emplace(options, address_, *loop_, *disk_, RandomIds);
     thread_ = std::thread([this] { Run(); });
     return Ok();
   }
@@ -74,22 +78,36 @@ class Process final : public ManagerProcess {
   }
 
  private:
+  Status CreateManager(const ManagerOptions& options) {
+    CR_RETURN_IF_ERROR(etcd::CheckNeverUsedWithEtcd(*disk_, options.dir));
+    posting_disk_.emplace(*disk_, [this](auto work) { loop_->Post(std::move(work)); });
+    auto manager = Manager::Create(options.config, RandomIds(), *loop_, *posting_disk_);
+    if (!manager.ok()) return manager.status();
+    manager_ = *std::move(manager);
+    loop_->Attach(manager_.get());
+    return Ok();
+  }
+
   void Run() {
-    while (!stop_ && manager_->halted().ok()) loop_->RunOnce(kTickInterval);
-    status_ = manager_->halted();
+    while (!stop_ && status_.ok()) {
+      loop_->RunOnce(kTickInterval);
+      status_ = candidate_ ? candidate_->Step() : manager_->halted();
+    }
     listener_.reset();
+    candidate_.reset();
     // The disk posts to the loop until it is destroyed.
     disk_.reset();
     const std::scoped_lock lock(loop_mutex_);
     loop_.reset();
   }
 
-  std::unique_ptr<Manager> manager_;
-  std::mutex loop_mutex_;  // Keeps Stop from waking a loop that is being destroyed.
+  std::unique_ptr<Manager> manager_;  // Without etcd.
+  std::mutex loop_mutex_;             // Keeps Stop from waking a loop that is being destroyed.
   std::unique_ptr<transport::Loop> loop_;
   std::unique_ptr<storage::Disk> disk_;
   std::optional<storage::PostingDisk> posting_disk_;
   std::unique_ptr<transport::Listener> listener_;
+  std::optional<etcd::Candidate> candidate_;  // With etcd.
   std::string address_;
   std::atomic<bool> stop_ = false;
   std::mutex join_mutex_;

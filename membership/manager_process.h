@@ -18,10 +18,10 @@ struct ManagerOptions {
   EtcdOptions etcd;
 };
 
-// A manager: its store, its TCP listener, and one thread. Thread-safe.
+// A manager: its store, its TCP listener, and one thread; with etcd, a few more. Thread-safe.
 class ManagerProcess {
  public:
-  // Returns once the store is loaded and the port is open.
+  // Returns once the store is loaded and the port is open. It does not wait for etcd.
   static Result<std::unique_ptr<ManagerProcess>> Start(const ManagerOptions& options);
   // Stops, and waits.
   virtual ~ManagerProcess() = default;
@@ -32,7 +32,8 @@ class ManagerProcess {
   // Does not wait.
   virtual void Stop() = 0;
   // Waits until it has stopped, and has given up its port and its folder. An error says why it
-  // stopped by itself: the disk failed, or a server showed that its map is not the cluster's.
+  // stopped by itself: the disk failed, a server showed that its map is not the cluster's, or etcd
+  // is set up wrongly or holds another cluster.
   virtual Status Wait() = 0;
 };
 

@@ -4,6 +4,6 @@ chainring_find(GTest "libgtest-dev and libgmock-dev" CONFIG)
 add_custom_target(threaded_tests)
 
 # Replication and the server's lanes are tested as a cluster, in sim/.
-foreach(folder core transport storage membership server worker learn cli bench examples sim)
+foreach(folder core transport storage membership etcd server worker learn cli bench examples sim)
   add_subdirectory(${folder})
 endforeach()

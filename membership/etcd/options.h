@@ -1,12 +1,27 @@
 #pragma once
 
+#include <chrono>
 #include <string>
 #include <vector>
+
+#include "core/status.h"
 
 namespace cr::membership {
 
 struct EtcdOptions {
   std::vector<std::string> urls;  // None: the manager keeps the map in its own folder.
+  std::string prefix = "/chainring";
+  std::chrono::seconds lease{3};
+  bool compact = true;  // Whether to discard etcd's old history, which is all its users'.
+  std::string ca_file;  // Empty: the system's authorities.
+  std::string cert_file;
+  std::string key_file;
+
+  bool operator==(const EtcdOptions&) const = default;
 };
+
+// Checks the options and their files. Each URL of the result is SCHEME://HOST:PORT, and its prefix
+// has no slash at the end.
+Result<EtcdOptions> Normalized(EtcdOptions options);
 
 }  // namespace cr::membership

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <future>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "membership/etcd/election.h"
+#include "membership/etcd/folder.h"
+#include "membership/etcd/seat.h"
+#include "membership/manager_process.h"
+#include "storage/posting_disk.h"
+#include "transport/loop.h"
+
+namespace cr::membership::etcd {
+
+// A manager that shares etcd with others: a standby, and a fresh Manager for each term that it
+// wins. For the loop's thread, between turns.
+class Candidate {
+ public:
+  // Attaches itself to `loop`, which must outlive it, as must `folder`. `options.etcd` is
+  // normalized, and `address` is where the loop listens.
+  Candidate(const ManagerOptions& options, const std::string& address, transport::Loop& loop,
+            storage::Disk& folder, std::function<ManagerIds()> new_ids);
+  // Sends its peers away, and resigns.
+  ~Candidate();
+
+  // Takes over or steps down, as the election has it. An error is the reason to stop for good.
+  Status Step();
+
+ private:
+  using Opened = Result<std::unique_ptr<storage::Disk>>;
+
+  Status Rehearse(const ManagerConfig& config, bool rival_leads,
+                  const std::function<bool()>& wanted);
+  Opened OpenForTerm(const std::shared_ptr<Term>& term, bool recover);
+  void StandBy(const Election::View& view);
+  Status TakeOver(Opened store);
+  Status Watch();
+  void StepDown(const std::string& words);
+
+  ManagerConfig config_;
+  const Members members_;
+  const std::function<ManagerIds()> new_ids_;
+  transport::Loop& loop_;
+  Folder folder_;  // The election's thread uses it first, and then each term's opening.
+  Seat seat_;
+
+  std::shared_ptr<Term> term_;
+  std::future<Opened> opening_;
+  std::unique_ptr<storage::Disk> store_;
+  std::optional<storage::PostingDisk> posting_store_;
+  std::optional<Term::Clock::time_point> halted_at_;
+  std::optional<Term::Clock::time_point> rival_since_;
+  Election election_;
+};
+
+}  // namespace cr::membership::etcd

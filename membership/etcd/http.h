@@ -1,0 +1,35 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "core/status.h"
+#include "core/types.h"
+#include "membership/etcd/options.h"
+
+namespace cr::membership::etcd {
+
+// Blocking HTTP requests through libcurl, which keeps connections open. For one thread at a time.
+class Http {
+ public:
+  struct Answer {
+    long status = 0;
+    std::string body;
+  };
+
+  // Takes the TLS files, and reads them anew for each connection.
+  explicit Http(const EtcdOptions& options);
+  ~Http();
+
+  // kFailedPrecondition if TLS is set up wrongly at either end, and otherwise kUnavailable, as also
+  // soon after `wanted` turns false. A request that failed may still take effect.
+  Result<Answer> Post(const std::string& url, const std::string& body, Duration timeout,
+                      const std::function<bool()>& wanted);
+
+ private:
+  struct Handles;
+  std::unique_ptr<Handles> handles_;
+};
+
+}  // namespace cr::membership::etcd
