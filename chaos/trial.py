@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from checker import Verdict, Violation, check, expect
 from cluster import Arg, Cluster, ClusterError, Host, Process, wait_until
+from etcd import NO_ETCD, Etcd, etcd_program
 from isolation import Network, Unavailable
 from load import Load
 
@@ -47,6 +48,7 @@ class Trial:
     """Leaving the block ends every process, and keeps the logs if it raised an error."""
 
     cluster: Cluster
+    etcd: Etcd  # Only with several managers.
 
     def __init__(self, options: Options) -> None:
         self.options = options
@@ -105,6 +107,7 @@ class Trial:
         self,
         servers: int = 3,
         *,
+        managers: int = 1,
         suspicious: bool = False,
         zones: str = "",
         dim: int = 1,
@@ -115,8 +118,11 @@ class Trial:
         """Starts a cluster, whose `settings` are flags of the manager, and a load on it.
 
         Unless it is `suspicious`, it takes a minute's silence to remove a server, so that a busy
-        machine adds no faults of its own. `zones` has a letter for each server.
+        machine adds no faults of its own. `zones` has a letter for each server. Several `managers`
+        share an etcd.
         """
+        if managers > 1 and etcd_program() is None:
+            raise Unavailable(NO_ETCD)
         if not suspicious or self._verbs:
             self._settings["failure_timeout"] = 10 if suspicious else 60
         self._settings |= settings
@@ -129,8 +135,15 @@ class Trial:
             client_host=self._client_host if self.network else self.new_host(),
         )
         self.cleanup.callback(lambda: cluster.close(keep=self._failed))
+        if managers > 1:
+            self.etcd = Etcd(cluster.folder, prefix=TETHER)
+            self.cleanup.callback(self.etcd.kill)
+            self.etcd.start()
+            self._settings["etcd"] = self.etcd.urls
         self.configure(replicas=self._settings.get("replicas", min(3, servers)))
         cluster.manager.start()
+        for _ in range(1, managers):
+            cluster.add_manager(self.new_host())
         for number in range(servers):
             cluster.add_server(self.new_host(), ["--zone", zones[number]] if zones else [])
         status = self.healthy()
@@ -143,9 +156,10 @@ class Trial:
         return cluster
 
     def configure(self, **settings: Arg) -> None:
-        """Changes flags of the manager, from its next start."""
+        """Changes flags of the managers, from their next start."""
         self._settings |= settings
-        self.cluster.manager.flags = as_flags(self._settings)
+        for manager in self.cluster.managers:
+            manager.flags = as_flags(self._settings)
 
     def add_load(self, **flags: Arg) -> Load:
         """Takes the flags of chainring_load."""
