@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "core/buffer_pool.h"
+#include "worker/interruption.h"
 
 namespace cr::worker {
 namespace {
@@ -109,6 +110,13 @@ void Driver::Kick(Lock& lock) {
 }
 
 bool Driver::Wait(Lock& lock, absl::FunctionRef<bool()> ready, Clock::time_point deadline) {
+  while (interrupted != nullptr && !stopping_ && deadline - Clock::now() > kInterruptionInterval) {
+    if (Wait(lock, ready, Clock::now() + kInterruptionInterval)) return true;
+    lock.unlock();
+    const bool give_up = interrupted();
+    lock.lock();
+    if (give_up) return ready();
+  }
   if (!ready() && !stopping_) {
     WakeReady();
     Waiter self{ready};
