@@ -5,6 +5,12 @@
 #include "worker/explain.h"
 
 namespace cr::worker {
+namespace {
+
+// With a silent manager, when another may have taken over.
+constexpr Duration kStandbyPatience = std::chrono::seconds(4);
+
+}  // namespace
 
 ClientNode::ClientNode(NodeOptions options, Network& network)
     : context_(std::move(options), network, *this),
@@ -191,7 +197,8 @@ void ClientNode::OnClosed(ConnectionId connection, const Status& reason) {
   manager_.OnLost(reason);
   const Code code = reason.code();
   if (!connected_->done && (code == Code::kUnauthenticated || code == Code::kInvalidArgument ||
-                            code == Code::kFailedPrecondition)) {
+                            code == Code::kFailedPrecondition || code == Code::kResourceExhausted ||
+                            code == Code::kPermissionDenied)) {
     context_.completions.Complete(*connected_, reason);
   }
 }
@@ -228,8 +235,11 @@ void ClientNode::Ping() {
   const std::string header = EncodePing(sessions);
   data_->Ping(header);
   // With no other to try, a first connection gets all the time that looking up its name takes.
-  if (!map().known() && context_.options.managers.size() == 1) return;
-  if (const Status silent = manager_.link().Ping(header); !silent.ok()) manager_.OnLost(silent);
+  const bool alone = context_.options.managers.size() == 1;
+  if (!map().known() && alone) return;
+  const Duration patience_max = alone ? Duration::max() : kStandbyPatience;
+  if (const Status silent = manager_.link().Ping(header, patience_max); !silent.ok())
+    manager_.OnLost(silent);
 }
 
 void ClientNode::OnTurnEnd() {

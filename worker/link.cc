@@ -1,5 +1,7 @@
 #include "worker/link.h"
 
+#include <algorithm>
+
 #include "core/proto/common.pb.h"
 
 namespace cr::worker {
@@ -43,10 +45,11 @@ void Link::Close() {
   context_.follower.Forget(std::exchange(connection_, {}));
 }
 
-Status Link::Ping(const std::string& header) {
+Status Link::Ping(const std::string& header, Duration patience_max) {
   if (!open()) return Ok();
   // The manager acts on a silent server first, so this seldom has to.
-  if (context_.now - heard_ > 2 * context_.map().settings().failure_timeout) {
+  if (context_.now - heard_ >
+      std::min(2 * context_.map().settings().failure_timeout, patience_max)) {
     context_.network.Close(connection_);
     return Silence(context_.now - heard_);
   }

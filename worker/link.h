@@ -50,7 +50,7 @@ class Link {
 
   // Sends a header made by EncodePing. If the peer has been silent for too long, closes the
   // connection instead and returns why, for the owner to pass to Lost.
-  Status Ping(const std::string& header);
+  Status Ping(const std::string& header, Duration patience_max = Duration::max());
   // What is wrong with the connection, in words; empty if nothing seems to be.
   std::string Trouble() const;
 
