@@ -28,6 +28,17 @@ void Barriers::Arrive(Ticket ticket, SessionId worker, std::uint64_t number) {
   Recheck(group);
 }
 
+void Barriers::Recheck(GroupId group) {
+  if (reached_.contains(group)) unchecked_.insert(group);
+}
+
+void Barriers::OnGone(ConnectionId connection) {
+  for (auto& [group, waiters] : waiters_) {
+    std::erase_if(waiters,
+                  [&](const Waiter& waiter) { return waiter.ticket.connection == connection; });
+  }
+}
+
 void Barriers::Check(GroupId id) {
   const auto found = ledger_.draft().groups.find(id);
   if (found == ledger_.draft().groups.end()) reached_.erase(id);

@@ -30,7 +30,9 @@ class Barriers {
   // For a worker that the draft lists. It counts as waiting from now on, whatever it is answered.
   void Arrive(Ticket ticket, SessionId worker, std::uint64_t number);
   // For when a worker joins, leaves or is suspended, and when the group ends.
-  void Recheck(GroupId group) { unchecked_.insert(group); }
+  void Recheck(GroupId group);
+  // Its requests need no answers. Its workers still count as waiting.
+  void OnGone(ConnectionId connection);
 
   // Passes the barriers that can be, and returns the answers that are due.
   std::vector<std::pair<Ticket, Status>> Settle();

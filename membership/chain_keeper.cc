@@ -1,6 +1,7 @@
 #include "membership/chain_keeper.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "core/log.h"
@@ -20,6 +21,30 @@ std::size_t CountAvailable(const ClusterMap& map) {
 
 // The copies that one server takes in at once, and also that it feeds.
 std::uint32_t CopiesMax(const Settings& settings) { return std::max(8U, settings.arcs / 16); }
+
+bool SameButForRoom(const std::vector<Host>& a, const std::vector<Host>& b) {
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(), [](const Host& x, const Host& y) {
+    return x.id == y.id && x.zone == y.zone && x.standing == y.standing;
+  });
+}
+
+// Gathers what happens to members, so that the log has a line for each server and reason, and not
+// for each arc.
+class MemberLog {
+ public:
+  void Note(ServerId server, std::string_view what, std::string_view why) {
+    ++chains_[{server, what, why}];
+  }
+  void Write() const {
+    for (const auto& [change, chains] : chains_) {
+      const auto& [server, what, why] = change;
+      Log(LogLevel::kInfo, "server {} {} {}: {}", Raw(server), what, Count(chains, "chain"), why);
+    }
+  }
+
+ private:
+  std::map<std::tuple<ServerId, std::string_view, std::string_view>, std::size_t> chains_;
+};
 
 }  // namespace
 
@@ -43,9 +68,12 @@ void ChainKeeper::Step() {
   if (Formed(map())) {
     FindRestless(pass);
     Repair(pass);
+    pass.survey = surveyor_.Measure();
+    GiveUpCopies(pass);
     Retarget(pass);
     Approach(pass);
     AddJoiners(pass);
+    roster_.WatchHoldings(!pass.survey.rooms.empty() && !pass.restless.empty());
     if (!std::exchange(at_rest_, pass.restless.empty()) && at_rest_) {
       Log(LogLevel::kInfo, "every arc is where it belongs, with all of its members in sync");
     }
@@ -92,7 +120,7 @@ void ChainKeeper::SetMembers(Pass& pass, ArcId arc, std::vector<Member> members)
 }
 
 void ChainKeeper::Repair(Pass& pass) {
-  std::map<std::pair<ServerId, std::string_view>, std::size_t> removals;
+  MemberLog log;
   std::map<ArcId, Revival> revivals;
   for (const ArcId arc : pass.restless) {
     const Chain& chain = map().chain(arc);
@@ -105,20 +133,20 @@ void ChainKeeper::Repair(Pass& pass) {
       } else if (IsDown(chain, pass.live)) {
         why = "nobody is left to copy from";
       }
-      ++removals[{member.server, why}];
+      log.Note(member.server, "is removed from", why);
     }
     Member& tail = next.members.back();
-    if (!tail.in_sync) tail.in_sync = roster_.Synced(tail.server, arc, chain.epoch);
+    if (!tail.in_sync && roster_.Synced(tail.server, arc, chain.epoch)) {
+      tail.in_sync = true;
+      log.Note(tail.server, "is in sync in", "it has caught up");
+    }
     SetMembers(pass, arc, std::move(next.members));
 
     if (!IsDown(chain, pass.live)) continue;
     const auto holding_of = [&](ServerId server) { return roster_.HoldingOf(server, arc); };
     if (const auto revival = ChooseReviver(chain, pass.live, holding_of)) revivals[arc] = *revival;
   }
-  for (const auto& [removal, arcs] : removals) {
-    Log(LogLevel::kInfo, "server {} is removed from {}: {}", Raw(removal.first),
-        Count(arcs, "chain"), removal.second);
-  }
+  log.Write();
   Restart(pass, revivals);
 }
 
@@ -144,6 +172,26 @@ void ChainKeeper::Restart(Pass& pass, const std::map<ArcId, Revival>& revivals) 
   sessions_.EndAll();
 }
 
+void ChainKeeper::GiveUpCopies(Pass& pass) {
+  std::map<ServerId, std::size_t> given_up;
+  for (const ArcId arc : pass.restless) {
+    const std::vector<Member>& members = map().chain(arc).members;
+    const ServerId tail = members.back().server;
+    if (members.back().in_sync || !pass.survey.over.contains(tail) ||
+        pass.survey.Of(tail).Fits(arc)) {
+      continue;
+    }
+    ++given_up[tail];
+    SetMembers(pass, arc, {members.begin(), members.end() - 1});
+  }
+  for (const auto& [server, copies] : given_up) {
+    Log(LogLevel::kWarning,
+        "server {} is removed from {}: it went over its --memory-limit while joining", Raw(server),
+        Count(copies, "chain"));
+    surveyor_.OnGivenUp(server, copies, pass.survey);
+  }
+}
+
 std::vector<Host> ChainKeeper::Hosts(const Pass& pass) const {
   std::set<ServerId> urgent;
   for (const ArcId arc : pass.restless) {
@@ -155,6 +203,7 @@ std::vector<Host> ChainKeeper::Hosts(const Pass& pass) const {
   std::vector<Host> hosts;
   for (const auto& [id, info] : map().servers) {
     Host& host = hosts.emplace_back(Host{id, info.zone});
+    host.room = pass.survey.Of(id);
     if (!info.draining && pass.live.Staying(id)) continue;
     const bool evicted = info.draining || pass.live.Of(id).overdue || urgent.contains(id);
     host.standing = evicted ? Host::Standing::kEvicted : Host::Standing::kKept;
@@ -166,7 +215,16 @@ void ChainKeeper::Retarget(Pass& pass) {
   std::vector<Host> hosts = Hosts(pass);
   // Which end of a broken link gives way depends on the members.
   const bool members_matter = !broken_.empty() && !pass.changed.empty();
-  if (hosts == hosts_ && pass.live.broken == broken_ && !members_matter) return;
+  std::string_view why = "the servers that can take arcs have changed";
+  if (SameButForRoom(hosts, hosts_)) {
+    if (pass.live.broken != broken_ || members_matter) {
+      why = "the links between servers have changed";
+    } else if (RoomToSpare(map().chains, hosts) != room_to_spare_) {
+      why = "the room on the servers has changed";
+    } else {
+      return;
+    }
+  }
   hosts_ = std::move(hosts);
   broken_ = pass.live.broken;
 
@@ -187,27 +245,41 @@ void ChainKeeper::Retarget(Pass& pass) {
     target = std::move(targets[arc]);
     ++retargeted;
   }
+  room_to_spare_ = RoomToSpare(map().chains, hosts_);
   if (retargeted == 0) return;
-  Log(LogLevel::kInfo, "placing {} anew{}{}", Count(retargeted, "arc"),
+  Log(LogLevel::kInfo, "placing {} anew{}{}: {}", Count(retargeted, "arc"),
       givers.empty() ? "" : ", off " + Named("server", givers),
-      takers.empty() ? "" : ", onto " + Named("server", takers));
+      takers.empty() ? "" : ", onto " + Named("server", takers), why);
   FindRestless(pass);
 }
 
+std::optional<Member> ChainKeeper::JoinerWithRoom(const Pass& pass, ArcId arc) const {
+  return NextJoiner(map().chain(arc), pass.live,
+                    [&](ServerId server) { return pass.survey.Of(server).Fits(arc); });
+}
+
 void ChainKeeper::Approach(Pass& pass) {
+  MemberLog log;
   for (const ArcId arc : pass.restless) {
     const Chain& chain = map().chain(arc);
-    SetMembers(pass, arc, Advance(chain, map().settings().min_copies, pass.live));
-    if (!chain.members.back().in_sync || !AllAlive(chain, pass.live) ||
-        NextJoiner(chain, pass.live)) {
+    Chain next{.members = Advance(chain, map().settings().min_copies, pass.live)};
+    for (const Member& member : chain.members) {
+      if (next.Find(member.server) != nullptr) continue;
+      log.Note(member.server, "is removed from",
+               pass.live.Staying(member.server) ? "another has its place" : "it is stopping");
+    }
+    SetMembers(pass, arc, std::move(next.members));
+    if (!chain.members.back().in_sync || !AllAlive(chain, pass.live) || JoinerWithRoom(pass, arc)) {
       for (const Member& member : chain.members) {
         if (pass.live.Alive(member)) pass.needed.insert(member.server);
       }
     }
   }
+  log.Write();
 }
 
 void ChainKeeper::AddJoiners(Pass& pass) {
+  MemberLog log;
   std::map<ServerId, std::uint32_t> taking;
   std::map<ServerId, std::uint32_t> feeding;
   std::vector<std::pair<std::uint32_t, ArcId>> by_copies;
@@ -224,8 +296,8 @@ void ChainKeeper::AddJoiners(Pass& pass) {
   std::sort(by_copies.begin(), by_copies.end());
   for (const auto& [copies, arc] : by_copies) {
     const Chain& chain = map().chain(arc);
-    const std::optional<Member> joiner = NextJoiner(chain, pass.live);
-    if (!joiner) continue;
+    const std::optional<Member> joiner = JoinerWithRoom(pass, arc);
+    if (!joiner || pass.survey.unknown.contains(joiner->server)) continue;
     // A chain that cannot commit does not queue behind copies that only even out the load.
     const bool stalled = chain.members.size() < map().settings().min_copies;
     const std::uint32_t most = CopiesMax(map().settings()) * (stalled ? 2 : 1);
@@ -234,10 +306,15 @@ void ChainKeeper::AddJoiners(Pass& pass) {
     if (taken >= most || fed >= most) continue;
     ++taken;
     ++fed;
+    pass.survey.NoteCopy(joiner->server, arc);
+    log.Note(
+        joiner->server, "joins",
+        copies < map().settings().replicas ? "a copy is missing" : "it is to replace a member");
     std::vector<Member> members = chain.members;
     members.push_back(*joiner);
     SetMembers(pass, arc, std::move(members));
   }
+  log.Write();
 }
 
 std::vector<ArcId> ChainKeeper::ArcsOf(ServerId server) const {
@@ -288,7 +365,12 @@ Status ChainKeeper::Drain(ServerId server) {
     again_ = true;
   }
   if (arcs.empty()) return Ok();
-  return Fail(Code::kUnavailable, "server {} still holds {}", Raw(server), Named("arc", arcs));
+  const Survey survey = surveyor_.Measure();
+  const Liveness live = roster_.Snapshot();
+  std::set<ServerId> cramped;
+  for (const ArcId arc : arcs) cramped.merge(survey.Cramped(map(), arc, live));
+  return Fail(Code::kUnavailable, "server {} still holds {}{}", Raw(server), Named("arc", arcs),
+              cramped.empty() ? "" : ", and cannot finish: " + survey.Explain(cramped));
 }
 
 Status ChainKeeper::Revive(std::span<const ArcId> arcs, bool empty, std::vector<ArcId>& revived) {

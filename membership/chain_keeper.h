@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -11,6 +12,7 @@
 #include "membership/placement.h"
 #include "membership/roster.h"
 #include "membership/sessions.h"
+#include "membership/surveyor.h"
 
 namespace cr::membership {
 
@@ -21,8 +23,13 @@ Status CheckFormed(const ClusterMap& map);
 // the Roster hears.
 class ChainKeeper {
  public:
-  ChainKeeper(Ledger& ledger, Roster& roster, Sessions& sessions, std::uint32_t initial_servers)
-      : ledger_(ledger), roster_(roster), sessions_(sessions), initial_servers_(initial_servers) {}
+  ChainKeeper(Ledger& ledger, Roster& roster, Surveyor& surveyor, Sessions& sessions,
+              std::uint32_t initial_servers)
+      : ledger_(ledger),
+        roster_(roster),
+        surveyor_(surveyor),
+        sessions_(sessions),
+        initial_servers_(initial_servers) {}
 
   // Takes every chain one step, if anything has happened. Only while the ledger is thawed and not
   // writing, so that each step is a map of its own.
@@ -41,6 +48,7 @@ class ChainKeeper {
     std::vector<ArcId> restless;  // In order.
     std::set<ArcId> changed;
     std::set<ServerId> needed;  // Members of chains that have more steps to take.
+    Survey survey;
   };
 
   const ClusterMap& map() const { return ledger_.draft(); }
@@ -48,9 +56,11 @@ class ChainKeeper {
   void FindRestless(Pass& pass) const;
   void Repair(Pass& pass);
   void Restart(Pass& pass, const std::map<ArcId, Revival>& revivals);
+  void GiveUpCopies(Pass& pass);
   void Retarget(Pass& pass);
   std::vector<Host> Hosts(const Pass& pass) const;
   void Approach(Pass& pass);
+  std::optional<Member> JoinerWithRoom(const Pass& pass, ArcId arc) const;
   void AddJoiners(Pass& pass);
   void SetMembers(Pass& pass, ArcId arc, std::vector<Member> members);
   void ForgetServers();
@@ -59,6 +69,7 @@ class ChainKeeper {
 
   Ledger& ledger_;
   Roster& roster_;
+  Surveyor& surveyor_;
   Sessions& sessions_;
   const std::uint32_t initial_servers_;
   bool again_ = false;
@@ -66,6 +77,7 @@ class ChainKeeper {
   // What the targets were last placed for.
   std::vector<Host> hosts_;
   std::set<Link> broken_;
+  std::vector<std::ptrdiff_t> room_to_spare_;
 };
 
 }  // namespace cr::membership

@@ -136,7 +136,8 @@ std::vector<Member> Advance(const Chain& chain, std::uint32_t min_copies, const 
   return members;
 }
 
-std::optional<Member> NextJoiner(const Chain& chain, const Liveness& live) {
+std::optional<Member> NextJoiner(const Chain& chain, const Liveness& live,
+                                 const std::function<bool(ServerId)>& has_room) {
   if (!chain.members.back().in_sync || chain.members.size() >= kMembersMax ||
       !AllAlive(chain, live)) {
     return std::nullopt;
@@ -145,7 +146,7 @@ std::optional<Member> NextJoiner(const Chain& chain, const Liveness& live) {
     const auto in_the_way = [&](const Member& member) {
       return member.server == server || live.Broken(member.server, server);
     };
-    if (live.Staying(server) &&
+    if (live.Staying(server) && (!has_room || has_room(server)) &&
         std::none_of(chain.members.begin(), chain.members.end(), in_the_way)) {
       return Member{server, live.Of(server).incarnation, false};
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -26,8 +27,9 @@ std::vector<Member> Prune(const Chain& chain, const Liveness& live);
 // were replaced and takes the target's order.
 std::vector<Member> Advance(const Chain& chain, std::uint32_t min_copies, const Liveness& live);
 
-// Who should enter behind the tail now, if anyone.
-std::optional<Member> NextJoiner(const Chain& chain, const Liveness& live);
+// Who should enter behind the tail now, if anyone. By default every server has room.
+std::optional<Member> NextJoiner(const Chain& chain, const Liveness& live,
+                                 const std::function<bool(ServerId)>& has_room = nullptr);
 
 // Whether its members and its target together lack `min_copies` servers that are up and staying.
 bool Starved(const Chain& chain, std::uint32_t min_copies, const Liveness& live);

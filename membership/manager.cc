@@ -17,6 +17,8 @@ namespace {
 using Role = Peers::Role;
 
 constexpr std::size_t kRunsKept = 16;
+// For one connection. Replies wait for the disk, which may have stalled.
+constexpr std::size_t kUnansweredMax = 1024;
 
 // `stored` is null for a new cluster.
 Result<Settings> Resolve(const SettingsFlags& flags, const Settings* stored) {
@@ -212,6 +214,10 @@ class ManagerImpl final : public Manager {
   // An error is the reason to drop the connection.
   Status Dispatch(ConnectionId connection, Role role, const Frame& frame) {
     const auto is = [&](FrameType type, Role from) { return frame.type == type && role == from; };
+    if (frame.read_only && role != Role::kClient && frame.type != FrameType::kHello) {
+      return Fail(Code::kPermissionDenied,
+                  "the read-only secret is for clients; give a server the cluster's full secret");
+    }
     if (is(FrameType::kHeartbeat, Role::kLane)) return OnHeartbeat(connection, frame);
     if (is(FrameType::kPing, Role::kClient)) return OnPing(connection, frame);
     if (is(FrameType::kHello, Role::kStranger)) return OnHello(connection, frame);
@@ -221,19 +227,32 @@ class ManagerImpl final : public Manager {
     if (is(FrameType::kMapUpdate, Role::kLane) || is(FrameType::kHeartbeat, Role::kParked)) {
       return Ok();
     }
-    if (is(FrameType::kRequest, Role::kClient)) {
-      pb::Request request;
-      if (!ParseHeader(frame, request)) return Unexpected(frame);
-      requests_.OnRequest(connection, request);
-      return Ok();
-    }
+    if (is(FrameType::kRequest, Role::kClient)) return OnRequest(connection, frame);
     if (is(FrameType::kMapRequest, Role::kClient) || is(FrameType::kMapRequest, Role::kLane)) {
       pb::MapRequest request;
       if (!ParseHeader(frame, request)) return Unexpected(frame);
+      if (role == Role::kClient && peers_.Behind(connection)) {
+        return Fail(Code::kUnavailable, "it asks for a map, and has not read what it was sent");
+      }
       peers_.SendMapSince(connection, MapVersion{request.have()});
       return Ok();
     }
     return Unexpected(frame);
+  }
+
+  Status OnRequest(ConnectionId connection, const Frame& frame) {
+    pb::Request request;
+    if (!ParseHeader(frame, request)) return Unexpected(frame);
+    std::size_t& unanswered = peers_.Find(connection)->unanswered;
+    if (unanswered >= kUnansweredMax || (request.has_report() && peers_.Behind(connection))) {
+      pb::Response response;
+      peers_.Send(connection, FrameType::kResponse,
+                  Seal(request.id(), TooManyRequests(), response));
+      return Ok();
+    }
+    ++unanswered;
+    requests_.OnRequest(connection, request, frame.read_only);
+    return Ok();
   }
 
   Status OnHello(ConnectionId connection, const Frame& frame) {
@@ -260,6 +279,7 @@ class ManagerImpl final : public Manager {
   Status OnPing(ConnectionId connection, const Frame& frame) {
     pb::Ping ping;
     if (!ParseHeader(frame, ping)) return Unexpected(frame);
+    if (frame.read_only) ping.clear_sessions();
     for (const pb::Ping::Session& session : ping.sessions()) {
       watch_.HeardDirectly(SessionId{session.id()}, connection);
       watch_.SetIteration(SessionId{session.id()}, session.iteration());
@@ -337,12 +357,16 @@ class ManagerImpl final : public Manager {
 
   void OnGone(ConnectionId connection, Role role, std::string_view why, bool by_peer) {
     if (role == Role::kLane) roster_.OnGone(connection, why);
-    if (role == Role::kClient) watch_.OnGone(connection, by_peer);
+    if (role == Role::kClient) {
+      watch_.OnGone(connection, by_peer);
+      requests_.OnGone(connection);
+    }
     if (role == Role::kParked) recovery_->OnGone(connection);
   }
 
   void SendReplies() {
     for (Requests::Reply& reply : std::exchange(replies_, {})) {
+      if (Peers::Peer* peer = peers_.Find(reply.connection)) --peer->unanswered;
       peers_.Send(reply.connection, FrameType::kResponse, std::move(reply.response));
     }
   }
@@ -373,9 +397,11 @@ class ManagerImpl final : public Manager {
   SessionWatch watch_{now_};
   Barriers barriers_{ledger_, now_};
   Sessions sessions_{ledger_, watch_, barriers_};
-  ChainKeeper chains_{ledger_, roster_, sessions_, config_.initial_servers};
+  Surveyor surveyor_{ledger_, roster_, now_};
+  ChainKeeper chains_{ledger_, roster_, surveyor_, sessions_, config_.initial_servers};
   Scheduler scheduler_{ledger_, sessions_, watch_};
-  Requests requests_{{now_, ledger_, roster_, chains_, watch_, sessions_, barriers_, scheduler_}};
+  Requests requests_{
+      {now_, ledger_, roster_, surveyor_, chains_, watch_, sessions_, barriers_, scheduler_}};
   std::optional<Recovery> recovery_;
 
   std::set<ServerId> awaited_;            // Those that the grace waits for.

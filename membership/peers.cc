@@ -45,11 +45,14 @@ bool Peers::Clogged(ConnectionId connection) const {
   return network_.Backlog(connection) > kBacklogBytesMax;
 }
 
+bool Peers::Behind(ConnectionId connection) const { return network_.Backlog(connection) > kMiB; }
+
 std::vector<ConnectionId> Peers::Idlers(Duration now) const {
   std::vector<ConnectionId> idlers;
   for (const auto& [connection, peer] : peers_) {
-    if (peer.role != Role::kClient && peer.role != Role::kStranger) continue;
-    if (now - peer.heard > kSilenceMax || Clogged(connection)) idlers.push_back(connection);
+    const bool lane = peer.role == Role::kLane || peer.role == Role::kParked;
+    if ((!lane && now - peer.heard > kSilenceMax) || Clogged(connection))
+      idlers.push_back(connection);
   }
   return idlers;
 }

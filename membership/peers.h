@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -23,6 +24,7 @@ class Peers {
     Role role = Role::kStranger;
     MapVersion has{};
     Duration heard{};
+    std::size_t unanswered = 0;  // Requests.
   };
 
   Peers(Network& network, const MapCache& published) : network_(network), published_(published) {}
@@ -39,7 +41,10 @@ class Peers {
 
   // Whether so much waits to be sent to it that it must have stopped reading.
   bool Clogged(ConnectionId connection) const;
-  // Clients and strangers that are clogged or have long been silent. The Roster watches lanes.
+  // Whether it has yet to read something large, such as a map.
+  bool Behind(ConnectionId connection) const;
+  // Those that are clogged, and clients and strangers that have long been silent. The Roster
+  // watches the silence of lanes.
   std::vector<ConnectionId> Idlers(Duration now) const;
 
   // For a connection that has closed.

@@ -16,11 +16,28 @@ using Seat = std::uint32_t;
 using Arc = std::uint32_t;
 constexpr Seat kNobody = ~Seat{0};
 
+Seat SeatOf(std::span<const Host> hosts, ServerId server) {
+  const auto found = std::partition_point(hosts.begin(), hosts.end(),
+                                          [&](const Host& host) { return host.id < server; });
+  CR_CHECK(found != hosts.end() && found->id == server);
+  return static_cast<Seat>(found - hosts.begin());
+}
+
+// Whether a place in that arc's target would use up some of the host's room.
+bool TakesRoom(const Host& host, Arc arc, const Chain& chain) {
+  return host.room.copies && chain.Find(host.id) == nullptr && !host.room.Keeps(ArcId{arc});
+}
+
 class Placer {
  public:
   Placer(std::span<const Chain> chains, std::span<const Host> hosts, std::uint32_t replicas,
          const std::set<Link>& broken)
-      : chains_(chains), hosts_(hosts), replicas_(replicas), broken_(broken), held_(hosts.size()) {
+      : chains_(chains),
+        hosts_(hosts),
+        replicas_(replicas),
+        broken_(broken),
+        held_(hosts.size()),
+        awaited_(hosts.size()) {
     std::map<std::string_view, std::uint32_t> named;
     for (const Host& host : hosts) {
       const std::uint32_t zone =
@@ -31,7 +48,7 @@ class Placer {
     targets_.resize(chains.size());
     for (Arc arc = 0; arc < chains.size(); ++arc) {
       targets_[arc].reserve(replicas);
-      for (const ServerId server : chains[arc].target) Append(arc, SeatOf(server));
+      for (const ServerId server : chains[arc].target) Append(arc, SeatOf(hosts, server));
     }
   }
 
@@ -61,12 +78,6 @@ class Placer {
     std::size_t position = 0;
   };
 
-  Seat SeatOf(ServerId server) const {
-    const auto found = std::partition_point(hosts_.begin(), hosts_.end(),
-                                            [&](const Host& host) { return host.id < server; });
-    CR_CHECK(found != hosts_.end() && found->id == server);
-    return static_cast<Seat>(found - hosts_.begin());
-  }
   bool Active(Seat seat) const { return hosts_[seat].standing == Host::Standing::kActive; }
   bool Evicted(Seat seat) const { return hosts_[seat].standing == Host::Standing::kEvicted; }
   bool Broken(Seat a, Seat b) const {
@@ -92,19 +103,34 @@ class Placer {
              return member.in_sync && broken_.contains(LinkOf(member.server, hosts_[seat].id));
            });
   }
+  std::size_t Cost(Arc arc, Seat seat) const {
+    return TakesRoom(hosts_[seat], arc, chains_[arc]) ? 1 : 0;
+  }
+  // Whether the arc is among more copies than it has room for, were it to await `more`.
+  bool Overbooked(Arc arc, Seat seat, std::size_t more = 0) const {
+    return Cost(arc, seat) != 0 && awaited_[seat] + more > hosts_[seat].room.copies;
+  }
   bool MayReplace(Arc arc, Seat from, Seat to) const {
-    return to != from && Active(to) && !Blocked(arc, to) &&
+    return to != from && Active(to) && !Blocked(arc, to) && !Overbooked(arc, to, 1) &&
            !AnyBut(arc, from, [&](Seat other) { return other == to || Broken(other, to); });
   }
 
+  void Book(Arc arc, Seat seat) {
+    ++held_[seat];
+    awaited_[seat] += Cost(arc, seat);
+  }
+  void Unbook(Arc arc, Seat seat) {
+    --held_[seat];
+    awaited_[seat] -= Cost(arc, seat);
+  }
   void Append(Arc arc, Seat seat) {
     targets_[arc].push_back(seat);
-    ++held_[seat];
+    Book(arc, seat);
   }
   void Replace(Arc arc, Seat from, Seat to) {
     *std::find(targets_[arc].begin(), targets_[arc].end(), from) = to;
-    --held_[from];
-    ++held_[to];
+    Unbook(arc, from);
+    Book(arc, to);
   }
 
   // Walks clockwise from the arc's own point on the ring, passing over servers that share a zone
@@ -138,11 +164,12 @@ class Placer {
     bool changed = false;
     for (; target.size() > replicas_; changed = true) {
       const auto cost = [&](Seat seat) {
-        return std::tuple(!Active(seat), SharesZone(arc, seat, seat), held_[seat]);
+        return std::tuple(!Active(seat), Overbooked(arc, seat), SharesZone(arc, seat, seat),
+                          held_[seat]);
       };
       const auto worst = std::max_element(target.begin(), target.end(),
                                           [&](Seat a, Seat b) { return cost(a) < cost(b); });
-      --held_[*worst];
+      Unbook(arc, *worst);
       target.erase(worst);
     }
     for (; target.size() < replicas_; changed = true) {
@@ -151,7 +178,7 @@ class Placer {
       Append(arc, *seat);
     }
     for (std::size_t i = target.size(); i-- > 0;) {
-      if (!Evicted(target[i]) && !CutOff(arc, target[i])) continue;
+      if (!Evicted(target[i]) && !CutOff(arc, target[i]) && !Overbooked(arc, target[i])) continue;
       if (const std::optional<Seat> seat = Successor(arc, target[i])) {
         Replace(arc, target[i], *seat);
         changed = true;
@@ -273,6 +300,7 @@ class Placer {
   std::uint32_t replicas_;
   const std::set<Link>& broken_;
   std::vector<std::size_t> held_;     // By seat.
+  std::vector<std::size_t> awaited_;  // By seat: copies yet to begin, where room is limited.
   std::vector<std::uint32_t> zones_;  // By seat.
   std::uint32_t zone_count_ = 0;
   std::vector<std::vector<Seat>> targets_;
@@ -285,6 +313,24 @@ std::vector<std::vector<ServerId>> PlaceArcs(std::span<const Chain> chains,
                                              std::span<const Host> hosts, std::uint32_t replicas,
                                              const std::set<Link>& broken) {
   return Placer(chains, hosts, replicas, broken).Run();
+}
+
+std::vector<std::ptrdiff_t> RoomToSpare(std::span<const Chain> chains,
+                                        std::span<const Host> hosts) {
+  std::vector<std::ptrdiff_t> spare;
+  spare.reserve(hosts.size());
+  for (const Host& host : hosts)
+    spare.push_back(static_cast<std::ptrdiff_t>(host.room.copies.value_or(1)));
+  const bool limited = std::any_of(hosts.begin(), hosts.end(),
+                                   [](const Host& host) { return host.room.copies.has_value(); });
+  for (Arc arc = 0; limited && arc < chains.size(); ++arc) {
+    for (const ServerId server : chains[arc].target) {
+      const Seat seat = SeatOf(hosts, server);
+      if (TakesRoom(hosts[seat], arc, chains[arc])) --spare[seat];
+    }
+  }
+  for (std::ptrdiff_t& copies : spare) copies = std::min<std::ptrdiff_t>(copies, 1);
+  return spare;
 }
 
 }  // namespace cr::membership

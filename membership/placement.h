@@ -8,6 +8,7 @@
 
 #include "core/cluster_map.h"
 #include "membership/liveness.h"
+#include "membership/room.h"
 
 namespace cr::membership {
 
@@ -22,18 +23,21 @@ struct Host {
   ServerId id{};
   std::string zone;  // Empty for a zone of its own.
   Standing standing = Standing::kActive;
-
-  bool operator==(const Host&) const = default;
+  Room room;
 };
 
 // Each arc's next target, made from its present one with few changes. Pure, and changes nothing
 // when given its own result. `hosts` is in order of id, and has every server of the chains.
 //
 // In order of priority, and as far as the active hosts allow: a target has `replicas` servers, none
-// evicted, and no two with a broken link; they are in different zones; and the numbers of arcs that
-// any two servers hold, and that they lead, differ by at most one.
+// evicted or without room for it, and no two with a broken link; they are in different zones; and
+// the numbers of arcs that any two servers hold, and that they lead, differ by at most one.
 std::vector<std::vector<ServerId>> PlaceArcs(std::span<const Chain> chains,
                                              std::span<const Host> hosts, std::uint32_t replicas,
                                              const std::set<Link>& broken = {});
+
+// For each host, its room less the copies that the chains' targets have yet to begin on it; but at
+// most 1. While these stay the same, a change of room does not change what PlaceArcs gives.
+std::vector<std::ptrdiff_t> RoomToSpare(std::span<const Chain> chains, std::span<const Host> hosts);
 
 }  // namespace cr::membership

@@ -15,10 +15,10 @@ namespace {
 
 // The arcs that are not healthy, each under its worst trouble, and the servers to blame.
 struct Troubles {
-  std::vector<ArcId> down, lost, stalled, degraded, moving;
-  std::set<ServerId> awaited, absent, joining, departing;
+  std::vector<ArcId> down, lost, stalled, degraded, moving, short_of_room;
+  std::set<ServerId> awaited, absent, joining, departing, cramped;
 
-  void Add(const ClusterMap& map, ArcId arc, const Liveness& live) {
+  void Add(const ClusterMap& map, ArcId arc, const Liveness& live, const Survey& survey) {
     const Chain& chain = map.chain(arc);
     for (const ServerId id : chain.target) {
       if (!live.Of(id).up) {
@@ -26,6 +26,10 @@ struct Troubles {
       } else if (live.Of(id).leaving || map.Find(id)->draining) {
         departing.insert(id);
       }
+    }
+    if (std::set<ServerId> servers = survey.Cramped(map, arc, live); !servers.empty()) {
+      short_of_room.push_back(arc);
+      cramped.merge(servers);
     }
     if (map.Healthy(chain)) return;
     std::uint32_t copies = 0;
@@ -50,11 +54,13 @@ struct Troubles {
   }
 };
 
-std::vector<std::string> Problems(const Ledger& ledger, const Liveness& live) {
+std::vector<std::string> Problems(const Ledger& ledger, const Liveness& live,
+                                  const Survey& survey) {
   const ClusterMap& map = ledger.draft();
   if (const Status formed = CheckFormed(map); !formed.ok()) return {MessageOf(formed)};
   Troubles found;
-  for (std::uint32_t arc = 0; arc < map.chains.size(); ++arc) found.Add(map, ArcId{arc}, live);
+  for (std::uint32_t arc = 0; arc < map.chains.size(); ++arc)
+    found.Add(map, ArcId{arc}, live, survey);
   if (ledger.frozen()) {
     found.absent.insert(found.awaited.begin(), found.awaited.end());
     return {"the manager is starting, and waits for " +
@@ -74,6 +80,8 @@ std::vector<std::string> Problems(const Ledger& ledger, const Liveness& live) {
                    map.settings().min_copies));
   note(found.degraded, "arc",
        fmt::format("fewer copies than --replicas ({})", map.settings().replicas));
+  note(found.short_of_room, "arc",
+       "no new copy is made, for lack of room: " + survey.Explain(found.cramped));
   note(found.moving, "arc", "moving");
   note(found.absent, "server", "down, and not yet replaced");
   note(found.departing, "server", "draining or stopping, and not yet replaced");
@@ -97,14 +105,19 @@ std::vector<std::string> Problems(const Ledger& ledger, const Liveness& live) {
 
 }  // namespace
 
-void WriteReport(const Ledger& ledger, const Roster& roster, const SessionWatch& watch,
-                 std::span<const ServerId> unanswered, pb::Report& report) {
+void WriteReport(const Ledger& ledger, const Roster& roster, const Survey& survey,
+                 const SessionWatch& watch, std::span<const ServerId> unanswered,
+                 pb::Report& report) {
   const ClusterMap& map = ledger.draft();
-  for (std::string& problem : Problems(ledger, roster.Snapshot())) {
+  for (std::string& problem : Problems(ledger, roster.Snapshot(), survey)) {
     report.add_problems(std::move(problem));
   }
   if (!unanswered.empty()) report.add_problems(Named("server", unanswered) + ": not answering");
   report.set_healthy(report.problems().empty());
+  if (!survey.full.empty()) {
+    report.add_problems(Named("server", survey.full) +
+                        ": full at --memory-limit, so pushes that need new rows are refused");
+  }
 
   std::map<TableId, Roster::TableLoad> tables;
   for (const auto& [id, info] : map.servers) {
@@ -115,7 +128,9 @@ void WriteReport(const Ledger& ledger, const Roster& roster, const SessionWatch&
     server.set_heard(info.up);
     if (!info.up) continue;
     const Roster::Load load = roster.LoadOf(id);
-    server.set_memory_bytes(load.memory_bytes);
+    const Roster::Memory memory = roster.MemoryOf(id).value_or(Roster::Memory{});
+    server.set_memory_bytes(memory.used_bytes);
+    if (memory.free_bytes) server.set_free_bytes(*memory.free_bytes);
     server.set_copies_sent(load.copies_sent);
     for (const auto& [table, each] : load.tables) {
       if (map.Find(table) == nullptr || map.Find(table)->staged()) continue;

@@ -1,5 +1,8 @@
 #include "membership/requests.h"
 
+#include <algorithm>
+#include <set>
+
 #include "core/limits.h"
 #include "core/proto/manager.pb.h"
 #include "membership/report.h"
@@ -11,15 +14,52 @@ namespace {
 
 // Above the default failure timeout, so that a silent server is usually found down first.
 constexpr Duration kHoldMax = std::chrono::seconds(2);
+// Reports, and likewise revivals, for one connection. Each may be large.
+constexpr std::ptrdiff_t kHeldMax = 8;
+
+template <typename Held>
+Status CheckRoomFor(Ticket ticket, const std::vector<Held>& held) {
+  const auto its = [&](const Held& other) { return other.ticket.connection == ticket.connection; };
+  return std::count_if(held.begin(), held.end(), its) < kHeldMax ? Ok() : TooManyRequests();
+}
 
 }  // namespace
 
-void Requests::OnRequest(ConnectionId connection, const pb::Request& request) {
+Status TooManyRequests() {
+  return Fail(Code::kUnavailable, "the manager has yet to answer this client's earlier requests");
+}
+
+std::string Seal(std::uint64_t request, const Status& status, pb::Response& response) {
+  response.set_id(request);
+  response.set_code(static_cast<std::uint32_t>(status.code()));
+  response.set_message(MessageOf(status));
+  return response.SerializeAsString();
+}
+
+void Requests::OnRequest(ConnectionId connection, const pb::Request& request, bool read_only) {
   const Ticket ticket{connection, request.id()};
   pb::Response response;
-  if (const std::optional<Status> status = Serve(ticket, request, response)) {
+  if (const std::optional<Status> status =
+          read_only ? ServeReader(ticket, request) : Serve(ticket, request, response)) {
     Answer(ticket, *status, response);
   }
+}
+
+void Requests::OnGone(ConnectionId connection) {
+  const auto its = [&](const auto& held) { return held.ticket.connection == connection; };
+  std::erase_if(reports_, its);
+  std::erase_if(revives_, its);
+  std::erase_if(replies_, [&](const Reply& reply) { return reply.connection == connection; });
+  parts_.barriers.OnGone(connection);
+}
+
+std::optional<Status> Requests::ServeReader(Ticket ticket, const pb::Request& request) {
+  if (request.has_sync()) return Ok();
+  // It waits for the next regular round of polls, so that it makes no work for the servers.
+  if (request.has_report()) return Hold(HeldReport{ticket, parts_.roster.next_poll(), parts_.now});
+  return Fail(Code::kPermissionDenied,
+              "this client has the read-only secret, which lets it pull from existing tables and "
+              "change nothing; connect with the cluster's full secret");
 }
 
 std::optional<Status> Requests::Serve(Ticket ticket, const pb::Request& request,
@@ -81,8 +121,7 @@ std::optional<Status> Requests::Serve(Ticket ticket, const pb::Request& request,
     case pb::Request::kFinishChunk:
       return parts_.scheduler.Finish(request.finish_chunk());
     case pb::Request::kReport:
-      reports_.push_back({ticket, parts_.roster.PollSoon(), parts_.now});
-      return std::nullopt;
+      return Hold(HeldReport{ticket, parts_.roster.PollSoon(), parts_.now});
     case pb::Request::kDrain:
       return parts_.chains.Drain(ServerId{request.drain().server()});
     case pb::Request::kRevive: {
@@ -96,6 +135,12 @@ std::optional<Status> Requests::Serve(Ticket ticket, const pb::Request& request,
   return Fail(Code::kInvalidArgument, "the manager does not know this request; upgrade it");
 }
 
+std::optional<Status> Requests::Hold(HeldReport report) {
+  CR_RETURN_IF_ERROR(CheckRoomFor(report.ticket, reports_));
+  reports_.push_back(report);
+  return std::nullopt;
+}
+
 std::optional<Status> Requests::Hold(HeldRevive revive) {
   const ClusterMap& map = parts_.ledger.draft();
   for (const ArcId arc : revive.arcs) {
@@ -105,6 +150,9 @@ std::optional<Status> Requests::Hold(HeldRevive revive) {
   }
   if (!CheckFormed(map).ok()) return Ok();
   CR_RETURN_IF_ERROR(parts_.ledger.Admit());
+  CR_RETURN_IF_ERROR(CheckRoomFor(revive.ticket, revives_));
+  const std::set<ArcId> distinct(revive.arcs.begin(), revive.arcs.end());
+  revive.arcs = std::vector(distinct.begin(), distinct.end());
   revives_.push_back(std::move(revive));
   return std::nullopt;
 }
@@ -113,7 +161,8 @@ bool Requests::Finish(const HeldReport& report) {
   const std::vector<ServerId> unanswered = parts_.roster.Unanswered(report.poll);
   if (!unanswered.empty() && parts_.now - report.since < kHoldMax) return false;
   pb::Response response;
-  WriteReport(parts_.ledger, parts_.roster, parts_.watch, unanswered, *response.mutable_report());
+  WriteReport(parts_.ledger, parts_.roster, parts_.surveyor.Measure(), parts_.watch, unanswered,
+              *response.mutable_report());
   Answer(report.ticket, Ok(), response);
   return true;
 }
@@ -157,10 +206,7 @@ std::vector<Requests::Reply> Requests::Settle() {
 }
 
 void Requests::Answer(Ticket ticket, const Status& status, pb::Response& response) {
-  response.set_id(ticket.request);
-  response.set_code(static_cast<std::uint32_t>(status.code()));
-  response.set_message(MessageOf(status));
-  replies_.push_back({ticket.connection, response.SerializeAsString()});
+  replies_.push_back({ticket.connection, Seal(ticket.request, status, response)});
 }
 
 }  // namespace cr::membership

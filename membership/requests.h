@@ -14,6 +14,11 @@
 
 namespace cr::membership {
 
+// The answer to a request beyond those that one connection may have waiting.
+Status TooManyRequests();
+// Fills in the id and the outcome, and serializes it.
+std::string Seal(std::uint64_t request, const Status& status, pb::Response& response);
+
 // Hands each client request to the part that serves it, and holds those that wait for the servers.
 class Requests {
  public:
@@ -21,6 +26,7 @@ class Requests {
     const Duration& now;
     Ledger& ledger;
     Roster& roster;
+    Surveyor& surveyor;
     ChainKeeper& chains;
     SessionWatch& watch;
     Sessions& sessions;
@@ -34,7 +40,9 @@ class Requests {
 
   explicit Requests(const Parts& parts) : parts_(parts) {}
 
-  void OnRequest(ConnectionId connection, const pb::Request& request);
+  // Each gets one reply, unless its connection goes. `read_only` is as in Frame.
+  void OnRequest(ConnectionId connection, const pb::Request& request, bool read_only);
+  void OnGone(ConnectionId connection);
 
   // Finishes the held requests that can be, and returns all replies since the last call. They
   // reflect the draft, and must not be sent before it is published. Not while the ledger is
@@ -59,6 +67,8 @@ class Requests {
 
   // Nothing if the request is held.
   std::optional<Status> Serve(Ticket ticket, const pb::Request& request, pb::Response& response);
+  std::optional<Status> ServeReader(Ticket ticket, const pb::Request& request);
+  std::optional<Status> Hold(HeldReport report);
   std::optional<Status> Hold(HeldRevive revive);
   // These say whether they answered.
   bool Finish(const HeldReport& report);

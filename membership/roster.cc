@@ -17,6 +17,11 @@ constexpr int kUpdatersMax = 256;
 constexpr Duration kComplaintWait = std::chrono::milliseconds(200);
 // Servers that lost the manager together find it again within about this long of each other.
 constexpr Duration kReturnWait = std::chrono::milliseconds(500);
+// Room changes all the time, so it is news only this often.
+constexpr Duration kRoomReview = std::chrono::milliseconds(500);
+constexpr Duration kHoldingsAgeMax = 6 * kRoomReview;
+// Keeps sums over lanes and arcs from overflowing, whatever is reported.
+constexpr std::uint64_t kLaneBytesMax = std::uint64_t{1} << 41;
 
 }  // namespace
 
@@ -35,7 +40,8 @@ Status CheckRegister(const pb::Register& lane) {
   return lane.zone().empty() ? Ok() : CheckName("zone", lane.zone());
 }
 
-void Roster::Lane::Read(const pb::Holdings& in) {
+void Roster::Lane::Read(const pb::Holdings& in, Duration now) {
+  holdings_read = now;
   holdings.clear();
   for (const pb::Holdings::Arc& arc : in.arcs()) {
     holdings[ArcId{arc.arc()}] = {
@@ -119,7 +125,7 @@ Status Roster::OnRegister(ConnectionId connection, const pb::Register& lane) {
   Lane& added = lanes[lane.lane()];
   Dismiss(added, "this thread has registered again");
   added.connection = connection;
-  added.Read(lane.holdings());
+  added.Read(lane.holdings(), now_);
   lanes_[connection] = {*id, lane.lane()};
   if (std::all_of(lanes.begin(), lanes.end(),
                   [](const Lane& each) { return each.connection != ConnectionId{}; })) {
@@ -189,7 +195,7 @@ void Roster::OnHeartbeat(ConnectionId connection, MapVersion version,
     lane.heard = now_;
   }
   if (heartbeat.has_holdings()) {
-    lane.Read(heartbeat.holdings());
+    lane.Read(heartbeat.holdings(), now_);
     lane.holdings_poll = lane.answered;
     lane.holdings_version = version;
     news_ = true;
@@ -215,7 +221,13 @@ void Roster::OnHeartbeat(ConnectionId connection, MapVersion version,
     news_ = true;
   }
 
-  lane.load = {.memory_bytes = heartbeat.memory_bytes(), .copies_sent = heartbeat.copies_sent()};
+  Memory memory{std::min(heartbeat.memory_bytes(), kLaneBytesMax)};
+  if (heartbeat.has_free_bytes()) memory.free_bytes = heartbeat.free_bytes();
+  const auto over = [](const Memory& of) { return of.free_bytes.value_or(0) < 0; };
+  news_ |= !lane.memory || (over(memory) && !over(*lane.memory));
+  lane.memory = memory;
+
+  lane.load = {.copies_sent = heartbeat.copies_sent()};
   for (const auto& table : heartbeat.tables()) {
     lane.load.tables[TableId{table.table()}] = {table.rows(), table.overflowed()};
   }
@@ -250,7 +262,17 @@ void Roster::OnGone(ConnectionId connection, std::string_view why) {
   news_ = true;
 }
 
+void Roster::ReviewRoom() {
+  room_reviewed_ = now_;
+  for (const auto& [id, server] : servers_) {
+    const std::optional<Memory>& memory = server.lanes.front().memory;
+    news_ |= memory && memory->free_bytes;
+  }
+  if (watch_holdings_) PollForHoldings();
+}
+
 void Roster::OnTick() {
+  if (now_ - room_reviewed_ >= kRoomReview) ReviewRoom();
   while (!alarms_.empty() && *alarms_.begin() <= now_) {
     alarms_.erase(alarms_.begin());
     news_ = true;
@@ -357,7 +379,6 @@ bool Roster::Synced(ServerId server, ArcId arc, Epoch epoch) const {
 Roster::Load Roster::LoadOf(ServerId server) const {
   Load sum;
   for (const Lane& lane : servers_.at(server).lanes) {
-    sum.memory_bytes += lane.load.memory_bytes;
     sum.copies_sent += lane.load.copies_sent;
     for (const auto& [table, load] : lane.load.tables) {
       sum.tables[table].rows += load.rows;
@@ -365,6 +386,30 @@ Roster::Load Roster::LoadOf(ServerId server) const {
     }
   }
   return sum;
+}
+
+std::optional<Roster::Memory> Roster::MemoryOf(ServerId server) const {
+  Memory whole;
+  for (const Lane& lane : servers_.at(server).lanes) {
+    if (!lane.memory) return std::nullopt;
+    whole.used_bytes += lane.memory->used_bytes;
+    if (const std::optional<std::int64_t> free = lane.memory->free_bytes) {
+      whole.free_bytes = std::min(whole.free_bytes.value_or(*free), *free);
+    }
+  }
+  return whole;
+}
+
+std::vector<ArcId> Roster::KeptBy(ServerId server) const {
+  std::vector<ArcId> arcs;
+  for (const Lane& lane : servers_.at(server).lanes) {
+    if (now_ - lane.holdings_read > kHoldingsAgeMax) continue;
+    for (const auto& [arc, holding] : lane.holdings) {
+      if (holding.complete && holding.position.index != DeltaIndex{}) arcs.push_back(arc);
+    }
+  }
+  std::sort(arcs.begin(), arcs.end());
+  return arcs;
 }
 
 void Roster::Release(ServerId server) {

@@ -35,8 +35,11 @@ class Roster {
   };
   struct Load {
     std::map<TableId, TableLoad> tables;
-    std::uint64_t memory_bytes = 0;
     std::uint32_t copies_sent = 0;
+  };
+  struct Memory {
+    std::uint64_t used_bytes = 0;            // By rows.
+    std::optional<std::int64_t> free_bytes;  // None without a limit. Below 0, it is over.
   };
 
   // `now` is the manager's clock. `first_poll` is above zero, and unlike the numbers of earlier
@@ -59,6 +62,10 @@ class Roster {
   // Asks for a round of polls at the end of this turn, and returns its number.
   PollNumber PollSoon();
   PollNumber PollForHoldings();
+  // The number of the next round, without hastening it.
+  PollNumber next_poll() const { return next_poll_; }
+  // While this is on, KeptBy stays up to date.
+  void WatchHoldings(bool watch) { watch_holdings_ = watch; }
   // Sends that round, if one was asked for.
   void SendPolls(std::span<const SessionId> suspects);
 
@@ -72,10 +79,14 @@ class Roster {
   // Whether every server that is up has told its holdings since that round, under that map.
   bool HoldingsFresh(PollNumber poll, MapVersion version) const;
 
-  // These three are for servers that are up.
+  // These are for servers that are up.
   Holding HoldingOf(ServerId server, ArcId arc) const;
   bool Synced(ServerId server, ArcId arc, Epoch epoch) const;
   Load LoadOf(ServerId server) const;
+  // Nothing until all its lanes have reported.
+  std::optional<Memory> MemoryOf(ServerId server) const;
+  // The arcs that it lately said it has the rows of, sorted.
+  std::vector<ArcId> KeptBy(ServerId server) const;
 
   // Tells a leaving server that it may stop.
   void Release(ServerId server);
@@ -92,11 +103,13 @@ class Roster {
     bool others_whole = false;
     PollNumber holdings_poll = 0;
     MapVersion holdings_version{};
+    Duration holdings_read{};
     std::vector<std::pair<ArcId, Epoch>> synced;  // Sorted.
     std::vector<ServerId> unreachable;
     Load load;
+    std::optional<Memory> memory;
 
-    void Read(const pb::Holdings& in);
+    void Read(const pb::Holdings& in, Duration now);
   };
   struct Server {
     std::vector<Lane> lanes;
@@ -120,6 +133,7 @@ class Roster {
   void Dismiss(Lane& lane, std::string_view why);
   void AcceptLanes(ServerId id);
   void CollectComplaints();
+  void ReviewRoom();
   PollNumber Suspect();
   const Lane& LaneOf(ServerId server, ArcId arc) const;
 
@@ -137,6 +151,8 @@ class Roster {
   PollNumber last_suspicion_ = 0;
   bool poll_wanted_ = false;
   bool holdings_wanted_ = false;
+  bool watch_holdings_ = false;
+  Duration room_reviewed_{};
   bool news_ = true;
 };
 

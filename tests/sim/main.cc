@@ -91,19 +91,28 @@ std::uint64_t RunSeed(std::uint64_t seed, Tally& tally) {
   const bool sequential = random.OneIn(3);
   Cluster cluster(ChooseCluster(random, sequential));
   const GroupOptions options = ChooseGroup(random);
-  const std::unique_ptr<Workload> editor =
-      EditRows(cluster, random.Between(5, 20), random.OneIn(3));
-  const std::unique_ptr<Workload> group =
-      sequential ? TrainInLockstep(cluster, options) : CountPushes(cluster, options);
 
-  std::vector<Client*> clients = group->clients();
-  clients.push_back(editor->clients()[0]);
-  Nemesis nemesis(cluster, clients, sequential ? std::vector<Client*>() : group->clients(), tally);
+  std::vector<std::unique_ptr<Workload>> loads;
+  std::vector<Client*> clients;
+  std::vector<Client*> mortal;
+  const auto add = [&](std::unique_ptr<Workload> load, bool may_die) {
+    for (Client* client : load->clients()) {
+      clients.push_back(client);
+      if (may_die) mortal.push_back(client);
+    }
+    loads.push_back(std::move(load));
+  };
+  const std::uint32_t edits = random.Between(5, 20);
+  add(EditRows(cluster, edits, random.OneIn(3)), false);
+  add(sequential ? TrainInLockstep(cluster, options) : CountPushes(cluster, options), !sequential);
+  if (!sequential && random.OneIn(3))
+    add(ShareChunks(cluster, options.workers, random.Between(2, 8)), true);
+
+  Nemesis nemesis(cluster, clients, mortal, tally);
   const std::size_t tables = cluster.map().tables.size();
   try {
     nemesis.Heal();
-    AwaitDone(cluster, *group);
-    AwaitDone(cluster, *editor);
+    for (const auto& load : loads) AwaitDone(cluster, *load);
   } catch (const Violation& violation) {
     // A new table is on the manager's disk alone until a server has stored the map. If it is lost
     // from both, calls on it must fail.
@@ -120,8 +129,7 @@ std::uint64_t RunSeed(std::uint64_t seed, Tally& tally) {
     Require(nemesis.MayRollBack(), "a rollback, though no fault could have lost anything");
     ++tally["runs with a rollback"];
   }
-  group->CheckFinal();
-  editor->CheckFinal();
+  for (const auto& load : loads) load->CheckFinal();
   cluster.RequireEqualReplicas();
   if (RolledBack(cluster.map())) {
     // The old sessions have ended, so it takes a new one to show that the cluster works.

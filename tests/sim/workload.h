@@ -46,6 +46,11 @@ std::unique_ptr<Workload> TrainInLockstep(Cluster& cluster, const GroupOptions& 
 // One client sets, erases, pushes, is refused, pulls and scans, against a std::map.
 std::unique_ptr<Workload> EditRows(Cluster& cluster, std::uint32_t steps, bool dense);
 
+// Workers take a job's chunks from the scheduler, and add 1 to each chunk's own keys. Every chunk
+// must end done, with all its pushes, and go to a second worker only once the first is gone.
+std::unique_ptr<Workload> ShareChunks(Cluster& cluster, std::uint32_t workers,
+                                      std::uint32_t chunks_an_input);
+
 // Whether the map that a client holds tells of a rollback, which excuses it from P1 and P3.
 inline bool RolledBack(const ClusterMap& map) { return map.root.rollback.version != MapVersion{}; }
 
