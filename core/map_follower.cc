@@ -11,6 +11,8 @@ namespace {
 
 // An honest peer answers a MapRequest at once, so only what was already in flight is held.
 constexpr std::size_t kHeldBytesMax = 1024 * kMiB;
+// A read-only peer is never asked, and its frames wait for the map to come from elsewhere.
+constexpr std::size_t kReadOnlyHeldBytesMax = 8 * kMiB;
 
 std::size_t SizeOf(const Frame& frame) {
   return sizeof(frame) + frame.header.size() + frame.payload.size();
@@ -32,6 +34,8 @@ void MapFollower::OnFrame(ConnectionId connection, Frame frame, bool from_manage
       return;
     }
     cache_.SendSince(MapVersion{request.have()}, connection, network_);
+  } else if (frame.type == FrameType::kMapUpdate && frame.read_only) {
+    Drop(connection, Fail(Code::kPermissionDenied, "the read-only secret cannot change the map"));
   } else if (frame.type == FrameType::kMapUpdate) {
     if (!from_manager && frame.map_version > map().version) Reached(Probe::kMapFromPeer);
     if (map().known() || from_manager) OnUpdate(connection, frame);
@@ -56,9 +60,15 @@ void MapFollower::OnUpdate(ConnectionId connection, const Frame& frame) {
 
 void MapFollower::Hold(ConnectionId connection, Frame frame) {
   Held& held = held_[connection];
+  const bool read_only = frame.read_only;
   held.bytes += SizeOf(frame);
   held.frames.push_back(std::move(frame));
-  if (held.bytes > kHeldBytesMax) {
+  if (read_only) {
+    if (held.bytes <= kReadOnlyHeldBytesMax) return;
+    Drop(connection,
+         Fail(Code::kUnavailable,
+              "the server is waiting for a newer map; check that it reaches the manager"));
+  } else if (held.bytes > kHeldBytesMax) {
     Drop(connection, Fail(Code::kUnavailable, "the peer names a map that it does not send"));
   } else if (!held.asked && map().known()) {
     held.asked = true;
@@ -78,7 +88,7 @@ void MapFollower::Release() {
       if (held.frames.front().map_version > map().version) {
         // The answer to a request covers the frames that had arrived by then, so the first of
         // those that are left may be newer than all that was asked for.
-        if (!std::exchange(held.asked, true)) Ask(connection);
+        if (!held.frames.front().read_only && !std::exchange(held.asked, true)) Ask(connection);
         break;
       }
       Frame frame = std::move(held.frames.front());

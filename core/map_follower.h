@@ -9,7 +9,7 @@ namespace cr {
 
 // Stands between a server's or a client's connections and its logic, and keeps two rules: a node
 // that is behind catches up before it acts on a frame, and it serves any map that it has named. So
-// a map spreads even if the manager died after giving it to one peer.
+// a map spreads even if the manager died after giving it to one peer, unless that is read-only.
 class MapFollower {
  public:
   class Owner {

@@ -1,5 +1,5 @@
 chainring_find(Boost libboost-dev 1.74)
-chainring_find(OpenSSL libssl-dev COMPONENTS Crypto)
+chainring_find(OpenSSL libssl-dev COMPONENTS Crypto SSL)
 
 # Only the headers: rdma-core is loaded at run time.
 find_path(CHAINRING_RDMA_INCLUDE_DIR rdma/rdma_cma.h)
@@ -8,11 +8,12 @@ if(NOT CHAINRING_RDMA_INCLUDE_DIR)
 endif()
 
 chainring_library(transport
-  SOURCES address.cc connection.cc dialer.cc event_loop.cc frame_codec.cc handshake.cc listener.cc
-          reactor.cc secret.cc send_queue.cc tcp.cc verbs.cc verbs_credits.cc verbs_inbox.cc
-          verbs_library.cc verbs_loans.cc verbs_memory.cc verbs_queue.cc verbs_stream.cc
+  SOURCES address.cc connection.cc dialer.cc door.cc event_loop.cc frame_codec.cc handshake.cc
+          listener.cc reactor.cc secret.cc send_queue.cc tcp.cc tls.cc tls_stream.cc verbs.cc
+          verbs_credits.cc verbs_inbox.cc verbs_library.cc verbs_loans.cc verbs_memory.cc
+          verbs_queue.cc verbs_stream.cc
   PUBLIC chainring_core
-  PRIVATE Boost::headers OpenSSL::Crypto PkgConfig::libxxhash ${CMAKE_DL_LIBS})
+  PRIVATE Boost::headers OpenSSL::Crypto OpenSSL::SSL PkgConfig::libxxhash ${CMAKE_DL_LIBS})
 target_include_directories(chainring_transport SYSTEM PRIVATE ${CHAINRING_RDMA_INCLUDE_DIR})
 
 # Some builds of xxHash, Debian's for x86-64 among them, can pick AVX2 or AVX-512 at run time.

@@ -85,11 +85,18 @@ bool SocketAddress::wildcard() const {
   return text.starts_with("0.0.0.0:") || text.starts_with("[::]:");
 }
 
-std::string SocketAddress::ToString() const {
-  std::array<char, NI_MAXHOST> host{};
-  getnameinfo(get(), size(), host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
-  return HostPort{host.data(), port()}.ToString();
+bool SocketAddress::loopback() const {
+  const std::string text = host();
+  return text == "::1" || text.starts_with("127.") || text.starts_with("::ffff:127.");
 }
+
+std::string SocketAddress::host() const {
+  std::array<char, NI_MAXHOST> text{};
+  getnameinfo(get(), size(), text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
+  return text.data();
+}
+
+std::string SocketAddress::ToString() const { return HostPort{host(), port()}.ToString(); }
 
 std::optional<SocketAddress> NumericAddress(const HostPort& address) {
   std::vector<SocketAddress> found;

@@ -30,6 +30,8 @@ struct SocketAddress {
   socklen_t size() const;
   std::uint16_t port() const;
   bool wildcard() const;
+  bool loopback() const;
+  std::string host() const;
   std::string ToString() const;
 };
 

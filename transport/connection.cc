@@ -26,9 +26,11 @@ Status Connection::Greet() {
     const Result<std::size_t> size = stream_->Read(handshake_->Space());
     if (!size.ok()) return size.status();
     if (*size == 0) break;
+    handshake_->Bind(stream_->binding());
     handshake_->Commit(*size);
     greeting_.Append(handshake_->TakeOutput());
   }
+  if (open() && handshake_->read_only()) stream_->ForbidLoans();
   return Ok();
 }
 

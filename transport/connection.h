@@ -36,15 +36,20 @@ class Connection {
   // Whether nothing would be lost by cutting the connection off.
   bool Delivered() { return greeting_.empty() && backlog() == 0 && stream_->Delivered(); }
 
+  // Keeps `seat` for as long as the connection lasts.
+  void Hold(std::shared_ptr<const void> seat) { seat_ = std::move(seat); }
+
   bool started() const { return stream_ != nullptr; }
   bool open() const { return started() && handshake_->passed(); }
-  const Handshake& handshake() const { return *handshake_; }
+  Handshake& handshake() { return *handshake_; }
+  bool peer_read_only() const { return !handshake_->connecting() && handshake_->read_only(); }
   Stream& stream() const { return *stream_; }
   std::size_t backlog() const { return frames_.size() + waiting_bytes_; }
   const std::string& peer() const { return peer_; }
 
  private:
   std::string peer_;
+  std::shared_ptr<const void> seat_;
   std::unique_ptr<Stream> stream_;
   std::optional<Handshake> handshake_;
   SendQueue greeting_;

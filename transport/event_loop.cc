@@ -9,6 +9,7 @@
 
 #include "core/limits.h"
 #include "core/log.h"
+#include "transport/tls.h"
 
 namespace cr::transport {
 namespace {
@@ -44,9 +45,16 @@ struct EventLoop::Mailbox {
 };
 
 Result<std::unique_ptr<Loop>> Loop::Create(const Options& options) {
+  if (!options.read_secret.empty() &&
+      (options.secret.empty() || options.secret == options.read_secret)) {
+    return Fail(Code::kInvalidArgument,
+                "--read-secret-file needs a --secret-file that holds another secret");
+  }
   Result<std::unique_ptr<Reactor>> reactor = Reactor::Create();
   if (!reactor.ok()) return reactor.status();
-  auto loop = std::make_unique<EventLoop>(options, *std::move(reactor));
+  Options chosen = options;
+  if (options.tls != nullptr && options.kind == Kind::kAuto) chosen.kind = Kind::kTcp;
+  auto loop = std::make_unique<EventLoop>(std::move(chosen), *std::move(reactor));
   if (options.kind == Kind::kVerbs && !loop->verbs().ok()) {
     return Fail(Code::kFailedPrecondition, "cannot use verbs: {}, or use --transport tcp",
                 MessageOf(loop->verbs().status()));
@@ -238,6 +246,10 @@ void EventLoop::OnLookedUp(const std::string& address,
 void EventLoop::TryNextRoute(Entry& entry) {
   Result<std::unique_ptr<Stream>> stream = dialer_.Next(*entry.dial, now_);
   if (!stream.ok()) return FailSoon(entry, stream.status());
+  if (options_.tls != nullptr && !(*stream)->verbs()) {
+    stream =
+        options_.tls->Connect(*std::move(stream), ParseAddress(entry.dial->endpoint.address)->host);
+  }
   entry.connection.Start(*std::move(stream),
                          Handshake::Connecting(options_.secret, entry.dial->endpoint.lane));
   Watch(entry);
@@ -288,6 +300,10 @@ Status EventLoop::Serve(Entry& entry) {
 Status EventLoop::Greet(Entry& entry) {
   Connection& connection = entry.connection;
   if (const Status status = connection.Greet(); !status.ok()) {
+    // The peer was reached, and what another of its addresses says would hide the cause.
+    if (status.code() == Code::kUnauthenticated) {
+      return Fail(status.code(), "{} {}", connection.peer(), MessageOf(status));
+    }
     dialer_.OnFailed(*entry.dial, status);
     TryNextRoute(entry);
   } else if (connection.open()) {
@@ -311,6 +327,7 @@ Status EventLoop::Deliver(Entry& entry, std::size_t& budget) {
       return lost;
     }
     if (!frame->has_value()) break;
+    (*frame)->read_only = entry.connection.peer_read_only();
     node_->OnFrame(entry.id, **std::move(frame));
     if (Clock::now() < end) continue;
     budget = 0;

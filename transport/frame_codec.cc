@@ -146,9 +146,12 @@ std::span<std::byte> FrameDecoder::Space() {
   CR_CHECK(held < needed);
 
   const bool large = needed >= kLargeBytesMin;
-  const std::size_t size = large ? needed : kBufferBytes;
-  const bool fits = large ? begin_ == 0 : begin_ + needed + kReadBytesMin <= size;
-  if (buffer_.size() != size || !fits) {
+  const bool fits =
+      large ? begin_ == 0 && end_ < buffer_.size() && buffer_.size() <= needed
+            : buffer_.size() == kBufferBytes && begin_ + needed + kReadBytesMin <= kBufferBytes;
+  if (!fits) {
+    const std::size_t earned = std::max(kBufferBytes, 4 * std::max(held, largest_));
+    const std::size_t size = large ? std::min(needed, earned) : kBufferBytes;
     const Buffer old = std::exchange(buffer_, Buffer(size));
     if (held > 0) std::memcpy(buffer_.data(), old.data() + begin_, held);
     copied_ += held;
@@ -157,7 +160,7 @@ std::span<std::byte> FrameDecoder::Space() {
   }
   // Large frames come in runs, and what is read along with a prefix has to be copied.
   const bool sparing = after_large_ && !prefix_;
-  return {buffer_.data() + end_, sparing ? kReadBytesMin : size - end_};
+  return {buffer_.data() + end_, sparing ? kReadBytesMin : buffer_.size() - end_};
 }
 
 void FrameDecoder::Commit(std::size_t size) {
@@ -184,6 +187,7 @@ Result<std::optional<Frame>> FrameDecoder::Next() {
   begin_ += size;
   prefix_.reset();
   after_large_ = size > kBufferBytes;
+  largest_ = std::max(largest_, size);
   return FrameOf(prefix, body);
 }
 

@@ -61,7 +61,8 @@ class FrameDecoder {
   // A smaller body is copied out, so that a frame never pins more than 16 times its size.
   static constexpr std::size_t kSharedBytesMin = kBufferBytes / 16;
 
-  // Never empty.
+  // Never empty. Whatever a prefix announces, the buffer is no larger than kBufferBytes, or four
+  // times the most that the peer has really sent of one frame.
   std::span<std::byte> Space();
   void Commit(std::size_t size);
   // After a failure the stream is beyond repair.
@@ -79,6 +80,7 @@ class FrameDecoder {
   std::size_t end_ = 0;
   std::optional<FramePrefix> prefix_;  // Checked, and waiting for its body.
   bool after_large_ = false;
+  std::size_t largest_ = 0;  // Of the bodies that have arrived whole.
   std::size_t copied_ = 0;
 };
 

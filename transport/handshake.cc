@@ -13,6 +13,10 @@ namespace {
 
 constexpr std::array<char, 8> kMagic{'C', 'H', 'A', 'I', 'N', 'R', 'N', 'G'};
 constexpr std::uint32_t kHasSecret = 1;
+// A TLS record starts with its type and its major version.
+constexpr char kTlsAlert = 21;
+constexpr char kTlsHandshake = 22;
+constexpr char kTlsMajorVersion = 3;
 
 template <typename T>
 std::span<std::byte> BytesOf(T& message) {
@@ -85,10 +89,27 @@ Handshake::Digest Handshake::AcceptingProof() const {
   return Sign(offsetof(Transcript, verdict) + offsetof(Verdict, proof));
 }
 
+// A TLS client is sent our greeting, from which it can tell why it gets no further.
+Status Handshake::OnStranger() {
+  const std::array<char, 8>& start = theirs().magic;
+  const bool record = start[0] == (connecting_ ? kTlsAlert : kTlsHandshake);
+  if (record && received_ < 2) return Ok();
+  if (!record || start[1] != kTlsMajorVersion) {
+    return Fail(Code::kFailedPrecondition, "is not a Chainring process; check the address");
+  }
+  if (connecting_) {
+    return Fail(Code::kUnauthenticated, "needs TLS and this process has none; give it --tls-ca");
+  }
+  output_.Put(ours());
+  return Fail(Code::kUnauthenticated,
+              "uses TLS and this process does not; give --tls-cert and --tls-key here, or no "
+              "--tls-ca there");
+}
+
 // Judges each field as it arrives: a stranger, or another version, may never send as much as we do.
 Status Handshake::OnGreeting() {
   if (std::memcmp(theirs().magic.data(), kMagic.data(), std::min(received_, kMagic.size())) != 0) {
-    return Fail(Code::kFailedPrecondition, "is not a Chainring process; check the address");
+    return OnStranger();
   }
   if (received_ < offsetof(Greeting, flags)) return Ok();
   const bool same_version = theirs().version == ours().version;
@@ -122,24 +143,45 @@ Status Handshake::OnGreeting() {
 }
 
 Status Handshake::OnProof() {
-  if (!Same(transcript_.proof, ConnectingProof())) {
+  const bool reader = !Same(transcript_.proof, ConnectingProof());
+  // We answer under the secret that the peer has, and it accepts no other. So a reader cannot pose
+  // as a server to a holder of the full secret.
+  if (reader && !read_secret_.empty()) secret_ = read_secret_;
+  if (reader && !Same(transcript_.proof, ConnectingProof())) {
     output_.Put(Verdict{.outcome = Outcome::kWrongSecret});
     return WrongSecret();
   }
-  const bool known = lane() < lanes_;
-  transcript_.verdict = {known ? Outcome::kWelcome : Outcome::kNoSuchLane, lanes_};
-  transcript_.verdict.proof = AcceptingProof();
-  output_.Put(transcript_.verdict);
-  return known ? Ok() : Fail(Code::kUnavailable, "asked for lane {} of {}", lane(), lanes_);
+  const std::uint32_t allowed = connections_max_ - (reader ? connections_max_ / 4 : 0);
+  Verdict& verdict = transcript_.verdict;
+  verdict = {reader ? Outcome::kWelcomeToRead : Outcome::kWelcome, lanes_};
+  Status status;
+  if (lane() >= lanes_) {
+    verdict.outcome = Outcome::kNoSuchLane;
+    status = Fail(Code::kUnavailable, "asked for lane {} of {}", lane(), lanes_);
+  } else if (connections_ >= allowed) {
+    verdict = {Outcome::kFull, allowed};
+    status = Fail(Code::kResourceExhausted,
+                  "is over the limit of {} connections; raise --max-connections or `ulimit -n`",
+                  allowed);
+  }
+  verdict.proof = AcceptingProof();
+  output_.Put(verdict);
+  return status;
 }
 
 Status Handshake::OnVerdict() {
   const Verdict& verdict = transcript_.verdict;
   if (!Same(verdict.proof, AcceptingProof())) return WrongSecret();
-  if (verdict.outcome == Outcome::kWelcome) return Ok();
+  if (verdict.outcome == Outcome::kWelcome || read_only()) return Ok();
+  if (verdict.outcome == Outcome::kFull) {
+    return Fail(Code::kResourceExhausted,
+                "is at its limit of {} connections; close some, or raise its --max-connections or "
+                "`ulimit -n`",
+                verdict.number);
+  }
   return Fail(Code::kUnavailable,
               "has no lane {}, only {}; it may have restarted with fewer threads", lane(),
-              verdict.lanes);
+              verdict.number);
 }
 
 }  // namespace cr::transport

@@ -9,6 +9,7 @@
 #include "core/bytes.h"
 #include "core/limits.h"
 #include "core/status.h"
+#include "transport/stream.h"
 
 namespace cr::transport {
 
@@ -23,6 +24,17 @@ class Handshake {
   static Handshake Accepting(std::string secret, std::uint32_t lanes,
                              std::uint32_t version = kProtocolVersion);
 
+  // For the accepting side: it also admits a peer that has this secret, as read-only.
+  void AdmitReaders(std::string read_secret) { read_secret_ = std::move(read_secret); }
+  // Likewise: it refuses a peer once `taken` has reached `most`, and a read-only one at three
+  // quarters of that, so that readers cannot keep servers and workers out.
+  void SetOccupancy(std::uint32_t taken, std::uint32_t most) {
+    connections_ = taken;
+    connections_max_ = most;
+  }
+  // Before the first Commit. Proofs then hold on this channel alone, so none can be relayed.
+  void Bind(const ChannelBinding& binding) { transcript_.binding = binding; }
+
   // While pending. Never empty, and never reaches past the handshake into the first frame.
   std::span<std::byte> Space();
   void Commit(std::size_t size);
@@ -35,10 +47,19 @@ class Handshake {
   const Status& refusal() const { return refusal_; }
   // Once passed.
   std::uint32_t lane() const { return transcript_.hello.lane; }
+  // Whether the connecting side, which may be this one, was admitted only to read.
+  bool read_only() const { return transcript_.verdict.outcome == Outcome::kWelcomeToRead; }
+  bool connecting() const { return connecting_; }
 
  private:
   enum class Step { kGreeting, kProof, kVerdict, kDone };  // What is being received.
-  enum class Outcome : std::uint32_t { kWelcome = 1, kWrongSecret = 2, kNoSuchLane = 3 };
+  enum class Outcome : std::uint32_t {
+    kWelcome = 1,
+    kWrongSecret = 2,
+    kNoSuchLane = 3,
+    kWelcomeToRead = 4,
+    kFull = 5,
+  };
   using Digest = std::array<std::uint8_t, 32>;
 
   // Each side's first message. Only the magic and the version are the same in every version.
@@ -52,16 +73,17 @@ class Handshake {
   };
   struct Verdict {
     Outcome outcome;
-    std::uint32_t lanes;
+    std::uint32_t number;  // Of lanes; with kFull, of the connections allowed.
     Digest proof;
   };
   struct Transcript {
+    ChannelBinding binding;  // Not sent.
     Greeting hello;
     Greeting challenge;
     Digest proof;
     Verdict verdict;
   };
-  static_assert(sizeof(Transcript) == 184 && std::has_unique_object_representations_v<Transcript>);
+  static_assert(sizeof(Transcript) == 216 && std::has_unique_object_representations_v<Transcript>);
 
   Handshake(bool connecting, std::string secret, std::uint32_t version);
 
@@ -72,13 +94,17 @@ class Handshake {
   Digest ConnectingProof() const;
   Digest AcceptingProof() const;
 
+  Status OnStranger();
   Status OnGreeting();
   Status OnProof();
   Status OnVerdict();
 
   bool connecting_;
-  std::string secret_;
+  std::string secret_;  // The one that signs: the read-only one, once the peer has shown that.
+  std::string read_secret_;
   std::uint32_t lanes_ = 0;
+  std::uint32_t connections_ = 0;
+  std::uint32_t connections_max_ = UINT32_MAX;
   Step step_ = Step::kGreeting;
   std::size_t received_ = 0;  // Of the current step's message.
   Transcript transcript_{};

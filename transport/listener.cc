@@ -1,137 +1,48 @@
+#include <sys/resource.h>
+
 #include <algorithm>
-#include <list>
 
 #include "core/limits.h"
 #include "core/log.h"
+#include "transport/door.h"
 #include "transport/event_loop.h"
 #include "transport/loop.h"
 #include "transport/tcp.h"
+#include "transport/tls.h"
 
 namespace cr::transport {
 namespace {
 
-struct Crowding {
-  std::size_t strangers_max;  // How many peers may be in their handshake at once.
-  Duration patience;          // How long one may keep its place while others wait for it.
-};
-constexpr Crowding kTcpCrowding{256, std::chrono::seconds(1)};
+constexpr std::size_t kTcpStrangersMax = 512;
+constexpr Duration kTcpPatience = std::chrono::milliseconds(200);
 // Each holds locked memory. So few are soon reached by honest peers, who must not be pushed out.
-constexpr Crowding kVerbsCrowding{16, Duration::max()};
-constexpr Duration kAcceptPause = std::chrono::milliseconds(20);
-constexpr Duration kComplaintInterval = std::chrono::seconds(10);
+constexpr Door::Crowding kVerbsCrowding{16, Duration::max()};
+constexpr std::size_t kSpareDescriptorsMax = 4096;
 constexpr int kPortAttempts = 8;
 
-// Takes the peers of one Acceptor through their handshakes, and hands them to their lanes.
-class Door final : public EventLoop::Guest {
- public:
-  Door(std::unique_ptr<Acceptor> acceptor, std::vector<EventLoop*> lanes, Crowding crowding)
-      : acceptor_(std::move(acceptor)),
-        lanes_(std::move(lanes)),
-        home_(*lanes_.front()),
-        crowding_(crowding) {
-    home_.AddGuest(this);
-  }
-  ~Door() override { home_.RemoveGuest(this); }
-
-  Status Open() {
-    auto watcher = home_.reactor().Watch(acceptor_->descriptor(), [this] { knocked_ = true; });
-    if (!watcher.ok()) return watcher.status();
-    watcher_ = *std::move(watcher);
-    watcher_->Arm();
-    return Ok();
-  }
-
-  void OnTurn() override {
-    if (knocked_ && home_.now() >= paused_until_) Admit();
-    for (auto stranger = strangers_.begin(); stranger != strangers_.end();) {
-      const bool late = home_.now() - stranger->since >= home_.options().connect_timeout;
-      const bool done = (std::exchange(stranger->ready, false) && Serve(*stranger)) || late;
-      stranger = done ? strangers_.erase(stranger) : std::next(stranger);
-    }
-  }
-
- private:
-  struct Stranger {
-    Connection connection;
-    Duration since;
-    bool ready = true;
-  };
-
-  void Admit() {
-    if (strangers_.size() == crowding_.strangers_max) {
-      if (home_.now() - strangers_.front().since < crowding_.patience) return;
-      strangers_.pop_front();
-    }
-    while (strangers_.size() < crowding_.strangers_max) {
-      Result<Accepted> accepted = acceptor_->Accept();
-      if (!accepted.ok()) {
-        Complain(MessageOf(accepted.status()));
-        paused_until_ = home_.now() + kAcceptPause;
-        return;
-      }
-      if (accepted->stream == nullptr) break;
-      Stranger& stranger =
-          strangers_.emplace_back(Stranger{Connection(accepted->peer), home_.now()});
-      stranger.connection.Start(
-          std::move(accepted->stream),
-          Handshake::Accepting(home_.options().secret, static_cast<std::uint32_t>(lanes_.size())));
-      stranger.connection.stream().Watch(home_.reactor(), [&stranger] { stranger.ready = true; });
-    }
-    knocked_ = false;
-    watcher_->Arm();
-  }
-
-  // True when we are done with it.
-  bool Serve(Stranger& stranger) {
-    Connection& connection = stranger.connection;
-    const Handshake& handshake = connection.handshake();
-    if (handshake.pending()) {
-      if (!connection.Greet().ok()) return true;
-      if (!handshake.refusal().ok()) {
-        Complain(
-            fmt::format("refused {}, which {}", connection.peer(), MessageOf(handshake.refusal())));
-      }
-    }
-    if (connection.open()) {
-      connection.stream().Unwatch();
-      EventLoop* lane = lanes_[handshake.lane()];
-      lane->Adopt(std::move(connection));
-      return true;
-    }
-    connection.Flush();
-    // A refused peer that goes on talking is not waiting to hear why.
-    std::size_t budget = 4 * kKiB;
-    if (!handshake.pending() && (connection.Linger(budget) || budget == 0)) return true;
-    connection.stream().Arm();
-    return false;
-  }
-
-  // Strangers must not be able to fill the log.
-  void Complain(const std::string& line) {
-    const bool quiet = home_.now() < quiet_until_;
-    if (!quiet) quiet_until_ = home_.now() + kComplaintInterval;
-    Log(quiet ? LogLevel::kDebug : LogLevel::kWarning, "{}", line);
-  }
-
-  std::unique_ptr<Acceptor> acceptor_;
-  std::unique_ptr<Reactor::Watcher> watcher_;
-  std::vector<EventLoop*> lanes_;
-  EventLoop& home_;
-  Crowding crowding_;
-  std::list<Stranger> strangers_;  // Oldest first.
-  bool knocked_ = false;
-  Duration paused_until_{};
-  Duration quiet_until_{};
-};
+std::size_t DescriptorsMax() {
+  rlimit limit{};
+  CR_CHECK(getrlimit(RLIMIT_NOFILE, &limit) == 0);
+  return limit.rlim_cur;
+}
 
 class DoorListener final : public Listener {
  public:
   explicit DoorListener(const std::vector<Loop*>& lanes) {
     for (Loop* lane : lanes) lanes_.push_back(static_cast<EventLoop*>(lane));
+    // A store that cannot open a file stops its server, so peers must never take the last ones.
+    const std::size_t descriptors = DescriptorsMax();
+    const std::size_t spare = std::min(descriptors / 2, kSpareDescriptorsMax);
+    tcp_crowding_ = {std::clamp<std::size_t>(spare / 4, 1, kTcpStrangersMax), kTcpPatience};
+    seats_.most = static_cast<std::uint32_t>(
+        std::min<std::size_t>(lanes_.front()->options().connections_max, descriptors - spare));
   }
 
   Status Open(HostPort address, const std::vector<SocketAddress>& resolved) {
     const Kind kind = lanes_.front()->options().kind;
+    if (const auto& tls = lanes_.front()->options().tls; tls != nullptr && !tls->can_accept()) {
+      return Fail(Code::kInvalidArgument, "TLS needs --tls-cert and --tls-key here");
+    }
     Result<std::unique_ptr<TcpAcceptor>> tcp;
     Status no_verbs;
     // TCP and verbs count their ports apart, so one that TCP picked may be taken for verbs.
@@ -150,7 +61,7 @@ class DoorListener final : public Listener {
     if (!no_verbs.ok()) {
       Log(LogLevel::kInfo, "listening on {} over TCP only: {}", address_, MessageOf(no_verbs));
     }
-    tcp_ = std::make_unique<Door>(*std::move(tcp), lanes_, kTcpCrowding);
+    tcp_ = std::make_unique<Door>(*std::move(tcp), lanes_, tcp_crowding_, seats_);
     return tcp_->Open();
   }
 
@@ -163,13 +74,15 @@ class DoorListener final : public Listener {
     if (!devices.ok()) return devices.status();
     Result<std::unique_ptr<Acceptor>> acceptor = (*devices)->Listen(address);
     if (!acceptor.ok()) return acceptor.status();
-    auto door = std::make_unique<Door>(*std::move(acceptor), lanes_, kVerbsCrowding);
+    auto door = std::make_unique<Door>(*std::move(acceptor), lanes_, kVerbsCrowding, seats_);
     CR_RETURN_IF_ERROR(door->Open());
     verbs_ = std::move(door);
     return Ok();
   }
 
   std::vector<EventLoop*> lanes_;
+  Door::Crowding tcp_crowding_{};
+  Door::Seats seats_;
   std::string address_;
   std::unique_ptr<Door> tcp_;
   std::unique_ptr<Door> verbs_;

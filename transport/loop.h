@@ -11,15 +11,24 @@
 
 namespace cr::transport {
 
+class Tls;
+
 enum class Kind { kAuto, kVerbs, kTcp };
 
 struct Options {
   // Which transport reaches an Endpoint that offers verbs. kAuto falls back to TCP and logs why;
   // kVerbs does not. Other endpoints, the manager's for one, are always reached over TCP.
+  // With `tls`, kAuto means kTcp, since verbs traffic is not encrypted.
   Kind kind = Kind::kAuto;
   std::string secret;  // Empty for none. Both ends must have the same.
   // For the look-up of a name, the connection and its handshake together.
   Duration connect_timeout = std::chrono::seconds(10);
+  // A Listener also admits peers that have this secret, and marks their frames read_only. Needs
+  // `secret`, and must differ from it.
+  std::string read_secret;
+  std::shared_ptr<const Tls> tls;  // For all TCP connections, or null. See transport/tls.h.
+  // What a Listener admits over all its lanes; fewer where `ulimit -n` is low.
+  std::uint32_t connections_max = 65536;
 };
 
 // The contents of a --secret-file, less trailing white space. An empty file is an error.

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <span>
@@ -13,8 +15,12 @@ namespace cr::transport {
 
 class Reactor;
 
-// Ordered bytes in both directions: all that TCP and verbs have to provide, and where encryption
-// would wrap one of them. No call blocks. One that is still connecting takes and gives nothing.
+// The same at both ends of one encrypted stream, and on no other. Zeros where there is no
+// encryption.
+using ChannelBinding = std::array<std::uint8_t, 32>;
+
+// Ordered bytes in both directions: all that TCP and verbs have to provide, and what TLS wraps. No
+// call blocks. One that is still connecting takes and gives nothing.
 class Stream {
  public:
   virtual ~Stream() = default;
@@ -40,6 +46,11 @@ class Stream {
   virtual void Shutdown() = 0;
   // Whether all that was written has reached the peer's machine.
   virtual bool Delivered() = 0;
+
+  // These two only once Read has given something.
+  virtual ChannelBinding binding() const { return {}; }
+  // From now on neither end reaches into the other's memory.
+  virtual void ForbidLoans() {}
 
   virtual bool verbs() const = 0;
 };

@@ -30,6 +30,14 @@ std::unique_ptr<Stream> MakeStream(int socket, const std::optional<SocketAddress
   return MakeTcpStream(socket, peer);
 }
 
+// A peer whose machine has vanished would otherwise keep its place for ever.
+void ProbeWhenSilent(int socket) {
+  SetOption(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+  SetOption(socket, IPPROTO_TCP, TCP_KEEPIDLE, 60);
+  SetOption(socket, IPPROTO_TCP, TCP_KEEPINTVL, 10);
+  SetOption(socket, IPPROTO_TCP, TCP_KEEPCNT, 6);
+}
+
 Status SocketFailure(int error) {
   return Fail(Code::kUnavailable, "{}{}", ErrorText(error),
               error == EMFILE ? "; raise `ulimit -n`" : "");
@@ -80,6 +88,7 @@ Result<std::unique_ptr<TcpAcceptor>> TcpAcceptor::Bind(
 TcpAcceptor::~TcpAcceptor() { close(socket_); }
 
 Status TcpAcceptor::Listen() {
+  ProbeWhenSilent(socket_);  // Accepted sockets inherit it.
   return listen(socket_, SOMAXCONN) == 0 ? Ok() : ListenFailure(errno);
 }
 

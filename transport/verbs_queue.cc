@@ -175,7 +175,8 @@ std::size_t VerbsQueue::Write(const SendQueue& queue) {
   Batch batch;
   SendQueue::Reader reader(queue);
   while (!reader.done() && failure_.ok() && credits_.CanSend(MessageKind::kData)) {
-    if (one_sided_ && reader.bulk_size() > 0 && AddLoan(batch, reader)) continue;
+    const bool lends = one_sided_ && !loans_forbidden_;
+    if (lends && reader.bulk_size() > 0 && AddLoan(batch, reader)) continue;
     const std::size_t size = std::min(room, reader.plain_size());
     reader.Copy(AddSend(batch, MessageKind::kData, size), size);
     Count(VerbsCount::kCopiedBytes, size);
@@ -285,6 +286,10 @@ void VerbsQueue::SendControl() {
 
 void VerbsQueue::StartFetches() {
   if (!inbox_.fetches_left() || !failure_.ok()) return;
+  if (loans_forbidden_) {
+    failure_ = Fail(Code::kDataLoss, "the other end lent a frame on a read-only connection");
+    return;
+  }
   const Region* region = NeedArena();
   Batch batch;
   while (fetches_.size() < kFetchesMax) {

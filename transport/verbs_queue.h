@@ -36,6 +36,9 @@ class VerbsQueue {
 
   // Before the first Write.
   void SetPeer(std::uint32_t slot_bytes, bool fetches);
+  // Before the first frame. Nothing is lent, so the peer never learns the arena's address, and a
+  // loan from it is a failure.
+  void ForbidLoans() { loans_forbidden_ = true; }
 
   // Says whether anything has happened.
   bool Poll();
@@ -98,6 +101,7 @@ class VerbsQueue {
   std::uint32_t slot_bytes_;
   std::uint32_t message_bytes_max_ = 0;
   bool one_sided_ = false;
+  bool loans_forbidden_ = false;
   // Destroyed from last to first, after the queue pair, as is all that the device reads or writes.
   std::shared_ptr<VerbsMemory> memory_ = VerbsMemory::Get();
   std::unique_ptr<std::byte, Unmap> pool_;

@@ -160,6 +160,7 @@ class VerbsStream final : public Stream, private Reactor::Polled {
   }
 
   bool Delivered() override { return queue_ != nullptr && queue_->delivered(); }
+  void ForbidLoans() override { queue_->ForbidLoans(); }
   bool verbs() const override { return true; }
 
  private:

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "core/log.h"
+#include "transport/tls.h"
 #include "worker/sdk_state.h"
 #include "worker/settings.h"
 
@@ -19,11 +20,22 @@ using internal::Driver;
 using internal::ThrowIfError;
 using internal::ValueOrThrow;
 
+std::string Variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+// The environment's secret and authorities are for the environment's cluster, and no other.
+ConnectOptions WithEnvironment(const std::string& manager, ConnectOptions options) {
+  if (!manager.empty() && manager != Variable("CHAINRING_MANAGER")) return options;
+  if (options.secret_file.empty()) options.secret_file = Variable("CHAINRING_SECRET_FILE");
+  if (options.tls_ca_file.empty()) options.tls_ca_file = Variable("CHAINRING_TLS_CA");
+  return options;
+}
+
 std::vector<std::string> ManagerAddresses(std::string list) {
-  if (list.empty()) {
-    const char* variable = std::getenv("CHAINRING_MANAGER");
-    list = variable != nullptr && *variable != '\0' ? variable : "127.0.0.1:7400";
-  }
+  if (list.empty()) list = Variable("CHAINRING_MANAGER");
+  if (list.empty()) list = "127.0.0.1:7400";
   std::vector<std::string> addresses;
   for (std::size_t start = 0; start <= list.size();) {
     const std::size_t end = std::min(list.find(',', start), list.size());
@@ -66,6 +78,9 @@ std::unique_ptr<cr::transport::Loop> NewLoop(const ConnectOptions& options) {
     const cr::Result<std::string> secret = cr::transport::ReadSecretFile(options.secret_file);
     if (!secret.ok()) throw InvalidArgument(cr::MessageOf(secret.status()));
     transport.secret = *secret;
+  }
+  if (!options.tls_ca_file.empty()) {
+    transport.tls = ValueOrThrow(cr::transport::Tls::Load({.authorities = options.tls_ca_file}));
   }
   cr::Result<std::unique_ptr<cr::transport::Loop>> loop = cr::transport::Loop::Create(transport);
   if (!loop.ok()) throw ConnectionError(cr::MessageOf(loop.status()));
@@ -118,8 +133,8 @@ Client Connect(const std::string& manager, const ConnectOptions& options) {
         fmt::format("the timeout must be above 0 seconds, not {:g}", options.timeout.count()));
   }
   cr::worker::NodeOptions node_options = NodeOptionsOf(manager, options);
-  auto state =
-      std::make_shared<ClientState>(NewLoop(options), std::move(node_options), options.timeout);
+  auto state = std::make_shared<ClientState>(NewLoop(WithEnvironment(manager, options)),
+                                             std::move(node_options), options.timeout);
   Driver::Lock lock = state->driver.lock();
   const cr::Status status = state->Await(lock, *state->node().connected(), state->After({}));
   lock.unlock();

@@ -2,9 +2,11 @@
 add_executable(transport_echo_server echo_server.cc)
 target_link_libraries(transport_echo_server PRIVATE chainring_transport)
 
+chainring_find(OpenSSL libssl-dev COMPONENTS Crypto)
 chainring_test(transport
-  SOURCES bulk_test.cc loop_test.cc protocol_test.cc setup_test.cc
-  LIBRARIES chainring_transport
+  SOURCES access_test.cc bulk_test.cc certificates.cc closing_test.cc loop_test.cc protocol_test.cc
+          setup_test.cc tls_test.cc
+  LIBRARIES chainring_transport OpenSSL::Crypto
   LABELS threaded)
 add_dependencies(transport_test transport_echo_server)
 

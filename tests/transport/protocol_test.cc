@@ -125,14 +125,26 @@ TEST(FrameCodec, OnlyATinyFrameIsCopiedOutOfTheReceiveBuffer) {
     const std::string bytes = Encode({Numbered(0, 0, payload_size)});
     FrameDecoder decoder;
     Decoded decoded;
+    decoded.Feed(decoder, bytes);  // Which earns the next its room.
     decoded.Feed(decoder, bytes.substr(0, sizeof(FramePrefix)));
     const std::byte* space = decoder.Space().data();
     decoded.Feed(decoder, bytes.substr(sizeof(FramePrefix)));
-    return decoded.frames.at(0).payload.data() == space;
+    return decoded.frames.at(1).payload.data() == space;
   };
   EXPECT_FALSE(lies_where_read(100));
   EXPECT_TRUE(lies_where_read(FrameDecoder::kSharedBytesMin));
   EXPECT_TRUE(lies_where_read(kMiB));
+}
+
+TEST(FrameCodec, AnAnnouncedFrameTakesMemoryOnlyAsItArrives) {
+  const std::string bytes = Encode({Numbered(0, 0, kPayloadBytesMax)});
+  FrameDecoder decoder;
+  Decoded decoded;
+  for (std::size_t at = 0, size = sizeof(FramePrefix); at < bytes.size(); at += size, size = at) {
+    ASSERT_LE(decoder.Space().size(), std::max(FrameDecoder::kBufferBytes, 3 * at));
+    decoded.Feed(decoder, std::string_view(bytes).substr(at, size));
+  }
+  EXPECT_TRUE(IsNumbered(decoded.frames.at(0), 0, 0, kPayloadBytesMax));
 }
 
 void Feed(Handshake& handshake, std::string_view bytes) {
@@ -210,6 +222,38 @@ TEST(Handshake, AWrongGuessLearnsNothing) {
   const Exchange exchange(Handshake::Connecting("guess", 5), Handshake::Accepting("s", 2));
   EXPECT_EQ(exchange.connecting.refusal().code(), Code::kUnauthenticated);
   EXPECT_EQ(exchange.answered.substr(56), '\2' + std::string(39, '\0'));
+}
+
+Handshake AcceptingReaders(const std::string& secret, const std::string& read_secret) {
+  Handshake handshake = Handshake::Accepting(secret, 1);
+  handshake.AdmitReaders(read_secret);
+  return handshake;
+}
+
+TEST(Handshake, TheSecretThatIsShownDecidesWhoOnlyReads) {
+  for (const std::string secret : {"full", "read"}) {
+    const Exchange exchange(Handshake::Connecting(secret, 0), AcceptingReaders("full", "read"));
+    ASSERT_TRUE(exchange.connecting.passed() && exchange.accepting.passed());
+    EXPECT_EQ(exchange.connecting.read_only(), secret == "read");
+    EXPECT_EQ(exchange.accepting.read_only(), secret == "read");
+  }
+}
+
+TEST(Handshake, AReaderCannotPoseAsAServer) {
+  const Exchange exchange(Handshake::Connecting("full", 0), AcceptingReaders("guess", "read"));
+  EXPECT_EQ(exchange.connecting.refusal().code(), Code::kUnauthenticated);
+}
+
+TEST(Handshake, ARelayBetweenTwoChannelsDoesNotPass) {
+  for (const std::uint8_t channel : {1, 2}) {
+    Handshake connecting = Handshake::Connecting("s", 0);
+    Handshake accepting = Handshake::Accepting("s", 1);
+    connecting.Bind({1});
+    accepting.Bind({channel});
+    const Exchange exchange(std::move(connecting), std::move(accepting));
+    EXPECT_EQ(exchange.accepting.passed(), channel == 1);
+    EXPECT_EQ(exchange.connecting.passed(), channel == 1);
+  }
 }
 
 TEST(Handshake, EveryByteIsCovered) {

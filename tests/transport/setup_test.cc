@@ -136,6 +136,15 @@ TEST(Address, Ipv6Works) {
   Open(client, server, endpoint);
 }
 
+TEST(Address, LoopbackIsKnownInEveryForm) {
+  for (const char* text : {"127.0.0.1:1", "127.9.9.9:1", "[::1]:1", "[::ffff:127.0.0.1]:1"}) {
+    EXPECT_TRUE(Numeric(text).loopback()) << text;
+  }
+  for (const char* text : {"0.0.0.0:1", "[::]:1", "[::11]:1", "12.7.0.1:1", "[127::1]:1"}) {
+    EXPECT_FALSE(Numeric(text).loopback()) << text;
+  }
+}
+
 TEST(Address, EachOfANamesIsTriedWithAShareOfTheTime) {
   const std::unique_ptr<Reactor> reactor = Must(Reactor::Create());
   Dialer dialer(Kind::kTcp, *reactor);
@@ -169,10 +178,25 @@ TEST(Listener, ACrowdOfSilentStrangersDoesNotShutOthersOut) {
   Host server(patient);
   Host crowd(patient);
   Host client(patient);
-  const Endpoint endpoint = server.Listen("127.0.0.1:0");
+  const Endpoint endpoint = [&] {
+    const Limit limit(RLIMIT_NOFILE, 512);  // Which leaves room for 64 strangers.
+    return server.Listen("127.0.0.1:0");
+  }();
   for (int i = 0; i < 300; ++i) crowd.loop->Connect(endpoint);  // It never takes a turn.
   Open(client, server, endpoint);
   EXPECT_EQ(server.accepted.size(), 1);
+}
+
+TEST(Listener, LeavesHalfOfFewDescriptorsToTheRestOfTheProcess) {
+  Host server({Kind::kTcp});
+  Host client({Kind::kTcp});
+  const Endpoint endpoint = [&] {
+    const Limit limit(RLIMIT_NOFILE, 100);
+    return server.Listen("127.0.0.1:0");
+  }();
+  for (int i = 0; i < 50; ++i) Open(client, server, endpoint);
+  EXPECT_THAT(FailureOf(client, endpoint, {&server}),
+              Fails(Code::kResourceExhausted, "limit of 50 connections"));
 }
 
 TEST(Listener, OutlastsAShortageOfDescriptors) {
