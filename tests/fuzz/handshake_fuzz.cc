@@ -1,0 +1,67 @@
+// Both sides of the handshake, with a third party between them who may change, cut or replace any
+// message, and has no secret.
+#include <fuzzer/FuzzedDataProvider.h>
+
+#include <algorithm>
+#include <array>
+#include <string>
+
+#include "transport/handshake.h"
+
+namespace cr::transport {
+namespace {
+
+constexpr std::array<const char*, 4> kSecrets{"", "full", "read", "wrong"};
+
+// Says whether the message arrived as it was sent.
+bool Pass(FuzzedDataProvider& input, Handshake& from, Handshake& to) {
+  const std::string sent(from.TakeOutput().text());
+  std::string bytes = sent;
+  const int meddling = input.ConsumeIntegralInRange(0, 3);
+  if (meddling == 1) bytes = input.ConsumeRandomLengthString();
+  if (meddling == 2 && !bytes.empty()) {
+    bytes[input.ConsumeIntegralInRange<std::size_t>(0, bytes.size() - 1)] ^=
+        input.ConsumeIntegral<char>();
+  }
+  for (std::size_t at = 0; at < bytes.size() && to.pending();) {
+    const std::span<std::byte> space = to.Space();
+    CR_CHECK(!space.empty());
+    const std::size_t most = std::min(space.size(), bytes.size() - at);
+    const std::size_t size = most - input.ConsumeIntegralInRange<std::size_t>(0, most - 1);
+    at += bytes.copy(reinterpret_cast<char*>(space.data()), size, at);
+    to.Commit(size);
+  }
+  return bytes == sent;
+}
+
+void Fuzz(FuzzedDataProvider input) {
+  const std::string shown = input.PickValueInArray(kSecrets);
+  const std::string needed = input.ConsumeBool() ? "full" : "";
+  const bool readers = !needed.empty() && input.ConsumeBool();
+  const auto lane = input.ConsumeIntegralInRange<std::uint32_t>(0, 2);
+  const bool full = input.ConsumeBool();
+  Handshake connecting = Handshake::Connecting(shown, lane);
+  Handshake accepting = Handshake::Accepting(needed, 2);
+  if (readers) accepting.AdmitReaders("read");
+  accepting.SetOccupancy(full ? 8 : 0, 8);
+
+  bool untouched = true;
+  for (int round = 0; round < 2; ++round) {
+    untouched = Pass(input, connecting, accepting) && untouched;
+    untouched = Pass(input, accepting, connecting) && untouched;
+  }
+  const bool reader = readers && shown == "read";
+  const bool due = (shown == needed || reader) && lane < 2 && !full;
+  if (untouched) CR_CHECK(connecting.passed() == due && accepting.passed() == due);
+  if (accepting.passed()) CR_CHECK(accepting.lane() < 2);
+  if (!needed.empty() && accepting.passed()) CR_CHECK(due && accepting.read_only() == reader);
+  if (!shown.empty() && connecting.passed()) CR_CHECK(due && accepting.passed());
+}
+
+}  // namespace
+}  // namespace cr::transport
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t size) {
+  cr::transport::Fuzz({bytes, size});
+  return 0;
+}
