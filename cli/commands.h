@@ -27,10 +27,19 @@ struct ClientFlags {
   bool json = false;
 };
 
+// Who may talk to a manager or a server; docs/security.md.
+struct AccessFlags {
+  std::string secret_file;
+  std::string read_secret_file;
+  std::string tls_cert, tls_key, tls_ca;
+  bool insecure = false;
+  std::optional<std::uint32_t> connections_max;
+};
+
 struct ManagerFlags {
   std::string dir;
-  std::string listen;
-  std::string secret_file;
+  std::string listen = "127.0.0.1:7400";
+  AccessFlags access;
   membership::ManagerConfig config;
   membership::EtcdOptions etcd;
 };
@@ -41,7 +50,7 @@ struct ServerFlags {
   std::vector<std::string> managers;
   std::string listen = "127.0.0.1:0";
   std::string advertise;
-  std::string secret_file;
+  AccessFlags access;
   chainring::Transport transport = chainring::Transport::kAuto;
   std::uint32_t threads = 1;
   std::string zone;
@@ -54,7 +63,7 @@ struct UpFlags {
   std::string dir;
   std::string listen = "127.0.0.1:7400";
   std::string advertise;  // A host.
-  std::string secret_file;
+  AccessFlags access;
   std::optional<std::uint32_t> servers, replicas, min_copies;
   // Passed on as they were typed.
   std::vector<std::string> manager_arguments, server_arguments;

@@ -20,7 +20,7 @@ constexpr chainring::Seconds kCloseTimeout{1};
 ManagerFlags EmbeddedManagerFlags(const ClientFlags& flags, const ClusterFolder& folder) {
   ManagerFlags manager{.dir = folder.PathOf(ClusterFolder::ManagerName()),
                        .listen = "127.0.0.1:0",
-                       .secret_file = flags.connect.secret_file};
+                       .access = {flags.connect.secret_file}};
   if (folder.servers() == 0) manager.config.settings.replicas = 1;
   return manager;
 }
@@ -46,7 +46,7 @@ class EmbeddedCluster {
     for (std::uint32_t number = 1; number <= std::max(folder.servers(), 1U); ++number) {
       servers_.push_back(StartServer({.dir = folder.PathOf(ClusterFolder::ServerName(number)),
                                       .managers = {address()},
-                                      .secret_file = flags.connect.secret_file,
+                                      .access = {flags.connect.secret_file},
                                       .transport = flags.connect.transport}));
     }
   }
@@ -96,7 +96,9 @@ Connection::Connection(const ClientFlags& flags, IfNoCluster absent) {
   }
   embedded_ = std::make_unique<EmbeddedCluster>(flags, folder);
   // Connecting first shows that a new cluster's settings are stored before it gets a server.
-  client_.emplace(chainring::Connect(embedded_->address(), flags.connect));
+  chainring::ConnectOptions options = flags.connect;
+  options.tls_ca_file.clear();  // That is for a cluster elsewhere, which a setting may describe.
+  client_.emplace(chainring::Connect(embedded_->address(), options));
   embedded_->StartServers(flags, folder);
   embedded_->AwaitServers(*client_, flags.connect.timeout);
 }

@@ -4,18 +4,17 @@
 
 #include <csignal>
 
+#include "cli/access.h"
 #include "cli/errors.h"
 #include "cli/terminal.h"
 #include "core/log.h"
+#include "transport/address.h"
+#include "transport/tls.h"
 
 namespace cr::cli {
 namespace {
 
 constexpr auto kSignalCheckInterval = std::chrono::milliseconds(20);
-
-std::string SecretIn(const std::string& file) {
-  return file.empty() ? "" : OrThrow(transport::ReadSecretFile(file));
-}
 
 transport::Kind KindOf(chainring::Transport choice) {
   if (choice == chainring::Transport::kVerbs) return transport::Kind::kVerbs;
@@ -54,7 +53,7 @@ ManagerDaemon StartManager(const ManagerFlags& flags) {
   return ManagerDaemon(OrThrow(membership::ManagerProcess::Start({
       .dir = flags.dir,
       .listen = flags.listen,
-      .transport = {.secret = SecretIn(flags.secret_file)},
+      .transport = TransportOptions(flags.access, flags.listen),
       .config = flags.config,
       .etcd = flags.etcd,
   })));
@@ -62,12 +61,25 @@ ManagerDaemon StartManager(const ManagerFlags& flags) {
 
 ServerDaemon StartServer(const ServerFlags& flags) {
   RaiseFileLimit();
+  RequireAuthorities(flags.access);
+  transport::Options options = TransportOptions(flags.access, flags.listen);
+  options.kind = KindOf(flags.transport);
+  const transport::HostPort reached =
+      OrThrow(transport::ParseAddress(flags.advertise.empty() ? flags.listen : flags.advertise));
+  // A wildcard gets a better complaint from the server itself.
+  const std::optional<transport::SocketAddress> numeric = transport::NumericAddress(reached);
+  if (options.tls != nullptr && !(numeric && numeric->wildcard())) {
+    OrThrow(options.tls->CheckOwnName(reached.host));
+  }
+  if (options.tls != nullptr && options.kind == transport::Kind::kVerbs) {
+    Log(LogLevel::kWarning, "TLS covers only TCP: traffic over verbs is not encrypted");
+  }
   return ServerDaemon(OrThrow(server::ServerProcess::Start({
       .dir = flags.dir,
       .managers = flags.managers,
       .listen = flags.listen,
       .advertise = flags.advertise,
-      .transport = {.kind = KindOf(flags.transport), .secret = SecretIn(flags.secret_file)},
+      .transport = options,
       .threads = flags.threads,
       .zone = flags.zone,
       .memory_limit = flags.memory_limit,

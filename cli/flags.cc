@@ -1,10 +1,23 @@
 #include "cli/flags.h"
 
+#include "cli/command_info.h"
+#include "cli/completion.h"
 #include "cli/errors.h"
 #include "cli/terminal.h"
 
 namespace cr::cli {
 namespace {
+
+void DefineCompletion(const Parser& root, CommandLine& line) {
+  const Parser command = root.Command("completion", "Print a script that completes commands",
+                                      "source <(chainring completion bash)");
+  auto& script = line.Make<std::string>();
+  command.Option(
+      "SHELL", "", "bash or zsh",
+      [&script, root](Text shell) { script = CompletionScript(root.info(), shell); },
+      Count::kRequired);
+  line.AsStandalone(command, [&script] { Print(script); });
+}
 
 void Define(const Parser& root, CommandLine& line) {
   root.SetFooter(
@@ -19,6 +32,7 @@ void Define(const Parser& root, CommandLine& line) {
   DefineModelCommands(root, line);
   DefineTransferCommands(root, line);
   DefineTrials(root, line);
+  DefineCompletion(root, line);
 }
 
 }  // namespace
@@ -41,7 +55,10 @@ void CommandLine::AddClientFlags(const Parser& command) {
       [this](Text value) { client_.connect.timeout = ParseSeconds(value); });
   add("--transport", "auto|verbs|tcp", "How to reach the servers (auto)",
       Store(client_.connect.transport, ParseTransport));
-  add("--secret-file", "FILE", "The cluster's shared secret", Store(client_.connect.secret_file));
+  add("--secret-file", "FILE", "The cluster's secret, or its read-only one",
+      Store(client_.connect.secret_file));
+  add("--tls-ca", "FILE", "Use TLS, and trust the certificates that these sign",
+      Store(client_.connect.tls_ca_file));
   flags.Switch("--json", "Print one JSON object", [this] {
     client_flag_given_ = "--json";
     client_.json = true;
@@ -50,10 +67,13 @@ void CommandLine::AddClientFlags(const Parser& command) {
 
 void CommandLine::AsClient(const Parser& command, std::function<void(const ClientFlags&)> run) {
   AddClientFlags(command);
+  command.info().client = true;
   command.OnChosen([this, run = std::move(run)] {
     if (!client_.manager.empty() && !client_.dir.empty()) {
       throw BadUsage("give --manager for a running cluster or --dir for a folder, not both");
     }
+    // Said here, or the SDK would look at variables that --flags-only has passed over.
+    if (client_.manager.empty() && client_.dir.empty()) client_.manager = ManagerFlags().listen;
     run_ = [this, run] { run(client_); };
   });
 }

@@ -1,6 +1,7 @@
 #include "cli/cluster_folder.h"
 #include "cli/errors.h"
 #include "cli/flags.h"
+#include "cli/launch.h"
 #include "core/limits.h"
 
 namespace cr::cli {
@@ -12,6 +13,7 @@ class ClusterCommands {
     DefineUp(root);
     DefineManager(root);
     DefineServer(root);
+    DefineLaunch(root);
   }
 
  private:
@@ -66,8 +68,20 @@ class ClusterCommands {
               Count::kAny);
   }
 
-  static void AddSecret(const Parser& command, std::string& file) {
-    command.Option("--secret-file", "FILE", "A secret that every peer must also have", Store(file));
+  void AddAccess(const Parser& command) {
+    const Parser flags = command.Under("Access");
+    flags.Option("--secret-file", "FILE", "A secret that every peer must also have",
+                 Store(access_.secret_file));
+    flags.Option("--read-secret-file", "FILE", "A second secret, for clients that may only read",
+                 Store(access_.read_secret_file));
+    flags.Switch("--insecure", "Listen beyond loopback with no secret, open to anyone",
+                 [this] { access_.insecure = true; });
+    flags.Option("--tls-cert", "FILE", "Use TLS, with this certificate", Store(access_.tls_cert));
+    flags.Option("--tls-key", "FILE", "Its private key", Store(access_.tls_key));
+    flags.Option("--tls-ca", "FILE", "Trust the certificates that these sign",
+                 Store(access_.tls_ca));
+    flags.Option("--max-connections", "N", "Refuse peers beyond this (65536)",
+                 Store(access_.connections_max, Between(1, kUint32Max)));
   }
 
   void DefineUp(const Parser& root) {
@@ -83,12 +97,13 @@ class ClusterCommands {
                    Store(up_.listen, ParseAddress));
     command.Option("--advertise", "HOST", "Where others reach this machine, if not at --listen",
                    Store(up_.advertise));
-    AddSecret(command, up_.secret_file);
+    AddAccess(command);
     AddServerTuning(command);
     AddClusterSettings(command);
     line_.AsStandalone(command, [this] {
       up_.replicas = manager_.config.settings.replicas;
       up_.min_copies = manager_.config.settings.min_copies;
+      up_.access = access_;
       RunUp(up_);
     });
   }
@@ -100,9 +115,9 @@ class ClusterCommands {
                      "Prints its address once it listens.",
                      "chainring manager --dir manager --listen 10.0.0.1:7400 --secret-file secret");
     command.Option("--dir", "DIR", "For its store", Store(manager_.dir), Count::kRequired);
-    command.Option("--listen", "HOST:PORT", "Port 0 picks one",
-                   Store(manager_.listen, ParseAddress), Count::kRequired);
-    AddSecret(command, manager_.secret_file);
+    command.Option("--listen", "HOST:PORT", "Port 0 picks one (127.0.0.1:7400)",
+                   Store(manager_.listen, ParseAddress));
+    AddAccess(command);
     command.Option("--initial-servers", "N", "Servers that a new cluster waits for (--replicas)",
                    Store(manager_.config.initial_servers, Between(1, kUint32Max)));
     command.Switch("--recover", "Rebuild a lost or stale store from the servers",
@@ -115,6 +130,7 @@ class ClusterCommands {
       if (!manager_.config.lost.empty() && !manager_.config.recover) {
         throw BadUsage("--lost needs --recover");
       }
+      manager_.access = access_;
       RunManager(manager_);
     });
   }
@@ -136,12 +152,39 @@ class ClusterCommands {
                    Store(server_.advertise, ParseAddress));
     command.Option("--zone", "NAME", "Replicas go to different zones where they can",
                    Store(server_.zone));
-    AddSecret(command, server_.secret_file);
+    AddAccess(command);
     AddServerTuning(command);
-    line_.AsStandalone(command, [this] { RunServer(server_); });
+    line_.AsStandalone(command, [this] {
+      server_.access = access_;
+      RunServer(server_);
+    });
+  }
+
+  void DefineLaunch(const Parser& root) {
+    const Parser command = root.Command(
+        "launch",
+        "Be the scheduler, a server or a worker of a ps-lite launcher\n"
+        "DMLC_ROLE says which. A worker runs the command after --, with CHAINRING_MANAGER,\n"
+        "CHAINRING_GROUP_SIZE and CHAINRING_RANK set. The others end once all workers have.",
+        "chainring launch --secret-file secret -- python3 train.py");
+    command.Rest([this](std::vector<std::string> words) { launch_.command = std::move(words); });
+    command.Option("--dir", "DIR", "Keep the stores here (a temporary folder)", Store(launch_.dir));
+    command.Option("--start-timeout", "SECONDS", "How long to wait for all the others (600)",
+                   [this](Text value) { launch_.start_timeout = ParseSeconds(value); });
+    command.Option("--timeout", "SECONDS", "A server gives up on a silent scheduler (30)",
+                   [this](Text value) { launch_.timeout = ParseSeconds(value); });
+    AddAccess(command);
+    AddServerTuning(command);
+    AddClusterSettings(command);
+    line_.AsStandalone(command, [this] {
+      manager_.access = server_.access = access_;
+      RunLaunch(launch_, manager_, server_);
+    });
   }
 
   CommandLine& line_;
+  AccessFlags access_;
+  LaunchFlags launch_;
   UpFlags up_;
   ManagerFlags manager_;
   ServerFlags server_;

@@ -15,6 +15,7 @@
 #include <span>
 #include <thread>
 
+#include "cli/access.h"
 #include "cli/errors.h"
 #include "cli/terminal.h"
 #include "core/log.h"
@@ -171,7 +172,6 @@ LocalCluster::LocalCluster(UpFlags flags)
     throw BadUsage("the cluster in {} has {} servers, and needs them all; leave out --servers {}",
                    flags_.dir, folder_.servers(), servers_);
   }
-  if (!flags_.secret_file.empty()) flags_.secret_file = fs::absolute(flags_.secret_file).string();
   // Were it ignored, as a parent may leave it, the children's exit statuses would be lost.
   std::signal(SIGCHLD, SIG_DFL);
 }
@@ -211,6 +211,9 @@ bool LocalCluster::Start() {
     throw BadUsage("others cannot connect to {}; give --advertise HOST with this machine's address",
                    listen.host);
   }
+  // What the children would refuse, before there is a folder.
+  RequireAuthorities(flags_.access);
+  TransportOptions(flags_.access, flags_.listen);
   std::error_code error;
   fs::create_directories(flags_.dir, error);
   if (error) {
@@ -218,9 +221,11 @@ bool LocalCluster::Start() {
                   transport::ErrorText(error.value()));
   }
   const auto start = [&](const std::string& name, std::vector<std::string> arguments) {
-    Child& child = children_.emplace_back(folder_, name, std::move(arguments));
-    if (!flags_.secret_file.empty()) child.SetFlag("--secret-file", flags_.secret_file);
-    child.Start();
+    const std::vector<std::string> access = AsArguments(flags_.access);
+    arguments.insert(arguments.end(), access.begin(), access.end());
+    // Settings have been applied once, to this command, and what suits it may not suit a child.
+    arguments.emplace_back("--flags-only");
+    children_.emplace_back(folder_, name, std::move(arguments)).Start();
   };
 
   start(ClusterFolder::ManagerName(), ManagerArguments());
@@ -231,8 +236,7 @@ bool LocalCluster::Start() {
   if (!flags_.advertise.empty()) manager.host = flags_.advertise;
   address_ = manager.ToString();
   // Connecting first shows that a new cluster's settings are stored before it gets servers.
-  client_.emplace(chainring::Connect(
-      address_, {.transport = chainring::Transport::kTcp, .secret_file = flags_.secret_file}));
+  client_.emplace(chainring::Connect(address_, ClientOptions(flags_.access)));
 
   const bool fresh = folder_.servers() == 0;
   folder_.Reserve(servers_);

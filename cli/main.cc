@@ -3,6 +3,7 @@
 
 #include "cli/commands.h"
 #include "cli/errors.h"
+#include "cli/launch.h"
 #include "cli/terminal.h"
 #include "learn/text.h"
 
@@ -22,6 +23,8 @@ int main(int argc, char** argv) {
     return 0;
   } catch (const cr::cli::OutputClosed&) {
     return 0;
+  } catch (const cr::cli::CommandFailed& failure) {
+    return failure.exit_status;
   } catch (const chainring::InvalidArgument& error) {
     return Complain(error.what(), cr::cli::kExitBadUsage);
   } catch (const std::bad_alloc&) {

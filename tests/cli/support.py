@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import socket
 import subprocess
 import tempfile
@@ -19,8 +20,10 @@ REFERENCE_AUC = {"a9a": 0.9022, "rcv1": 0.9500, "sms": 0.9902, "criteo": 0.7457}
 # Deaths here reset connections and need no timeout, so a busy machine need not look like one.
 PATIENT = ["--failure-timeout", 30]
 
-os.environ.pop("CHAINRING_MANAGER", None)
-os.environ.pop("CHAINRING_LOG", None)
+# The user's own settings are not for the tests' clusters.
+for variable in list(os.environ):
+    if re.match("CHAINRING_(?!BINARY$|TEST_|REQUIRE_VERBS$)", variable):
+        del os.environ[variable]
 
 
 def alive(pid):
@@ -67,9 +70,13 @@ class Case(unittest.TestCase):
             process.args, process.returncode, (out or b"").decode(), (err or b"").decode()
         )
 
-    def held_port(self, listening):
-        """An address that is ours until the test ends, and at which nobody answers."""
+    def held_port(self, listening, shared=False):
+        """An address that is ours until the test ends, and at which nobody answers.
+
+        If it is `shared`, and not `listening`, a process that is told of it may listen there.
+        """
         holder = self.enterContext(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, shared)
         holder.bind(("127.0.0.1", 0))
         if listening:
             holder.listen()

@@ -17,7 +17,7 @@ KEY_MAX = 2**64 - 1
 COMMANDS = [
     *("up", "manager", "server", "status", "drain", "verify", "revive", "table"),
     *("table create", "table list", "table drop", "push", "pull", "train", "predict", "demo"),
-    "bench",
+    *("bench", "launch", "completion"),
 ]
 
 
@@ -42,7 +42,7 @@ class Usage(Case):
         for line, *words in [
             ("", "give a command"),
             ("tabel", "'tabel'"),
-            ("table", "create, list, drop"),
+            ("table", "create, list, set, drop"),
             ("table create --dir DIR", "NAME"),
             ("table create t --dir DIR --dimm 2", "--dimm"),
             ("table create t --dir DIR --dim 0", "--dim", "from 1"),

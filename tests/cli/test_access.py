@@ -1,0 +1,184 @@
+"""Secrets, TLS, addresses and versions, with real processes."""
+
+import errno
+import json
+import signal
+import socket
+import struct
+import subprocess
+import threading
+import unittest
+
+from cluster import PATIENCE_SECONDS, Cluster, read_line, run, wait_until
+from support import PATIENT, Case
+
+SMALL = ["--arcs", 4, *PATIENT]
+ROWS = "1 2\n7 3\n"
+# Of a block that is kept for documentation, so no machine has it, and binding it fails.
+ELSEWHERE = "203.0.113.77:0"
+
+
+def has_ipv6():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError as error:
+        if error.errno in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
+            return False
+        raise
+    return True
+
+
+def split(address):
+    host, _, port = address.rpartition(":")
+    return host, int(port)
+
+
+class Access(Case):
+    def certify(self, names):
+        """The flags of a daemon, and of a client. The commands are those of docs/security.md."""
+        new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -days 1"
+        for rest in (
+            "-subj /CN=authority -keyout ca.key -out ca.pem",
+            "-subj /CN=node -keyout node.key -out node.pem -CA ca.pem -CAkey ca.key "
+            f"-addext basicConstraints=CA:FALSE -addext subjectAltName={names}",
+        ):
+            command = f"{new} {rest}".split()
+            subprocess.run(command, cwd=self.folder, check=True, capture_output=True)
+        client = ["--tls-ca", self.folder / "ca.pem"]
+        own = ["--tls-cert", self.folder / "node.pem", "--tls-key", self.folder / "node.key"]
+        return [*own, *client], client
+
+    def up(self, listen, *flags):
+        up = self.start("up", "--dir", self.folder / "up", "--listen", listen, *SMALL, *flags)
+        address = read_line(up.stdout)
+        if not address:
+            self.fail(self.finish(up).stderr)
+        return up, address
+
+    def assert_works(self, *client):
+        run("table", "create", "t", *client)
+        run("push", "t", *client, stdin=ROWS)
+        self.assertEqual(run("pull", "t", "--all", *client).stdout, ROWS)
+        return [
+            s["address"] for s in json.loads(run("status", "--json", *client).stdout)["servers"]
+        ]
+
+    def test_listening_beyond_loopback_takes_a_secret_or_insecure(self):
+        secret = ["--secret-file", self.write("secret", "sesame")]
+        for role in (["manager"], ["server", "--manager", "127.0.0.1:1"], ["up"]):
+            with self.subTest(role[0]):
+                command = [*role, "--dir", self.folder / role[0], "--listen", ELSEWHERE]
+                self.assert_error(run(*command, check=False), 2, "--secret-file", "--insecure")
+                self.assertFalse((self.folder / role[0]).exists())
+                for flags in (secret, ["--insecure"]):
+                    done = run(*command, *flags, check=False)
+                    self.assert_error(done, 2, "no such address", after_logs=True)
+
+    def test_the_read_only_secret_reads_and_nothing_else(self):
+        full = ["--secret-file", self.write("full", "open sesame")]
+        daemon = [*full, "--read-secret-file", self.write("read", "open barley")]
+        flags = {"manager_flags": [*daemon, *SMALL], "server_flags": daemon, "client_flags": full}
+        with Cluster(1, **flags) as cluster:
+            self.assert_works("--manager", cluster.address, *full)
+            reader = ["--manager", cluster.address, "--secret-file", self.folder / "read"]
+            self.assertEqual(run("pull", "t", 1, 7, *reader).stdout, ROWS)
+            self.assertEqual(run("pull", "t", "--all", *reader).stdout, ROWS)
+            for command in ("push t", "table create u", "table drop t", "drain 1"):
+                with self.subTest(command):
+                    done = run(*command.split(), *reader, stdin=ROWS, check=False)
+                    self.assert_error(done, 1, "read-only")
+                    self.assertNotIn("timed out", done.stderr)
+            done = run("server", "--dir", self.folder / "intruder", *reader, check=False)
+            self.assert_error(done, 1, "read-only", after_logs=True)
+            self.assertEqual(len(cluster.status()["servers"]), 1)
+            self.assertEqual(cluster.pull_all("t"), {1: [2], 7: [3]})
+            for process in cluster.processes:
+                self.assertNotRegex(process.log.read_text(), "sesame|barley")
+
+    def test_a_cluster_under_tls_by_name(self):
+        daemon, trust = self.certify("DNS:localhost")
+        secret = ["--secret-file", self.write("secret", "sesame")]
+        up, address = self.up("localhost:0", "--servers", 2, "--threads", 2, *daemon, *secret)
+        client = ["--manager", address, *secret]
+        for server in self.assert_works(*client, *trust):
+            self.assertEqual(split(server)[0], "localhost")
+
+        self.assert_error(run("status", *client, check=False), 1, "needs TLS", "--tls-ca")
+        log = self.folder / "up/manager.log"
+        wait_until(lambda: "does not use TLS" in log.read_text(), "the manager's complaint")
+        by_number = ["--manager", f"127.0.0.1:{split(address)[1]}", *secret, *trust]
+        self.assert_error(run("status", *by_number, check=False), 1, "certificate", "mismatch")
+        done = run("server", "--dir", self.folder / "new", *client, *daemon, check=False)
+        self.assert_error(done, 2, "is not for 127.0.0.1")
+        up.send_signal(signal.SIGINT)
+        self.assertEqual(self.finish(up).returncode, 0)
+
+    def test_tls_against_a_plain_cluster_is_explained_at_both_ends(self):
+        _, trust = self.certify("IP:127.0.0.1")
+        with Cluster(0, replicas=1, wait=False) as cluster:
+            self.assert_error(cluster.run("status", *trust, check=False), 1, "does not use TLS")
+            wait_until(lambda: "uses TLS" in cluster.manager.log.read_text(), "the complaint")
+
+    @unittest.skipUnless(has_ipv6(), "this machine has no IPv6")
+    def test_ipv6_under_tls(self):
+        daemon, trust = self.certify("IP:::1")
+        _, address = self.up("[::1]:0", "--servers", 2, *daemon)
+        for server in self.assert_works("--manager", address, *trust):
+            self.assertEqual(split(server)[0], "[::1]")
+
+    def test_a_server_is_reached_where_it_advertises(self):
+        """At a forwarded port, as behind NAT."""
+        outer = self.enterContext(socket.create_server(("127.0.0.2", 0)))
+        advertised = f"127.0.0.2:{outer.getsockname()[1]}"
+        inner = self.held_port(listening=False, shared=True)
+        forwarded = []
+
+        def copy(source, target):
+            with source:
+                try:
+                    while data := source.recv(65536):
+                        forwarded.append(data)
+                        target.sendall(data)
+                except OSError:
+                    pass  # The other direction has ended.
+
+        def forward():
+            try:
+                while near := outer.accept()[0]:
+                    far = socket.create_connection(split(inner))
+                    for ends in ((near, far), (far, near)):
+                        threading.Thread(target=copy, args=ends, daemon=True).start()
+            except OSError:
+                pass  # The test has.
+
+        threading.Thread(target=forward, daemon=True).start()
+        with Cluster(0, replicas=1, manager_flags=SMALL, wait=False) as cluster:
+            cluster.add_server(flags=["--listen", inner, "--advertise", advertised])
+            cluster.wait_healthy()
+            self.assertEqual(self.assert_works("--manager", cluster.address), [advertised])
+        self.assertTrue(forwarded)
+
+    def test_another_version_is_refused_with_both_named(self):
+        greeting = b"CHAINRNG" + struct.pack("<I", 99)
+        with Cluster(0, replicas=1, wait=False) as cluster:
+            with socket.create_connection(split(cluster.address), PATIENCE_SECONDS) as peer:
+                peer.sendall(greeting)
+                (ours,) = struct.unpack("<8xI", peer.recv(12, socket.MSG_WAITALL))
+            both = f"version 99 and this process version {ours}"
+            self.assertIn(both, cluster.manager.log.read_text())
+
+        for command in (["status"], ["server", "--dir", self.folder / "server"]):
+            with socket.create_server(("127.0.0.1", 0)) as newer:
+                newer.settimeout(PATIENCE_SECONDS)
+                process = self.start(*command, "--manager", f"127.0.0.1:{newer.getsockname()[1]}")
+                with newer.accept()[0] as peer:
+                    peer.sendall(greeting)
+                    self.assert_error(self.finish(process), 1, both, after_logs=True)
+
+    def test_a_manager_at_its_limit_says_so(self):
+        flags = ["--max-connections", 1, *SMALL]
+        with Cluster(0, replicas=1, manager_flags=flags, wait=False) as cluster:
+            cluster.add_server()
+            wait_until(lambda: "server 1" in cluster.manager.log.read_text(), "the server")
+            done = cluster.run("status", "--timeout", 2, check=False)
+            self.assert_error(done, 1, "limit of 1 connections", "--max-connections")
