@@ -1,0 +1,170 @@
+"""Connections to a cluster."""
+
+from __future__ import annotations
+
+import os
+import sys
+import weakref
+from collections.abc import Mapping
+from typing import Literal, NamedTuple, Self
+
+from . import _native
+from ._errors import Error, InvalidArgument
+from ._settings import Delay, Initializer, Retention, TableSettings, Updater, decode, encode
+from ._table import Table
+from ._worker import Worker, leave
+
+# In the order of the enumeration in options.h.
+_TRANSPORTS = ("auto", "verbs", "tcp")
+
+_clients: weakref.WeakSet[Client] = weakref.WeakSet()
+
+
+class Traffic(NamedTuple):
+    """Requests and their answers, headers and retries included."""
+
+    bytes_sent: int
+    bytes_received: int
+
+
+class Client:
+    """A connection to a cluster. Get one from `connect`; a `with` block closes it.
+
+    It and all that comes from it are thread-safe, and belong to the process that connected.
+    """
+
+    def __init__(self, native: _native.Client, timeout: float) -> None:
+        self._native = native
+        self._timeout = timeout
+        self._closed = False
+        _clients.add(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
+        leave(self.close, failure)
+
+    def table(
+        self,
+        name: str,
+        *,
+        dim: int | None = None,
+        dense_size: int | None = None,
+        updater: Updater | str | None = None,
+        initializer: Initializer | None = None,
+        seed: int | None = None,
+        delay: Delay | None = None,
+        attributes: Mapping[str, str] | None = None,
+        filters: str | None = None,
+        retention: Retention | None = None,
+    ) -> Table:
+        """Creates the table, or opens it if the fixed settings given match.
+
+        An existing table keeps its learning rate and delay: Table.configure changes them.
+
+        Args:
+            dim: Floats a key (1).
+            dense_size: Makes the table dense, with the keys 0 to dense_size - 1 (sparse).
+            updater: How servers apply a push, such as AdaGrad(lr=0.05), or a name (Sum()).
+            initializer: The value of a row that was never written (Zeros()).
+            seed: For a random initializer (0).
+            delay: How many iterations a worker may run ahead, or "sequential" ("inf").
+            attributes: The application's own notes, stored when the table is created.
+            filters: Ways to send fewer bytes, such as "keys,lz4,push=fp16" ("none").
+            retention: Admission, expiry and eviction (every written key keeps its row).
+        """
+        settings = encode(
+            dim=dim,
+            dense_size=dense_size,
+            updater=updater,
+            initializer=initializer,
+            seed=seed,
+            delay=delay,
+            attributes=attributes,
+            filters=filters,
+            retention=retention,
+        )
+        return Table(self._native.table(name, settings), self)
+
+    def open_table(self, name: str) -> Table:
+        """Raises NotFound where `table` would create."""
+        return Table(self._native.open_table(name), self)
+
+    def drop_table(self, name: str) -> None:
+        """Deletes the table and its rows."""
+        self._native.drop_table(name)
+
+    def tables(self) -> list[TableSettings]:
+        """Every table of the cluster."""
+        return [decode(settings) for settings in self._native.tables()]
+
+    def join(
+        self, group: str, size: int = 1, *, rank: int | None = None, timeout: float | None = None
+    ) -> Worker:
+        """Returns once `size` workers have joined. Ranks go by arrival unless they are given.
+
+        A worker that comes later starts at the iteration of the slowest.
+        """
+        return Worker(self._native.join(group, {"size": size, "rank": rank}, timeout), self)
+
+    def traffic(self) -> Traffic:
+        """Between this client and servers, since it connected."""
+        return Traffic(*self._native.traffic())
+
+    def flush(self, timeout: float | None = None) -> None:
+        """Waits for every write through a Table, and raises the first failure nobody has seen."""
+        self._native.flush(timeout)
+
+    def close(self, timeout: float | None = None) -> None:
+        """Finishes its workers, flushes, and disconnects. Does nothing in a forked child."""
+        if not self._native.inherited():
+            self._closed = True
+            self._native.close(timeout)
+
+
+def connect(
+    manager: str | None = None,
+    *,
+    timeout: float = 30,
+    transport: Literal["auto", "verbs", "tcp"] = "auto",
+    secret_file: str | os.PathLike[str] | None = None,
+    tls_ca_file: str | os.PathLike[str] | None = None,
+    session_timeout: float | None = None,
+    filter_cache_bytes: int | None = None,
+    residual_bytes: int | None = None,
+) -> Client:
+    """Connects to a cluster, trying until the timeout.
+
+    Args:
+        manager: HOST:PORT, or several with commas (CHAINRING_MANAGER, else 127.0.0.1:7400).
+        timeout: Seconds; bounds every wait that is given no timeout of its own.
+        transport: "auto" uses verbs where both ends have a device, and otherwise TCP.
+        secret_file: The cluster's --secret-file.
+        tls_ca_file: Switches TLS on: the authorities that sign the cluster's certificates.
+        session_timeout: Seconds that this process may be frozen before its sessions end (10).
+        filter_cache_bytes: The most memory for what filters keep about servers (64 MiB).
+        residual_bytes: The most for what lossy pushes have yet to deliver (256 MiB).
+    """
+    if transport not in _TRANSPORTS:
+        raise InvalidArgument(f"transport must be auto, verbs or tcp, not {transport!r}")
+    settings = {
+        "timeout": timeout,
+        "transport": _TRANSPORTS.index(transport),
+        "secret_file": secret_file and os.fspath(secret_file),
+        "tls_ca_file": tls_ca_file and os.fspath(tls_ca_file),
+        "session_timeout": session_timeout,
+        "filter_cache_bytes": filter_cache_bytes,
+        "residual_bytes": residual_bytes,
+    }
+    return Client(_native.connect(manager or "", settings), timeout)
+
+
+def close_clients() -> None:
+    """Before the interpreter exits, while callbacks can still run."""
+    failure = getattr(sys, "last_value", None)
+    for client in list(_clients):
+        try:
+            leave(client.close, failure if isinstance(failure, KeyboardInterrupt) else None)
+        except Error as error:
+            print(f"chainring: a client did not close cleanly: {error}", file=sys.stderr)

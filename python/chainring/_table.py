@@ -1,0 +1,167 @@
+"""Reading and writing a table."""
+
+from __future__ import annotations
+
+import queue
+import threading
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import _native
+from ._arrays import KeyArray, Keys, Rows, Values, as_key, as_keys, as_output, as_values
+from ._errors import InvalidArgument
+from ._pending import Pending, PendingRows
+from ._settings import Delay, TableSettings, decode, encode
+
+if TYPE_CHECKING:
+    from ._client import Client
+
+
+class Table:
+    """A table of rows, each of `dim` floats under a 64-bit key. Get one from Client.table.
+
+    Keys are integers, in any order and possibly repeated; a negative one is the unsigned key with
+    the same bits. Values have the shape (len(keys), dim), or are flat. Both may be NumPy arrays,
+    CPU tensors or lists, and may be reused as soon as a call returns. Ranges exclude their end.
+    A pull includes every earlier write through the same client.
+    """
+
+    def __init__(self, native: _native.Table, client: Client) -> None:
+        self._native = native
+        self._client = client
+        self._name = native.name()
+        self._dim = native.dim()
+
+    def __repr__(self) -> str:
+        return f"<chainring.Table {self._name!r}, dim {self._dim}>"
+
+    @property
+    def name(self) -> str:
+        """The table's name in the cluster."""
+        return self._name
+
+    @property
+    def dim(self) -> int:
+        """Floats a key."""
+        return self._dim
+
+    def settings(self) -> TableSettings:
+        """The settings, as this client last heard them."""
+        return decode(self._native.settings())
+
+    def configure(
+        self,
+        *,
+        lr: float | None = None,
+        delay: Delay | None = None,
+        attributes: Mapping[str, str] | None = None,
+    ) -> None:
+        """Changes what may change while a table is in use. An empty attribute is removed."""
+        self._native.configure(encode(lr=lr, delay=delay, attributes=attributes))
+
+    def push(self, keys: Keys, values: Values) -> Pending:
+        """Runs the updater. A repeated key's values are summed; under Assign the last wins."""
+        return Pending(self._native.push(as_keys(keys), as_values(values, self._dim), None), self)
+
+    def push_range(self, first: int, values: Values) -> Pending:
+        """Pushes to the keys from `first` on, as many as `values` has rows."""
+        rows = as_values(values, self._dim)
+        return Pending(self._native.push_range(as_key(first), rows, None), self)
+
+    def set(self, keys: Keys, values: Values) -> Pending:
+        """Sets weights outright, bypassing the updater, whose state for them starts afresh."""
+        return Pending(self._native.set(as_keys(keys), as_values(values, self._dim)), self)
+
+    def set_range(self, first: int, values: Values) -> Pending:
+        """Sets the rows from the key `first` on."""
+        return Pending(self._native.set_range(as_key(first), as_values(values, self._dim)), self)
+
+    def erase(self, keys: Keys) -> Pending:
+        """Puts rows back to their initial value."""
+        return Pending(self._native.erase(as_keys(keys)), self)
+
+    def pull(self, keys: Keys, timeout: float | None = None, *, out: Any = None) -> Rows:
+        """The rows, of shape (len(keys), dim), in the order asked.
+
+        A key that was never written gives its initial value. With `out`, a contiguous float32
+        array or tensor, the rows go straight there, and the result shares its memory.
+        """
+        return self._pull(keys, timeout, out, None)
+
+    def _pull(
+        self, keys: Keys, timeout: float | None, out: Any, worker: _native.Worker | None
+    ) -> Rows:
+        listed = as_keys(keys)
+        shape = (len(listed), self._dim)
+        rows = np.empty(shape, np.float32) if out is None else as_output(out, self._dim)
+        self._native.pull(listed, rows, timeout, worker)
+        return rows
+
+    def pull_async(self, keys: Keys) -> PendingRows:
+        """Starts a pull."""
+        return PendingRows(self._native.pull_async(as_keys(keys), None), self)
+
+    def pull_range(self, begin: int, end: int, timeout: float | None = None) -> Rows:
+        """The row of every key in the range, stored or not."""
+        return self.pull_range_async(begin, end).wait(timeout)
+
+    def pull_range_async(self, begin: int, end: int) -> PendingRows:
+        """Starts a pull of a range."""
+        return PendingRows(self._native.pull_range_async(as_key(begin), as_key(end), None), self)
+
+    def push_pull(self, keys: Keys, values: Values) -> PendingRows:
+        """Pushes, and pulls the same keys, in one round trip."""
+        rows = as_values(values, self._dim)
+        return PendingRows(self._native.push_pull(as_keys(keys), rows, None), self)
+
+    def push_pull_range(self, first: int, values: Values) -> PendingRows:
+        """The same for the keys from `first` on."""
+        rows = as_values(values, self._dim)
+        return PendingRows(self._native.push_pull_range(as_key(first), rows, None), self)
+
+    def scan(
+        self, begin: int | None = None, end: int | None = None, timeout: float | None = None
+    ) -> Iterator[tuple[KeyArray, Rows]]:
+        """Yields (keys, rows) for the stored rows, in key order, in batches of a few megabytes.
+
+        Covers the whole table, or the keys from `begin` to `end`. Rows that are written meanwhile
+        may show either value. The timeout bounds the wait for each batch.
+        """
+        if begin is None and end is None:
+            return self._scan(None, 0, timeout)
+        if end is None:
+            raise InvalidArgument("a scan from a key needs an end")
+        return self._scan(as_key(0 if begin is None else begin), as_key(end), timeout)
+
+    def _scan(
+        self, begin: int | None, end: int, timeout: float | None
+    ) -> Iterator[tuple[KeyArray, Rows]]:
+        # The SDK calls a visitor, so it needs a thread of its own to be turned inside out.
+        batches: queue.SimpleQueue[tuple[KeyArray, Rows] | Exception | None] = queue.SimpleQueue()
+        wanted: queue.SimpleQueue[bool] = queue.SimpleQueue()
+
+        def visit(keys: memoryview, rows: memoryview) -> bool:
+            floats = np.frombuffer(rows, np.float32).reshape(-1, self._dim)
+            batches.put((np.frombuffer(keys, np.uint64).copy(), floats.copy()))
+            return wanted.get()
+
+        def run() -> None:
+            try:
+                self._native.scan(begin, end, visit, timeout)
+            except Exception as error:
+                batches.put(error)
+            else:
+                batches.put(None)
+
+        threading.Thread(target=run, name="chainring-scan", daemon=True).start()
+        try:
+            while (batch := batches.get()) is not None:
+                if isinstance(batch, Exception):
+                    raise batch
+                wanted.put(True)
+                yield batch
+                self._native.dim()  # Raises in a forked child, where no batch would ever come.
+        finally:
+            wanted.put(False)

@@ -1,0 +1,17 @@
+file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
+list(TRANSFORM suites REPLACE "^test_(.*)\\.py$" "\\1")
+
+foreach(name ${suites})
+  add_test(NAME python_${name} COMMAND ${CHAINRING_PYTHON} -B -m unittest test_${name}
+           WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(python_${name} PROPERTIES TIMEOUT 900
+    ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+endforeach()
+# It may have to compile everything three times.
+set_tests_properties(python_packaging PROPERTIES TIMEOUT 7200)
+
+# The benchmark checks what its tables hold.
+add_test(NAME python_bench COMMAND ${CHAINRING_PYTHON} -B ${PROJECT_SOURCE_DIR}/bench/python_rate.py
+         --rounds 1 --seconds 0.05 --keys 2000)
+set_tests_properties(python_bench PROPERTIES TIMEOUT 900
+  ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;CHAINRING_BINARY=$<TARGET_FILE:chainring>")

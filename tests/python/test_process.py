@@ -1,0 +1,188 @@
+"""The package in a process that is interrupted, forks, exits or is killed."""
+
+import os
+import signal
+import tempfile
+from pathlib import Path
+
+from numpy.testing import assert_array_equal
+
+import chainring
+from support import ClusterCase, start_cluster, until
+
+# A pull by `ahead` of `table` waits until `behind` moves on.
+STUCK = """
+        from concurrent.futures import ThreadPoolExecutor
+        client = chainring.connect(timeout=600)
+        table = client.table("{name}", delay=0)
+        with ThreadPoolExecutor(2) as pool:
+            ahead, behind = pool.map(lambda _: client.join("{name}", 2), range(2))
+        ahead.push(table, [1], [1])
+        ahead.next_iteration()
+"""
+
+
+def has_ended(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+
+
+class Interpreter(ClusterCase):
+    def stuck(self, text):
+        return self.script(STUCK.format(name=self.name) + text)
+
+    def test_ctrl_c_ends_every_kind_of_wait_and_the_client_goes_on(self):
+        child = self.stuck("""
+        import numpy, os, signal
+
+        def interrupt(wait, *arguments):
+            signal.setitimer(signal.ITIMER_REAL, 0.1)
+            try:
+                wait(*arguments)
+            except KeyboardInterrupt:
+                print("interrupted")
+
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        pull = ahead.pull_async(table, [1])
+        interrupt(ahead.pull, table, [1])
+        interrupt(pull.wait)
+        interrupt(ahead.barrier)
+        interrupt(client.join, "never full", 2)
+
+        # Until the other rank moves, a sequential table acknowledges nothing.
+        wide = client.table("wide", dim=1 << 16, dense_size=64, delay="sequential")
+        rows = numpy.ones((64, 1 << 16), numpy.float32)
+        for _ in range(16):
+            ahead.push_range(wide, 0, rows)
+            ahead.next_iteration(wide, 0, 64)
+        interrupt(ahead.push_range, wide, 0, rows)
+        client.drop_table("wide")
+
+        behind.next_iteration()
+        print(pull.wait().item(), ahead.pull(table, [1]).item())
+        os._exit(0)
+        """)
+        self.assertEqual(self.output(child), "interrupted\n" * 5 + "1.0 1.0\n")
+
+    def test_a_handler_that_returns_may_use_the_client_and_ends_no_wait(self):
+        child = self.stuck("""
+        import signal
+        signal.signal(signal.SIGALRM, lambda *_: behind.finish())
+        signal.setitimer(signal.ITIMER_REAL, 0.1)
+        print(ahead.pull(table, [1]).item())
+        """)
+        self.assertEqual(self.output(child), "1.0\n")
+
+    def test_a_forked_child_is_told_and_its_exit_harms_nobody(self):
+        child = self.stuck("""
+        import os, sys
+        pull = ahead.pull_async(table, [1])
+        if os.fork() == 0:
+            for call in (pull.wait, client.tables, ahead.barrier, lambda: next(table.scan())):
+                try:
+                    call()
+                except chainring.Error as error:
+                    print("forked" in str(error))
+            with client, ahead, chainring.connect() as own:
+                own.table(table.name).push([2], [5])
+            del behind, pull
+            sys.exit()
+        print(os.wait()[1], pull.done())
+        behind.next_iteration()
+        print(pull.wait().item(), table.pull([2]).item())
+        """)
+        self.assertEqual(self.output(child), "True\n" * 4 + "0 False\n1.0 5.0\n")
+
+    def test_exit_flushes_and_runs_callbacks_while_threads_wait(self):
+        child = self.stuck("""
+        import contextlib, threading
+
+        def keep_pulling():
+            while True:
+                with contextlib.suppress(chainring.Error):
+                    ahead.pull(table, [1])
+
+        threading.Thread(target=keep_pulling, daemon=True).start()
+        ahead.pull_async(table, [1]).then(lambda error, rows: print("called"))
+        scan = table.scan()
+        next(scan, None)
+        for _ in range(100):
+            table.push([2], [1]).then(lambda error: None)
+        """)
+        self.assertEqual(self.output(child), "called\n")
+        assert_array_equal(self.table().pull([1, 2]), [[1], [100]])
+
+    def test_a_callback_may_raise_or_close_the_client(self):
+        child = self.stuck("""
+        import threading
+        closed = threading.Event()
+        pull = ahead.pull_async(table, [1])
+        pull.then(lambda error, rows: 1 / 0)
+        pull.then(lambda error, rows: (client.close(), closed.set()))
+        behind.next_iteration()
+        closed.wait()
+        """)
+        _, errors = child.communicate(timeout=120)
+        self.assertEqual(child.returncode, 0)
+        self.assertIn("ZeroDivisionError", errors)
+
+
+class LocalClusters(ClusterCase):
+    def test_replicas_are_capped(self):
+        self.assertEqual(self.cluster.status()["replicas"], 1)
+
+    def test_nothing_is_lost_through_kills_and_restarts_and_nothing_is_left(self):
+        with start_cluster(3) as cluster, chainring.connect(cluster.address) as client:
+            table = client.table("counts")
+            for victim in range(3):
+                push = table.push(range(100), [1] * 100)
+                cluster.kill_server(victim)
+                push.wait()
+                self.assertIsNone(cluster.servers[victim].pid)
+                cluster.restart_server(victim)
+                cluster.wait_healthy()
+            assert_array_equal(table.pull(range(100)), [[3]] * 100)
+            pids = [process.pid for process in (cluster.manager, *cluster.servers)]
+        self.assertTrue(all(map(has_ended, pids)))
+        self.assertFalse(cluster.dir.exists())
+        self.assertRaisesRegex(chainring.Error, "stopped", cluster.restart_server, 0)
+
+    def test_a_given_folder_is_kept_and_a_secret_is_needed(self):
+        folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        secret = folder / "secret"
+        secret.touch(0o600)
+        secret.write_text("0123456789abcdef" * 2)
+        for total in (1, 2):
+            with start_cluster(dir=folder / "store", secret_file=secret) as cluster:
+                self.assertRaises(chainring.ConnectionError, chainring.connect, cluster.address)
+                with chainring.connect(cluster.address, secret_file=secret) as client:
+                    self.assertEqual(client.table("t").push_pull([1], [1]).wait().item(), total)
+
+    def test_a_bad_server_argument_is_named(self):
+        with self.assertRaisesRegex(chainring.InvalidArgument, "--memory-limit"):
+            start_cluster(server_args=["--memory-limit", "plenty"])
+
+    def test_a_killed_interpreter_leaves_nothing_even_if_it_had_forked(self):
+        child = self.script(
+            """
+        import os, sys
+        from concurrent.futures import ThreadPoolExecutor
+        with ThreadPoolExecutor() as pool:
+            cluster = pool.submit(chainring.local_cluster, 1).result()
+        if os.fork() == 0:
+            with cluster:
+                sys.exit()
+        os.wait()
+        cluster.wait_healthy()
+        if os.fork() != 0:
+            print(cluster.dir, cluster.manager.pid, cluster.servers[0].pid)
+        sys.stdin.read()
+        """,
+            CHAINRING_SECRET_FILE="of another cluster",
+        )
+        folder, *pids = child.stdout.readline().split()
+        self.assertTrue(os.path.exists(folder))
+        child.send_signal(signal.SIGKILL)
+        until(lambda: all(map(has_ended, pids)) and not os.path.exists(folder))
