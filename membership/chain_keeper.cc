@@ -304,6 +304,7 @@ void ChainKeeper::AddJoiners(Pass& pass) {
     std::uint32_t& taken = taking[joiner->server];
     std::uint32_t& fed = feeding[chain.members.back().server];
     if (taken >= most || fed >= most) continue;
+    if (!pass.survey.Of(joiner->server).FitsBeside(arc, taken)) continue;
     ++taken;
     ++fed;
     pass.survey.NoteCopy(joiner->server, arc);

@@ -19,6 +19,11 @@ struct Room {
 
   bool Keeps(ArcId arc) const { return std::binary_search(kept.begin(), kept.end(), arc); }
   bool Fits(ArcId arc) const { return copies != 0U || Keeps(arc); }
+  // Whether that copy may begin beside others. While it lasts, a copy takes more memory than its
+  // rows will, so they go fewer at a time as room runs out.
+  bool FitsBeside(ArcId arc, std::size_t others) const {
+    return !copies || Keeps(arc) || *copies > 2 * others;
+  }
 };
 
 }  // namespace cr::membership

@@ -53,13 +53,13 @@ TEST_F(Limits, ARebuildPassesOverAServerWithNoRoom) {
 
 TEST_F(Limits, ASmallServerTakesWhatFitsCountingCopiesUnderWay) {
   StartWithRows(3);
-  AddServerWithRoomFor(3).copies = false;
+  AddServerWithRoomFor(7).copies = false;
   Run(3s);
-  EXPECT_EQ(Holds(4), 3);
+  EXPECT_EQ(Holds(4), 3) << "copies under way use about a third of the room";
   server(4).copies = true;
   Run(2s);
   EXPECT_TRUE(Healthy());
-  EXPECT_EQ(joins[4], 3);
+  EXPECT_EQ(joins[4], 7);
   const MapVersion version = map().version;
   Run(5s);
   EXPECT_EQ(map().version, version);
