@@ -1,16 +1,17 @@
 // The frame decoder. Checksums would stop random bytes at the first prefix, so the input describes
 // a stream: good frames, prefixes that check but lie, and raw bytes, cut at any places.
-#include <fuzzer/FuzzedDataProvider.h>
-
 #include <algorithm>
 #include <cstring>
 #include <string>
 #include <vector>
 
+#include "tests/fuzz/choices.h"
 #include "transport/frame_codec.h"
 
 namespace cr::transport {
 namespace {
+
+using testing::Choices;
 
 struct Sample {
   std::string bytes;
@@ -18,26 +19,25 @@ struct Sample {
   bool all_good = true;
 };
 
-std::string Filled(FuzzedDataProvider& input) {
-  const std::size_t most = std::size_t{1} << input.ConsumeIntegralInRange(0, 18);
-  std::string text(input.ConsumeIntegralInRange<std::size_t>(0, most), '\0');
+std::string Filled(Choices& input) {
+  const std::size_t most = std::size_t{1} << input.Between(0, 18);
+  std::string text(input.Between(0, most), '\0');
   for (std::size_t at = 0; at < text.size(); at += 61) text[at] = static_cast<char>(at + most);
   return text;
 }
 
-void AddPiece(FuzzedDataProvider& input, Sample& sample) {
-  const int kind = input.ConsumeIntegralInRange(0, 7);
+void AddPiece(Choices& input, Sample& sample) {
+  const std::size_t kind = input.Between(0, 7);
   if (kind == 7) {
-    sample.bytes += input.ConsumeRandomLengthString();
+    sample.bytes += input.Text();
     sample.all_good = false;
   } else if (kind == 6) {
-    FramePrefix prefix{};
-    input.ConsumeData(&prefix, sizeof(prefix));
+    auto prefix = input.Any<FramePrefix>();
     prefix.prefix_checksum = prefix.Checksum();
     sample.bytes.append(reinterpret_cast<const char*>(&prefix), sizeof(prefix));
     sample.all_good = false;
   } else {
-    const OutFrame frame{FrameType{input.ConsumeIntegral<std::uint16_t>()},
+    const OutFrame frame{FrameType{input.Any<std::uint16_t>()},
                          MapVersion{sample.frames.size()},
                          Filled(input),
                          {Bytes::Copy(Filled(input))}};
@@ -48,9 +48,9 @@ void AddPiece(FuzzedDataProvider& input, Sample& sample) {
   }
 }
 
-void Fuzz(FuzzedDataProvider input) {
+void Fuzz(Choices input) {
   Sample sample;
-  for (int pieces = input.ConsumeIntegralInRange(1, 8); pieces > 0; --pieces) {
+  for (std::size_t pieces = input.Between(1, 8); pieces > 0; --pieces) {
     AddPiece(input, sample);
   }
   FrameDecoder decoder;
@@ -60,12 +60,12 @@ void Fuzz(FuzzedDataProvider input) {
     const std::span<std::byte> space = decoder.Space();
     CR_CHECK(!space.empty() && space.size() <= std::max(FrameDecoder::kBufferBytes, 4 * at));
     const std::size_t most = std::min(space.size(), sample.bytes.size() - at);
-    const std::size_t size = most - input.ConsumeIntegralInRange<std::size_t>(0, most - 1);
+    const std::size_t size = most - input.Between(0, most - 1);
     std::memcpy(space.data(), sample.bytes.data() + at, size);
     at += size;
     decoder.Commit(size);
     while ((next = decoder.Next()).ok() && next->has_value()) frames.push_back(**next);
-    if (input.ConsumeBool()) decoder.Trim();
+    if (input.Yes()) decoder.Trim();
   }
   CR_CHECK(frames.size() >= sample.frames.size());
   CR_CHECK(!sample.all_good || (next.ok() && frames.size() == sample.frames.size()));

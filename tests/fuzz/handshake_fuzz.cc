@@ -1,45 +1,46 @@
 // Both sides of the handshake, with a third party between them who may change, cut or replace any
 // message, and has no secret.
-#include <fuzzer/FuzzedDataProvider.h>
-
 #include <algorithm>
 #include <array>
 #include <string>
 
+#include "tests/fuzz/choices.h"
 #include "transport/handshake.h"
 
 namespace cr::transport {
 namespace {
 
+using testing::Choices;
+
 constexpr std::array<const char*, 4> kSecrets{"", "full", "read", "wrong"};
 
 // Says whether the message arrived as it was sent.
-bool Pass(FuzzedDataProvider& input, Handshake& from, Handshake& to) {
+bool Pass(Choices& input, Handshake& from, Handshake& to) {
   const std::string sent(from.TakeOutput().text());
   std::string bytes = sent;
-  const int meddling = input.ConsumeIntegralInRange(0, 3);
-  if (meddling == 1) bytes = input.ConsumeRandomLengthString();
+  const std::size_t meddling = input.Between(0, 3);
+  if (meddling == 1) bytes = input.Text();
   if (meddling == 2 && !bytes.empty()) {
-    bytes[input.ConsumeIntegralInRange<std::size_t>(0, bytes.size() - 1)] ^=
-        input.ConsumeIntegral<char>();
+    char& changed = bytes[input.Between(0, bytes.size() - 1)];
+    changed = static_cast<char>(changed ^ input.Any<char>());
   }
   for (std::size_t at = 0; at < bytes.size() && to.pending();) {
     const std::span<std::byte> space = to.Space();
     CR_CHECK(!space.empty());
     const std::size_t most = std::min(space.size(), bytes.size() - at);
-    const std::size_t size = most - input.ConsumeIntegralInRange<std::size_t>(0, most - 1);
+    const std::size_t size = most - input.Between(0, most - 1);
     at += bytes.copy(reinterpret_cast<char*>(space.data()), size, at);
     to.Commit(size);
   }
   return bytes == sent;
 }
 
-void Fuzz(FuzzedDataProvider input) {
-  const std::string shown = input.PickValueInArray(kSecrets);
-  const std::string needed = input.ConsumeBool() ? "full" : "";
-  const bool readers = !needed.empty() && input.ConsumeBool();
-  const auto lane = input.ConsumeIntegralInRange<std::uint32_t>(0, 2);
-  const bool full = input.ConsumeBool();
+void Fuzz(Choices input) {
+  const std::string shown = kSecrets[input.Between(0, kSecrets.size() - 1)];
+  const std::string needed = input.Yes() ? "full" : "";
+  const bool readers = !needed.empty() && input.Yes();
+  const auto lane = static_cast<std::uint32_t>(input.Between(0, 2));
+  const bool full = input.Yes();
   Handshake connecting = Handshake::Connecting(shown, lane);
   Handshake accepting = Handshake::Accepting(needed, 2);
   if (readers) accepting.AdmitReaders("read");
