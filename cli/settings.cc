@@ -236,7 +236,7 @@ std::set<std::string> ApplySettings(const Invocation& invocation) {
   const CommandInfo& command = *invocation.path.back();
   for (Layer& layer : layers) {
     // A server's settings hold both, and a client beside it means the running cluster.
-    std::ranges::stable_partition(layer, [](const Setting& item) { return item.name != "dir"; });
+    std::ranges::partition(layer, [](const Setting& item) { return item.name != "dir"; });
     for (const Setting& setting : layer) {
       const FlagInfo* const flag = FindFlag(command, setting.name);
       if (flag == nullptr || given.contains(RivalOf(command, flag->name))) continue;

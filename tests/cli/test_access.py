@@ -83,7 +83,7 @@ class Access(Case):
             reader = ["--manager", cluster.address, "--secret-file", self.folder / "read"]
             self.assertEqual(run("pull", "t", 1, 7, *reader).stdout, ROWS)
             self.assertEqual(run("pull", "t", "--all", *reader).stdout, ROWS)
-            for command in ("push t", "table create u", "table drop t", "drain 1"):
+            for command in ("push t", "table create u", "table drop t", "drain 1", "verify"):
                 with self.subTest(command):
                     done = run(*command.split(), *reader, stdin=ROWS, check=False)
                     self.assert_error(done, 1, "read-only")
@@ -180,5 +180,5 @@ class Access(Case):
         with Cluster(0, replicas=1, manager_flags=flags, wait=False) as cluster:
             cluster.add_server()
             wait_until(lambda: "server 1" in cluster.manager.log.read_text(), "the server")
-            done = cluster.run("status", "--timeout", 2, check=False)
+            done = cluster.run("status", check=False)
             self.assert_error(done, 1, "limit of 1 connections", "--max-connections")
