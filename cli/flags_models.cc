@@ -22,7 +22,7 @@ class ModelCommands {
   void DefineTrain(const Parser& root) {
     const Parser command = root.Command(
         "train",
-        "Train a logistic regression\n"
+        "Train a logistic regression or a factorization machine\n"
         "An existing table is trained on. Ctrl-C finishes the updates in flight and stops.",
         "chainring train train.libsvm --test test.libsvm --dir store");
     command.Option(
@@ -30,20 +30,41 @@ class ModelCommands {
         [this](Text value) { train_.files.push_back(value); }, Count::kOneOrMore);
     command.Option("--test", "FILE", "Evaluate the model on this afterwards", Store(train_.test));
     command.Option("--table", "NAME", "Holds the model (model)", Store(train_.table));
-    command.Option("--model", "lr", "Logistic regression", Store(train_.model));
+    command.Option("--model", "lr|fm", "Logistic regression (default), or a factorization machine",
+                   Store(train_.model, AsTyped));
+    command.Option("--factors", "N", "For each feature of a factorization machine (8)",
+                   Store(train_.factors, Between(1, kUint32Max)));
     command.Option("--workers", "N", "Threads, each a worker of the group (2)",
                    Store(train_.workers, Between(1, kUint32Max)));
     command.Option("--delay", "N|inf|sequential", "Iterations that a worker may run ahead (4)",
                    Store(train_.delay, ParseDelay));
     command.Option("--epochs", "N", "Passes over the input (3; 1 for a pipe)",
                    Store(train_.epochs, Between(1, kUint32Max)));
-    command.Option("--batch", "N", "Rows an update (128, growing to 4096 in a long run)",
+    command.Option("--batch", "N", "Rows an update (128, growing to 4096 in a long run over files)",
                    Store(train_.batch, Between(1, kUint32Max)));
     command.Option("--seed", "N", "Of the shuffle (0)", Store(train_.seed, AnyWhole));
     command.Switch("--shuffle", "The default, except for one pass over a pipe",
                    [this] { train_.shuffle = true; });
     command.Switch("--no-shuffle", "Learn the rows in order", [this] { train_.shuffle = false; });
     AddFilters(command, train_.filters);
+    command.Option("--progress", "text|json|none",
+                   "On standard error; json is an object a line (text)",
+                   Store(progress_, ParseProgressForm));
+    command.Option("--window", "ROWS", "The latest rows, whose loss and AUC progress shows (20000)",
+                   Store(train_.window, Between(1, kUint32Max)));
+
+    const Parser job = command.Under("Long-running jobs");
+    job.Option("--group", "NAME",
+               "Share the input with all who give this name, and resume after a stop",
+               Store(train_.group));
+    job.Switch("--follow", "Learn new files as they appear in the folders, until stopped",
+               [this] { train_.follow = true; });
+    job.Option("--settle", "SECONDS",
+               "A followed file is read once it is unchanged for this long (1)",
+               Store(train_.settle, [](Text value) { return ParseSeconds(value); }));
+    job.Option("--chunk-size", "SIZE", "How much of a plain file a worker takes at a time (8M)",
+               Store(train_.chunk_bytes, [](Text value) { return ParseBytes(value); }));
+    AddRetentionFlags(command, train_.retention);
 
     const Parser updater = command.Under("Updater");
     updater.Option("--updater", "NAME", "ftrl (default), sgd, adagrad, adam",
@@ -65,11 +86,12 @@ class ModelCommands {
                  Append(input.categorical, AsTyped), Count::kAny);
     flags.Option("--numeric", "COLUMN,...", "Columns to take as numbers",
                  Append(input.numeric, AsTyped), Count::kAny);
-    flags.Switch("--skip-bad-rows", "Count bad rows and go on; the default for a pipe",
+    flags.Switch("--skip-bad-rows", "Count bad rows and go on; the default for a pipe and --follow",
                  [&input] { input.skip_bad_rows = true; });
     flags.Switch("--no-skip-bad-rows", "Stop at the first bad row",
                  [&input] { input.skip_bad_rows = false; });
-    line_.AsClient(command, [this](const ClientFlags& client) { RunTrain(client, train_); });
+    line_.AsClient(command,
+                   [this](const ClientFlags& client) { RunTrain(client, train_, progress_); });
   }
 
   void DefinePredict(const Parser& root) {
@@ -87,6 +109,7 @@ class ModelCommands {
 
   CommandLine& line_;
   learn::TrainOptions train_;
+  ProgressForm progress_ = ProgressForm::kText;
   learn::PredictOptions predict_;
 };
 

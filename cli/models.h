@@ -8,7 +8,11 @@
 
 namespace cr::cli {
 
-void RunTrain(const ClientFlags& client, const learn::TrainOptions& options);
+enum class ProgressForm { kText, kJson, kNone };
+// Throws InvalidArgument.
+ProgressForm ParseProgressForm(const std::string& name);
+
+void RunTrain(const ClientFlags& client, const learn::TrainOptions& options, ProgressForm form);
 void RunPredict(const ClientFlags& client, const learn::PredictOptions& options);
 
 // The figures beside a progress bar.

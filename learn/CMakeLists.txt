@@ -6,10 +6,11 @@ chainring_find_pc(libzstd libzstd-dev)
 
 # All that needs no cluster: the readers, the shuffle, the arithmetic and the training loop.
 chainring_library(learn_data
-  SOURCES cells.cc click_stream.cc decode.cc lines.cc logistic.cc metrics.cc numbers.cc predict.cc
-          profile.cc reader.cc recognizer.cc row_store.cc schema.cc sniff.cc source.cc
-          sparse_parser.cc spill.cc table_parser.cc tally.cc team.cc text.cc train.cc
-          train_checks.cc
+  SOURCES catalog.cc cells.cc chunk_reader.cc chunk_work.cc chunks.cc click_stream.cc decode.cc
+          folder_watch.cc learner.cc lines.cc logistic.cc meter.cc metrics.cc numbers.cc
+          open_file.cc passes.cc plan.cc predict.cc profile.cc reader.cc recognizer.cc row_store.cc
+          schedule.cc schema.cc shared_reader.cc sniff.cc source.cc sparse_parser.cc spill.cc
+          table_parser.cc tally.cc team.cc text.cc train.cc train_checks.cc
   PUBLIC Threads::Threads
   PRIVATE absl::strings FastFloat::fast_float fmt::fmt nlohmann_json::nlohmann_json
           PkgConfig::libutf8proc PkgConfig::libxxhash PkgConfig::libzstd PkgConfig::zlib)

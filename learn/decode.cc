@@ -201,6 +201,8 @@ class Utf16Source final : public Source {
   std::size_t begin_ = 0;
 };
 
+bool IsGzip(std::string_view head) { return head.starts_with("\x1F\x8B"); }
+
 bool IsZstd(std::string_view head) {
   // The second is a skippable frame, with which pzstd starts.
   return head.starts_with("\x28\xB5\x2F\xFD") ||
@@ -212,6 +214,14 @@ bool IsBareUtf16(std::string_view head, std::size_t high_byte) {
   const auto plain = [](char c) { return (c >= ' ' && c <= '~') || (c >= '\t' && c <= '\r'); };
   return head.size() >= 4 && head[high_byte] == 0 && head[high_byte + 2] == 0 &&
          plain(head[1 - high_byte]) && plain(head[3 - high_byte]);
+}
+
+bool IsBigUtf16(std::string_view head) {
+  return head.starts_with("\xFE\xFF") || IsBareUtf16(head, 0);
+}
+
+bool IsUtf16(std::string_view head) {
+  return IsBigUtf16(head) || head.starts_with("\xFF\xFE") || IsBareUtf16(head, 1);
 }
 
 void RefuseBinary(std::string_view head, const std::string& name) {
@@ -250,17 +260,19 @@ void RefuseControlCharacters(std::string_view head, const std::string& name) {
 
 }  // namespace
 
+bool IsPlain(std::string_view head) { return !IsGzip(head) && !IsZstd(head) && !IsUtf16(head); }
+
 std::unique_ptr<Source> Decode(std::unique_ptr<Source> stored, const std::string& name) {
   auto in = std::make_unique<Buffered>(std::move(stored));
-  if (const std::string_view head = in->Peek(kMagicBytes); head.starts_with("\x1F\x8B")) {
+  if (const std::string_view head = in->Peek(kMagicBytes); IsGzip(head)) {
     in = std::make_unique<Buffered>(std::make_unique<GzipSource>(std::move(in), name));
   } else if (IsZstd(head)) {
     in = std::make_unique<Buffered>(std::make_unique<ZstdSource>(std::move(in), name));
   }
   const std::string_view head = in->Peek(kMagicBytes);
   RefuseBinary(head, name);
-  const bool big_endian = head.starts_with("\xFE\xFF") || IsBareUtf16(head, 0);
-  if (big_endian || head.starts_with("\xFF\xFE") || IsBareUtf16(head, 1)) {
+  if (IsUtf16(head)) {
+    const bool big_endian = IsBigUtf16(head);
     in = std::make_unique<Buffered>(std::make_unique<Utf16Source>(std::move(in), name, big_endian));
   }
   RefuseControlCharacters(in->Peek(1), name);

@@ -17,6 +17,7 @@ namespace {
 constexpr std::size_t kNone = std::string_view::npos;
 constexpr std::size_t kReadBytes = std::size_t{64} << 10;
 constexpr std::size_t kBlockBytes = std::size_t{4} << 20;
+constexpr std::chrono::milliseconds kBriefWait{250};
 
 // Turns CRLF and CR into LF in place, and returns the new size.
 std::size_t UnifyLineEnds(char* text, std::size_t size, bool& after_return) {
@@ -42,13 +43,58 @@ std::size_t UnifyLineEnds(char* text, std::size_t size, bool& after_return) {
 }  // namespace
 
 LineReader::LineReader(std::unique_ptr<Source> stored, std::string name)
-    : name_(std::move(name)), source_(Decode(std::move(stored), name_)), buffer_(2 * kReadBytes) {}
+    : name_(std::move(name)),
+      stored_(stored.get()),
+      source_(Decode(std::move(stored), name_)),
+      buffer_(2 * kReadBytes) {}
+
+LineReader::LineReader(std::unique_ptr<Source> piece, std::string name, std::uint64_t first_line)
+    : name_(std::move(name)),
+      stored_(piece.get()),
+      source_(std::move(piece)),
+      buffer_(2 * kReadBytes),
+      line_(first_line) {}
+
+template <typename Read>
+bool LineReader::ReadUntil(Clock::time_point deadline, const Read& read) {
+  stored_->SetDeadline(deadline);
+  bool in_time = true;
+  try {
+    read();
+  } catch (const Silent&) {
+    in_time = false;
+  }
+  stored_->SetDeadline(std::nullopt);
+  return in_time;
+}
+
+bool LineReader::Await(std::size_t count, Clock::duration patience) {
+  return ReadUntil(Clock::now() + patience, [&] {
+    for (std::size_t at = 0; count > 0 && !ended_ && Unread().size() < kBlockBytes;) {
+      const std::size_t line_end = Unread().find('\n', at);
+      if (line_end == kNone) {
+        at = Unread().size();
+        ReadMore();
+      } else {
+        at = line_end + 1;
+        --count;
+      }
+    }
+  });
+}
+
+bool LineReader::HasRecord() {
+  Records records;
+  ReadUntil(Clock::now(), [&] { Peek(1, Wait::kForAll, records); });
+  return records.size() > 0;
+}
 
 bool LineReader::Next(std::size_t count, Wait wait, Records& records) {
   do {
     const std::size_t size = Scan(count, wait, records, line_);
     begin_ += size;
   } while (records.places.empty() && !(ended_ && begin_ == end_));
+  if (wait == Wait::kBriefly) deadline_.reset();
   return !records.places.empty();
 }
 
@@ -65,6 +111,7 @@ bool LineReader::Peek(std::size_t count, Wait wait, Records& records) {
 
 std::size_t LineReader::Scan(std::size_t count, Wait wait, Records& records, std::uint64_t& line) {
   records.places.clear();
+  paused_ = false;
   std::size_t at = 0;
   while (records.size() < count && at < kBlockBytes) {
     std::string_view rest = Unread().substr(at, kLineBytesMax + 1);
@@ -80,8 +127,15 @@ std::size_t LineReader::Scan(std::size_t count, Wait wait, Records& records, std
             fmt::format("{}, line {}: the line is longer than the limit of {} MiB", name_, line,
                         kLineBytesMax >> 20));
       }
-      if (ended_ || (wait == Wait::kForOne && !records.places.empty())) break;
-      ReadLineEnd(at);
+      if (ended_) break;
+      if (wait == Wait::kForAll || records.places.empty()) {
+        ReadLineEnd(at);
+        deadline_.reset();
+        continue;
+      }
+      if (!deadline_) deadline_ = Clock::now() + kBriefWait;
+      paused_ = wait == Wait::kForOne || !ReadUntil(*deadline_, [&] { ReadLineEnd(at); });
+      if (paused_) break;
       continue;
     }
     const std::string_view record = rest.substr(0, size);

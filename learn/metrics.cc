@@ -39,19 +39,31 @@ std::uint32_t PlaceAmongFloats(float x) {
 
 }  // namespace
 
+Outcome::Outcome(bool is_positive, float logit)
+    : positive(is_positive), correct((logit > 0) == is_positive) {
+  const double against = logit * (1.0 - 2 * positive);
+  loss = std::max(against, 0.0) + std::log(1 + std::exp(-std::abs(against)));
+  const float above_least = std::clamp(logit + kBinnedLogitMax, 0.0F, 2 * kBinnedLogitMax);
+  bin = static_cast<std::uint16_t>(above_least * kBinsPerUnit);
+}
+
 RunningMetrics::RunningMetrics()
     : bins_(static_cast<std::size_t>(2 * kBinnedLogitMax * kBinsPerUnit) + 1) {}
 
+void RunningMetrics::Add(std::span<const Outcome> outcomes) {
+  for (const Outcome& outcome : outcomes) {
+    loss_ += outcome.loss;
+    correct_ += outcome.correct;
+    ++bins_[outcome.bin][outcome.positive];
+  }
+  examples_ += outcomes.size();
+}
+
 void RunningMetrics::Add(const Rows& rows, std::span<const float> logits) {
   for (std::size_t i = 0; i < rows.size(); ++i) {
-    const bool positive = rows.rows[i].positive;
-    const double against = logits[i] * (1.0 - 2 * positive);
-    loss_ += std::max(against, 0.0) + std::log1p(std::exp(-std::abs(against)));
-    correct_ += (logits[i] > 0) == positive;
-    const float above_least = std::clamp(logits[i] + kBinnedLogitMax, 0.0F, 2 * kBinnedLogitMax);
-    ++bins_[static_cast<std::size_t>(above_least * kBinsPerUnit)][positive];
+    const Outcome outcome(rows.rows[i].positive, logits[i]);
+    Add({&outcome, 1});
   }
-  examples_ += rows.size();
 }
 
 Evaluation RunningMetrics::Result() const {
@@ -60,6 +72,23 @@ Evaluation RunningMetrics::Result() const {
   for (const ClassCounts& bin : bins_) auc.Add(bin);
   const auto count = static_cast<double>(examples_);
   return {examples_, loss_ / count, auc.Result(), static_cast<double>(correct_) / count};
+}
+
+void RecentMetrics::Add(std::span<const Outcome> outcomes) {
+  for (const Outcome& outcome : outcomes) {
+    if (ring_.size() < window_) {
+      ring_.push_back(outcome);
+      continue;
+    }
+    ring_[oldest_] = outcome;
+    if (++oldest_ == window_) oldest_ = 0;
+  }
+}
+
+Evaluation RecentMetrics::Result() const {
+  RunningMetrics metrics;
+  metrics.Add(ring_);
+  return metrics.Result();
 }
 
 ExactMetrics::ExactMetrics(std::size_t sorted_max)

@@ -17,10 +17,21 @@ namespace cr::learn {
 // Negatives, then positives.
 using ClassCounts = std::array<std::uint64_t, 2>;
 
+// What the metrics need of one row.
+struct Outcome {
+  Outcome(bool is_positive, float logit);
+
+  double loss;
+  std::uint16_t bin;  // Of its log-odds.
+  bool positive;
+  bool correct;
+};
+
 // For endless streams, in constant memory. Its AUC takes log-odds within 1/256 as tied.
 class RunningMetrics {
  public:
   RunningMetrics();
+  void Add(std::span<const Outcome> outcomes);
   void Add(const Rows& rows, std::span<const float> logits);
   Evaluation Result() const;
 
@@ -29,6 +40,19 @@ class RunningMetrics {
   std::uint64_t correct_ = 0;
   double loss_ = 0;
   std::vector<ClassCounts> bins_;
+};
+
+// The same, of the latest `window` rows.
+class RecentMetrics {
+ public:
+  explicit RecentMetrics(std::size_t window) : window_(window) {}
+  void Add(std::span<const Outcome> outcomes);
+  Evaluation Result() const;
+
+ private:
+  std::size_t window_;
+  std::vector<Outcome> ring_;
+  std::size_t oldest_ = 0;
 };
 
 // With an exact AUC. It holds at most `sorted_max` scores in memory twice over, and goes through

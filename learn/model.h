@@ -8,6 +8,7 @@
 #include <span>
 
 #include "learn/predict.h"
+#include "learn/schedule.h"
 #include "learn/schema.h"
 #include "learn/train.h"
 
@@ -32,24 +33,37 @@ class Model {
     virtual void Push(std::span<const std::uint64_t> keys, std::span<const float> gradient) = 0;
     // Returns once every push is acknowledged.
     virtual void Finish() = 0;
+
+    // Holds nobody up from now until Resume, which must come before the next push. Either does
+    // nothing if it is so already. Not in a sequential model.
+    virtual void Suspend() {}
+    virtual void Resume() {}
+    // That of a named group; else null.
+    virtual Schedule* schedule() { return nullptr; }
   };
 
   virtual ~Model() = default;
 
   // That of earlier training, if there was any.
   virtual std::optional<Schema> StoredSchema() = 0;
-  // The first call that changes anything.
+  virtual bool Sequential() { return false; }
+  // The first call that changes anything. In a named group, another process may have been quicker,
+  // and then its schema is the stored one.
   virtual void Prepare(const Schema& schema) = 0;
   // Whether the updater divides each key's step by the size of its gradients so far, as FTRL and
   // AdaGrad do. Call Prepare first.
   virtual bool StepsShrink() { return false; }
-  // Returns once all have joined.
+  // A key has a weight and then this many factors. Call Prepare first, unless a schema is stored.
+  virtual std::uint32_t Factors() { return 0; }
+  // Returns once all have joined; in a named group, at once.
   virtual std::unique_ptr<Member> Join(std::uint32_t rank, std::uint32_t size) = 0;
   virtual void Pull(std::span<const std::uint64_t> keys, std::span<float> weights) = 0;
 };
 
 // Throws InvalidArgument for options that no input or table could make right.
 void CheckTrainOptions(const TrainOptions& options);
+// Throws InvalidArgument if the options are such as `sequential`, named so, rules out.
+void CheckNotShared(const TrainOptions& options, const std::string& sequential);
 
 // Train and Predict, on any model.
 TrainReport TrainModel(Model& model, const TrainOptions& options,

@@ -56,10 +56,11 @@ PredictReport PredictWithModel(Model& model, const PredictOptions& options,
                          .labels = Labels::kUnused,
                          .schema = schema,
                          .notice = notice,
-                         .stop = [stop] { return stop != nullptr && *stop; }});
+                         .stop = [stop] { return stop != nullptr && *stop; },
+                         .live = true});
   Tally tally(Labels::kUnused, options.skip_bad_rows, notice);
   Block block;
-  LogisticBatch batch;
+  LogisticBatch batch(model.Factors());
   std::vector<float> probabilities;
   bool stopped = false;
   try {

@@ -21,6 +21,9 @@ class CountingSource final : public Source {
     bytes_ += size;
     return size;
   }
+  void SetDeadline(std::optional<Clock::time_point> deadline) override {
+    source_->SetDeadline(deadline);
+  }
 
  private:
   std::unique_ptr<Source> source_;
@@ -36,6 +39,13 @@ void RefuseZeroByte(std::string_view record) {
 }
 
 }  // namespace
+
+bool Block::Read(LineReader& lines, std::size_t records, LineReader::Wait wait,
+                 const std::shared_ptr<const Origin>& origin) {
+  if (!lines.Next(records, wait, records_)) return false;
+  if (origin_ != origin) origin_ = origin;
+  return true;
+}
 
 void Block::Parse() {
   rows.Clear();
@@ -66,19 +76,27 @@ Reader::Reader(std::vector<Input> inputs, ReadOptions options)
 }
 
 bool Reader::Next(std::size_t records, LineReader::Wait wait, Block& block) {
-  while (!lines_ || !lines_->Next(records, wait, block.records_)) {
+  while (!lines_ || !block.Read(*lines_, records, wait, origin_)) {
     if (!OpenNext()) return false;
   }
-  if (block.origin_ != origin_) block.origin_ = origin_;
   return true;
 }
 
 bool Reader::Peek(Block& block) {
-  while (!lines_ || !lines_->Peek(kSniffLines, LineReader::Wait::kForAll, block.records_)) {
+  while (!lines_ || !lines_->Peek(kSniffLines, recognizer_.wait(), block.records_)) {
     if (!OpenNext()) return false;
   }
   block.origin_ = origin_;
   return true;
+}
+
+bool Reader::Await(std::size_t records, Clock::duration patience) {
+  return lines_ && lines_->Await(records, patience);
+}
+
+void Reader::Adopt(const Schema& schema) {
+  origin_ = std::make_shared<Block::Origin>(
+      Block::Origin{origin_->number, origin_->name, recognizer_.Adopt(schema, origin_->name)});
 }
 
 bool Reader::OpenNext() {

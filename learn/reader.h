@@ -22,6 +22,15 @@ namespace cr::learn {
 // no allocation.
 class Block {
  public:
+  struct Origin {
+    std::size_t number;  // Tells inputs apart.
+    std::string name;
+    std::shared_ptr<const Parser> parser;
+  };
+
+  // Replaces the records. False at the end of `lines`.
+  bool Read(LineReader& lines, std::size_t records, LineReader::Wait wait,
+            const std::shared_ptr<const Origin>& origin);
   // Fills the members below.
   void Parse();
 
@@ -43,11 +52,6 @@ class Block {
 
  private:
   friend class Reader;
-  struct Origin {
-    std::size_t number;
-    std::string name;
-    std::unique_ptr<Parser> parser;
-  };
   std::shared_ptr<const Origin> origin_;
   Records records_;
   ParserScratch scratch_;
@@ -63,6 +67,13 @@ class Reader {
   bool Next(std::size_t records, LineReader::Wait wait, Block& block);
   // The next few records, which stay unread.
   bool Peek(Block& block);
+  // As LineReader's; false between inputs.
+  bool Await(std::size_t records, Clock::duration patience);
+  bool HasRecord() { return lines_ && lines_->HasRecord(); }
+  bool paused() const { return lines_ && lines_->paused(); }
+  // After a Peek: reads all by this schema, and not by the one that the input suggested.
+  void Adopt(const Schema& schema);
+  bool met_columns() const { return recognizer_.met_columns(); }
 
   // Known once a block has been returned.
   const std::optional<Schema>& schema() const { return recognizer_.schema(); }

@@ -74,30 +74,63 @@ Recognizer::Recognizer(ReadOptions options) : options_(std::move(options)) {
 
 std::unique_ptr<Parser> Recognizer::Open(LineReader& lines, const std::string& name) {
   Records head;
-  if (!lines.Peek(kSniffLines, Wait::kForAll, head)) return nullptr;
-  std::optional<Schema>& schema = options_.schema;
-  Format format = options_.input.format;
-  if (format == Format::kAuto) format = SniffFormat(head, Known());
-  if (format == Format::kAuto) format = schema ? schema->format : Format::kLibsvm;
-  // What is nothing else counts as CSV. If the model says otherwise, its parser names the fault.
-  if (options_.input.format == Format::kAuto && format == Format::kCsv && schema &&
-      !HasColumns(schema->format) && !FindHeader(head, Known())) {
-    format = schema->format;
+  if (!lines.Peek(kSniffLines, wait(), head)) return nullptr;
+  while (lines.paused() && !Tells(head)) {
+    lines.Peek(head.size() + 1, Wait::kForAll, head);
+    lines.Peek(kSniffLines, wait(), head);
   }
-  if (schema && !SharesKeys(format, schema->format)) {
-    throw InvalidArgument(fmt::format(
-        "{} is in the {} format, but the model is trained on {}, whose features have other keys",
-        name, FormatName(format), FormatName(schema->format)));
-  }
+  Format format = ChooseFormat(head);
+  if (format == Format::kAuto) format = Format::kLibsvm;
+  last_format_ = format;
+  CheckKeys(name);
   if (HasColumns(format)) {
     const Header header = ChooseHeader(head, format, name);
+    met_columns_ = true;
     return OpenTable(lines, header, format, name);
   }
-  if (!schema) {
-    schema = Schema{format};
-    CheckOptionsFit(options_.input, *schema, name);
+  if (!options_.schema) {
+    const Schema schema{format};
+    CheckOptionsFit(options_.input, schema, name);
+    options_.schema = schema;
   }
   return MakeSparseParser(format, options_.labels);
+}
+
+std::unique_ptr<Parser> Recognizer::Adopt(const Schema& schema, const std::string& name) {
+  options_.schema = schema;
+  CheckKeys(name);
+  if (!HasColumns(last_format_)) return MakeSparseParser(last_format_, options_.labels);
+  for (Column& column : last_layout_->columns) {
+    if (column.role != Role::kLabel) column = {.name = column.name};
+  }
+  MatchRoles(*last_layout_, name);
+  return MakeTableParser(*last_layout_, options_.labels);
+}
+
+Format Recognizer::ChooseFormat(const Records& head) const {
+  if (options_.input.format != Format::kAuto) return options_.input.format;
+  const std::optional<Schema>& schema = options_.schema;
+  const Format format = SniffFormat(head, Known());
+  if (!schema) return format;
+  // What is nothing else counts as CSV. If the model says otherwise, its parser names the fault.
+  const bool unfit =
+      format == Format::kCsv && !HasColumns(schema->format) && !FindHeader(head, Known());
+  return format == Format::kAuto || unfit ? schema->format : format;
+}
+
+// Comments and titles do not tell, and neither does a bad row.
+bool Recognizer::Tells(const Records& head) const {
+  const Format format = ChooseFormat(head);
+  if (!HasColumns(format)) return format != Format::kAuto;
+  return SniffFormat(head, Known()) == Format::kCriteo || FindHeader(head, Known()) ||
+         (last_layout_ && Continues(head, *last_layout_));
+}
+
+void Recognizer::CheckKeys(const std::string& name) const {
+  if (!options_.schema || SharesKeys(last_format_, options_.schema->format)) return;
+  throw InvalidArgument(fmt::format(
+      "{} is in the {} format, but the model is trained on {}, whose features have other keys",
+      name, FormatName(last_format_), FormatName(options_.schema->format)));
 }
 
 KnownNames Recognizer::Known() const {
@@ -146,7 +179,7 @@ std::unique_ptr<Parser> Recognizer::OpenTable(LineReader& lines, const Header& h
   Records records;
   for (std::size_t i = 0; i < header.records; ++i) lines.Next(1, Wait::kForAll, records);
   // Twice as many, as some records are no rows.
-  const bool has_rows = lines.Peek(2 * kProfileRows, Wait::kForAll, records);
+  const bool has_rows = lines.Peek(2 * kProfileRows, wait(), records);
   const Profile profile(records, header.delimiter, header.cells);
 
   TableLayout layout{.delimiter = header.delimiter,
@@ -168,7 +201,7 @@ std::unique_ptr<Parser> Recognizer::OpenTable(LineReader& lines, const Header& h
     MatchRoles(layout, name);
   } else {
     InferRoles(layout, profile);
-    Schema schema{format, layout.columns};
+    Schema schema{format, layout.columns, options_.input.decimal};
     std::erase_if(schema.columns, [](const Column& column) { return column.name.empty(); });
     CheckOptionsFit(options_.input, schema, name);
     if (std::none_of(schema.columns.begin(), schema.columns.end(),
@@ -176,6 +209,13 @@ std::unique_ptr<Parser> Recognizer::OpenTable(LineReader& lines, const Header& h
       throw InvalidArgument(name + " has no column to learn from: all but the label are ignored");
     }
     DescribeColumns(schema, options_.notice);
+    if (format == Format::kCsv && lines.paused() && records.size() < kProfileRows &&
+        options_.notice) {
+      options_.notice(fmt::format(
+          "{} paused, so that is judged from only {} of the usual {} rows; --numeric and "
+          "--categorical set the roles of a new table's columns",
+          name, records.size(), kProfileRows));
+    }
     options_.schema = std::move(schema);
   }
   last_layout_ = layout;
@@ -183,10 +223,11 @@ std::unique_ptr<Parser> Recognizer::OpenTable(LineReader& lines, const Header& h
 }
 
 Decimal Recognizer::ChooseDecimal(const Profile& profile, const std::string& name) {
-  if (!options_.input.decimal.empty()) {
-    return options_.input.decimal == "comma" ? Decimal::kComma : Decimal::kPoint;
-  }
   const auto [decimal, mark] = profile.GuessDecimal();
+  std::string_view given = options_.input.decimal;
+  const bool doubtful = mark != 0 || decimal == Decimal::kUnknown;
+  if (given.empty() && doubtful && options_.schema) given = options_.schema->decimal;
+  if (!given.empty()) return given == "comma" ? Decimal::kComma : Decimal::kPoint;
   if (mark != 0) {
     const bool comma = decimal == Decimal::kComma;
     NoticeOnce(told_of_decimal_,

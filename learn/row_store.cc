@@ -31,12 +31,13 @@ struct RowHead {
 
 std::uint64_t DivideUp(std::uint64_t a, std::uint64_t b) { return (a + b - 1) / b; }
 
+// Leaves `rows` short of the values at its end that are 1, to be filled in at one go.
 void Unpack(const std::uint64_t* words, Rows& rows) {
   const auto head = std::bit_cast<RowHead>(words[0]);
   const std::size_t begin = rows.keys.size();
   rows.keys.insert(rows.keys.end(), words + 1, words + 1 + head.features);
-  rows.values.resize(rows.keys.size(), 1);
   if (head.has_values) {
+    rows.values.resize(rows.keys.size(), 1);
     std::memcpy(&rows.values[begin], words + 1 + head.features, head.features * sizeof(float));
   }
   rows.EndRow(head.positive, head.weight);
@@ -52,8 +53,7 @@ void RowStore::Append(const Rows& rows) {
       chunk_starts_.push_back(offset);
     }
     const auto values = std::span(rows.values).subspan(row.begin, row.end - row.begin);
-    const bool has_values =
-        std::any_of(values.begin(), values.end(), [](float x) { return x != 1; });
+    const bool has_values = std::count(values.begin(), values.end(), 1.0F) != std::ssize(values);
     const RowHead head{row.end - row.begin, row.positive, has_values, row.weight};
     words_.push_back(std::bit_cast<std::uint64_t>(head));
     words_.insert(words_.end(), rows.keys.begin() + row.begin, rows.keys.begin() + row.end);
@@ -96,13 +96,16 @@ bool RowCursor::Next(Rows& batch, std::uint32_t rows) {
       break;
     }
   }
+  batch.values.resize(batch.keys.size(), 1);
   return batch.size() > 0;
 }
 
 void RowCursor::LoadWindow() {
   const std::uint64_t chunks = store_.chunk_starts_.size();
   const std::uint64_t epoch_seed = Random(order_.seed, epoch_).Next();
-  words_.clear();
+  loaded_ = 0;
+  starts_.clear();
+  used_ = 0;
   if (whole_) {
     LoadChunks(0, chunks);
   } else if (!order_.shuffle) {
@@ -115,11 +118,6 @@ void RowCursor::LoadWindow() {
       LoadChunks(chunk, chunk + 1);
     }
   }
-  starts_.clear();
-  used_ = 0;
-  for (std::size_t at = 0; at < words_.size(); at += std::bit_cast<RowHead>(words_[at]).Words()) {
-    starts_.push_back(at);
-  }
   if (order_.shuffle) Random(epoch_seed, whole_ ? 1 : 1 + next_window_).Shuffle(std::span(starts_));
   if (whole_) KeepOwnBatches();
 }
@@ -128,9 +126,15 @@ void RowCursor::LoadChunks(std::uint64_t first, std::uint64_t end) {
   const auto offset = [&](std::uint64_t chunk) {
     return chunk < store_.chunk_starts_.size() ? store_.chunk_starts_[chunk] : store_.spill_.size();
   };
-  const std::size_t begin = words_.size();
-  words_.resize(begin + (offset(end) - offset(first)) / kWordBytes);
-  store_.spill_.Read(offset(first), std::as_writable_bytes(std::span(words_).subspan(begin)));
+  const std::size_t begin = loaded_;
+  loaded_ += (offset(end) - offset(first)) / kWordBytes;
+  if (words_.size() < loaded_) words_.resize(loaded_);
+  store_.spill_.Read(offset(first),
+                     std::as_writable_bytes(std::span(words_).subspan(begin, loaded_ - begin)));
+  // Now, while they are in the cache.
+  for (std::size_t at = begin; at < loaded_; at += std::bit_cast<RowHead>(words_[at]).Words()) {
+    starts_.push_back(at);
+  }
 }
 
 // Every rank has shuffled the same rows in the same way. The deal goes on from epoch to epoch.

@@ -72,6 +72,7 @@ class RowCursor {
   std::uint32_t epoch_ = 0;
   std::uint64_t next_window_;
   std::vector<std::uint64_t> words_;
+  std::size_t loaded_ = 0;           // The part of words_ that is the window.
   std::vector<std::size_t> starts_;  // Of the window's rows, in the order of their use.
   std::size_t used_ = 0;
 };

@@ -24,6 +24,7 @@ constexpr const char* kModelAttribute = "model";
 constexpr const char* kHashAttribute = "feature_hash";
 constexpr const char* kFormatAttribute = "input_format";
 constexpr const char* kColumnsAttribute = "input_columns";
+constexpr const char* kDecimalAttribute = "input_decimal";
 
 template <typename Enum, std::size_t kSize>
 std::optional<Enum> Find(const std::array<std::string_view, kSize>& names, std::string_view name) {
@@ -101,8 +102,8 @@ bool SharesKeys(Format a, Format b) {
   return HasColumns(a) == HasColumns(b) && (a == Format::kVw) == (b == Format::kVw);
 }
 
-Attributes ToAttributes(const Schema& schema) {
-  Attributes attributes = {{kModelAttribute, "lr"},
+Attributes ToAttributes(const Schema& schema, const std::string& model) {
+  Attributes attributes = {{kModelAttribute, model},
                            {kHashAttribute, std::to_string(kFeatureHashVersion)},
                            {kFormatAttribute, std::string(FormatName(schema.format))}};
   if (!HasColumns(schema.format)) return attributes;
@@ -114,6 +115,7 @@ Attributes ToAttributes(const Schema& schema) {
     if (column.role == Role::kNumeric) item.insert(item.end(), {column.center, column.scale});
   }
   attributes[kColumnsAttribute] = list.dump();
+  if (!schema.decimal.empty()) attributes[kDecimalAttribute] = schema.decimal;
   return attributes;
 }
 
@@ -123,10 +125,11 @@ std::optional<Schema> FromAttributes(const Attributes& attributes, const std::st
     return found == attributes.end() ? std::string() : found->second;
   };
   if (get(kHashAttribute).empty()) return std::nullopt;
-  if (get(kHashAttribute) != std::to_string(kFeatureHashVersion) || get(kModelAttribute) != "lr") {
+  const bool known_model = get(kModelAttribute) == "lr" || get(kModelAttribute) == "fm";
+  if (get(kHashAttribute) != std::to_string(kFeatureHashVersion) || !known_model) {
     throw InvalidArgument(fmt::format(
-        "table {} holds the model {} with feature hash {}, but this release has \"lr\" with "
-        "feature hash \"{}\"; use the release that trained it",
+        "table {} holds the model {} with feature hash {}, but this release has \"lr\" and \"fm\" "
+        "with feature hash \"{}\"; use the release that trained it",
         Quoted(table), Quoted(get(kModelAttribute)), Quoted(get(kHashAttribute)),
         kFeatureHashVersion));
   }
@@ -136,7 +139,7 @@ std::optional<Schema> FromAttributes(const Attributes& attributes, const std::st
     throw InvalidArgument(
         fmt::format("the input settings in the attributes of table {} are damaged", Quoted(table)));
   }
-  return Schema{format, std::move(*columns)};
+  return Schema{format, std::move(*columns), get(kDecimalAttribute)};
 }
 
 void DescribeColumns(const Schema& schema, const NoticeCallback& notice) {

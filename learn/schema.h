@@ -35,6 +35,7 @@ inline bool IsFeature(Role role) { return role != Role::kLabel && role != Role::
 struct Schema {
   Format format = Format::kAuto;
   std::vector<Column> columns;  // For Criteo and CSV.
+  std::string decimal;  // As --decimal gave it, for later input whose numbers leave it in doubt.
 
   bool operator==(const Schema&) const = default;
 };
@@ -47,7 +48,8 @@ bool SharesKeys(Format a, Format b);
 
 using Attributes = std::map<std::string, std::string>;
 
-Attributes ToAttributes(const Schema& schema);
+// `model` is its name under --model.
+Attributes ToAttributes(const Schema& schema, const std::string& model = "lr");
 // Empty if the table has no input settings. Throws InvalidArgument, naming `table`, if they are
 // damaged or of another version.
 std::optional<Schema> FromAttributes(const Attributes& attributes, const std::string& table);

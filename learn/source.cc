@@ -24,10 +24,6 @@ using chainring::InvalidArgument;
 
 constexpr int kStopCheckMilliseconds = 100;
 
-std::string CannotRead(const std::string& name, int error) {
-  return fmt::format("cannot read {}: {}", name, std::generic_category().message(error));
-}
-
 class FileSource final : public Source {
  public:
   // A file that has a `start` is read from there, whatever the position of its descriptor.
@@ -47,8 +43,7 @@ class FileSource final : public Source {
   std::size_t Read(std::span<char> out) override {
     while (true) {
       if (stop_ && stop_()) throw Stopped();
-      pollfd readable = {.fd = fd_, .events = POLLIN};
-      if (offset_ == kPipe && poll(&readable, 1, kStopCheckMilliseconds) <= 0) continue;
+      if (offset_ == kPipe && !AwaitBytes()) continue;
       const ssize_t size = offset_ == kPipe ? read(fd_, out.data(), out.size())
                                             : pread(fd_, out.data(), out.size(), offset_);
       if (size >= 0) {
@@ -59,7 +54,23 @@ class FileSource final : public Source {
     }
   }
 
+  void SetDeadline(std::optional<Clock::time_point> deadline) override { deadline_ = deadline; }
+
  private:
+  // False if it is time to ask `stop_` again.
+  bool AwaitBytes() const {
+    std::int64_t wait = kStopCheckMilliseconds;
+    if (deadline_) {
+      const auto left = std::chrono::ceil<std::chrono::milliseconds>(*deadline_ - Clock::now());
+      wait = std::clamp<std::int64_t>(left.count(), 0, wait);
+    }
+    pollfd readable = {.fd = fd_, .events = POLLIN};
+    const int ready = poll(&readable, 1, static_cast<int>(wait));
+    if (ready == 0 && wait == 0) throw Silent();
+    return ready > 0;
+  }
+
+  std::optional<Clock::time_point> deadline_;
   std::string name_;
   off_t offset_;
   StopCheck stop_;
@@ -73,9 +84,11 @@ Input FileInput(const std::string& path, const std::string& name, const struct s
       .name = name,
       .pipe = pipe,
       .bytes = pipe ? 0 : static_cast<std::uint64_t>(std::max<off_t>(status.st_size - start, 0)),
-      .open = [=](const StopCheck& stop) {
-        return std::make_unique<FileSource>(path, name, start, stop);
-      }};
+      .open =
+          [=](const StopCheck& stop) {
+            return std::make_unique<FileSource>(path, name, start, stop);
+          },
+      .path = path};
 }
 
 std::vector<std::string> Parts(const std::string& folder) {
@@ -117,6 +130,10 @@ void AddInputs(const std::string& path, std::vector<FileId>& parents, std::vecto
 }
 
 }  // namespace
+
+std::string CannotRead(const std::string& name, int error) {
+  return fmt::format("cannot read {}: {}", name, std::generic_category().message(error));
+}
 
 std::vector<Input> ListInputs(std::span<const std::string> paths) {
   std::vector<Input> inputs;

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 // Where bytes come from: files, folders of parts and pipes, compressed or not.
@@ -17,12 +20,18 @@ using StopCheck = std::function<bool()>;
 
 // Thrown by a read whose StopCheck said yes.
 struct Stopped : std::exception {};
+// Thrown by a read that found nothing by its deadline. Nothing is lost, and reading may go on.
+struct Silent : std::exception {};
+
+using Clock = std::chrono::steady_clock;
 
 class Source {
  public:
   virtual ~Source() = default;
   // Waits for at least one byte, and for no more than that. Returns 0 only at the end.
   virtual std::size_t Read(std::span<char> out) = 0;
+  // For the reads from now on. Only a pipe heeds it.
+  virtual void SetDeadline(std::optional<Clock::time_point> /*deadline*/) {}
 };
 
 struct Input {
@@ -30,6 +39,7 @@ struct Input {
   bool pipe = false;        // It can be read only once, and may never end.
   std::uint64_t bytes = 0;  // As stored; 0 for a pipe.
   std::function<std::unique_ptr<Source>(const StopCheck&)> open;
+  std::string path;
 };
 
 // Expands folders into their parts, in order of name, without the files whose names start with a
@@ -40,5 +50,10 @@ std::vector<Input> ListInputs(std::span<const std::string> paths);
 // Undoes gzip, zstd and UTF-16, each recognised by content. This and the reads throw
 // InvalidArgument, starting with `name`, for binary, damaged and cut-off input.
 std::unique_ptr<Source> Decode(std::unique_ptr<Source> stored, const std::string& name);
+// Whether Decode leaves input that starts so as it is.
+bool IsPlain(std::string_view head);
+
+// "cannot read NAME: CAUSE", for an errno.
+std::string CannotRead(const std::string& name, int error);
 
 }  // namespace cr::learn

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include <chainring/chainring.h>
+#include <chainring/job.h>
 #include <fmt/core.h>
 
 #include "learn/model.h"
@@ -18,11 +19,30 @@ using chainring::InvalidArgument;
 
 constexpr Delay kDefaultDelay = 4;
 constexpr chainring::FtrlOptions kDefaultFtrl = {.lr = 0.1, .beta = 1, .l1 = 0, .l2 = 1};
+constexpr std::uint32_t kDefaultFactors = 8;
+// Factors that all start at zero have no gradient.
+constexpr double kInitialDeviation = 0.03;
+
+class JobSchedule final : public Schedule {
+ public:
+  JobSchedule(chainring::Worker& worker, const chainring::Table& table) : job_(worker, table) {}
+
+  void Offer(std::span<const Input> inputs) override { job_.Offer(inputs); }
+  void ForgetAllBut(std::span<const std::string> names) override { job_.ForgetAllBut(names); }
+  std::optional<Chunk> Take() override { return job_.Take(); }
+  void Done(const Chunk& chunk) override { job_.Done(chunk); }
+  Progress GetProgress() const override { return job_.GetProgress(); }
+
+ private:
+  chainring::Job job_;
+};
 
 class GroupMember final : public Model::Member {
  public:
-  GroupMember(chainring::Worker worker, chainring::Table table)
-      : worker_(std::move(worker)), table_(std::move(table)) {}
+  GroupMember(chainring::Worker worker, chainring::Table table, bool named)
+      : worker_(std::move(worker)), table_(std::move(table)) {
+    if (named) schedule_.emplace(worker_, table_);
+  }
 
   void Pull(std::span<const std::uint64_t> keys, std::span<float> weights) override {
     worker_.Pull(table_, keys, weights);
@@ -48,10 +68,20 @@ class GroupMember final : public Model::Member {
     for (const chainring::Pending& push : pushes_) push.Wait();
   }
 
+  void Suspend() override {
+    if (!std::exchange(suspended_, true)) worker_.Suspend();
+  }
+  void Resume() override {
+    if (std::exchange(suspended_, false)) worker_.Resume();
+  }
+  Schedule* schedule() override { return schedule_ ? &*schedule_ : nullptr; }
+
  private:
   chainring::Worker worker_;
   chainring::Table table_;
   std::deque<chainring::Pending> pushes_;
+  std::optional<JobSchedule> schedule_;
+  bool suspended_ = false;
 };
 
 // The learning rates are the trainer's own, chosen for gradients summed over a batch.
@@ -79,12 +109,110 @@ class TableModel final : public Model {
   void Open() {
     table_ = client_.OpenTable(options_.table);
     const chainring::TableSettings settings = table_->Settings();
-    if (settings.dim != 1 || settings.dense_size != 0) {
-      Refuse("cannot be a logistic model, which is sparse and has dim 1");
+    if (settings.dense_size != 0) Refuse("cannot be a model, which is sparse");
+    // The number of factors follows from dim, so the two must agree.
+    const auto kind = settings.attributes.find("model");
+    if (StoredSchema() && kind->second != Kind()) {
+      Refuse(fmt::format("has dim {}, and so cannot be the model {} that its attributes name",
+                         settings.dim, Quoted(kind->second)));
     }
   }
 
-  // Whether the table that exists can be trained as the options say.
+  // Returns false if there is no such table, and throws if it cannot be trained as the options say.
+  bool OpenToTrain() {
+    try {
+      Open();
+    } catch (const chainring::NotFound&) {
+      return false;
+    }
+    CheckKind();
+    CheckSettings();
+    return true;
+  }
+
+  std::optional<Schema> StoredSchema() override {
+    if (!table_) return std::nullopt;
+    return FromAttributes(table_->Settings().attributes, options_.table);
+  }
+
+  bool Sequential() override {
+    return (table_ ? table_->Settings().delay : options_.delay) == Delay::Sequential();
+  }
+
+  void Prepare(const Schema& schema) override {
+    chainring::TableChanges changes;
+    // The first rows may have been long in coming, and another process may have made the table.
+    if (table_ || OpenToTrain()) {
+      changes = {.lr = options_.lr, .delay = options_.delay};
+      if (changes.delay == table_->Settings().delay) changes.delay.reset();
+    } else {
+      Create(schema);
+    }
+    const std::optional<Schema> stored = StoredSchema();
+    if (stored && stored != schema && options_.group.empty()) {
+      Refuse("was just given other input settings by another job");
+    }
+    if (!stored) changes.attributes = ToAttributes(schema, Kind());
+    if (changes.lr || changes.delay || !changes.attributes.empty()) table_->Configure(changes);
+  }
+
+  bool StepsShrink() override {
+    const std::string name = table_->Settings().updater.name;
+    return name == chainring::Ftrl().name || name == chainring::AdaGrad().name;
+  }
+
+  std::uint32_t Factors() override { return table_->Dim() - 1; }
+
+  std::unique_ptr<Member> Join(std::uint32_t rank, std::uint32_t size) override {
+    // A named group starts with its first worker, and all others join late.
+    const bool named = !options_.group.empty();
+    return std::make_unique<GroupMember>(
+        named ? client_.Join(options_.group) : client_.Join(group_, {.size = size, .rank = rank}),
+        *table_, named);
+  }
+
+  void Pull(std::span<const std::uint64_t> keys, std::span<float> weights) override {
+    table_->Pull(keys, weights);
+  }
+
+ private:
+  bool WantsFactors() const { return options_.model == "fm" || options_.factors; }
+  std::string Kind() { return Factors() > 0 ? "fm" : "lr"; }
+
+  void Create(const Schema& schema) {
+    const bool fm = WantsFactors();
+    chainring::TableOptions table = {.dim = fm ? 1 + options_.factors.value_or(kDefaultFactors) : 1,
+                                     .dense_size = 0,
+                                     .updater = NewUpdater(options_),
+                                     .delay = options_.delay.value_or(kDefaultDelay),
+                                     .attributes = ToAttributes(schema, fm ? "fm" : "lr"),
+                                     .filters = options_.filters,
+                                     .retention = options_.retention};
+    if (fm) {
+      table.initializer = chainring::Normal(0, kInitialDeviation);
+      table.seed = options_.seed;
+    }
+    table_ = client_.Table(options_.table, table);
+  }
+
+  void CheckKind() {
+    const bool trained = StoredSchema().has_value();
+    if (!trained && Factors() > 0 && !WantsFactors()) {
+      Refuse("cannot be a logistic model, which has dim 1; with --model fm it has more");
+    }
+    if (options_.model == "lr" ? Factors() > 0 : WantsFactors() && Factors() == 0) {
+      Refuse(fmt::format("is for --model {}, which cannot change", Kind()));
+    }
+    if (options_.factors && *options_.factors != Factors()) {
+      Refuse(fmt::format("has {} factors, which --factors cannot change", Factors()));
+    }
+    using Start = chainring::Initializer::Kind;
+    const Start start = table_->Settings().initializer.kind;
+    if (!trained && Factors() > 0 && start != Start::kUniform && start != Start::kNormal) {
+      Refuse("has no random initializer, without which factors cannot be learned");
+    }
+  }
+
   void CheckSettings() {
     const chainring::TableSettings settings = table_->Settings();
     if (settings.updater.name == chainring::Sum().name ||
@@ -92,6 +220,7 @@ class TableModel final : public Model {
       Refuse(fmt::format("has the updater {}, which takes no gradients", settings.updater.name));
     }
     const bool sequential = settings.delay == Delay::Sequential();
+    if (sequential) CheckNotShared(options_, "the sequential table " + Quoted(options_.table));
     if (options_.delay && (*options_.delay == Delay::Sequential()) != sequential) {
       Refuse(fmt::format("is {}sequential, which --delay cannot change", sequential ? "" : "not "));
     }
@@ -103,47 +232,9 @@ class TableModel final : public Model {
       client_.Table(options_.table, {.updater = given});
     }
     if (options_.filters) client_.Table(options_.table, {.filters = options_.filters});
+    if (options_.retention) client_.Table(options_.table, {.retention = options_.retention});
   }
 
-  std::optional<Schema> StoredSchema() override {
-    if (!table_) return std::nullopt;
-    return FromAttributes(table_->Settings().attributes, options_.table);
-  }
-
-  void Prepare(const Schema& schema) override {
-    chainring::TableChanges changes;
-    if (table_) {
-      changes = {.lr = options_.lr, .delay = options_.delay};
-      if (changes.delay == table_->Settings().delay) changes.delay.reset();
-    } else {
-      table_ = client_.Table(options_.table, {.dim = 1,
-                                              .dense_size = 0,
-                                              .updater = NewUpdater(options_),
-                                              .delay = options_.delay.value_or(kDefaultDelay),
-                                              .attributes = ToAttributes(schema),
-                                              .filters = options_.filters});
-    }
-    const std::optional<Schema> stored = StoredSchema();
-    if (stored && stored != schema) Refuse("was just given other input settings by another job");
-    if (!stored) changes.attributes = ToAttributes(schema);
-    if (changes.lr || changes.delay || !changes.attributes.empty()) table_->Configure(changes);
-  }
-
-  bool StepsShrink() override {
-    const std::string name = table_->Settings().updater.name;
-    return name == chainring::Ftrl().name || name == chainring::AdaGrad().name;
-  }
-
-  std::unique_ptr<Member> Join(std::uint32_t rank, std::uint32_t size) override {
-    return std::make_unique<GroupMember>(client_.Join(group_, {.size = size, .rank = rank}),
-                                         *table_);
-  }
-
-  void Pull(std::span<const std::uint64_t> keys, std::span<float> weights) override {
-    table_->Pull(keys, weights);
-  }
-
- private:
   [[noreturn]] void Refuse(const std::string& reason) const {
     throw InvalidArgument(
         fmt::format("table {} {}; use another --table", Quoted(options_.table), reason));
@@ -155,25 +246,23 @@ class TableModel final : public Model {
   std::optional<chainring::Table> table_;
 };
 
-bool OpenIfThere(TableModel& model) {
+}  // namespace
+
+bool HasInputSettings(chainring::Client& client, const std::string& table) {
   try {
-    model.Open();
-    return true;
+    return FromAttributes(client.OpenTable(table).Settings().attributes, table).has_value();
   } catch (const chainring::NotFound&) {
     return false;
   }
 }
-
-}  // namespace
 
 TrainReport Train(chainring::Client& client, const TrainOptions& options,
                   const ProgressCallback& progress, const NoticeCallback& notice,
                   const std::atomic<bool>* stop) {
   CheckTrainOptions(options);
   TableModel model(client, options);
-  if (OpenIfThere(model)) {
-    model.CheckSettings();
-    if (notice) notice(fmt::format("table {} exists; training on in it", Quoted(options.table)));
+  if (model.OpenToTrain() && notice) {
+    notice(fmt::format("table {} exists; training on in it", Quoted(options.table)));
   }
   return TrainModel(model, options, progress, notice, stop);
 }

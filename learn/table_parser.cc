@@ -39,8 +39,8 @@ const std::array<std::uint8_t, 8192>& SmallBins() {
   return bins;
 }
 
-// The value of one to four digits, read at once because a loop over them would mispredict. All ones
-// for other text, or if `record` does not have four bytes from the cell's start.
+// The value of one to four digits, read at once because a loop over them would mispredict. 0 for no
+// text. All ones for other text, or if `record` does not have four bytes from the cell's start.
 std::uint32_t ShortCount(std::string_view cell, std::string_view record) {
   std::uint32_t digits = 0;
   const std::uintptr_t offset = reinterpret_cast<std::uintptr_t>(cell.data()) -
@@ -49,7 +49,8 @@ std::uint32_t ShortCount(std::string_view cell, std::string_view record) {
       record.size() - offset < sizeof digits)
     return ~0U;
   std::memcpy(&digits, cell.data(), sizeof digits);
-  digits = (digits ^ 0x30303030) << (8 * (sizeof digits - cell.size()));
+  digits = static_cast<std::uint32_t>(std::uint64_t{digits ^ 0x30303030}
+                                      << (8 * (sizeof digits - cell.size())));
   if ((((digits + 0x76767676) | digits) & 0x80808080) != 0) return ~0U;
   const std::uint32_t pairs = (digits * 10 + (digits >> 8)) & 0x00ff00ff;
   return (pairs & 0xff) * 100 + (pairs >> 16);
@@ -102,6 +103,7 @@ class TableParser final : public Parser {
       if (!IsFeature(column.role)) continue;
       features_.push_back({i, NameSeed(absl::AsciiStrToLower(column.name)), column.role});
     }
+    ones_.assign(features_.size(), 1);
   }
 
   std::optional<Label> Parse(std::string_view record, ParserScratch& scratch,
@@ -121,17 +123,24 @@ class TableParser final : public Parser {
     if (label_ && !IsBinary(label)) throw BadLabel(label, cells[*label_], ColumnName(*label_));
     const std::size_t begin = rows.keys.size();
     rows.keys.resize(begin + features_.size());
-    rows.values.resize(rows.keys.size(), 1);
+    rows.values.insert(rows.values.end(), ones_.begin(), ones_.end());
     std::uint64_t* const keys = rows.keys.data();
     std::size_t end = begin;
     for (const Feature& feature : features_) {
       const std::string_view cell = cells[feature.cell];
-      if (feature.role == Role::kToken && cell.size() == kCriteoIdBytes) {
-        keys[end++] = FixedTextKey<kCriteoIdBytes>(feature.seed, cell.data());
-      } else if (cell.empty()) {
-        continue;
+      // Which of Criteo's cells are empty cannot be predicted, so those get a key that is dropped.
+      if (feature.role == Role::kToken && (cell.size() & ~kCriteoIdBytes) == 0) {
+        const std::size_t present = cell.size() / kCriteoIdBytes;
+        const std::array<const char*, 2> texts = {"00000000", cell.data()};
+        keys[end] = FixedTextKey<kCriteoIdBytes>(feature.seed, texts[present]);
+        end += present;
       } else if (feature.role == Role::kCount) {
-        if (const auto bin = Bin(feature, cell, record)) keys[end++] = BinKey(feature.seed, *bin);
+        if (const std::uint32_t count = ShortCount(cell, record); count < small_bins_.size()) {
+          keys[end] = BinKey(feature.seed, small_bins_[count]);
+          end += !cell.empty();
+        } else if (const auto bin = cell.empty() ? std::nullopt : AnyBin(feature, cell)) {
+          keys[end++] = BinKey(feature.seed, *bin);
+        }
       } else if (cell.size() > 4 || !IsMissing(cell)) {
         if (feature.role != Role::kToken && feature.role != Role::kCategory) {
           rows.values[end] = Standardized(feature, cell);
@@ -156,13 +165,6 @@ class TableParser final : public Parser {
     if (feature.role == Role::kToken) return TextKey(feature.seed, cell);
     if (feature.role != Role::kCategory) return NumericKey(feature.seed);
     return TextKey(feature.seed, Canonical(cell, layout_.decimal, storage));
-  }
-
-  std::optional<std::int64_t> Bin(const Feature& feature, std::string_view cell,
-                                  std::string_view record) const {
-    const std::uint32_t count = ShortCount(cell, record);
-    if (count < small_bins_.size()) return small_bins_[count];
-    return AnyBin(feature, cell);
   }
 
   std::optional<std::int64_t> AnyBin(const Feature& feature, std::string_view cell) const {
@@ -228,6 +230,7 @@ class TableParser final : public Parser {
   const TableLayout layout_;
   const std::array<std::uint8_t, 8192>& small_bins_ = SmallBins();
   std::vector<Feature> features_;
+  std::vector<float> ones_;
   std::optional<std::size_t> label_;
   std::size_t cells_least_ = 0;  // Columns with no name at the end of the header may be left off.
 };

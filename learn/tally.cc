@@ -137,4 +137,18 @@ void Tally::Warn(const std::string& line) {
   if (notice_) notice_(line);
 }
 
+void CheckFirstRows(Reader& reader, const std::string& name, const InputOptions& options,
+                    bool skip_bad_rows) {
+  Block block;
+  Tally tally(Labels::kRequired, skip_bad_rows, {});
+  if (reader.Peek(block)) {
+    block.Parse();
+    if (!options.skip_bad_rows) Tally::RefuseOtherTask(block);
+    tally.Add(block);
+    // The few rows before a pause may all be bad by chance.
+    if (tally.skipped() == 0 || options.skip_bad_rows || reader.paused()) return;
+  }
+  tally.RequireRows(name);
+}
+
 }  // namespace cr::learn

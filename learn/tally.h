@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <mutex>
 #include <optional>
 #include <string>
 
@@ -54,5 +55,33 @@ class Tally {
   std::uint64_t warnings_ = 0;
   std::chrono::steady_clock::time_point last_warning_;
 };
+
+// A Tally for threads, and for several epochs, of which only the first counts and warns.
+class SharedTally {
+ public:
+  SharedTally(bool skip_bad_rows, const NoticeCallback& notice)
+      : first_(Labels::kRequired, skip_bad_rows, notice),
+        later_(Labels::kRequired, skip_bad_rows, {}) {}
+
+  void Add(const Block& block, std::uint32_t epoch = 0) {
+    const std::lock_guard lock(mutex_);
+    (epoch == 0 ? first_ : later_).Add(block);
+  }
+  std::uint64_t skipped() const {
+    const std::lock_guard lock(mutex_);
+    return first_.skipped();
+  }
+  // For when the threads have ended.
+  const Tally& result() const { return first_; }
+
+ private:
+  mutable std::mutex mutex_;
+  Tally first_;
+  Tally later_;
+};
+
+// Refuses input whose first rows, which stay unread, show that training on it is a mistake.
+void CheckFirstRows(Reader& reader, const std::string& name, const InputOptions& options,
+                    bool skip_bad_rows);
 
 }  // namespace cr::learn

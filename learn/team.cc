@@ -10,6 +10,7 @@ namespace cr::learn {
 namespace {
 
 constexpr std::chrono::milliseconds kTickInterval{200};
+constexpr std::chrono::milliseconds kPause{100};
 
 bool IsStop(const std::exception_ptr& error) {
   try {
@@ -56,6 +57,11 @@ void Team::Fail() {
   if (!failure_ || IsStop(failure_)) failure_ = std::current_exception();
   quitting_ = true;
   turn_passed_.notify_all();
+}
+
+void Team::Pause() {
+  if (!Quitting()) std::this_thread::sleep_for(kPause);
+  if (Quitting()) throw Stopped();
 }
 
 void Team::InTurn(Turns& turns, std::uint32_t rank, const std::function<void()>& section) {

@@ -22,6 +22,8 @@ class Team {
   // handling the exception.
   void Fail();
   bool Quitting() const { return quitting_ || (stop_ != nullptr && *stop_); }
+  // For a rank with nothing to do: sleeps for a moment. Throws Stopped if the team is quitting.
+  void Pause();
 
   // A section that the ranks pass one at a time in the order 0, 1, ..., and then from 0 again.
   struct Turns {

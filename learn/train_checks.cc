@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include "learn/model.h"
+#include "learn/plan.h"
 #include "learn/reader.h"
 #include "learn/tally.h"
 #include "learn/text.h"
@@ -17,6 +18,9 @@ using chainring::InvalidArgument;
 constexpr std::uint32_t kWorkersMax = 256;
 constexpr std::uint32_t kBatchMax = 1'000'000;
 constexpr std::uint32_t kEpochsMax = 100'000;
+constexpr std::uint32_t kFactorsMax = 1024;
+constexpr std::uint32_t kWindowMax = 1'000'000;
+constexpr std::uint64_t kChunkBytesMin = 1024;
 constexpr std::size_t kCheckedRecords = 2000;
 constexpr int kCheckedBlocks = 4;
 
@@ -29,6 +33,19 @@ void CheckSetting(std::string_view flag, std::optional<double> value, bool zero_
   if (!value || (std::isfinite(*value) && (*value > 0 || (zero_allowed && *value == 0)))) return;
   throw InvalidArgument(fmt::format("{} must be a finite number {}, not {}", flag,
                                     zero_allowed ? "of 0 or more" : "above 0", *value));
+}
+
+void CheckSharing(const TrainOptions& options) {
+  if (options.chunk_bytes < kChunkBytesMin)
+    throw InvalidArgument("--chunk-size must be 1K or more");
+  CheckSetting("--settle", options.settle.count(), true);
+  if (options.delay == chainring::Delay::Sequential())
+    CheckNotShared(options, "--delay sequential");
+  if (!options.follow) return;
+  if (options.epochs.value_or(1) > 1 || !options.test.empty()) {
+    throw InvalidArgument(fmt::format("--follow never comes to an end, so it takes no {}",
+                                      options.test.empty() ? "--epochs above 1" : "--test"));
+  }
 }
 
 // Whether that was all of the input.
@@ -44,14 +61,28 @@ bool ReadStart(Reader& reader, Tally& tally) {
 
 }  // namespace
 
+void CheckNotShared(const TrainOptions& options, const std::string& sequential) {
+  if (options.group.empty() && !options.follow) return;
+  throw InvalidArgument(fmt::format(
+      "{} cannot go with {}, whose workers come, go and wait for input; use a bounded delay or inf",
+      sequential, options.group.empty() ? "--follow" : "--group"));
+}
+
 void CheckTrainOptions(const TrainOptions& options) {
   if (options.files.empty()) throw InvalidArgument("name a file to train on, or - for a pipe");
   if (std::count(options.files.begin(), options.files.end(), "-") + (options.test == "-") > 1) {
     throw InvalidArgument("standard input can be read only once, but - is given twice");
   }
-  if (options.model != "lr") {
-    throw InvalidArgument(fmt::format("there is no model {}; use lr", Quoted(options.model)));
+  if (options.model && options.model != "lr" && options.model != "fm") {
+    throw InvalidArgument(
+        fmt::format("there is no model {}; use lr or fm", Quoted(*options.model)));
   }
+  if (options.factors && options.model == "lr") {
+    throw InvalidArgument("--factors is a setting of --model fm, not of lr");
+  }
+  CheckCount("--factors", options.factors.value_or(1), kFactorsMax);
+  CheckCount("--window", options.window, kWindowMax);
+  CheckSharing(options);
   CheckCount("--workers", options.workers, kWorkersMax);
   if (options.batch) CheckCount("--batch", *options.batch, kBatchMax);
   CheckCount("--epochs", options.epochs.value_or(1), kEpochsMax);
@@ -75,20 +106,26 @@ void CheckTrainOptions(const TrainOptions& options) {
 
 void CheckTrainInputs(const TrainOptions& options) {
   CheckTrainOptions(options);
-  const std::vector<Input> inputs = ListInputs(options.files);
-  const std::vector<Input> test_inputs =
-      ListInputs({&options.test, options.test.empty() ? 0U : 1U});
-  if (HasPipe(inputs)) return;  // It may set the schema, without which no other can be judged.
+  const Plan plan(options);
+  const std::vector<Input>& inputs = plan.inputs;
+  const std::vector<Input>& test_inputs = plan.test_inputs;
+  // A pipe may set the schema, without which no other input can be judged.
+  if (options.follow || plan.live || HasPipe(inputs)) return;
 
   const bool skip = options.input.skip_bad_rows.value_or(false);
   Reader reader(inputs, {.input = options.input});
-  Tally tally(Labels::kRequired, skip, {});
-  if (ReadStart(reader, tally)) tally.RequireBothClasses(NameOf(inputs));
-  if (test_inputs.empty() || HasPipe(test_inputs)) return;
+  try {
+    Tally tally(Labels::kRequired, skip, {});
+    if (ReadStart(reader, tally)) tally.RequireBothClasses(NameOf(inputs));
+    if (test_inputs.empty() || HasPipe(test_inputs)) return;
 
-  Reader test_reader(test_inputs, {.input = options.input, .schema = reader.schema()});
-  Tally test_tally(Labels::kRequired, skip, {});
-  if (ReadStart(test_reader, test_tally)) test_tally.RequireRows(NameOf(test_inputs));
+    Reader test_reader(test_inputs, {.input = options.input, .schema = reader.schema()});
+    Tally test_tally(Labels::kRequired, skip, {});
+    if (ReadStart(test_reader, test_tally)) test_tally.RequireRows(NameOf(test_inputs));
+  } catch (const InvalidArgument& error) {
+    if (reader.met_columns()) throw UnfitColumns(error.what());
+    throw;
+  }
 }
 
 }  // namespace cr::learn

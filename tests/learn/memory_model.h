@@ -22,6 +22,7 @@ class MemoryModel final : public Model {
 
   std::optional<Schema> StoredSchema() override { return FromAttributes(attributes_, "model"); }
   void Prepare(const Schema& schema) override { attributes_ = ToAttributes(schema); }
+  bool Sequential() override { return delay_ == chainring::Delay::Sequential(); }
   bool StepsShrink() override { return steps_shrink; }
 
   std::unique_ptr<Member> Join(std::uint32_t rank, std::uint32_t size) override {

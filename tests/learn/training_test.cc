@@ -46,6 +46,68 @@ TEST(Logistic, SumsTheWeightedGradientOverDistinctKeys) {
               ElementsAre(FloatEq(first + 1.5F), FloatEq(3 * first), FloatEq(first + 6)));
 }
 
+TEST(Logistic, FindsTheDistinctKeysOfBatchesThatDifferInSize) {
+  Random random(2);
+  LogisticBatch batch;
+  for (const std::uint64_t distinct : {1, 5000, 3, 200, 400, 9000, 0}) {
+    Rows rows;
+    for (std::uint64_t i = 0; i < 3 * distinct; ++i) rows.Add(Mix(random.Below(distinct)), 1);
+    rows.EndRow(true);
+    batch.Index(rows);
+    std::map<std::uint64_t, float> expected = {{kBiasKey, -0.5}};
+    for (const std::uint64_t key : rows.keys) expected[key] -= 0.5;
+    ASSERT_EQ(batch.keys().size(), expected.size());
+    batch.Score();
+    const std::span<const float> gradient = batch.Gradient();
+    for (std::size_t i = 0; i < gradient.size(); ++i)
+      ASSERT_EQ(gradient[i], expected.at(batch.keys()[i]));
+  }
+}
+
+TEST(Logistic, FactorsScoreEveryPairAndGetTheGradientOfTheLoss) {
+  Rows rows;
+  rows.Add(5, 2);
+  rows.Add(6, -1);
+  rows.Add(7, 1);
+  rows.EndRow(true);
+  rows.Add(5, 1);
+  rows.Add(7, 0.5);
+  rows.EndRow(false);
+  LogisticBatch batch(2);
+  batch.Index(rows);
+  const std::span<float> w = batch.weights();
+  ASSERT_EQ(w.size(), 4 * 3);
+  Random random(1);
+  for (float& weight : w) weight = static_cast<float>(random.Uniform() - 0.5);
+  const auto dot = [&](int a, int b) { return w[a + 1] * w[b + 1] + w[a + 2] * w[b + 2]; };
+  // The first row is longer than 2, so its pairs are scaled down.
+  const double pairs = (-2 * dot(3, 6) + 2 * dot(3, 9) - dot(6, 9)) * 4 / 6;
+  EXPECT_NEAR(batch.Score()[0], w[0] + 2 * w[3] - w[6] + w[9] + pairs, 1e-6);
+  EXPECT_NEAR(batch.Score()[1], w[0] + w[3] + w[9] / 2 + dot(3, 9) / 2, 1e-6);
+
+  const std::span<const float> gradient = batch.Gradient();
+  for (std::size_t i = 0; i < w.size(); ++i) {
+    const auto loss_at = [&](float weight) {
+      const float before = std::exchange(w[i], weight);
+      const std::span<const float> logits = batch.Score();
+      w[i] = before;
+      return Outcome(true, logits[0]).loss + Outcome(false, logits[1]).loss;
+    };
+    EXPECT_NEAR(gradient[i], (loss_at(w[i] + 0.01F) - loss_at(w[i] - 0.01F)) / 0.02, 1e-3) << i;
+  }
+}
+
+TEST(Metrics, TheRecentOnesForgetWhatLeftTheWindow) {
+  RecentMetrics metrics(4);
+  metrics.Add(std::vector<Outcome>{{true, -1e15F}, {false, 3}, {true, -3}});
+  EXPECT_EQ(metrics.Result().examples, 3);
+  EXPECT_EQ(metrics.Result().auc, 0);
+  metrics.Add(std::vector<Outcome>{{true, 2}, {false, -2}, {true, 2}, {false, -2}});
+  EXPECT_EQ(metrics.Result().examples, 4);
+  EXPECT_EQ(metrics.Result().auc, 1);
+  EXPECT_NEAR(metrics.Result().log_loss, std::log1p(std::exp(-2)), 1e-12);
+}
+
 TEST(Cells, SplitsAlikeWhereverADelimiterOrPaddingFalls) {
   Random random(3);
   Cells cells;
@@ -278,6 +340,19 @@ TEST_F(Training, BatchesStaySmallForAPipeOrWhereStepsDoNotShrink) {
   EXPECT_EQ(pushes(Pipe(text), true), 140);
 }
 
+TEST_F(Training, BatchesGrowMoreSlowlyAmongMoreWorkers) {
+  const auto pushes_each = [&](std::uint32_t workers) {
+    MemoryModel model(Delay::Eventual());
+    const std::string file = File(Repeated("1\n0\n", std::size_t{64} * 200 * workers));
+    return TrainModel(model, {.files = {file}, .workers = workers, .epochs = 1, .shuffle = false})
+               .pushes /
+           workers;
+  };
+  // 200 without growth.
+  EXPECT_LT(pushes_each(2), 160);
+  EXPECT_GT(pushes_each(16), 175);
+}
+
 TEST_F(Training, ReportsCountsAndProgress) {
   MemoryModel model;
   std::map<TrainProgress::Phase, TrainProgress> last;
@@ -295,7 +370,7 @@ TEST_F(Training, ReportsCountsAndProgress) {
   EXPECT_EQ(report.test.value().accuracy, 1);
   ASSERT_EQ(last.size(), 3);
   for (const auto& [phase, progress] : last) EXPECT_EQ(progress.fraction, 1.0);
-  EXPECT_LT(last[TrainProgress::Phase::kTraining].log_loss.value(), std::log(2));
+  EXPECT_LT(last[TrainProgress::Phase::kTraining].recent.log_loss, std::log(2));
 }
 
 TEST_F(Training, SequentialRunsRepeatWithUnequalShares) {
@@ -375,6 +450,44 @@ TEST_F(Training, StopsWhileAPipeIsSilent) {
   EXPECT_EQ(report.examples, 500);
 }
 
+TEST_F(Training, LearnsAFewRowsThatAPauseFollows) {
+  for (const std::string& text : {Sparse(1) + "1 7:", std::string("1 |a x\n0 |a y\n"), Clicks(2),
+                                  std::string("label,a\n1,x\n0,y\n")}) {
+    MemoryModel model;
+    std::atomic<bool> stop = false;
+    const TrainReport report = TrainModel(
+        model, {.files = {OpenPipe(text)}, .workers = 3},
+        [&](const TrainProgress& progress) {
+          stop = progress.examples > 0 || progress.seconds > 60;
+        },
+        {}, &stop);
+    EXPECT_EQ(report.examples, 2) << text;
+    close(std::exchange(pipe_, -1));
+  }
+}
+
+TEST_F(Training, APauseAfterATitleOrACommentDecidesNothing) {
+  for (const char* start : {"Clicks of March\n", "# exported\n"}) {
+    MemoryModel model;
+    const TrainReport report =
+        TrainModel(model, {.files = {OpenPipe(start)}}, [&](const TrainProgress& progress) {
+          if (progress.seconds < 0.35 || pipe_ < 0) return;
+          const std::string_view rest = "a,label\nx,1\ny,0\n";
+          EXPECT_EQ(write(pipe_, rest.data(), rest.size()), rest.size());
+          close(std::exchange(pipe_, -1));
+        });
+    EXPECT_EQ(report.format, Format::kCsv);
+    EXPECT_EQ(report.examples, 2);
+  }
+}
+
+TEST_F(Training, KeepsTheDecimalMarkForNumbersThatLeaveItInDoubt) {
+  MemoryModel model;
+  TrainModel(model, {.files = {File("y\tx\n1\t1,250\n0\t2,500\n")}, .input = {.decimal = "comma"}});
+  EXPECT_EQ(Predictions(model, {.file = File("y\tx\n1\t1,250\n")}),
+            Predictions(model, {.file = File("y\tx\n1\t1.25\n")}));
+}
+
 TEST_F(Training, GoesOnWithTheStoredInputSettings) {
   MemoryModel model;
   const std::string first = File("sold,n,note\n1,3,a\n0,9,b\n");
@@ -410,6 +523,12 @@ TEST_F(Training, InputsAreCheckedWithoutAModel) {
       {{.files = {good}, .updater = "sum"}, "cannot use the updater"},
       {{.files = {good}, .updater = "sgd", .l1 = 1}, "settings of ftrl"},
       {{.files = {good}, .lr = NAN}, "--lr"},
+      {{.files = {good}, .model = "tree"}, "use lr or fm"},
+      {{.files = {good}, .model = "lr", .factors = 4}, "--factors"},
+      {{.files = {good}, .follow = true}, "--follow takes folders"},
+      {{.files = {dir_ / "."}, .epochs = 2, .follow = true}, "takes no --epochs"},
+      {{.files = {good}, .group = "g", .delay = Delay::Sequential()}, "cannot go with --group"},
+      {{.files = {good, Pipe("")}, .group = "g"}, "its own pipe"},
   };
   for (const auto& [options, cause] : cases) {
     EXPECT_THAT(Refusal([&] { CheckTrainInputs(options); }), HasSubstr(cause));
