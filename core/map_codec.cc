@@ -158,18 +158,20 @@ Result<Chain> Decode(const Update::Chain& in) {
 
 template <typename Id, typename Info, typename Messages>
 void EncodeRecords(const std::map<Id, Info>& from, const std::map<Id, Info>& to, Messages& out) {
-  for (const auto& [id, info] : from) {
-    if (to.contains(id)) continue;
+  auto old = from.begin();
+  const auto remove_old = [&] {
     auto& removal = *out.Add();
-    removal.set_id(Raw(id));
+    removal.set_id(Raw((old++)->first));
     removal.set_removed(true);
-  }
+  };
   for (const auto& [id, info] : to) {
-    if (const auto old = from.find(id); old != from.end() && old->second == info) continue;
+    while (old != from.end() && old->first < id) remove_old();
+    if (old != from.end() && old->first == id && (old++)->second == info) continue;
     auto& record = *out.Add();
     record.set_id(Raw(id));
     Encode(info, record);
   }
+  while (old != from.end()) remove_old();
 }
 
 // The new value of each record that changes; nothing for one that is removed.

@@ -36,7 +36,8 @@ Server::Server(World& world, const server::Tuning& tuning)
       world_(world),
       options_{.managers = {std::string(kManagerAddress)},
                .address = fmt::format("machine{}:7401", Raw(machine)),
-               .tuning = tuning} {}
+               .tuning = tuning,
+               .memory = [this] { return free_bytes; }} {}
 
 void Server::Start() {
   if (running()) return;
@@ -214,6 +215,7 @@ Cluster::Cluster(const ClusterOptions& options)
 Server& Cluster::AddServer() {
   Server& server = servers.emplace_back(world, options_.tuning);
   server.threads = options_.threads;
+  server.free_bytes = options_.free_bytes;
   if (options_.zones > 0) server.zone = fmt::format("zone{}", servers.size() % options_.zones);
   server.Start();
   return server;

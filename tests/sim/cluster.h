@@ -52,6 +52,7 @@ class Server {
   SimDisk disk;
   std::uint32_t threads = 1;  // Takes effect at the next start, as does the zone.
   std::string zone;
+  std::int64_t free_bytes = replication::kNoLimit;  // What its memory gauge shows.
 
  private:
   struct Thread {
@@ -146,6 +147,7 @@ struct ClusterOptions {
   server::Tuning tuning;
   worker::NodeOptions client;
   FilterSpec filters;  // Of every table that has none. A sequential one gets the lossless ones.
+  std::int64_t free_bytes = replication::kNoLimit;  // Of every server.
 };
 
 // The production state machines, on simulated machines. Waits throw Violation if they do not end.

@@ -56,6 +56,8 @@ ClusterOptions ChooseCluster(Random& random, bool sequential) {
   options.client.session_timeout = sequential ? 1000s : random.Pick<Duration>({600ms, 2s});
   options.client.slice_bytes_max = random.Pick({0U, 64U});
   options.client.credit_slices = random.Pick({2U, 128U});
+  options.tuning.tombstones_min = random.Pick({1U, 1000U});
+  if (random.OneIn(8)) options.free_bytes = 256 << 10;
   if (random.OneIn(2)) return options;
 
   options.filters = {.keys = !random.OneIn(4), .zeros = random.OneIn(2), .lz4 = random.OneIn(2)};
@@ -107,6 +109,10 @@ std::uint64_t RunSeed(std::uint64_t seed, Tally& tally) {
   add(sequential ? TrainInLockstep(cluster, options) : CountPushes(cluster, options), !sequential);
   if (!sequential && random.OneIn(3))
     add(ShareChunks(cluster, options.workers, random.Between(2, 8)), true);
+  if (random.OneIn(2)) {
+    const Keeps keeps = random.Pick({Keeps::kAll, Keeps::kRecent, Keeps::kFew});
+    add(RetainRows(cluster, random.Between(10, 40), keeps), false);
+  }
 
   Nemesis nemesis(cluster, clients, mortal, tally);
   const std::size_t tables = cluster.map().tables.size();

@@ -51,6 +51,11 @@ std::unique_ptr<Workload> EditRows(Cluster& cluster, std::uint32_t steps, bool d
 std::unique_ptr<Workload> ShareChunks(Cluster& cluster, std::uint32_t workers,
                                       std::uint32_t chunks_an_input);
 
+// One client sets and erases rows of a table that keeps all, the recent ones, or only a few. Its
+// captures must be cuts, and its exports must add up to the table.
+enum class Keeps { kAll, kRecent, kFew };
+std::unique_ptr<Workload> RetainRows(Cluster& cluster, std::uint32_t steps, Keeps keeps);
+
 // Whether the map that a client holds tells of a rollback, which excuses it from P1 and P3.
 inline bool RolledBack(const ClusterMap& map) { return map.root.rollback.version != MapVersion{}; }
 

@@ -1,0 +1,252 @@
+// Scenarios about tables that run for months: admission, expiry, eviction, memory limits, captures
+// and changes since an export.
+
+#include <numeric>
+
+#include "core/limits.h"
+#include "tests/sim/scenario.h"
+
+namespace cr::sim {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::Pair;
+using worker::WriteKind;
+
+class LongRun : public Scenario {
+ protected:
+  using Changes = std::map<Key, std::optional<float>>;
+
+  std::vector<Key> Stored() {
+    const worker::ReadPtr op = client().node().ScanPage(table(), {}, kAllKeys, 100'000);
+    AwaitOk(op);
+    return {op->AsPage().keys().begin(), op->AsPage().keys().end()};
+  }
+  void Erase(const std::vector<Key>& keys) {
+    AwaitOk(client().Write(table(), keys, {}, nullptr, WriteKind::kErase));
+  }
+  void Export(std::uint32_t number) {
+    AwaitOk(client().node().manager().BeginExport(table(), number));
+  }
+  Result<Changes> Since(std::uint32_t number) {
+    const worker::ReadPtr op = client().node().ScanPage(table(), {}, kAllKeys, 100'000, number);
+    CR_RETURN_IF_ERROR(cluster().Await(client(), op));
+    const worker::Page page = op->AsPage();
+    Changes changes;
+    for (std::size_t i = 0; i < page.rows; ++i) {
+      changes[page.keys()[i]] = page.erased()[i] ? std::nullopt : std::optional(page.values()[i]);
+    }
+    return changes;
+  }
+  worker::ReadPtr CapturePage(std::uint64_t page) {
+    const worker::ReadPtr op = client().node().CapturePage({}, 1, page);
+    AwaitOk(op);
+    return op;
+  }
+  Status Outcome(const worker::OpPtr& op) {
+    op->observed = true;
+    return cluster().Await(client(), op);
+  }
+  void RestartAll() {
+    for (Server& server : cluster().servers) server.Crash();
+    for (Server& server : cluster().servers) server.Start();
+    Settle();
+    cluster().AwaitHealthy();
+  }
+};
+
+TEST_F(LongRun, AKeyGetsItsRowAtTheNthPush) {
+  Begin({}, {.retention = {.admit_after = 3, .sketch_bytes = kMiB}});
+  AwaitOk(client().Write(table(), {9}, {5}, nullptr, WriteKind::kSet));
+  for (int push = 0; push < 2; ++push) AwaitOk(client().Write(table(), {kKey, 9}, {1, 1}));
+  EXPECT_THAT(Stored(), ElementsAre(9));
+  EXPECT_EQ(Value(9), 7);
+  AwaitOk(Push(10));
+  AwaitOk(Push(20));
+  EXPECT_EQ(Value(), 30);
+}
+
+TEST_F(LongRun, RowsExpireOnTimeThroughAFailover) {
+  Begin({}, {.retention = {.ttl = 60s}});
+  AwaitOk(client().Write(table(), {1, 2}, {1, 1}));
+  world().RunFor(30s);
+  AwaitOk(Push(1, 2));
+  a().Crash();
+  world().RunFor(29s);
+  EXPECT_THAT(Stored(), ElementsAre(1, 2));
+  world().RunFor(7s);
+  EXPECT_THAT(Stored(), ElementsAre(2));
+  world().RunFor(30s);
+  EXPECT_THAT(Stored(), IsEmpty());
+  cluster().RequireEqualReplicas();
+}
+
+TEST_F(LongRun, AgesSurviveACheckpointARestartAndACopy) {
+  Begin({.tuning = {.page_bytes = 64, .log_bytes_min = 1024}}, {.retention = {.max_rows = 50}});
+  const auto checkpoints = Watch(Probe::kLogDropped);
+  for (int round = 0; round < 4; ++round) {
+    for (Key key = 50; key > 0; --key) AwaitOk(Push(1, key));
+  }
+  EXPECT_GT(checkpoints(), 0);
+  RestartAll();
+  for (Server* server : {&a(), &b(), &c()}) {
+    Remove(*server);
+    server->ReplaceDisk();
+    server->Start();
+    Settle();
+    cluster().AwaitHealthy();
+  }
+  AwaitOk(Push(1, 50));
+  AwaitOk(client().Write(table(), {101, 102}, {1, 1}));
+  const std::vector<Key> stored = Stored();
+  ASSERT_EQ(stored.size(), 50);
+  EXPECT_THAT(std::vector(stored.end() - 4, stored.end()), ElementsAre(47, 50, 101, 102));
+  cluster().RequireEqualReplicas();
+}
+
+TEST_F(LongRun, AnIncrementHasJustWhatChangedAlsoAfterAFailover) {
+  Begin();
+  Fill(10, 1);
+  Export(1);
+  AwaitOk(Push(2, 1001));
+  Erase({1002, 77});
+  Export(2);
+  AwaitOk(Push(5, 3));
+  Remove(a());
+  EXPECT_THAT(*Since(1), ElementsAre(Pair(3, 5), Pair(1001, 3), Pair(1002, std::nullopt)));
+  EXPECT_THAT(*Since(2), ElementsAre(Pair(3, 5)));
+}
+
+TEST_F(LongRun, ADenseTableTellsOfAnErasedRowAsAChangedOne) {
+  Begin({}, {.dense_size = 100});
+  AwaitOk(client().Write(table(), {7, 8}, {1, 1}));
+  Export(1);
+  Erase({7});
+  AwaitOk(Push(2, 9));
+  EXPECT_THAT(*Since(1), ElementsAre(Pair(7, 0), Pair(9, 2)));
+}
+
+TEST_F(LongRun, TombstonesAreBoundedAndTheOldestExportsAreForgottenFirst) {
+  Begin({.tuning = {.tombstones_min = 100}});
+  std::vector<Key> keys(30);
+  for (std::uint32_t number = 1; number <= 4; ++number) {
+    Export(number);
+    std::iota(keys.begin(), keys.end(), 100 * number);
+    AwaitOk(client().Write(table(), keys, std::vector<float>(keys.size(), 1)));
+    Erase(keys);
+  }
+  Remove(a());
+  EXPECT_EQ(Since(2).status().code(), Code::kOutOfRange);
+  EXPECT_EQ(Since(3)->size(), 60);
+}
+
+TEST_F(LongRun, TrackingThatIsStoppedFreesItsMemoryAndVoidsTokens) {
+  Begin();
+  const auto memory = [&] {
+    const worker::ManagerPtr op = client().node().manager().GetReport();
+    AwaitOk(op);
+    return op->report.servers.at(cluster().IdOf(c())).memory_bytes;
+  };
+  Export(1);
+  Fill(20'000, 1);
+  const std::uint64_t tracking = memory();
+  Export(0);
+  world().RunFor(3s);
+  EXPECT_LT(memory(), tracking * 2 / 3);
+  Export(2);
+  EXPECT_EQ(Since(1).status().code(), Code::kOutOfRange);
+  EXPECT_THAT(*Since(2), IsEmpty());
+  cluster().RequireEqualReplicas();
+}
+
+TEST_F(LongRun, ACaptureIsTheArcAsItWasWhenItBegan) {
+  for (const TableSpec& spec :
+       {TableSpec{}, TableSpec{.updater = {"adam"}}, TableSpec{.dense_size = 2000}}) {
+    Begin({.tuning = {.page_bytes = 128}}, spec);
+    const std::vector<Key> keys = Fill(60, 1);
+    std::map<Key, float> expected;
+    for (const Key key : keys) expected[key] = Value(key);
+
+    std::map<Key, float> captured;
+    for (std::uint64_t number = 0;; ++number) {
+      const worker::ReadPtr op = CapturePage(number);
+      const worker::Page page = op->AsPage();
+      ASSERT_FALSE(op->restart);
+      if (page.rows == 0) break;
+      for (std::size_t i = 0; i < page.rows; ++i) {
+        const float weight = page.values()[i * page.width];
+        if (weight != 0) captured[page.keys()[i]] = weight;
+      }
+      AwaitOk(client().Write(table(), {keys[number * 7 % 60], number % 900}, {1, 1}));
+      Erase({keys[(59 - number * 3 % 60)]});
+    }
+    EXPECT_EQ(captured, expected) << spec.updater.name << " " << spec.dense_size;
+  }
+}
+
+TEST_F(LongRun, ACaptureStartsAgainAfterAFailoverOrALongPause) {
+  Begin({.tuning = {.page_bytes = 64}});
+  Fill(60, 1);
+  EXPECT_FALSE(CapturePage(0)->restart);
+  Remove(a());
+  EXPECT_TRUE(CapturePage(1)->restart);
+  EXPECT_FALSE(CapturePage(0)->restart);
+  world().RunFor(31s);
+  EXPECT_TRUE(CapturePage(1)->restart);
+}
+
+TEST_F(LongRun, AFullTailRefusesNewRowsAndServesTheRest) {
+  Begin();
+  Fill(10, 1);
+  c().free_bytes = 0;
+  Settle();
+  const Status refused = Outcome(client().Write(table(), {1000, 5}, {1, 1}));
+  EXPECT_EQ(refused.code(), Code::kResourceExhausted);
+  EXPECT_THAT(MessageOf(refused), HasSubstr("memory limit"));
+  AwaitOk(Push(1, 1000));
+  EXPECT_EQ(Value(1000), 2);
+
+  Erase({1001, 1002});
+  AwaitOk(Push(1, 5));
+  c().free_bytes = -1;
+  Settle();
+  EXPECT_FALSE(Outcome(Push(1, 6)).ok());
+  c().free_bytes = kMiB;
+  Settle();
+  AwaitOk(client().Write(table(), {6, 7, 8}, {1, 1, 1}));
+}
+
+TEST_F(LongRun, ABurstWaitsToHearWhatRoomIsLeft) {
+  Begin();
+  c().free_bytes = 1000;
+  Settle();
+  world().Block(c().machine, b().machine);
+  std::vector<worker::OpPtr> pushes;
+  for (Key key = 0; key < 200; ++key) pushes.push_back(Push(1, key));
+  Settle();
+  c().free_bytes = 0;
+  Settle();
+  world().Unblock(c().machine, b().machine);
+  const auto applied = std::count_if(pushes.begin(), pushes.end(),
+                                     [&](const worker::OpPtr& op) { return Outcome(op).ok(); });
+  EXPECT_EQ(applied, 1000 / 20);
+  EXPECT_EQ(std::ssize(Stored()), applied);
+}
+
+TEST_F(LongRun, ALoadOfTheWrongWidthIsRefused) {
+  Begin({}, {.updater = {"adagrad"}});
+  const auto load = [&](const std::vector<float>& row) {
+    const worker::Layout& layout = *client().node().layout();
+    return Outcome(client().node().Write(
+        table(), *worker::CutLoad(worker::Shape(*client().map().Find(table())), layout, {&kKey, 1},
+                                  row, static_cast<std::uint32_t>(row.size()))));
+  };
+  EXPECT_THAT(MessageOf(load({1, 2, 3})), HasSubstr("has 2 floats with its state, not 3"));
+  EXPECT_TRUE(load({5, 9}).ok());
+  EXPECT_THAT(CapturePage(0)->AsPage().values(), ElementsAre(5, 9));
+}
+
+}  // namespace
+}  // namespace cr::sim
