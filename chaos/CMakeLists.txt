@@ -1,7 +1,9 @@
 # Beside the chainring program, which is where the scripts look for it.
-add_executable(chainring_load load.cc)
-target_link_libraries(chainring_load PRIVATE chainring_worker)
-set_target_properties(chainring_load PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+foreach(name churn load)
+  add_executable(chainring_${name} ${name}.cc)
+  target_link_libraries(chainring_${name} PRIVATE chainring_worker)
+  set_target_properties(chainring_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endforeach()
 
 find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
 add_test(NAME chaos_checker COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/checker_test.py)

@@ -22,7 +22,7 @@ ALL = sorted(module.name for module in pkgutil.iter_modules(scenarios.__path__))
 KILLS = [name for name in ALL if name.startswith("kill_")]
 QUICK = ["kill_head", "kill_two", "frozen_server", "manager_restart", "chain_loss_log"]
 # These are meant for a machine that does nothing else, and run only when named.
-MEASUREMENTS = ["calm", "stalls"]
+MEASUREMENTS = ["calm", "churn", "soak", "stalls"]
 
 
 def summary_of(name: str) -> str:
@@ -37,13 +37,13 @@ def parse() -> argparse.Namespace:
         "is beside it. Exit status: 0 passed or skipped, 1 failed, 2 bad usage.",
     )
     add = parser.add_argument
-    add("names", nargs="*", metavar="SCENARIO", help="all but calm and stalls, unless named")
+    add("names", nargs="*", metavar="SCENARIO", help=f"all but {', '.join(MEASUREMENTS)}")
     add("--quick", action="store_true", help="a few short ones")
     add("--list", action="store_true", help="say what each scenario does")
     add("--transport", choices=["tcp", "verbs"], default="tcp", help="verbs listens on RDMA_ADDR")
     add("--picture", type=Path, metavar="FILE.svg", help="draw throughput, with the faults marked")
     add("--seed", type=int, default=0, metavar="N", help="of the load and of `random` (0)")
-    add("--seconds", type=float, default=30, metavar="N", help="of `random` and `calm` (30)")
+    add("--seconds", type=float, default=30, metavar="N", help="of `random`, `calm`, `soak` (30)")
     add("--faults", type=int, default=50, metavar="N", help="of each kind in `stalls` (50)")
     args = parser.parse_args()
     if args.list:
@@ -124,7 +124,8 @@ def main() -> int:
         return 130
     if args.picture:
         panels = [(f"{name}: {summary_of(name)}", figures(each), each) for name, each in trials]
-        args.picture.write_text(picture.draw(panels), encoding="utf-8")
+        own = next((each.picture for _, each in trials if each.picture), None)
+        args.picture.write_text(own or picture.draw(panels), encoding="utf-8")
     failed = [
         name for name, outcome in zip(args.names, outcomes, strict=True) if outcome == "FAILED"
     ]

@@ -59,6 +59,7 @@ class Trial:
         self.notes: list[str] = []
         self.heal_seconds: list[float] = []
         self.verdict: Verdict | None = None
+        self.picture = ""  # SVG, from a scenario that has more to show than throughput.
         self._verbs = options.transport == "verbs"
         self._settings: dict[str, Arg] = {}
         self._stopped: set[Process] = set()

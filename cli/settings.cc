@@ -23,10 +23,11 @@ constexpr std::string_view kClientSection = "client";
 // Left in a file or an environment, these would do harm at some later start.
 constexpr std::array<std::string_view, 5> kTypedOnly{"recover", "lost", "empty", "stop-tracking",
                                                      "flags-only"};
-// Variables that are read elsewhere: by the log, by launched commands, and by builds and tests.
-constexpr std::array<std::string_view, 9> kOtherVariables{"log",      "group-size",    "rank",
-                                                          "binary",   "require-verbs", "ps-lite",
-                                                          "sanitize", "tests",         "werror"};
+// Variables that are read elsewhere: by the log, by launched commands, by builds and tests, and by
+// people's own scripts, to find the program.
+constexpr auto kOtherVariables = std::to_array<std::string_view>(
+    {"log", "group-size", "rank", "require-verbs", "ps-lite", "sanitize", "tests", "werror", "bin",
+     "binary", "build-dir", "home", "path", "prefix", "repo", "root", "src", "version"});
 
 struct Setting {
   std::string name;

@@ -17,9 +17,11 @@ from checker import expect
 from cluster import PATIENCE_SECONDS, Arg
 from cluster import run as run_command
 from drift import ROWS_A_FILE, Drift
+from isolation import Unavailable
 from trial import Trial
 from usage import MB, check_level, disk_bytes, resident_bytes
 
+SECONDS_MIN = 120
 TTL_SECONDS = 30
 JUMPS = 5
 # Guessing costs 0.69, and knowing every id's effect about 0.32.
@@ -175,6 +177,8 @@ class Soak:
 
 
 def run(trial: Trial) -> None:
+    if trial.options.seconds < SECONDS_MIN:
+        raise Unavailable(f"it needs --seconds {SECONDS_MIN} or more")
     soak = Soak(trial)
     soak.run(trial.options.seconds)
     trial.picture = soak.picture()
