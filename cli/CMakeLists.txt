@@ -12,17 +12,24 @@ chainring_library(workloads
   PRIVATE absl::random_distributions fmt::fmt nlohmann_json::nlohmann_json)
 target_include_directories(chainring_workloads PUBLIC ${PROJECT_SOURCE_DIR}/worker/include)
 
+# The formats of snapshots and exports, which need no cluster.
+file(GLOB transfer_sources CONFIGURE_DEPENDS transfer/*.cc)
+chainring_library(transfer
+  SOURCES ${transfer_sources}
+  PUBLIC chainring_core chainring_learn_data absl::function_ref
+  PRIVATE absl::strings nlohmann_json::nlohmann_json PkgConfig::libxxhash)
+
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
 list(REMOVE_ITEM sources bench_run.cc bench_workload.cc json.cc)
 add_executable(chainring ${sources})
 target_link_libraries(chainring PRIVATE
   chainring_learn chainring_membership chainring_server chainring_worker chainring_transport
-  chainring_workloads CLI11::CLI11 nlohmann_json::nlohmann_json)
+  chainring_transfer chainring_workloads CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_include_directories(chainring SYSTEM PRIVATE ${CHAINRING_TOML_INCLUDE_DIR})
 chainring_precompile(chainring)
 set_target_properties(chainring PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set_source_files_properties(flags.cc PROPERTIES
   COMPILE_DEFINITIONS CHAINRING_VERSION="${PROJECT_VERSION}")
 # These run once, for microseconds, and the optimiser would double the time to build them.
-set_source_files_properties(json.cc parser.cc settings_file.cc PROPERTIES
+set_source_files_properties(json.cc parser.cc settings_file.cc transfer/metadata.cc PROPERTIES
   COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)

@@ -10,11 +10,9 @@
 #include "cli/errors.h"
 #include "cli/json.h"
 #include "cli/terminal.h"
-#include "cli/values.h"
+#include "cli/transfer/row_parser.h"
 #include "learn/lines.h"
-#include "learn/numbers.h"
 #include "learn/source.h"
-#include "learn/text.h"
 
 namespace cr::cli {
 namespace {
@@ -23,13 +21,6 @@ constexpr std::size_t kLinesPerPushMax = 16384;
 constexpr std::size_t kPushesInFlightMax = 256;
 constexpr std::size_t kFloatsInFlightMax = std::size_t{1} << 20;
 constexpr std::size_t kPrintBytes = std::size_t{64} << 10;
-
-// The next word, without the quotation marks that some exports put around every cell.
-std::string_view TakeCell(std::string_view& line) {
-  const std::string_view word = learn::TakeWord(line);
-  const bool quoted = word.size() > 2 && word.starts_with('"') && word.ends_with('"');
-  return quoted ? word.substr(1, word.size() - 2) : word;
-}
 
 // Gathers lines into pushes, and counts those that are acknowledged.
 class Pusher {
@@ -41,31 +32,16 @@ class Pusher {
     }
   }
 
-  // A bad line throws InvalidArgument, and adds nothing.
-  void Add(std::string_view line) {
-    const Key key = ParseKey(TakeCell(line));
-    if (settings_.dense_size != 0 && key >= settings_.dense_size) {
-      throw BadUsage("the table is dense, with the keys 0 to {}", settings_.dense_size - 1);
-    }
-    row_.clear();
-    for (std::string_view word; !(word = TakeCell(line)).empty();) {
-      const std::optional<float> value = learn::ParseFloat(word);
-      if (!value) {
-        throw BadUsage("expected a finite 32-bit float such as -1.5, not {}", learn::Quoted(word));
-      }
-      row_.push_back(*value);
-    }
-    if (row_.size() != settings_.dim) {
-      throw BadUsage("expected {} after the key, as the table's dim is {}, not {}",
-                     Counted(settings_.dim, "value"), settings_.dim, row_.size());
-    }
+  const chainring::TableSettings& settings() const { return settings_; }
+
+  void Add(Key key, std::span<const float> row) {
     // The result must not depend on which lines happen to arrive together.
     if (!summed_ && !seen_.insert(key).second) {
       Send();
       seen_.insert(key);
     }
     keys_.push_back(key);
-    values_.insert(values_.end(), row_.begin(), row_.end());
+    values_.insert(values_.end(), row.begin(), row.end());
   }
 
   void Send() {
@@ -110,7 +86,6 @@ class Pusher {
   const chainring::TableSettings settings_;
   const bool summed_ = settings_.updater.name == "sum";
   std::optional<chainring::Worker> worker_;
-  std::vector<float> row_;
   std::vector<Key> keys_;
   std::vector<float> values_;
   absl::flat_hash_set<Key> seen_;
@@ -121,23 +96,22 @@ class Pusher {
 
 void PushLines(const learn::Input& input, Pusher& pusher) {
   learn::LineReader reader(input.open([] { return StopRequested().load(); }), input.name);
+  RowParser parser(
+      input.name,
+      {.dim = pusher.settings().dim, .dense_size = pusher.settings().dense_size, .note = Note});
   learn::Records lines;
   // A file is cut into the same pushes every time; a pipe's lines do not wait for more.
   const auto wait =
       input.pipe ? learn::LineReader::Wait::kForOne : learn::LineReader::Wait::kForAll;
   while (reader.Next(kLinesPerPushMax, wait, lines)) {
     for (std::size_t i = 0; i < lines.size(); ++i) {
-      const std::string_view line = learn::Trim(lines[i]);
-      if (line.empty() || line.starts_with('#')) continue;
-      try {
-        pusher.Add(line);
-      } catch (const chainring::InvalidArgument& error) {
-        throw BadUsage("{}, line {}: {}, in {}", input.name, lines.places[i].line, error.what(),
-                       learn::Quoted(line));
+      if (parser.Parse(lines[i], lines.places[i].line) == RowParser::Line::kRow) {
+        pusher.Add(parser.key(), parser.values());
       }
     }
     pusher.Send();
   }
+  parser.Finish();
 }
 
 std::string LinesApplied(std::uint64_t lines) {
