@@ -15,6 +15,11 @@ foreach(folder core transport storage replication membership server worker learn
   add_subdirectory(${folder})
 endforeach()
 include(cmake/Install.cmake)
+if(CHAINRING_PYTHON AND NOT EXISTS ${CHAINRING_PYTHON})
+  # Not an error, since the path is remembered and its environment may be gone by now.
+  message(WARNING "Leaving out the Python package: there is no ${CHAINRING_PYTHON}.")
+  set(CHAINRING_PYTHON "")
+endif()
 if(CHAINRING_PYTHON OR SKBUILD)
   add_subdirectory(python)
 endif()

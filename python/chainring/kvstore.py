@@ -9,7 +9,8 @@ import math
 import operator
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -29,6 +30,7 @@ __all__ = ["KVStore", "RowSparse", "create"]
 Key: TypeAlias = int | str
 
 _DIM_MAX = 1 << 20
+_CHANGES_AT_ONCE = 32
 _SHAPE = "kvstore.shape"
 
 
@@ -101,6 +103,12 @@ def _pairs(key: Key | Sequence[Key], value: Any) -> list[tuple[Key, Any]]:
     return list(zip(map(_checked, key), value, strict=True))
 
 
+def _for_each(keys: Iterable[Key], change: Callable[[Key], None]) -> None:
+    """Changes to tables that reach the manager together share one write to its disk."""
+    with ThreadPoolExecutor(_CHANGES_AT_ONCE) as pool:
+        list(pool.map(change, keys))
+
+
 def _dense(value: Any) -> Rows:
     if isinstance(value, RowSparse):
         raise InvalidArgument("a RowSparse has no shape; init a key with a whole array")
@@ -138,7 +146,9 @@ def _store(out: Any, values: Rows, indices: KeyArray | None = None) -> None:
             return
         places = torch.from_numpy(indices.view(np.int64)).to(out.device)
         if out.is_sparse:
-            out.copy_(torch.sparse_coo_tensor(places[None], source, out.shape))
+            # PyTorch 2 warns unless it is told whether to check the indices.
+            checks = {} if torch.__version__.startswith("1.") else {"check_invariants": False}
+            out.copy_(torch.sparse_coo_tensor(places[None], source, out.shape, **checks))
         else:
             out.zero_().index_copy_(0, places, source)
 
@@ -205,8 +215,7 @@ class KVStore:
             if array.size == 0 or not np.isfinite(array).all():
                 raise InvalidArgument(f"the value of key {each!r} is empty or not finite")
         if self.rank == 0:
-            for each, array in values.items():
-                self._create(each, array, self._updater)
+            _for_each(values, lambda each: self._create(each, values[each], self._updater))
         self._open({each: array.shape for each, array in values.items()})
 
     def _table_name(self, key: Key) -> str:
@@ -258,15 +267,15 @@ class KVStore:
 
         self.barrier()
         if self.rank == 0:
-            for key, entry in self._entries.items():
-                self._change_updater(key, entry, wanted)
+            _for_each(self._entries, lambda key: self._change_updater(key, wanted))
         self._open({key: entry.shape for key, entry in self._entries.items()})
         self._updater, self._rescale_grad = wanted, rescale_grad
 
-    def _change_updater(self, key: Key, entry: _Entry, wanted: Updater) -> None:
+    def _change_updater(self, key: Key, wanted: Updater) -> None:
         def fixed(updater: Updater) -> tuple[str, dict[str, float]]:
             return updater.name, {**updater.settings, "lr": 0}
 
+        entry = self._entries[key]
         if wanted == self._updater:
             return
         if fixed(wanted) == fixed(self._updater) and "lr" in wanted.settings:

@@ -7,6 +7,8 @@ foreach(name ${suites})
   set_tests_properties(python_${name} PROPERTIES TIMEOUT 900
     ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
 endforeach()
+set_property(TEST python_process APPEND PROPERTY
+             ENVIRONMENT CHAINRING_TEST_PLUGIN=$<TARGET_FILE:clipped_momentum>)
 # It may have to compile everything three times.
 set_tests_properties(python_packaging PROPERTIES TIMEOUT 7200)
 

@@ -5,6 +5,7 @@ import signal
 import tempfile
 from pathlib import Path
 
+import numpy as np
 from numpy.testing import assert_array_equal
 
 import chainring
@@ -159,6 +160,19 @@ class LocalClusters(ClusterCase):
                 self.assertRaises(chainring.ConnectionError, chainring.connect, cluster.address)
                 with chainring.connect(cluster.address, secret_file=secret) as client:
                     self.assertEqual(client.table("t").push_pull([1], [1]).wait().item(), total)
+
+    def test_servers_take_a_plugin_and_a_memory_limit(self):
+        arguments = ["--plugin", os.environ["CHAINRING_TEST_PLUGIN"], "--memory-limit", "64M"]
+        cluster = self.enterContext(start_cluster(server_args=arguments))
+        with chainring.connect(cluster.address) as client:
+            updater = chainring.Updater("clipped_momentum", {"lr": 1, "clip": 2})
+            table = client.table("clipped", updater=updater)
+            self.assertEqual(table.push_pull([1], [100]).wait().item(), -2)
+            self.assertRaisesRegex(chainring.Error, "exploded", table.push([1], [1e9]).wait)
+            wide, rows = client.table("wide", dim=1024), np.ones((1024, 1024), np.float32)
+            with self.assertRaises(chainring.ResourceExhausted):
+                for first in range(0, 32 * 1024, 1024):
+                    wide.push_range(first, rows).wait()
 
     def test_a_bad_server_argument_is_named(self):
         with self.assertRaisesRegex(chainring.InvalidArgument, "--memory-limit"):
