@@ -18,8 +18,10 @@ def leader(trial: Trial, but: Process | None = None) -> Process:
     def leads() -> bool:
         address = trial.etcd.leader()
         found[:] = [m for m in trial.cluster.managers if m.address == address and m is not but]
-        status = ["--manager", address, "--timeout", "1", "status"]
-        return bool(found) and "cannot reach" not in run(*status, check=False).stderr
+        if not found:
+            return False
+        status = run("--manager", address, "--timeout", 1, "status", check=False).stdout
+        return bool(status) and "no manager leads" not in status
 
     trial.wait(leads, "a manager to lead")
     return found[0]

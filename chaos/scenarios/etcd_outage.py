@@ -18,6 +18,8 @@ def run(trial: Trial) -> None:
         begin()
         trial.wait(lambda: "no longer leads" in old.log.read_text()[known:], "the lease to end")
         trial.progress(1)
+        problem = cluster.status()["problems"][0]
+        expect(trial.etcd.urls in problem, f"the status names etcd: {problem}")
         meanwhile()
         trial.mark("etcd returns", fault=False)
         end()

@@ -95,7 +95,7 @@ void Candidate::StandBy(const Election::View& view) {
     opening_ =
         std::async(std::launch::async, &Candidate::OpenForTerm, this, term_, config_.recover);
   }
-  seat_.Explain(view.words, view.imminent);
+  seat_.Explain({view.words, view.imminent, view.outage});
 
   // A leader that outlasts its lease and its grace is neither dead nor stale, and a recovery at
   // some later takeover would only wait for servers that are down.

@@ -53,7 +53,7 @@ void Election::Run() {
     if (prepare_ && !absl::IsUnavailable(status)) return Show({.failure = status});
     const std::string words = "cannot use " + MessageOf(status);
     if (words != view().words) Log(LogLevel::kWarning, "{}; still trying", words);
-    Show({.words = words, .imminent = false});
+    Show({.words = words, .outage = true, .imminent = false});
   }
 }
 

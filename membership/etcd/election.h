@@ -21,6 +21,7 @@ class Election {
     std::shared_ptr<Term> term;                         // Ours, though it may have ended since.
     std::string words = "has not yet heard from etcd";  // Completes "this manager ...".
     bool rival_leads = false;
+    bool outage = false;   // etcd cannot be used.
     bool imminent = true;  // This manager may well lead within a few seconds.
     Status failure;        // Not OK once it has given up.
   };

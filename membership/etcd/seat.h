@@ -7,6 +7,7 @@
 #include <string>
 
 #include "core/network.h"
+#include "membership/etcd/caretaker.h"
 #include "membership/manager.h"
 
 namespace cr::membership::etcd {
@@ -15,6 +16,14 @@ namespace cr::membership::etcd {
 // none. It is the Network that such a Manager must be given.
 class Seat final : public Node, public Network {
  public:
+  struct Vacancy {
+    std::string words;  // Peers are told "this manager `words`".
+    // A Manager may come soon. Servers are then kept waiting, since the next on their list may be
+    // the frozen leader that they have left.
+    bool imminent = false;
+    bool outage = false;  // Of etcd. Clients may then read the last Manager's map.
+  };
+
   explicit Seat(Network& network) : network_(network) {}
 
   // Null while the seat is empty.
@@ -24,10 +33,7 @@ class Seat final : public Node, public Network {
   void Fill(std::unique_ptr<Manager> manager, std::function<bool()> leads);
   // Destroys the Manager, and sends its peers away.
   void Vacate(const std::string& words);
-  // What an empty seat tells peers: "this manager `words`". If a Manager is `imminent`, servers are
-  // kept waiting instead, since the next on their list may be the frozen leader that they have
-  // left.
-  void Explain(const std::string& words, bool imminent);
+  void Explain(Vacancy vacancy) { vacancy_ = std::move(vacancy); }
 
   void OnAccepted(ConnectionId connection) override;
   void OnFrame(ConnectionId connection, Frame frame) override;
@@ -46,11 +52,14 @@ class Seat final : public Node, public Network {
 
  private:
   struct Peer {
-    Duration since{};
+    Duration heard{};
     std::optional<Frame> registration;  // Of a server that waits.
   };
 
   bool Leading() const { return manager_ != nullptr && leads_(); }
+  bool Caretaking() const { return caretaker_ && vacancy_.outage; }
+  bool Welcome(ConnectionId connection, const Peer& peer) const;
+  void DismissUnwelcome();
   void Forward(ConnectionId connection, Frame frame);
   void Dismiss(ConnectionId connection);
 
@@ -58,8 +67,8 @@ class Seat final : public Node, public Network {
   std::unique_ptr<Manager> manager_;
   std::function<bool()> leads_;
   std::map<ConnectionId, Peer> peers_;
-  std::string words_ = "is starting";
-  bool imminent_ = false;
+  Vacancy vacancy_{"is starting"};
+  std::optional<Caretaker> caretaker_;
   Duration now_{};
 };
 

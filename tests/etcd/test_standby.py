@@ -24,8 +24,7 @@ class Standby(EtcdCase):
 
     def test_a_frozen_leader_wakes_as_a_standby_and_can_lead_again(self):
         etcd = self.start_etcd()
-        flags = ["--etcd", etcd.urls, "--failure-timeout", 1.2]
-        cluster = self.start_cluster(*flags, managers=2)
+        cluster = self.start_cluster("--etcd", etcd.urls, managers=2)
         first, second = cluster.managers
         first.send(signal.SIGSTOP)
         self.write_table(cluster, "meanwhile")
@@ -47,16 +46,26 @@ class Standby(EtcdCase):
         cut.set()
         self.await_log(second, "server 1 is up")
         self.write_table(cluster, "after")
+        done = run("--manager", cluster.manager.address, "--timeout", 0.5, "status", check=False)
+        self.assert_error(done, 1)
         self.assertTrue(cluster.manager.running)
 
-    def test_an_outage_is_explained_and_passes(self):
+    def test_an_outage_holds_up_only_changes_and_passes(self):
         etcd = self.start_etcd()
         cluster = self.start_cluster("--etcd", etcd.urls, "--etcd-lease", 2)
         self.write_table(cluster, "before")
         chains = cluster.status()["chains"]
         etcd.kill()
         self.await_log(cluster.manager, "still trying")
-        self.assert_error(cluster.run("--timeout", 1, "status", check=False), 1, etcd.urls)
+        self.assert_tables(cluster, "before")
+        self.assertIn(etcd.urls, cluster.status()["problems"][0])
+        create = ["--timeout", 1, "table", "create", "refused"]
+        self.assert_error(cluster.run(*create, check=False), 1, etcd.urls)
+
+        # A server that stays away may have found another leader, so the map may be stale.
+        cluster.servers[0].send(signal.SIGSTOP)
+        self.assertEqual(cluster.run("--timeout", 0.5, "status", check=False).returncode, 1)
+        cluster.servers[0].send(signal.SIGCONT)
 
         cluster.manager.restart()
         etcd.start()
