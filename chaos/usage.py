@@ -29,7 +29,7 @@ def disk_bytes(folder: Path) -> int:
 
 
 def check_level(name: str, samples: Sequence[float]) -> str:
-    """Logs and buffers fill and empty, so it is the peaks of the last two quarters that must agree."""
+    """Logs and buffers fill and empty, so it is the last two quarters' peaks that must agree."""
     half = samples[len(samples) // 2 :]
     before, after = max(half[: len(half) // 2]), max(half[len(half) // 2 :])
     words = f"{name} peaks at {before / MB:.1f} MB and then at {after / MB:.1f} MB"

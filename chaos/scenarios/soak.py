@@ -128,7 +128,8 @@ class Soak:
             self.export: 29,
         }
         due = dict(periods)
-        while (action := min(due, key=lambda each: due[each])) and due[action] < seconds:
+        while min(due.values()) < seconds:
+            action = min(due, key=due.__getitem__)
             time.sleep(max(0, due[action] - self.now))
             action()
             self.counts[action.__name__] += 1
@@ -147,7 +148,7 @@ class Soak:
         self.trial.wait(lambda: self.model_rows() == 0, "every row to expire")
         self.export()
         expect(not self.on_mirror("pull", "model", "--all"), "the exports delete every row")
-        store = ["--dir", self.cluster.folder / "restored"]
+        store = ["--dir", str(self.cluster.folder / "restored")]
         run_command("restore", self.cluster.folder / "snapshot", *store)
         expect(run_command("pull", "model", "--all", *store).stdout, "the last snapshot has rows")
 
