@@ -14,6 +14,8 @@ constexpr std::uint64_t kLogToDataRatio = 3;
 constexpr std::uint64_t kLogBytesPerPageByte = 2;
 // Background writes wait their turn with the log's, so only a few pages may be ahead of a delta.
 constexpr std::size_t kPagesInFlightMax = 4;
+// Tables that are dropped one after another share a round, since each rewrites all the others.
+constexpr Duration kCompactionInterval = std::chrono::seconds(5);
 
 }  // namespace
 
@@ -143,11 +145,16 @@ void Journal::StartEmpty(Entry& entry, Position position) {
 
 void Journal::Compact(Entry& entry) {
   entry.stale_ = entry.recording_;
-  round_at_bytes_ = 0;
+  compaction_wanted_ = true;
 }
 
 void Journal::OnTick(Duration elapsed) {
   writer_.OnTick(elapsed);
+  until_compaction_ -= std::min(elapsed, until_compaction_);
+  if (until_compaction_ == Duration{} && std::exchange(compaction_wanted_, false)) {
+    round_at_bytes_ = 0;
+    until_compaction_ = kCompactionInterval;
+  }
   since_sweep_ += elapsed;
   if (logs_deltas() || since_sweep_ < flush_interval_ || !sweep_.empty()) return;
   since_sweep_ = {};

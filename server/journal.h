@@ -135,6 +135,8 @@ class Journal {
   std::optional<Pass> pass_;
   std::uint64_t passes_ = 0;
   std::uint64_t page_bytes_owed_ = 0;
+  bool compaction_wanted_ = false;
+  Duration until_compaction_{};
 };
 
 }  // namespace cr::server
