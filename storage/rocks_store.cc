@@ -145,7 +145,7 @@ rocksdb::ColumnFamilyDescriptor Family(Space space) {
   table.no_block_cache = true;  // Everything is read once, at start-up.
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
   options.compression = rocksdb::kNoCompression;
-  options.write_buffer_size = (space == Space::kLog ? 16 : space == Space::kPages ? 8 : 2) * kMiB;
+  options.write_buffer_size = (space == Space::kMeta ? 2 : 8) * kMiB;
   options.max_write_buffer_number = 3;
   // With two levels, the first compaction that sees an erasure finishes it.
   options.num_levels = 2;
