@@ -117,6 +117,15 @@ void FolderCatalog::Tidy(Schedule& schedule) {
   if (before.done == before.total) gone_when_tidy_ = watch_.gone();
 }
 
+bool FolderCatalog::Gone(const std::string& input) {
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(last_asked_, input) != input) next_scan_ = {};
+  ScanIfDue();
+  // A folder that cannot be listed, or that looks empty as an unmounted one does, may come back.
+  const std::vector<std::string> ids = watch_.Ids();
+  return !ids.empty() && std::ranges::find(ids, input) == ids.end();
+}
+
 std::optional<Catalog::Entry> FolderCatalog::Find(const std::string& input) const {
   const std::lock_guard lock(mutex_);
   if (CutFilePtr file = watch_.Find(input)) return Entry{std::move(file)};

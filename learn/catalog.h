@@ -29,6 +29,8 @@ class Catalog {
   // Tells the schedule what has changed, if it is time to. Cheap otherwise.
   virtual void Refresh(Schedule& schedule) = 0;
   virtual std::optional<Entry> Find(const std::string& input) const = 0;
+  // For an input that Find lacks: whether a fresh look shows that its file is not to come.
+  virtual bool Gone(const std::string& /*input*/) { return true; }
   virtual bool endless() const = 0;
   // How long after another process has offered an input this one may still not have found it.
   virtual Clock::duration lag() const { return {}; }
@@ -66,6 +68,7 @@ class FolderCatalog final : public Catalog {
 
   void Refresh(Schedule& schedule) override;
   std::optional<Entry> Find(const std::string& input) const override;
+  bool Gone(const std::string& input) override;
   bool endless() const override { return true; }
   Clock::duration lag() const override { return lag_; }
   std::uint64_t unreadable() const override { return unreadable_; }
@@ -81,6 +84,7 @@ class FolderCatalog final : public Catalog {
   Clock::time_point next_scan_;
   Clock::time_point next_tidy_;
   std::optional<std::uint64_t> gone_when_tidy_;
+  std::string last_asked_;  // Of Gone.
   std::atomic<std::uint64_t> unreadable_ = 0;
 };
 

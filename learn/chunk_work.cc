@@ -40,6 +40,7 @@ class ChunkWork::Rank {
       const Schedule::Progress progress = schedule_.GetProgress();
       if (progress.done == progress.total && !work_.catalog_.endless()) break;
       // More files may come, or a chunk may come back from a worker that dies.
+      missing_since_.reset();
       member_.Suspend();
       work_.team_.Pause();
     }
@@ -95,7 +96,8 @@ class ChunkWork::Rank {
         return entry;
       }
       if (!missing_since_) missing_since_ = Clock::now();
-      if (Clock::now() - *missing_since_ >= work_.catalog_.lag()) return std::nullopt;
+      const bool waited = Clock::now() - *missing_since_ >= work_.catalog_.lag();
+      if (waited && work_.catalog_.Gone(input)) return std::nullopt;
       member_.Suspend();
       work_.team_.Pause();
       work_.catalog_.Refresh(schedule_);

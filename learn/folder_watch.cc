@@ -60,6 +60,7 @@ FolderWatch::FolderWatch(std::vector<std::string> folders, Clock::duration settl
 
 std::vector<CutFilePtr> FolderWatch::Scan(Clock::time_point now) {
   ++scans_;
+  missed_ = false;
   const std::string earlier_trouble = std::exchange(trouble_, "");
   for (const std::string& folder : folders_) List(folder, "", now);
   if (!trouble_.empty() && trouble_ != earlier_trouble) Warn(trouble_ + "; trying on");
@@ -105,7 +106,9 @@ void FolderWatch::List(const std::string& folder, const std::string& prefix,
     entry.since = now;
   }
   const bool subfolder_gone = !prefix.empty() && error == std::errc::no_such_file_or_directory;
-  if (error && !subfolder_gone) trouble_ = CannotRead(Printable(folder), error.value());
+  if (!error || subfolder_gone) return;
+  trouble_ = CannotRead(Printable(folder), error.value());
+  if (prefix.empty() || error != std::errc::permission_denied) missed_ = true;
 }
 
 bool FolderWatch::Complete(const std::string& path, Entry& entry) {
@@ -145,7 +148,7 @@ CutFilePtr FolderWatch::Find(const std::string& id) const {
 
 std::vector<std::string> FolderWatch::Ids() const {
   std::vector<std::string> ids;
-  if (!trouble_.empty()) return ids;
+  if (missed_) return ids;
   for (const auto& [path, entry] : entries_) {
     try {
       ids.push_back((entry.cut ? entry.cut : Cut(OpenFile(path), path, entry.label, cutting_))->id);

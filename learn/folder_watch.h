@@ -28,7 +28,7 @@ class FolderWatch {
   // Null unless a complete file had that id at the last scan.
   CutFilePtr Find(const std::string& id) const;
   // Of the files of the last scan, also those that only another process may take for complete.
-  // Empty if that scan missed some.
+  // Empty if that scan may have missed some that an earlier one saw.
   std::vector<std::string> Ids() const;
   // How many complete files have gone or changed so far, and how many could not be opened.
   std::uint64_t gone() const { return gone_; }
@@ -63,7 +63,8 @@ class FolderWatch {
   std::map<std::string, Entry> entries_;          // By path.
   std::multimap<std::string, CutFilePtr> by_id_;  // Two folders may hold the same file.
   std::uint64_t scans_ = 0;
-  std::string trouble_;  // Why the last scan missed files, if it did.
+  std::string trouble_;  // What the last scan could not list, if anything.
+  bool missed_ = false;  // More than a subfolder that is closed to us, such as lost+found.
   std::uint64_t gone_ = 0;
   std::uint64_t unreadable_ = 0;
 };

@@ -5,6 +5,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "learn/catalog.h"
 #include "learn/chunk_reader.h"
 #include "learn/click_stream.h"
 #include "learn/folder_watch.h"
@@ -224,6 +225,24 @@ TEST_F(Watching, ForgetsWhatIsGoneAndWarnsOfWhatChanged) {
   ScanAfter(1s);
   ScanAfter(1s);
   EXPECT_THAT(notices_, ElementsAre(HasSubstr("b has changed"), HasSubstr("cannot read")));
+}
+
+TEST_F(Watching, AFileIsGoneOnlyOnceItsFolderShowsOthersWithoutIt) {
+  WriteFile(folder_ + "/a", "1 1:1\n");
+  ScanAfter(0s);
+  const std::string a = watch_.Ids().at(0);
+  const auto gone = [&] {
+    TrainOptions options{.files = {folder_}};
+    options.settle = 1h;
+    return FolderCatalog(options, false, nullptr).Gone(a);
+  };
+  EXPECT_FALSE(gone()) << "it has not settled";
+  std::filesystem::remove_all(folder_);
+  EXPECT_FALSE(gone()) << "the folder cannot be listed";
+  std::filesystem::create_directory(folder_);
+  EXPECT_FALSE(gone()) << "the folder may not be mounted";
+  WriteFile(folder_ + "/b", "0 1:1\n");
+  EXPECT_TRUE(gone());
 }
 
 TEST(LocalSchedule, HandsOutEachChunkOnceAndForgetsOnlyWhatIsDone) {
