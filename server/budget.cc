@@ -9,6 +9,9 @@ constexpr std::uint64_t kIndexBytesMax = 32;
 constexpr std::uint64_t kStampBytes = 32;
 // Looking keys up costs as much as writing them, and is left out while this many such writes fit.
 constexpr std::uint64_t kWritesThatFit = 4096;
+// An arc's share of a default sketch: a full server that becomes a head must still fill the places
+// of erased rows.
+constexpr std::uint64_t kBytesAlwaysThere = 256 * kKiB;
 
 }  // namespace
 
@@ -42,6 +45,12 @@ bool Budget::Take(const Rows::Growth& growth) {
     unconfirmed_.emplace_back(index, 0);
   unconfirmed_.back().second += growth.bytes;
   room_.unconfirmed += growth.bytes;
+  return true;
+}
+
+bool Budget::TakeHere(std::uint64_t bytes) {
+  if (bytes > kBytesAlwaysThere && std::cmp_greater(bytes, room_.free())) return false;
+  room_.Spend(bytes);
   return true;
 }
 

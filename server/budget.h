@@ -25,6 +25,8 @@ class Budget {
   bool MustWait(const Rows::Growth& growth) const;
   // If there is room, counts the write as made.
   bool Take(const Rows::Growth& growth);
+  // The same for memory that only the head needs.
+  bool TakeHere(std::uint64_t bytes);
   void AfterCommit();
 
  private:

@@ -64,6 +64,8 @@ bool Captures::Fill(Table& table, const Rows& rows, Outcome& outcome) const {
     }
     std::vector<Key> keys = Rows::KeysIn(page.Finish().span());
     std::erase_if(keys, [&](Key key) { return table.written.contains(key); });
+    // Copies are given in place of such a page, so that one turn does not pass over a whole arc.
+    if (keys.empty() && !table.keys.empty()) break;
     if (keys.empty()) continue;
     const WholeRows unwritten = WholeRows::Of(rows, Keys::List(keys));
     Give(unwritten.keys, unwritten.floats, outcome);
@@ -99,9 +101,14 @@ void Captures::OnClientGone(ConnectionId connection) {
   std::erase_if(captures_, [&](const auto& capture) { return capture.first.first == connection; });
 }
 
-void Captures::OnTick(Duration elapsed) {
+void Captures::OnTick(Duration elapsed, bool over_limit) {
   for (auto& [name, capture] : captures_) capture.idle += elapsed;
-  std::erase_if(captures_, [](const auto& capture) { return capture.second.idle > kIdleMax; });
+  const auto has_copies = [](const auto& table) { return !table.second.written.empty(); };
+  std::erase_if(captures_, [&](const auto& entry) {
+    const Capture& capture = entry.second;
+    return capture.idle > kIdleMax ||
+           (over_limit && std::ranges::any_of(capture.tables, has_copies));
+  });
 }
 
 }  // namespace cr::server

@@ -26,7 +26,8 @@ class Captures {
   void BeforeWrite(TableId table, const Rows& rows, Keys keys);
 
   void OnClientGone(ConnectionId connection);
-  void OnTick(Duration elapsed);
+  // Over the memory limit, captures that have copied rows aside are given up.
+  void OnTick(Duration elapsed, bool over_limit);
 
  private:
   struct Table {

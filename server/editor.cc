@@ -25,14 +25,22 @@ Result<std::size_t> Undoably(Rows& rows, std::span<const Keys> parts, Change cha
   }
 }
 
+bool NeedsAdmission(const Write& write, const TableSpec& spec) {
+  return spec.retention.admit_after != 0 && write.kind == Write::Kind::kUpdate &&
+         write.keys.count != 0;
+}
+
 }  // namespace
+
+std::uint64_t Editor::SketchBytesFor(const Write& write, const TableSpec& spec) const {
+  if (!NeedsAdmission(write, spec) || sketches_.contains(write.table)) return 0;
+  return spec.retention.sketch_bytes / map_.settings().arcs;
+}
 
 void Editor::Admit(Write& write, const TableSpec& spec, const Shard& shard) {
   const std::size_t count = write.keys.count;
-  if (spec.retention.admit_after == 0 || write.kind != Write::Kind::kUpdate || count == 0) return;
-  Sketch& sketch =
-      sketches_.try_emplace(write.table, spec.retention.sketch_bytes / map_.settings().arcs)
-          .first->second;
+  if (!NeedsAdmission(write, spec)) return;
+  Sketch& sketch = sketches_.try_emplace(write.table, SketchBytesFor(write, spec)).first->second;
   const auto admitted = std::make_unique<bool[]>(count);
   shard.rows->Get(write.keys, admitted.get(), nullptr);
   std::size_t kept = 0;
@@ -126,14 +134,15 @@ Retention& Editor::RetentionOf(TableId table, const TableSpec& spec, Shard& shar
   return retentions_.try_emplace(table, state_, shard, bounds, before_erase).first->second;
 }
 
-void Editor::OnTick(Duration elapsed, bool over_limit) {
-  captures_.OnTick(elapsed);
+void Editor::OnTick(Duration elapsed, std::int64_t free) {
+  captures_.OnTick(elapsed, free < 0);
   for (const auto& [table, shard] : state_.shards()) {
     if (shard.stamps == nullptr) continue;
     const TableSpec& spec = *map_.Find(table);
+    if (spec.staged()) continue;  // Its rows begin to age once it is in use.
     Retention& retention = RetentionOf(table, spec, state_.Open(table, map_));
-    if (over_limit) retention.ForgetChanges(spec);
-    retention.OnTick(spec, elapsed);
+    if (free < 0) retention.ForgetChanges(spec);
+    retention.OnTick(spec, elapsed, free <= 0);
   }
 }
 

@@ -21,6 +21,8 @@ class Editor {
         tombstones_min_(tuning.tombstones_min),
         captures_(state, map, tuning.page_bytes) {}
 
+  // The memory that Admit would take for a new sketch.
+  std::uint64_t SketchBytesFor(const Write& write, const TableSpec& spec) const;
   // Counts the keys that have no row, and takes those out of `write` that are not yet to have one.
   void Admit(Write& write, const TableSpec& spec, const Shard& shard);
 
@@ -29,8 +31,8 @@ class Editor {
   Result<std::size_t> Apply(const Write& write, const TableSpec& spec, Shard& shard);
   Result<std::size_t> Apply(const Rounds::Round& round, const TableSpec& spec, Shard& shard);
 
-  // `over_limit`: some member of the chain takes more memory than it may.
-  void OnTick(Duration elapsed, bool over_limit);
+  // `free` is as Budget::Free gives it.
+  void OnTick(Duration elapsed, std::int64_t free);
   // Forgets the tables that were dropped.
   void OnMapChanged();
 

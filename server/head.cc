@@ -96,9 +96,10 @@ bool Head::Vet(Write& write, const TableSpec& spec, const Shard& shard) {
   // A rank must not wait for a delta that cannot come without it.
   if (spec.mode != Mode::kSequential && budget_.MustWait(growth)) return false;
   const std::size_t count = write.keys.count;
-  editor_.Admit(write, spec, shard);
+  const bool counted = budget_.TakeHere(editor_.SketchBytesFor(write, spec));
+  if (counted) editor_.Admit(write, spec, shard);
   if (write.keys.count != count) growth = budget_.GrowthOf(write.keys, spec, shard);
-  if (!budget_.Take(growth)) {
+  if (counted ? !budget_.Take(growth) : shard.rows->GrowthOf(write.keys).adds_rows) {
     Reached(Probe::kNoRoomForRows);
     write.Refuse(
         Fail(Code::kResourceExhausted,
@@ -313,7 +314,7 @@ void Head::OnClientGone(ConnectionId connection) {
 }
 
 void Head::OnTick(Duration elapsed) {
-  if (open_) editor_.OnTick(elapsed, budget_.Free() < 0);
+  if (open_) editor_.OnTick(elapsed, budget_.Free());
   for (Parked& parked : parked_) {
     if (parked.wait.Tick()) replies_.Waiting(parked.read.origin, parked.wait.blocker());
   }

@@ -36,6 +36,11 @@ std::size_t FloatsPerRow(const pb::PushSlice& slice, const TableSpec& spec) {
   return slice.kind() == pb::PushSlice::LOAD ? slice.width() : spec.dim;
 }
 
+// An erased run has no payload to bound it, and yet its keys may have to be listed.
+bool ErasesTooMany(const pb::PushSlice& slice) {
+  return slice.kind() == pb::PushSlice::ERASE && slice.rows() > kPayloadBytesMax / sizeof(Key);
+}
+
 // Too many to fit any frame, if the product is.
 SentValues SentValuesOf(const pb::PushSlice& slice, const TableSpec& spec) {
   return {std::min(slice.rows() * FloatsPerRow(slice, spec), kPayloadBytesMax),
@@ -120,7 +125,7 @@ Status Requests::OnPush(ConnectionId connection, const Frame& frame) {
   for (const pb::PushSlice& slice : slices) {
     const TableSpec* spec = map_.Find(TableId{slice.table()});
     if (slice.arc() >= map_.settings().arcs || !pb::PushSlice::Kind_IsValid(slice.kind()) ||
-        slice.sequence() <= slice.previous()) {
+        slice.sequence() <= slice.previous() || ErasesTooMany(slice)) {
       return Malformed("push");
     }
     Write write{{connection, slice.ticket()}, frame.map_version,

@@ -10,6 +10,10 @@
 namespace cr::server {
 namespace {
 
+// Every head sweeps from the start, so under a long TTL, heads that do not last would never reach
+// the later stamps unless their first sweep were quick.
+constexpr Duration kFirstSweepPageTime = std::chrono::milliseconds(200);
+
 // An expired row is gone within this. A sweep takes a quarter of it, and a row may wait for two.
 // The clock is replicated every fifth of it, so a failover loses no more; the rest is for the
 // failover.
@@ -25,7 +29,8 @@ Retention::Retention(ArcState& state, Shard& shard, const Bounds& bounds, Before
       stamps_(state.StampsOf(shard)),
       bounds_(bounds),
       before_erase_(std::move(before_erase)),
-      now_(stamps_.summary().clock) {}
+      now_(stamps_.summary().clock),
+      stamps_most_(stamps_.size()) {}
 
 std::uint64_t Retention::FirstUseful(const TableSpec& spec) const {
   if (!spec.exports.tracks()) return UINT64_MAX;
@@ -45,6 +50,11 @@ void Retention::OnWritten(const TableSpec& spec, std::span<const Key> keys) {
   stamps_.Put(keys, {NextTime(), spec.exports.last});
   rows_most_ = std::max(rows_most_, rows_.RowCount());
   if (spec.retention.max_rows != 0) Evict(spec);
+  // With no memory to spare, a row that takes an erased one's place takes a tombstone's too.
+  if (full_ && stamps_.size() > stamps_most_ && stamps_.size() > rows_.RowCount()) {
+    ShedTombstones(stamps_.size() - rows_.RowCount() - 1);
+  }
+  stamps_most_ = std::max(stamps_most_, stamps_.size());
 }
 
 void Retention::OnErased(const TableSpec& spec, std::span<const Key> keys) {
@@ -53,7 +63,8 @@ void Retention::OnErased(const TableSpec& spec, std::span<const Key> keys) {
   const Duration time = NextTime();
   if (!Records(spec)) return stamps_.Remove(keys);
   stamps_.Put(keys, {time, spec.exports.last, true});
-  ShedTombstones();
+  // An arc keeps about as many tombstones as it has had rows.
+  ShedTombstones(std::max(bounds_.tombstones_min, rows_most_));
 }
 
 void Retention::Erase(const TableSpec& spec, std::span<const Key> keys) {
@@ -91,10 +102,9 @@ void Retention::FindOldest(std::size_t count) {
   oldest_.assign(all.begin(), end);
 }
 
-// An arc keeps about as many tombstones as it has had rows. Beyond that it forgets the oldest
-// exports', and so, if nobody exports any more, all of them for good.
-void Retention::ShedTombstones() {
-  const std::uint64_t bound = std::max(bounds_.tombstones_min, rows_most_);
+// Beyond `bound` it forgets the oldest exports' tombstones, and so, if nobody exports any more, all
+// of them for good.
+void Retention::ShedTombstones(std::uint64_t bound) {
   if (stamps_.size() <= rows_.RowCount() + bound) return;
   std::vector<std::pair<std::uint32_t, Key>> tombstones;
   stamps_.VisitAll([&](Key key, const Stamp& stamp) {
@@ -120,8 +130,9 @@ void Retention::ForgetChanges(const TableSpec& spec) {
   state_.NoteChange();
 }
 
-void Retention::OnTick(const TableSpec& spec, Duration elapsed) {
+void Retention::OnTick(const TableSpec& spec, Duration elapsed, bool full) {
   now_ += elapsed;
+  full_ = full;
   const bool expires = spec.retention.ttl != Duration{} && rows_.RowCount() > 0;
   if (expires && now_ - stamps_.summary().clock >= Slack(spec) / 5) NextTime();
 
@@ -129,10 +140,12 @@ void Retention::OnTick(const TableSpec& spec, Duration elapsed) {
   if (!sweep_ || (sweep_->over && now_ - sweep_->began >= period)) {
     if (!expires && swept_for_ == FirstUseful(spec)) return;
     swept_for_ = FirstUseful(spec);
-    sweep_ = Sweep{now_, stamps_.Pages()};
+    const std::uint64_t pages = stamps_.Pages();
+    const Duration hurried = std::min<Duration>(period, pages * kFirstSweepPageTime);
+    sweep_ = Sweep{now_, sweep_ ? period : hurried, pages};
   }
   const double due = static_cast<double>(sweep_->pages) *
-                     (std::chrono::duration<double>(now_ - sweep_->began) / period);
+                     (std::chrono::duration<double>(now_ - sweep_->began) / sweep_->length);
   for (; !sweep_->over && static_cast<double>(sweep_->pages_done) <= due; ++sweep_->pages_done) {
     sweep_->over = !SweepPage(spec);
   }

@@ -31,7 +31,8 @@ class Retention {
   void OnWritten(const TableSpec& spec, std::span<const Key> keys);
   // These had one.
   void OnErased(const TableSpec& spec, std::span<const Key> keys);
-  void OnTick(const TableSpec& spec, Duration elapsed);
+  // `full`: the chain has no memory to spare.
+  void OnTick(const TableSpec& spec, Duration elapsed, bool full);
   // Gives up on the changes since every export so far, to save memory.
   void ForgetChanges(const TableSpec& spec);
 
@@ -43,7 +44,7 @@ class Retention {
   void Erase(const TableSpec& spec, std::span<const Key> keys);
   void Evict(const TableSpec& spec);
   void FindOldest(std::size_t count);
-  void ShedTombstones();
+  void ShedTombstones(std::uint64_t bound);
   bool SweepPage(const TableSpec& spec);
 
   ArcState& state_;
@@ -53,6 +54,8 @@ class Retention {
   const BeforeErase before_erase_;
   Duration now_;
   std::uint64_t rows_most_ = 0;
+  std::uint64_t stamps_most_;
+  bool full_ = false;
 
   // The oldest rows when they were last looked for, oldest last.
   std::vector<std::pair<Duration, Key>> oldest_;
@@ -60,6 +63,7 @@ class Retention {
   // A pass over the stamps, spread over time.
   struct Sweep {
     Duration began;
+    Duration length;
     std::uint64_t pages;
     std::uint64_t pages_done = 0;
     Rows::Cursor cursor;

@@ -68,8 +68,8 @@ class Captures {
     if (!op.restart) return sink_.End(cursor.arc);
     if (cursor.restarts == kRestartsMax) {
       throw chainring::Error(fmt::format(
-          "arc {} had to be begun again {} times: its head keeps changing, or its rows are stored "
-          "too slowly",
+          "arc {} had to be begun again {} times: its head keeps changing, a server is over its "
+          "--memory-limit, or its rows are stored too slowly",
           Raw(cursor.arc), kRestartsMax));
     }
     Open(cursor.arc, cursor.restarts + 1);

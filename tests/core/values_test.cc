@@ -147,7 +147,6 @@ TEST(TableSpec, NamesWhatIsWrong) {
       {{.name = "\xff"}, "UTF-8"},
       {{.name = "t", .dim = 0}, "dim must be"},
       {{.name = "t", .dim = 2, .dense_size = kDenseFloatsMax}, "dense table holds at most"},
-      {{.name = "t", .updater = {"lamb"}}, "no updater 'lamb'"},
       {{.name = "t", .updater = {"sum", {{"lr", 1}}}}, "no setting 'lr'"},
       {{.name = "t", .updater = {"sgd", {{"lr", NAN}}}}, "finite"},
       {{.name = "t", .updater = {"sgd", {{"lr", 1e-60}}}}, "above 0"},

@@ -97,6 +97,10 @@ TEST_F(BadPeer, ServerChecksValuesKeysAndLengthsAgain) {
   wraps.set_run(true);
   wraps.set_first_key(kKeyMax);
   EXPECT_THAT(Offer(wraps, {}, {1, 1}), HasSubstr("of size 10"));
+  pb::PushSlice vast = Rows(1U << 30);
+  vast.set_run(true);
+  vast.set_kind(pb::PushSlice::ERASE);
+  EXPECT_THAT(Offer(vast, {}, {}), HasSubstr("malformed"));
   EXPECT_EQ(Value(), 0);
 
   EXPECT_EQ(Offer(Rows(1), {kKey}, {2}), "ok");

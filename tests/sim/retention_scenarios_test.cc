@@ -83,6 +83,35 @@ TEST_F(LongRun, RowsExpireOnTimeThroughAFailover) {
   cluster().RequireEqualReplicas();
 }
 
+TEST_F(LongRun, ANewHeadSoonLooksAtEveryRowHoweverLongTheTtl) {
+  Begin({.servers = 1, .settings = {.replicas = 1}}, {.retention = {.ttl = 400s}});
+  Fill(60'000, 1);
+  const auto expired = Watch(Probe::kRowExpired);
+  // No head lasts for a sweep at the usual pace, which takes 10 s.
+  for (int run = 0; run < 140 && expired() == 0; ++run) {
+    world().RunFor(3s);
+    AwaitOk(Push(1));
+    RestartAll();
+  }
+  world().RunFor(3s);
+  EXPECT_THAT(Stored(), ElementsAre(kKey));
+}
+
+TEST_F(LongRun, RowsOfAStagedTableAgeOnlyOnceItIsPublished) {
+  Begin();
+  const SessionId session = client().node().plain().id();
+  const worker::ManagerPtr staged = client().node().manager().CreateTable(
+      {.name = "staged", .retention = {.ttl = 10s}, .staged_by = session});
+  AwaitOk(staged);
+  AwaitOk(client().Write(staged->table, {kKey}, {5}, nullptr, WriteKind::kSet));
+  world().RunFor(20s);
+  AwaitOk(client().node().manager().PublishTables(session, {}));
+  world().RunFor(8s);
+  EXPECT_THAT(cluster().Pull(staged->table, {kKey}), ElementsAre(5));
+  world().RunFor(8s);
+  EXPECT_THAT(cluster().Pull(staged->table, {kKey}), ElementsAre(0));
+}
+
 TEST_F(LongRun, AgesSurviveACheckpointARestartAndACopy) {
   Begin({.tuning = {.page_bytes = 64, .log_bytes_min = 1024}}, {.retention = {.max_rows = 50}});
   const auto checkpoints = Watch(Probe::kLogDropped);
@@ -216,6 +245,47 @@ TEST_F(LongRun, AFullTailRefusesNewRowsAndServesTheRest) {
   c().free_bytes = kMiB;
   Settle();
   AwaitOk(client().Write(table(), {6, 7, 8}, {1, 1, 1}));
+}
+
+TEST_F(LongRun, AFullChainShedsTombstonesForNewRows) {
+  Begin();
+  Export(1);
+  Fill(10, 1);
+  Erase({1001, 1002});
+  Export(2);
+  Erase({1003});
+  c().free_bytes = 0;
+  Settle();
+  EXPECT_TRUE(Since(1).ok());
+  AwaitOk(Push(1, 5));
+  EXPECT_EQ(Since(1).status().code(), Code::kOutOfRange);
+  EXPECT_THAT(*Since(2), ElementsAre(Pair(5, 1), Pair(1003, std::nullopt)));
+}
+
+TEST_F(LongRun, AHeadWithNoRoomForItsSketchAdmitsNothingAndServesTheRest) {
+  Begin({}, {.retention = {.admit_after = 2, .sketch_bytes = 8 * kMiB}});
+  AwaitOk(client().Write(table(), {9}, {5}, nullptr, WriteKind::kSet));
+  a().free_bytes = 4 * kMiB;
+  Settle();
+  EXPECT_EQ(Outcome(Push(1)).code(), Code::kResourceExhausted);
+  AwaitOk(Push(1, 9));
+  EXPECT_EQ(Value(9), 6);
+  a().free_bytes = 16 * kMiB;
+  Settle();
+  AwaitOk(Push(1));
+  EXPECT_THAT(Stored(), ElementsAre(9));
+}
+
+TEST_F(LongRun, ACaptureGivesUpItsCopiesOverTheMemoryLimit) {
+  Begin({.tuning = {.page_bytes = 64}});
+  Fill(60, 1);
+  a().free_bytes = -1;
+  CapturePage(0);
+  Settle();
+  EXPECT_FALSE(CapturePage(1)->restart);
+  AwaitOk(Push(1, 1000));
+  Settle();
+  EXPECT_TRUE(CapturePage(2)->restart);
 }
 
 TEST_F(LongRun, ABurstWaitsToHearWhatRoomIsLeft) {
