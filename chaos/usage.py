@@ -22,9 +22,10 @@ def resident_bytes(pid: int) -> int:
 
 def disk_bytes(folder: Path) -> int:
     total = 0
-    for path in folder.iterdir():
-        with suppress(FileNotFoundError):
-            total += path.stat().st_size
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                total += Path(parent, name).stat().st_size
     return total
 
 
@@ -33,5 +34,6 @@ def check_level(name: str, samples: Sequence[float]) -> str:
     half = samples[len(samples) // 2 :]
     before, after = max(half[: len(half) // 2]), max(half[len(half) // 2 :])
     words = f"{name} peaks at {before / MB:.1f} MB and then at {after / MB:.1f} MB"
+    expect(before > 0, f"{name} was measured")
     expect(after <= 1.1 * before + 2 * MB, f"the second half is level, but {words}")
     return words

@@ -21,7 +21,7 @@ from isolation import Unavailable
 from trial import Trial
 from usage import MB, check_level, disk_bytes, resident_bytes
 
-SECONDS_MIN = 120
+SECONDS_MIN = 300
 TTL_SECONDS = 30
 JUMPS = 5
 # Guessing costs 0.69, and knowing every id's effect about 0.32.
