@@ -12,11 +12,20 @@ constexpr std::uint64_t kWritesThatFit = 4096;
 // An arc's share of a default sketch: a full server that becomes a head must still fill the places
 // of erased rows.
 constexpr std::uint64_t kBytesAlwaysThere = 256 * kKiB;
+// What a full chain still lets travel, out of the room that its servers keep for passing things.
+constexpr std::uint64_t kTransitBytesMin = 2 * kMiB;
+// After this a delta is stuck, not travelling, and must not hold up the lane's other arcs.
+constexpr Duration kTransitTimeMax = std::chrono::seconds(5);
+
+std::uint64_t DeltaBytes(std::size_t rows, const Shard& shard) {
+  return rows * (sizeof(Key) + shard.rows->width() * sizeof(float));
+}
 
 }  // namespace
 
 Budget::~Budget() {
   for (const auto& [index, bytes] : unconfirmed_) room_.unconfirmed -= bytes;
+  while (!transit_.empty()) EndTransit();
 }
 
 Rows::Growth Budget::GrowthOf(Keys keys, const TableSpec& spec, const Shard& shard) const {
@@ -33,6 +42,30 @@ Rows::Growth Budget::GrowthOf(Keys keys, const TableSpec& spec, const Shard& sha
 bool Budget::MustWait(const Rows::Growth& growth) const {
   return std::cmp_less_equal(growth.bytes, Free()) && growth.bytes > 0 && room_.unconfirmed > 0 &&
          std::cmp_greater(growth.bytes + room_.unconfirmed, replica_.free_behind());
+}
+
+bool Budget::Congested(std::size_t rows, const Shard& shard) const {
+  if (room_.in_transit == 0 || Free() == replication::kNoLimit) return false;
+  const std::uint64_t bytes = room_.in_transit + DeltaBytes(rows, shard);
+  return bytes > kTransitBytesMin && std::cmp_greater(bytes + room_.unconfirmed, Free());
+}
+
+void Budget::NoteWritten(std::size_t rows, const Shard& shard) {
+  if (rows == 0 || Free() == replication::kNoLimit) return;
+  const DeltaIndex index = Next(replica_.position().index);
+  if (transit_.empty() || transit_.back().index != index) transit_.push_back({index});
+  transit_.back().bytes += DeltaBytes(rows, shard);
+  room_.in_transit += DeltaBytes(rows, shard);
+}
+
+void Budget::EndTransit() {
+  room_.in_transit -= transit_.front().bytes;
+  transit_.pop_front();
+}
+
+void Budget::OnTick(Duration elapsed) {
+  for (Transit& transit : transit_) transit.age += elapsed;
+  while (!transit_.empty() && transit_.front().age > kTransitTimeMax) EndTransit();
 }
 
 bool Budget::Take(const Rows::Growth& growth) {
@@ -55,6 +88,7 @@ bool Budget::TakeHere(std::uint64_t bytes) {
 }
 
 void Budget::AfterCommit() {
+  while (!transit_.empty() && transit_.front().index <= replica_.committed()) EndTransit();
   while (!unconfirmed_.empty() && unconfirmed_.front().first <= replica_.committed()) {
     room_.unconfirmed -= unconfirmed_.front().second;
     unconfirmed_.pop_front();

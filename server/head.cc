@@ -93,9 +93,10 @@ bool Head::Vet(Write& write, const TableSpec& spec, const Shard& shard) {
   if (write.kind == Write::Kind::kErase || write.keys.count == 0) return true;
 
   Rows::Growth growth = budget_.GrowthOf(write.keys, spec, shard);
-  // A rank must not wait for a delta that cannot come without it.
-  if (spec.mode != Mode::kSequential && budget_.MustWait(growth)) return false;
   const std::size_t count = write.keys.count;
+  // A rank must not wait for a delta that cannot come without it.
+  const bool may_wait = spec.mode != Mode::kSequential;
+  if (may_wait && (budget_.MustWait(growth) || budget_.Congested(count, shard))) return false;
   const bool counted = budget_.TakeHere(editor_.SketchBytesFor(write, spec));
   if (counted) editor_.Admit(write, spec, shard);
   if (write.keys.count != count) growth = budget_.GrowthOf(write.keys, spec, shard);
@@ -107,6 +108,7 @@ bool Head::Vet(Write& write, const TableSpec& spec, const Shard& shard) {
              "raise --memory-limit, or erase rows",
              spec.name));
   }
+  if (may_wait) budget_.NoteWritten(write.keys.count, shard);
   return true;
 }
 
@@ -314,6 +316,7 @@ void Head::OnClientGone(ConnectionId connection) {
 }
 
 void Head::OnTick(Duration elapsed) {
+  budget_.OnTick(elapsed);
   if (open_) editor_.OnTick(elapsed, budget_.Free());
   for (Parked& parked : parked_) {
     if (parked.wait.Tick()) replies_.Waiting(parked.read.origin, parked.wait.blocker());

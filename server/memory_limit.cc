@@ -12,6 +12,7 @@
 
 #include "core/buffer_pool.h"
 #include "server/rows/block.h"
+#include "storage/rocks_disk.h"
 
 namespace cr::server {
 namespace {
@@ -76,6 +77,11 @@ class Gauge {
 };
 
 }  // namespace
+
+std::size_t DiskBufferBytes(std::uint64_t limit) {
+  if (limit == 0) return storage::kBufferBytes;
+  return std::min<std::size_t>(storage::kBufferBytes, Headroom(limit) / 24);
+}
 
 Status LimitMemory(std::uint64_t limit, std::uint32_t lanes, LaneOptions& options) {
   if (limit < kLimitMin) {

@@ -31,6 +31,8 @@ class Room {
   // What this lane's heads have let their rows grow by, and their chains have yet to confirm. The
   // room that those chains last reported does not show it.
   std::uint64_t unconfirmed = 0;
+  // The rows in the deltas that have yet to commit, which members hold beside their own.
+  std::uint64_t in_transit = 0;
 
  private:
   static constexpr std::uint64_t kUnmeasuredBytesMax = 256 * kKiB;

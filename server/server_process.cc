@@ -35,7 +35,8 @@ struct Store {
 using OpenedDisk = Result<std::unique_ptr<storage::Disk>>;
 
 OpenedDisk OpenDisk(const ServerOptions& options) {
-  return storage::OpenRocksDisk(options.dir, storage::Role::kServer);
+  return storage::OpenRocksDisk(options.dir, storage::Role::kServer,
+                                DiskBufferBytes(options.memory_limit));
 }
 
 Result<Store> Load(OpenedDisk disk, const ServerOptions& options) {

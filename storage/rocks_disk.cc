@@ -13,8 +13,8 @@
 #include <utility>
 #include <vector>
 
-#include "core/limits.h"
 #include "core/log.h"
+#include "core/types.h"
 #include "storage/rocks_folder.h"
 #include "storage/rocks_store.h"
 
@@ -23,8 +23,8 @@ namespace {
 
 constexpr std::array kSpaces{Space::kMeta, Space::kLog, Space::kPages};
 
-// A group ends at either, because RocksDB holds it in memory twice and cannot flush within it.
-constexpr std::size_t kGroupBytes = 8 * kMiB;
+// A group ends at this or at the size of a buffer, because RocksDB holds it in memory twice and
+// cannot flush within it.
 constexpr std::size_t kGroupErases = 256;
 
 // Reclaims the room of erased values on a thread of its own. RocksDB does much of that by itself,
@@ -84,8 +84,10 @@ class Janitor {
 
 class RocksDisk final : public Disk {
  public:
-  RocksDisk(std::unique_ptr<Folder> folder, std::unique_ptr<RocksStore> store, Progress progress)
-      : folder_(std::move(folder)),
+  RocksDisk(std::unique_ptr<Folder> folder, std::unique_ptr<RocksStore> store, Progress progress,
+            std::size_t buffer_bytes)
+      : buffer_bytes_(buffer_bytes),
+        folder_(std::move(folder)),
         store_(std::move(store)),
         janitor_(*store_),
         lost_writes_(progress.lost_writes),
@@ -152,7 +154,7 @@ class RocksDisk final : public Disk {
     wake_.wait(lock, [&] { return stopping_ || !queue_.empty(); });
     std::size_t bytes = 0;
     std::size_t erases = 0;
-    for (; !queue_.empty() && bytes < kGroupBytes && erases < kGroupErases; queue_.pop_front()) {
+    for (; !queue_.empty() && bytes < buffer_bytes_ && erases < kGroupErases; queue_.pop_front()) {
       callbacks.push_back(std::move(queue_.front().done));
       const WriteBatch& batch = batches.emplace_back(std::move(queue_.front().batch));
       erases += batch.erases.size();
@@ -176,6 +178,7 @@ class RocksDisk final : public Disk {
     return folder_->WriteProgress(progress_, /*sync=*/false);
   }
 
+  const std::size_t buffer_bytes_;
   const std::unique_ptr<Folder> folder_;
   const std::unique_ptr<RocksStore> store_;
   Janitor janitor_;
@@ -191,11 +194,12 @@ class RocksDisk final : public Disk {
 
 }  // namespace
 
-Result<std::unique_ptr<Disk>> OpenRocksDisk(const std::string& dir, Role role) {
+Result<std::unique_ptr<Disk>> OpenRocksDisk(const std::string& dir, Role role,
+                                            std::size_t buffer_bytes) {
   Result<std::unique_ptr<Folder>> opened = Folder::Open(dir, role);
   CR_RETURN_IF_ERROR(opened.status());
   Folder& folder = **opened;
-  Result<std::unique_ptr<RocksStore>> store = RocksStore::Open(folder);
+  Result<std::unique_ptr<RocksStore>> store = RocksStore::Open(folder, buffer_bytes);
   CR_RETURN_IF_ERROR(store.status());
   if (folder.is_new()) CR_RETURN_IF_ERROR(folder.FinishCreation());
 
@@ -206,7 +210,7 @@ Result<std::unique_ptr<Disk>> OpenRocksDisk(const std::string& dir, Role role) {
   // RocksDB has flushed and synced all that it recovered.
   const Progress progress{groups, groups, lost_writes};
   CR_RETURN_IF_ERROR(folder.WriteProgress(progress, /*sync=*/lost_writes));
-  return std::make_unique<RocksDisk>(*std::move(opened), *std::move(store), progress);
+  return std::make_unique<RocksDisk>(*std::move(opened), *std::move(store), progress, buffer_bytes);
 }
 
 }  // namespace cr::storage

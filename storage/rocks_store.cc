@@ -139,13 +139,13 @@ rocksdb::DBOptions DatabaseOptions() {
   return options;
 }
 
-rocksdb::ColumnFamilyDescriptor Family(Space space) {
+rocksdb::ColumnFamilyDescriptor Family(Space space, std::size_t buffer_bytes) {
   rocksdb::ColumnFamilyOptions options;
   rocksdb::BlockBasedTableOptions table;
   table.no_block_cache = true;  // Everything is read once, at start-up.
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
   options.compression = rocksdb::kNoCompression;
-  options.write_buffer_size = (space == Space::kMeta ? 2 : 8) * kMiB;
+  options.write_buffer_size = space == Space::kMeta ? buffer_bytes / 4 : buffer_bytes;
   options.max_write_buffer_number = 3;
   // With two levels, the first compaction that sees an erasure finishes it.
   options.num_levels = 2;
@@ -192,7 +192,8 @@ std::optional<double> ShareToMove(Space space, const rocksdb::ColumnFamilyMetaDa
 
 class Store final : public RocksStore {
  public:
-  explicit Store(std::string dir) : dir_(std::move(dir)) {}
+  Store(std::string dir, std::size_t buffer_bytes)
+      : dir_(std::move(dir)), buffer_bytes_(buffer_bytes) {}
   ~Store() override {
     for (rocksdb::ColumnFamilyHandle* family : families_) {
       db_->DestroyColumnFamilyHandle(family).PermitUncheckedError();
@@ -207,12 +208,14 @@ class Store final : public RocksStore {
     rocksdb::DB* db = nullptr;
     if (!create) {
       // First without the log, to learn where the log must begin.
-      const rocksdb::Options meta_only(options, Family(Space::kMeta).options);
+      const rocksdb::Options meta_only(options, Family(Space::kMeta, buffer_bytes_).options);
       CR_RETURN_IF_ERROR(Check("open", rocksdb::DB::OpenForReadOnly(meta_only, path, &db)));
       CR_RETURN_IF_ERROR(ReadGroups(*std::unique_ptr<rocksdb::DB>(db)));
       gap_filter_.next = groups_ + 1;
     }
-    const std::vector families{Family(Space::kMeta), Family(Space::kLog), Family(Space::kPages)};
+    const std::vector families{Family(Space::kMeta, buffer_bytes_),
+                               Family(Space::kLog, buffer_bytes_),
+                               Family(Space::kPages, buffer_bytes_)};
     CR_RETURN_IF_ERROR(Check("open", rocksdb::DB::Open(options, path, families, &families_, &db)));
     db_.reset(db);
     return ReadGroups(*db_);
@@ -226,7 +229,7 @@ class Store final : public RocksStore {
     options.sync = sync;
     CR_RETURN_IF_ERROR(Check("write to", db_->Write(options, &encoded_)));
     ++groups_;
-    if (encoded_.GetDataSize() > 16 * kMiB) {
+    if (encoded_.GetDataSize() > 2 * buffer_bytes_) {
       // Assigning an empty one would keep the memory.
       const rocksdb::WriteBatch released = std::exchange(encoded_, rocksdb::WriteBatch());
     }
@@ -374,6 +377,7 @@ class Store final : public RocksStore {
   }
 
   const std::string dir_;
+  const std::size_t buffer_bytes_;
   GapFilter gap_filter_;
   std::unique_ptr<rocksdb::DB> db_;
   std::vector<rocksdb::ColumnFamilyHandle*> families_;
@@ -391,8 +395,9 @@ class Store final : public RocksStore {
 
 }  // namespace
 
-Result<std::unique_ptr<RocksStore>> RocksStore::Open(const Folder& folder) {
-  auto store = std::make_unique<Store>(folder.dir());
+Result<std::unique_ptr<RocksStore>> RocksStore::Open(const Folder& folder,
+                                                     std::size_t buffer_bytes) {
+  auto store = std::make_unique<Store>(folder.dir(), buffer_bytes);
   CR_RETURN_IF_ERROR(store->Open(folder.database(), folder.is_new()));
   return store;
 }

@@ -16,7 +16,7 @@ namespace cr::storage {
 class RocksStore {
  public:
   // Recovers the longest run of groups that has no gap.
-  static Result<std::unique_ptr<RocksStore>> Open(const Folder& folder);
+  static Result<std::unique_ptr<RocksStore>> Open(const Folder& folder, std::size_t buffer_bytes);
   virtual ~RocksStore() = default;
 
   // How many groups it holds, counted over its whole life.

@@ -305,6 +305,25 @@ TEST_F(LongRun, ABurstWaitsToHearWhatRoomIsLeft) {
   EXPECT_EQ(std::ssize(Stored()), applied);
 }
 
+TEST_F(LongRun, AFullChainLetsFewBytesTravelAtOnce) {
+  constexpr std::uint32_t kDim = 100'000;
+  Begin({}, {.dim = kDim, .updater = {"adam"}});  // A row takes 1.2 MB.
+  const std::vector<float> row(kDim, 1);
+  for (const Key key : {1, 2}) AwaitOk(client().Write(table(), {key}, row));
+  c().free_bytes = 0;
+  Settle();
+  world().Block(c().machine, b().machine);
+  const worker::OpPtr first = client().Write(table(), {1}, row);
+  Settle();
+  const std::uint64_t sent = client().node().bytes_sent();
+  const worker::OpPtr second = client().Write(table(), {2}, row);
+  Settle();
+  EXPECT_GT(client().node().bytes_sent() - sent, 2 * kDim * sizeof(float)) << "it is sent back";
+  world().Unblock(c().machine, b().machine);
+  AwaitOk(first);
+  AwaitOk(second);
+}
+
 TEST_F(LongRun, ALoadOfTheWrongWidthIsRefused) {
   Begin({}, {.updater = {"adagrad"}});
   const auto load = [&](const std::vector<float>& row) {
