@@ -19,12 +19,14 @@ chainring_library(transfer
   PUBLIC chainring_core chainring_learn_data absl::function_ref
   PRIVATE absl::strings nlohmann_json::nlohmann_json PkgConfig::libxxhash)
 
+add_subdirectory(monitor)
+
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
 list(REMOVE_ITEM sources bench_run.cc bench_workload.cc json.cc)
 add_executable(chainring ${sources})
 target_link_libraries(chainring PRIVATE
   chainring_learn chainring_membership chainring_server chainring_worker chainring_transport
-  chainring_transfer chainring_workloads CLI11::CLI11 nlohmann_json::nlohmann_json)
+  chainring_monitor chainring_transfer chainring_workloads CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_include_directories(chainring SYSTEM PRIVATE ${CHAINRING_TOML_INCLUDE_DIR})
 chainring_precompile(chainring)
 set_target_properties(chainring PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

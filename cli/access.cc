@@ -13,18 +13,27 @@ std::string SecretIn(const std::string& file) {
   return file.empty() ? "" : OrThrow(transport::ReadSecretFile(file));
 }
 
-}  // namespace
-
-void RefuseOpenDoor(const AccessFlags& access, const std::string& listen) {
+void RefuseBeyondLoopback(const AccessFlags& access, const std::string& listen,
+                          std::string_view danger) {
   if (access.insecure || !access.secret_file.empty()) return;
   for (const transport::SocketAddress& address :
        OrThrow(transport::Resolve(OrThrow(transport::ParseAddress(listen))))) {
     if (address.loopback()) continue;
     throw BadUsage(
-        "anyone who can reach {} could read and change every table; give --secret-file FILE, or "
+        "anyone who can reach {} could {}; give --secret-file FILE, or "
         "--insecure on a network that you trust",
-        listen);
+        listen, danger);
   }
+}
+
+}  // namespace
+
+void RefuseOpenDoor(const AccessFlags& access, const std::string& listen) {
+  RefuseBeyondLoopback(access, listen, "read and change every table");
+}
+
+void RefuseOpenMetrics(const AccessFlags& access, const std::string& metrics) {
+  RefuseBeyondLoopback(access, metrics, "read the metrics of a cluster that has no secret");
 }
 
 void RequireAuthorities(const AccessFlags& access) {

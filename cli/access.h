@@ -13,6 +13,8 @@ namespace cr::cli {
 
 // Refuses an address beyond loopback, unless there is a secret or --insecure.
 void RefuseOpenDoor(const AccessFlags& access, const std::string& listen);
+// The same for the address of --metrics.
+void RefuseOpenMetrics(const AccessFlags& access, const std::string& metrics);
 // For a process that connects to others as well as listening.
 void RequireAuthorities(const AccessFlags& access);
 

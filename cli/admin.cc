@@ -8,6 +8,8 @@
 #include "cli/connection.h"
 #include "cli/errors.h"
 #include "cli/json.h"
+#include "cli/overview.h"
+#include "cli/status.h"
 #include "cli/terminal.h"
 #include "cli/values.h"
 #include "core/filters.h"
@@ -18,38 +20,6 @@ namespace {
 
 using chainring::Seconds;
 using worker::ClusterReport;
-
-struct ServerRow {
-  ServerId id;
-  const ServerInfo& info;
-  worker::Report::Server report;
-  std::uint32_t arcs_led = 0;
-  std::uint32_t arcs_held = 0;
-
-  const char* state() const {
-    if (!info.up || !report.heard) return "down";
-    return info.draining ? "draining" : "up";
-  }
-  const char* transport() const { return info.verbs ? "verbs" : "tcp"; }
-};
-
-template <typename Id, typename Value>
-Value FindOrDefault(const std::map<Id, Value>& values, Id id) {
-  const auto found = values.find(id);
-  return found == values.end() ? Value() : found->second;
-}
-
-std::map<ServerId, ServerRow> ServerRows(const ClusterReport& cluster) {
-  std::map<ServerId, ServerRow> rows;
-  for (const auto& [id, info] : cluster.map.servers) {
-    rows.emplace(id, ServerRow{id, info, FindOrDefault(cluster.report.servers, id)});
-  }
-  for (const Chain& chain : cluster.map.chains) {
-    for (const Member& member : chain.members) ++rows.at(member.server).arcs_held;
-    if (!chain.members.empty()) ++rows.at(chain.members.front().server).arcs_led;
-  }
-  return rows;
-}
 
 template <typename Value>
 Json ObjectOf(const std::map<std::string, Value>& values) {
@@ -116,74 +86,17 @@ Json ChainsJson(const ClusterMap& map) {
   return Json::Array(chains);
 }
 
-Json StatusJson(const ClusterReport& cluster) {
-  std::vector<Json> servers;
-  for (const auto& [id, server] : ServerRows(cluster)) {
-    servers.push_back(Json::Object({
-        {"id", Raw(id)},
-        {"address", server.info.address},
-        {"pid", server.info.pid},
-        {"state", server.state()},
-        {"transport", server.transport()},
-        {"zone", server.info.zone},
-        {"threads", server.info.lanes},
-        {"arcs_led", server.arcs_led},
-        {"arcs_held", server.arcs_held},
-        {"rows_led", server.report.rows_led},
-        {"memory_bytes", server.report.memory_bytes},
-        {"copies_sent", server.report.copies_sent},
-    }));
-  }
-  std::vector<Json> workers;
-  for (const auto& [id, group] : cluster.map.groups) {
-    for (const WorkerInfo& worker : group.workers) {
-      workers.push_back(Json::Object({
-          {"group", group.name},
-          {"rank", worker.rank},
-          {"process", cluster.map.sessions.at(worker.session).label},
-          {"iteration", FindOrDefault(cluster.report.workers, worker.session)},
-      }));
-    }
-  }
-  const Settings& settings = cluster.map.settings();
-  const std::vector<std::string>& problems = cluster.report.problems;
-  return Json::Object({
-      {"healthy", cluster.report.healthy},
-      {"problems", Json::Array({problems.begin(), problems.end()})},
-      {"cluster", fmt::format("{:016x}", Raw(cluster.map.cluster))},
-      {"map_version", Raw(cluster.map.version)},
-      {"arcs", settings.arcs},
-      {"replicas", settings.replicas},
-      {"min_copies", settings.min_copies},
-      {"durability", DurabilityName(settings.durability)},
-      {"flush_seconds", Seconds(settings.flush_interval).count()},
-      {"failure_timeout", Seconds(settings.failure_timeout).count()},
-      {"copy_rate", settings.copy_bytes_per_second},
-      {"servers", Json::Array(servers)},
-      {"tables", TablesJson(cluster)},
-      {"workers", Json::Array(workers)},
-      {"chains", ChainsJson(cluster.map)},
-  });
-}
-
 std::string StatusText(const ClusterReport& cluster) {
-  const Settings& settings = cluster.map.settings();
-  std::string text =
-      fmt::format("The cluster is {}: {}, {} (a write needs {}), durability {}.\n",
-                  cluster.report.healthy ? "healthy" : "NOT healthy", Counted(settings.arcs, "arc"),
-                  Counted(settings.replicas, "replica"), settings.min_copies,
-                  DurabilityName(settings.durability));
-  for (const std::string& problem : cluster.report.problems) text += "  - " + problem + "\n";
-
+  std::string text = Verdict(cluster);
   std::vector<std::vector<std::string>> servers{{"SERVER", "ADDRESS", "PID", "STATE", "TRANSPORT",
                                                  "ZONE", "ARCS LED", "ARCS HELD", "ROWS LED",
                                                  "MEMORY"}};
   for (const auto& [id, server] : ServerRows(cluster)) {
-    servers.push_back(
-        {std::to_string(Raw(id)), server.info.address, std::to_string(server.info.pid),
-         server.state(), server.transport(), server.info.zone.empty() ? "-" : server.info.zone,
-         Grouped(server.arcs_led), Grouped(server.arcs_held), Grouped(server.report.rows_led),
-         fmt::format("{:.1f} MiB", static_cast<double>(server.report.memory_bytes) / 0x1p20)});
+    servers.push_back({std::to_string(Raw(id)), server.info.address,
+                       std::to_string(server.info.pid), server.state(), server.transport(),
+                       server.info.zone.empty() ? "-" : server.info.zone, Grouped(server.arcs_led),
+                       Grouped(server.arcs_held), Grouped(server.report.rows_led),
+                       InMiB(server.report.memory_bytes)});
   }
   if (servers.size() > 1) text += "\n" + Columns(servers);
   if (!cluster.map.tables.empty()) text += "\n" + TablesText(cluster);
@@ -191,6 +104,11 @@ std::string StatusText(const ClusterReport& cluster) {
   for (const auto& [id, group] : cluster.map.groups) {
     text += fmt::format("Group {} has {}{}.\n", group.name, Counted(group.workers.size(), "worker"),
                         group.started ? "" : fmt::format(", and starts with {}", group.size));
+    const std::vector<WorkerRow> rows = WorkerRows(cluster, group);
+    if (const auto last = std::ranges::find_if(rows, &WorkerRow::straggler); last != rows.end()) {
+      text += fmt::format("  Rank {} is the slowest, {} behind.\n", last->info.rank,
+                          Counted(last->behind, "iteration"));
+    }
   }
   text.pop_back();
   return text;
@@ -225,6 +143,58 @@ void PrintOutcome(const ClientFlags& client, const Json::Members& members,
 }
 
 }  // namespace
+
+Json StatusJson(const ClusterReport& cluster) {
+  std::vector<Json> servers;
+  for (const auto& [id, server] : ServerRows(cluster)) {
+    servers.push_back(Json::Object({
+        {"id", Raw(id)},
+        {"address", server.info.address},
+        {"pid", server.info.pid},
+        {"state", server.state()},
+        {"transport", server.transport()},
+        {"zone", server.info.zone},
+        {"threads", server.info.lanes},
+        {"arcs_led", server.arcs_led},
+        {"arcs_held", server.arcs_held},
+        {"rows_led", server.report.rows_led},
+        {"memory_bytes", server.report.memory_bytes},
+        {"copies_sent", server.report.copies_sent},
+    }));
+  }
+  std::vector<Json> workers;
+  for (const auto& [id, group] : cluster.map.groups) {
+    for (const WorkerRow& row : WorkerRows(cluster, group)) {
+      workers.push_back(Json::Object({
+          {"group", group.name},
+          {"rank", row.info.rank},
+          {"process", cluster.map.sessions.at(row.info.session).label},
+          {"iteration", row.iteration},
+          {"suspended", row.info.suspended},
+          {"straggler", row.straggler},
+      }));
+    }
+  }
+  const Settings& settings = cluster.map.settings();
+  const std::vector<std::string>& problems = cluster.report.problems;
+  return Json::Object({
+      {"healthy", cluster.report.healthy},
+      {"problems", Json::Array({problems.begin(), problems.end()})},
+      {"cluster", fmt::format("{:016x}", Raw(cluster.map.cluster))},
+      {"map_version", Raw(cluster.map.version)},
+      {"arcs", settings.arcs},
+      {"replicas", settings.replicas},
+      {"min_copies", settings.min_copies},
+      {"durability", DurabilityName(settings.durability)},
+      {"flush_seconds", Seconds(settings.flush_interval).count()},
+      {"failure_timeout", Seconds(settings.failure_timeout).count()},
+      {"copy_rate", settings.copy_bytes_per_second},
+      {"servers", Json::Array(servers)},
+      {"tables", TablesJson(cluster)},
+      {"workers", Json::Array(workers)},
+      {"chains", ChainsJson(cluster.map)},
+  });
+}
 
 void RunStatus(ClientFlags client, std::optional<Seconds> wait_healthy) {
   const auto start = std::chrono::steady_clock::now();

@@ -42,6 +42,7 @@ struct ManagerFlags {
   AccessFlags access;
   membership::ManagerConfig config;
   membership::EtcdOptions etcd;
+  std::string metrics;  // An address, or empty for none.
 };
 void RunManager(const ManagerFlags& flags);
 
@@ -56,6 +57,7 @@ struct ServerFlags {
   std::string zone;
   std::uint64_t memory_limit = 0;
   std::vector<std::string> plugins;
+  std::string metrics;
 };
 void RunServer(const ServerFlags& flags);
 
@@ -67,10 +69,16 @@ struct UpFlags {
   std::optional<std::uint32_t> servers, replicas, min_copies;
   // Passed on as they were typed.
   std::vector<std::string> manager_arguments, server_arguments;
+  std::string metrics;  // The manager's. Server N has the port N above it.
 };
 void RunUp(const UpFlags& flags);
 
 void RunStatus(ClientFlags client, std::optional<chainring::Seconds> wait_healthy);
+struct TopFlags {
+  chainring::Seconds interval{1};
+  std::optional<std::uint32_t> count;
+};
+void RunTop(const ClientFlags& client, const TopFlags& flags);
 void RunDrain(const ClientFlags& client, ServerId server);
 void RunVerify(const ClientFlags& client);
 void RunRevive(const ClientFlags& client, const std::vector<ArcId>& arcs, bool empty);

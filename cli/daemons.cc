@@ -6,6 +6,9 @@
 
 #include "cli/access.h"
 #include "cli/errors.h"
+#include "cli/monitor/manager_subject.h"
+#include "cli/monitor/monitor.h"
+#include "cli/monitor/server_subject.h"
 #include "cli/terminal.h"
 #include "core/log.h"
 #include "transport/address.h"
@@ -30,6 +33,17 @@ void RaiseFileLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+// Null without --metrics. It comes first, so that it answers while a large store is loaded.
+template <typename Flags>
+std::unique_ptr<Monitor> StartMonitor(const Flags& flags, const Subject& subject) {
+  if (flags.metrics.empty()) return nullptr;
+  RefuseOpenMetrics(flags.access, flags.metrics);
+  auto monitor = std::make_unique<Monitor>(subject, flags.dir);
+  const std::string address = OrThrow(monitor->Listen(flags.metrics));
+  Log(LogLevel::kInfo, "metrics are at http://{}/metrics", address);
+  return monitor;
+}
+
 // Prints the address, which tells scripts that the port is open, and returns once it has stopped.
 template <typename Process, typename OnSignal>
 void Serve(const Daemon<Process>& daemon, OnSignal on_signal) {
@@ -48,7 +62,7 @@ void Serve(const Daemon<Process>& daemon, OnSignal on_signal) {
 
 }  // namespace
 
-ManagerDaemon StartManager(const ManagerFlags& flags) {
+ManagerDaemon StartManager(const ManagerFlags& flags, membership::Observer observer) {
   RaiseFileLimit();
   return ManagerDaemon(OrThrow(membership::ManagerProcess::Start({
       .dir = flags.dir,
@@ -56,10 +70,11 @@ ManagerDaemon StartManager(const ManagerFlags& flags) {
       .transport = TransportOptions(flags.access, flags.listen),
       .config = flags.config,
       .etcd = flags.etcd,
+      .observer = std::move(observer),
   })));
 }
 
-ServerDaemon StartServer(const ServerFlags& flags) {
+ServerDaemon StartServer(const ServerFlags& flags, server::Observer observer) {
   RaiseFileLimit();
   RequireAuthorities(flags.access);
   transport::Options options = TransportOptions(flags.access, flags.listen);
@@ -84,18 +99,27 @@ ServerDaemon StartServer(const ServerFlags& flags) {
       .zone = flags.zone,
       .memory_limit = flags.memory_limit,
       .plugins = flags.plugins,
+      .observer = std::move(observer),
   })));
 }
 
 void RunManager(const ManagerFlags& flags) {
   SetDefaultLogLevel(LogLevel::kInfo);
-  const ManagerDaemon manager = StartManager(flags);
+  ManagerSubject subject;
+  const std::unique_ptr<Monitor> monitor = StartMonitor(flags, subject);
+  const auto post = [&](membership::Figures&& figures) { subject.Post(0, std::move(figures)); };
+  const ManagerDaemon manager = StartManager(flags, monitor ? post : membership::Observer());
   Serve(manager, [&](int) { manager->Stop(); });
 }
 
 void RunServer(const ServerFlags& flags) {
   SetDefaultLogLevel(LogLevel::kInfo);
-  const ServerDaemon server = StartServer(flags);
+  ServerSubject subject(flags.threads, flags.memory_limit);
+  const std::unique_ptr<Monitor> monitor = StartMonitor(flags, subject);
+  const auto post = [&](std::uint32_t lane, server::Figures&& figures) {
+    subject.Post(lane, std::move(figures));
+  };
+  const ServerDaemon server = StartServer(flags, monitor ? post : server::Observer());
   Serve(server, [&](int count) {
     if (count == 1 && LastStopSignal() == SIGTERM) {
       Log(LogLevel::kInfo, "handing over before stopping; a second signal stops at once");

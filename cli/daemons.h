@@ -40,8 +40,8 @@ class Daemon {
 using ManagerDaemon = Daemon<membership::ManagerProcess>;
 using ServerDaemon = Daemon<server::ServerProcess>;
 
-// These throw as commands do.
-ManagerDaemon StartManager(const ManagerFlags& flags);
-ServerDaemon StartServer(const ServerFlags& flags);
+// These throw as commands do. They leave `metrics` to the caller.
+ManagerDaemon StartManager(const ManagerFlags& flags, membership::Observer observer = {});
+ServerDaemon StartServer(const ServerFlags& flags, server::Observer observer = {});
 
 }  // namespace cr::cli

@@ -4,9 +4,26 @@
 #include "cli/completion.h"
 #include "cli/errors.h"
 #include "cli/terminal.h"
+#include "core/log_settings.h"
 
 namespace cr::cli {
 namespace {
+
+void AddLogFlags(const Parser& command) {
+  const Parser flags = command.Under("Logging");
+  flags.Option("--log-level", "debug|info|warning|error|off",
+               "(info for a manager or a server, else warning)", [](Text value) {
+                 const std::optional<LogLevel> level = LogLevelNamed(value);
+                 if (!level)
+                   throw BadUsage("expected debug, info, warning, error or off, not '{}'", value);
+                 ChooseLogLevel(*level);
+               });
+  flags.Option("--log-format", "text|json", "json is one object a line (text)", [](Text value) {
+    if (value != "text" && value != "json")
+      throw BadUsage("expected text or json, not '{}'", value);
+    ChooseLogFormat(value == "json" ? LogFormat::kJson : LogFormat::kText);
+  });
+}
 
 void DefineCompletion(const Parser& root, CommandLine& line) {
   const Parser command = root.Command("completion", "Print a script that completes commands",
@@ -63,6 +80,7 @@ void CommandLine::AddClientFlags(const Parser& command) {
     client_flag_given_ = "--json";
     client_.json = true;
   });
+  AddLogFlags(command);
 }
 
 void CommandLine::AsClient(const Parser& command, std::function<void(const ClientFlags&)> run) {
@@ -79,6 +97,7 @@ void CommandLine::AsClient(const Parser& command, std::function<void(const Clien
 }
 
 void CommandLine::AsStandalone(const Parser& command, std::function<void()> run) {
+  AddLogFlags(command);
   command.OnChosen([this, run = std::move(run)] {
     if (!client_flag_given_.empty()) {
       throw BadUsage("{} before the command is for client commands; give options after this one",

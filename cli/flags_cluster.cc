@@ -68,6 +68,11 @@ class ClusterCommands {
               Count::kAny);
   }
 
+  static void AddMetrics(const Parser& command, std::string& address) {
+    command.Option("--metrics", "HOST:PORT", "Serve /metrics, /healthz and /readyz here (nowhere)",
+                   Store(address, ParseAddress));
+  }
+
   void AddAccess(const Parser& command) {
     const Parser flags = command.Under("Access");
     flags.Option("--secret-file", "FILE", "A secret that every peer must also have",
@@ -97,6 +102,9 @@ class ClusterCommands {
                    Store(up_.listen, ParseAddress));
     command.Option("--advertise", "HOST", "Where others reach this machine, if not at --listen",
                    Store(up_.advertise));
+    command.Option("--metrics", "HOST:PORT",
+                   "Serve metrics: the manager here, server N at PORT + N",
+                   Store(up_.metrics, ParseAddress));
     AddAccess(command);
     AddServerTuning(command);
     AddClusterSettings(command);
@@ -117,6 +125,7 @@ class ClusterCommands {
     command.Option("--dir", "DIR", "For its store", Store(manager_.dir), Count::kRequired);
     command.Option("--listen", "HOST:PORT", "Port 0 picks one (127.0.0.1:7400)",
                    Store(manager_.listen, ParseAddress));
+    AddMetrics(command, manager_.metrics);
     AddAccess(command);
     command.Option("--initial-servers", "N", "Servers that a new cluster waits for (--replicas)",
                    Store(manager_.config.initial_servers, Between(1, kUint32Max)));
@@ -152,6 +161,7 @@ class ClusterCommands {
                    Store(server_.advertise, ParseAddress));
     command.Option("--zone", "NAME", "Replicas go to different zones where they can",
                    Store(server_.zone));
+    AddMetrics(command, server_.metrics);
     AddAccess(command);
     AddServerTuning(command);
     line_.AsStandalone(command, [this] {

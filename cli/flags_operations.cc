@@ -16,6 +16,17 @@ class Operations {
                   [this](Text value) { wait_healthy_ = ParseSeconds(value, Zero::kAllowed); });
     line_.AsClient(status, [this](const ClientFlags& client) { RunStatus(client, wait_healthy_); });
 
+    const Parser top = root.Command(
+        "top",
+        "Watch the servers, copies, tables and workers\n"
+        "Redraws a terminal until q or Ctrl-C. Anywhere else it prints once, or --count times.",
+        "chainring top --interval 2");
+    top.Option("--interval", "SECONDS", "Between one view and the next (1)",
+               [this](Text value) { top_.interval = ParseSeconds(value); });
+    top.Option("--count", "N", "Print this many views, one below the other",
+               Store(top_.count, Between(1, kUint32Max)));
+    line_.AsClient(top, [this](const ClientFlags& client) { RunTop(client, top_); });
+
     const Parser drain = root.Command("drain",
                                       "Move everything off a server\n"
                                       "Returns once it holds nothing.",
@@ -44,6 +55,7 @@ class Operations {
 
   CommandLine& line_;
   std::optional<chainring::Seconds> wait_healthy_;
+  TopFlags top_;
   std::uint32_t server_id_ = 0;
   std::vector<ArcId> arcs_;
   bool empty_ = false;

@@ -19,6 +19,8 @@
 #include "cli/errors.h"
 #include "cli/terminal.h"
 #include "core/log.h"
+#include "core/log_event.h"
+#include "core/log_settings.h"
 #include "transport/address.h"
 #include "worker/admin.h"
 
@@ -50,6 +52,26 @@ std::string ShellQuoted(const std::string& word) {
     execv(argv[0], argv);
   }
   _exit(127);
+}
+
+// Where the manager, whose number is 0, or a server is to serve its metrics.
+std::string MetricsAddress(const std::string& first, std::size_t number) {
+  transport::HostPort address = OrThrow(transport::ParseAddress(first));
+  if (address.port + number > UINT16_MAX) {
+    throw BadUsage("--metrics {} leaves no port for server {}; choose a lower one", first, number);
+  }
+  if (address.port != 0) address.port += number;
+  return address.ToString();
+}
+
+std::vector<std::string> LogArguments() {
+  std::vector<std::string> arguments;
+  if (const std::optional<LogLevel> level = ChosenLogLevel()) {
+    arguments = {"--log-level", std::string(NameOf(*level))};
+  }
+  if (ChosenLogFormat() == LogFormat::kJson)
+    arguments.insert(arguments.end(), {"--log-format", "json"});
+  return arguments;
 }
 
 std::optional<std::string> StopAll(std::span<Child> children, int signals_before) {
@@ -140,7 +162,8 @@ std::string Child::LastError() const {
   log.seekg(std::max<std::streamoff>(log.tellg() - kLogTailBytes, 0));
   std::string last;
   for (std::string line; std::getline(log, line);) last = line;
-  return last.starts_with(kPrefix) ? last.substr(kPrefix.size()) : "";
+  if (last.starts_with(kPrefix)) return last.substr(kPrefix.size());
+  return MessageOfJsonLogLine(last, LogLevel::kError).value_or("");
 }
 
 std::string Child::DescribeEnd() const {
@@ -214,6 +237,8 @@ bool LocalCluster::Start() {
   // What the children would refuse, before there is a folder.
   RequireAuthorities(flags_.access);
   TransportOptions(flags_.access, flags_.listen);
+  if (!flags_.metrics.empty())
+    RefuseOpenMetrics(flags_.access, MetricsAddress(flags_.metrics, servers_));
   std::error_code error;
   fs::create_directories(flags_.dir, error);
   if (error) {
@@ -221,8 +246,12 @@ bool LocalCluster::Start() {
                   transport::ErrorText(error.value()));
   }
   const auto start = [&](const std::string& name, std::vector<std::string> arguments) {
-    const std::vector<std::string> access = AsArguments(flags_.access);
-    arguments.insert(arguments.end(), access.begin(), access.end());
+    std::ranges::move(AsArguments(flags_.access), std::back_inserter(arguments));
+    std::ranges::move(LogArguments(), std::back_inserter(arguments));
+    if (!flags_.metrics.empty()) {
+      arguments.insert(arguments.end(),
+                       {"--metrics", MetricsAddress(flags_.metrics, children_.size())});
+    }
     // Settings have been applied once, to this command, and what suits it may not suit a child.
     arguments.emplace_back("--flags-only");
     children_.emplace_back(folder_, name, std::move(arguments)).Start();

@@ -5,12 +5,16 @@
 #include "cli/errors.h"
 #include "cli/launch.h"
 #include "cli/terminal.h"
+#include "core/log_event.h"
+#include "core/log_settings.h"
 #include "learn/text.h"
 
 namespace {
 
 int Complain(const char* cause, int exit_status) {
-  cr::cli::Note("chainring: " + cr::learn::Printable(cause));
+  cr::cli::Note(cr::ChosenLogFormat() == cr::LogFormat::kJson
+                    ? cr::JsonLogLine(cr::LogLevel::kError, cause)
+                    : "chainring: " + cr::learn::Printable(cause));
   return exit_status;
 }
 

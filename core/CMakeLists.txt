@@ -11,6 +11,7 @@ foreach(name chain common data manager map)
   list(APPEND generated_sources ${generated_dir}/${stem}.pb.cc)
 endforeach()
 
+chainring_find(nlohmann_json nlohmann-json3-dev)
 chainring_find_pc(liblz4 liblz4-dev)
 find_path(FP16_INCLUDE_DIR fp16/fp16.h)
 if(NOT FP16_INCLUDE_DIR)
@@ -20,9 +21,10 @@ endif()
 chainring_library(core
   SOURCES arena.cc buffer_pool.cc bytes.cc cluster_map.cc filters.cc floats.cc log.cc map_cache.cc
           map_codec.cc map_follower.cc range_clock.cc ring.cc table_spec.cc kept_arrays.cc narrow.cc
-          packed_answer.cc packing.cc record_codec.cc ${generated_sources}
+          log_json.cc packed_answer.cc packing.cc record_codec.cc ${generated_sources}
   PUBLIC absl::status absl::statusor absl::flat_hash_map absl::flat_hash_set fmt::fmt
          protobuf::libprotobuf-lite Threads::Threads
-  PRIVATE spdlog::spdlog PkgConfig::liblz4 PkgConfig::libxxhash)
+  PRIVATE nlohmann_json::nlohmann_json spdlog::spdlog PkgConfig::liblz4 PkgConfig::libxxhash)
+set_source_files_properties(log_json.cc PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 target_include_directories(chainring_core SYSTEM PUBLIC $<BUILD_INTERFACE:${generated_dir}>)
 target_include_directories(chainring_core SYSTEM PRIVATE ${FP16_INCLUDE_DIR})

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/log.h"
+#include "core/log_event.h"
 #include "membership/chain_steps.h"
 #include "membership/words.h"
 
@@ -28,22 +29,28 @@ bool SameButForRoom(const std::vector<Host>& a, const std::vector<Host>& b) {
   });
 }
 
+// An event's name, and its words.
+using Change = std::pair<std::string_view, std::string_view>;
+constexpr Change kJoins{"chain_joined", "joins"};
+constexpr Change kSyncs{"chain_synced", "is in sync in"};
+constexpr Change kLeaves{"chain_left", "is removed from"};
+
 // Gathers what happens to members, so that the log has a line for each server and reason, and not
 // for each arc.
 class MemberLog {
  public:
-  void Note(ServerId server, std::string_view what, std::string_view why) {
-    ++chains_[{server, what, why}];
-  }
+  void Note(ServerId server, Change what, std::string_view why) { ++chains_[{server, what, why}]; }
   void Write() const {
     for (const auto& [change, chains] : chains_) {
       const auto& [server, what, why] = change;
-      Log(LogLevel::kInfo, "server {} {} {}: {}", Raw(server), what, Count(chains, "chain"), why);
+      LogEvent({what.first, server},
+               fmt::format("server {} {} {}", Raw(server), what.second, Count(chains, "chain")),
+               why);
     }
   }
 
  private:
-  std::map<std::tuple<ServerId, std::string_view, std::string_view>, std::size_t> chains_;
+  std::map<std::tuple<ServerId, Change, std::string_view>, std::size_t> chains_;
 };
 
 }  // namespace
@@ -99,8 +106,10 @@ void ChainKeeper::Form(const Liveness& live) {
     chain.target = std::move(targets[arc]);
     for (const ServerId id : chain.target) chain.members.push_back({id, live.Of(id).incarnation});
   }
-  Log(LogLevel::kInfo, "the cluster has formed: {} on {}", Count(targets.size(), "arc"),
-      Count(hosts.size(), "server"));
+  LogEvent({"cluster_formed"},
+           fmt::format("the cluster has formed, with {} on {}", Count(targets.size(), "arc"),
+                       Count(hosts.size(), "server")),
+           "enough servers are up");
 }
 
 void ChainKeeper::FindRestless(Pass& pass) const {
@@ -133,12 +142,13 @@ void ChainKeeper::Repair(Pass& pass) {
       } else if (IsDown(chain, pass.live)) {
         why = "nobody is left to copy from";
       }
-      log.Note(member.server, "is removed from", why);
+      log.Note(member.server, kLeaves, why);
     }
+    if (next.Find(chain.members.front().server) == nullptr) ++failovers_;
     Member& tail = next.members.back();
     if (!tail.in_sync && roster_.Synced(tail.server, arc, chain.epoch)) {
       tail.in_sync = true;
-      log.Note(tail.server, "is in sync in", "it has caught up");
+      log.Note(tail.server, kSyncs, "it has caught up");
     }
     SetMembers(pass, arc, std::move(next.members));
 
@@ -162,12 +172,16 @@ void ChainKeeper::Restart(Pass& pass, const std::map<ArcId, Revival>& revivals) 
     }
   }
   for (const auto& [server, arcs] : intact) {
-    Log(LogLevel::kInfo, "server {} revives {} with nothing lost", Raw(server), Count(arcs, "arc"));
+    LogEvent({"arcs_revived", server},
+             fmt::format("server {} revives {} with nothing lost", Raw(server), Count(arcs, "arc")),
+             "it has all that was acknowledged");
   }
   if (rolled_back.empty()) return;
-  Log(LogLevel::kWarning,
-      "rollback: revived {} from what is left, which may lack acknowledged updates; ending {}",
-      Named("arc", rolled_back), Count(map().sessions.size(), "session"));
+  ++rollbacks_;
+  LogEvent({.name = "rollback", .level = LogLevel::kWarning},
+           fmt::format("rollback: revived {} from what is left, and ending {}",
+                       Named("arc", rolled_back), Count(map().sessions.size(), "session")),
+           "no replica is known to have every acknowledged update");
   ledger_.Edit().root.rollback = {ledger_.next_version(), rolled_back.front()};
   sessions_.EndAll();
 }
@@ -185,9 +199,9 @@ void ChainKeeper::GiveUpCopies(Pass& pass) {
     SetMembers(pass, arc, {members.begin(), members.end() - 1});
   }
   for (const auto& [server, copies] : given_up) {
-    Log(LogLevel::kWarning,
-        "server {} is removed from {}: it went over its --memory-limit while joining", Raw(server),
-        Count(copies, "chain"));
+    LogEvent({.name = kLeaves.first, .server = server, .level = LogLevel::kWarning},
+             fmt::format("server {} is removed from {}", Raw(server), Count(copies, "chain")),
+             "it went over its --memory-limit while joining");
     surveyor_.OnGivenUp(server, copies, pass.survey);
   }
 }
@@ -247,9 +261,11 @@ void ChainKeeper::Retarget(Pass& pass) {
   }
   room_to_spare_ = RoomToSpare(map().chains, hosts_);
   if (retargeted == 0) return;
-  Log(LogLevel::kInfo, "placing {} anew{}{}: {}", Count(retargeted, "arc"),
-      givers.empty() ? "" : ", off " + Named("server", givers),
-      takers.empty() ? "" : ", onto " + Named("server", takers), why);
+  LogEvent({"arcs_placed"},
+           fmt::format("placing {} anew{}{}", Count(retargeted, "arc"),
+                       givers.empty() ? "" : ", off " + Named("server", givers),
+                       takers.empty() ? "" : ", onto " + Named("server", takers)),
+           why);
   FindRestless(pass);
 }
 
@@ -265,7 +281,7 @@ void ChainKeeper::Approach(Pass& pass) {
     Chain next{.members = Advance(chain, map().settings().min_copies, pass.live)};
     for (const Member& member : chain.members) {
       if (next.Find(member.server) != nullptr) continue;
-      log.Note(member.server, "is removed from",
+      log.Note(member.server, kLeaves,
                pass.live.Staying(member.server) ? "another has its place" : "it is stopping");
     }
     SetMembers(pass, arc, std::move(next.members));
@@ -309,7 +325,7 @@ void ChainKeeper::AddJoiners(Pass& pass) {
     ++fed;
     pass.survey.NoteCopy(joiner->server, arc);
     log.Note(
-        joiner->server, "joins",
+        joiner->server, kJoins,
         copies < map().settings().replicas ? "a copy is missing" : "it is to replace a member");
     std::vector<Member> members = chain.members;
     members.push_back(*joiner);
@@ -361,7 +377,8 @@ Status ChainKeeper::Drain(ServerId server) {
                   "draining server {} would leave {} up, and --replicas is {}; start another first",
                   Raw(server), Count(left, "server"), map().settings().replicas);
     }
-    Log(LogLevel::kInfo, "server {} is draining, on request", Raw(server));
+    LogEvent({"server_draining", server}, fmt::format("server {} is draining", Raw(server)),
+             "an operator asked for it");
     ledger_.Edit().servers[server].draining = true;
     again_ = true;
   }

@@ -41,6 +41,11 @@ class ChainKeeper {
   // `revived`. Fails if it must leave some down. The Roster's holdings must be fresh.
   Status Revive(std::span<const ArcId> arcs, bool empty, std::vector<ArcId>& revived);
 
+  // Arcs whose head failed and was replaced by another member; and revivals that may have lost
+  // data.
+  std::uint64_t failovers() const { return failovers_; }
+  std::uint64_t rollbacks() const { return rollbacks_; }
+
  private:
   // What one step has done and found.
   struct Pass {
@@ -72,6 +77,8 @@ class ChainKeeper {
   Surveyor& surveyor_;
   Sessions& sessions_;
   const std::uint32_t initial_servers_;
+  std::uint64_t failovers_ = 0;
+  std::uint64_t rollbacks_ = 0;
   bool again_ = false;
   bool at_rest_ = true;
   // What the targets were last placed for.

@@ -8,8 +8,8 @@
 #include "core/log.h"
 #include "core/proto/manager.pb.h"
 #include "membership/recovery.h"
+#include "membership/report.h"
 #include "membership/requests.h"
-#include "membership/words.h"
 
 namespace cr::membership {
 namespace {
@@ -78,6 +78,22 @@ class ManagerImpl final : public Manager {
 
   const ClusterMap& map() const override { return ledger_.published().map(); }
   const Status& halted() const override { return halted_; }
+
+  Figures Measure() const override {
+    Figures figures{.leads = true,
+                    .incidents = {roster_.failures(), chains_.failovers(), chains_.rollbacks(),
+                                  sessions_.expired()}};
+    if (!halted_.ok()) {
+      figures.unready = "has halted";
+    } else if (recovery_) {
+      figures.unready = "is recovering its map";
+    } else if (ledger_.frozen()) {
+      figures.unready = "is starting, and waits for its servers";
+    } else {
+      figures.cluster = MeasureCluster(ledger_, roster_, surveyor_.Measure(), watch_);
+    }
+    return figures;
+  }
 
   void OnAccepted(ConnectionId connection) override {
     peers_.Add(connection, now_);
@@ -175,8 +191,7 @@ class ManagerImpl final : public Manager {
     }
     if (!absent.empty()) {
       if (now_ < config_.grace) return;
-      Log(LogLevel::kInfo, "going on without {}: not heard since the manager started",
-          Named("server", absent));
+      for (const ServerId id : absent) roster_.OnNeverHeard(id);
     }
     ledger_.Thaw();
     roster_.EndGrace();

@@ -12,6 +12,8 @@
 
 namespace cr::membership {
 
+struct Figures;
+
 // Settings as the operator gave them. One that is left out keeps its stored value, or takes its
 // default in a new cluster.
 struct SettingsFlags {
@@ -57,6 +59,9 @@ class Manager : public Node {
 
   // The newest map that is stored.
   virtual const ClusterMap& map() const = 0;
+
+  // Between turns.
+  virtual Figures Measure() const = 0;
 
   // Not OK once it has halted for good, with the cause and the remedy: its disk failed, or its map
   // is not the cluster's. It has then closed its connections, and closes any that it is given.

@@ -11,12 +11,15 @@
 #include "core/log.h"
 #include "membership/etcd/candidate.h"
 #include "membership/etcd/folder.h"
+#include "membership/figures.h"
 #include "storage/posting_disk.h"
 #include "storage/rocks_disk.h"
 #include "transport/loop.h"
 
 namespace cr::membership {
 namespace {
+
+constexpr auto kObserveInterval = std::chrono::milliseconds(250);
 
 std::uint64_t RandomId() {
   std::random_device device;
@@ -59,6 +62,7 @@ class Process final : public ManagerProcess {
     address_ = listener_->address();
     Log(LogLevel::kInfo, "the manager listens on {}", address_);
     if (!alone) candidate_.emplace(options, address_, *loop_, *disk_, RandomIds);
+    observer_ = std::move(options.observer);
     thread_ = std::thread([this] { Run(); });
     return Ok();
   }
@@ -89,9 +93,14 @@ class Process final : public ManagerProcess {
   }
 
   void Run() {
+    std::chrono::steady_clock::time_point observe_at;
     while (!stop_ && status_.ok()) {
       loop_->RunOnce(kTickInterval);
       status_ = candidate_ ? candidate_->Step() : manager_->halted();
+      if (observer_ && std::chrono::steady_clock::now() >= observe_at) {
+        observer_(candidate_ ? candidate_->Measure() : manager_->Measure());
+        observe_at = std::chrono::steady_clock::now() + kObserveInterval;
+      }
     }
     listener_.reset();
     candidate_.reset();
@@ -109,6 +118,7 @@ class Process final : public ManagerProcess {
   std::unique_ptr<transport::Listener> listener_;
   std::optional<etcd::Candidate> candidate_;  // With etcd.
   std::string address_;
+  Observer observer_;
   std::atomic<bool> stop_ = false;
   std::mutex join_mutex_;
   std::thread thread_;

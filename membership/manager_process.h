@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -10,12 +11,16 @@
 
 namespace cr::membership {
 
+// Called a few times a second, on the manager's thread. It must not block.
+using Observer = std::function<void(Figures&& figures)>;
+
 struct ManagerOptions {
   std::string dir;
   std::string listen = "127.0.0.1:0";
   transport::Options transport;  // Its kind is passed over: a manager speaks TCP.
   ManagerConfig config;
   EtcdOptions etcd;
+  Observer observer;  // May be null.
 };
 
 // A manager: its store, its TCP listener, and one thread; with etcd, a few more. Thread-safe.

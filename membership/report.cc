@@ -54,13 +54,30 @@ struct Troubles {
   }
 };
 
-std::vector<std::string> Problems(const Ledger& ledger, const Liveness& live,
-                                  const Survey& survey) {
-  const ClusterMap& map = ledger.draft();
-  if (const Status formed = CheckFormed(map); !formed.ok()) return {MessageOf(formed)};
+Troubles FindTroubles(const ClusterMap& map, const Liveness& live, const Survey& survey) {
   Troubles found;
   for (std::uint32_t arc = 0; arc < map.chains.size(); ++arc)
     found.Add(map, ArcId{arc}, live, survey);
+  return found;
+}
+
+bool Copying(const Chain& chain) { return !chain.members.empty() && !chain.members.back().in_sync; }
+
+// What is being done for arcs that lack copies.
+std::string Remedy(const ClusterMap& map, const std::vector<ArcId>& arcs) {
+  const std::size_t copying =
+      std::ranges::count_if(arcs, [&](ArcId arc) { return Copying(map.chain(arc)); });
+  if (copying == 0) return "no new copy has begun";
+  if (copying == arcs.size()) return "new copies are being made";
+  return fmt::format("new copies are being made of {}, and the rest wait", copying);
+}
+
+std::vector<std::string> Problems(const Ledger& ledger, const Roster& roster,
+                                  const Survey& survey) {
+  const ClusterMap& map = ledger.draft();
+  if (const Status formed = CheckFormed(map); !formed.ok()) return {MessageOf(formed)};
+  const Liveness live = roster.Snapshot();
+  Troubles found = FindTroubles(map, live, survey);
   if (ledger.frozen()) {
     found.absent.insert(found.awaited.begin(), found.awaited.end());
     return {"the manager is starting, and waits for " +
@@ -76,14 +93,27 @@ std::vector<std::string> Problems(const Ledger& ledger, const Liveness& live,
            "; if they are gone for good, run `chainring revive`");
   note(found.lost, "arc", "down, and no member has a complete replica; run `chainring revive`");
   note(found.stalled, "arc",
-       fmt::format("fewer copies than --min-copies ({}), so pushes wait",
-                   map.settings().min_copies));
+       fmt::format("fewer copies than --min-copies ({}), so pushes wait; {}",
+                   map.settings().min_copies, Remedy(map, found.stalled)));
   note(found.degraded, "arc",
-       fmt::format("fewer copies than --replicas ({})", map.settings().replicas));
+       fmt::format("fewer copies than --replicas ({}), though pushes go on; {}",
+                   map.settings().replicas, Remedy(map, found.degraded)));
   note(found.short_of_room, "arc",
        "no new copy is made, for lack of room: " + survey.Explain(found.cramped));
-  note(found.moving, "arc", "moving");
-  note(found.absent, "server", "down, and not yet replaced");
+  note(found.moving, "arc", "moving to other servers, with no copy missing");
+  const std::size_t takers = std::ranges::count_if(map.servers, [&](const auto& server) {
+    return live.Staying(server.first) && !server.second.draining;
+  });
+  const bool replaceable = takers >= map.settings().replicas;
+  std::map<std::string, std::vector<ServerId>> absences;
+  for (const ServerId id : found.absent) {
+    const bool timed = replaceable && !live.Of(id).overdue;
+    absences[fmt::format("down ({}); {}", roster.WhyDown(id),
+                         timed ? "its arcs go to others unless it returns within --rebuild-after"
+                               : "waiting for it, or for another that can take its arcs")]
+        .push_back(id);
+  }
+  for (const auto& [trouble, servers] : absences) note(servers, "server", trouble);
   note(found.departing, "server", "draining or stopping, and not yet replaced");
   note(found.joining, "server", "receiving copies");
   if (problems.empty()) return problems;
@@ -91,14 +121,11 @@ std::vector<std::string> Problems(const Ledger& ledger, const Liveness& live,
   std::vector<std::string> links;
   links.reserve(live.broken.size());
   for (const auto& [a, b] : live.broken) links.push_back(fmt::format("{}-{}", Raw(a), Raw(b)));
-  note(links, "link", "these servers cannot reach each other");
-  const auto staying = [&](const auto& server) {
-    return live.Staying(server.first) && !server.second.draining;
-  };
-  if (const std::size_t count = std::count_if(map.servers.begin(), map.servers.end(), staying);
-      count < map.settings().replicas) {
+  note(links, "link",
+       "these servers cannot reach each other, and are kept out of each other's chains");
+  if (!replaceable) {
     problems.push_back(fmt::format("only {} can take arcs, and --replicas is {}; start more",
-                                   Count(count, "server"), map.settings().replicas));
+                                   Count(takers, "server"), map.settings().replicas));
   }
   return problems;
 }
@@ -109,7 +136,7 @@ void WriteReport(const Ledger& ledger, const Roster& roster, const Survey& surve
                  const SessionWatch& watch, std::span<const ServerId> unanswered,
                  pb::Report& report) {
   const ClusterMap& map = ledger.draft();
-  for (std::string& problem : Problems(ledger, roster.Snapshot(), survey)) {
+  for (std::string& problem : Problems(ledger, roster, survey)) {
     report.add_problems(std::move(problem));
   }
   if (!unanswered.empty()) report.add_problems(Named("server", unanswered) + ": not answering");
@@ -153,6 +180,60 @@ void WriteReport(const Ledger& ledger, const Roster& roster, const Survey& surve
       worker.set_iteration(std::max(info.start, watch.IterationOf(info.session).value_or(0)));
     }
   }
+}
+
+ClusterFigures MeasureCluster(const Ledger& ledger, const Roster& roster, const Survey& survey,
+                              const SessionWatch& watch) {
+  const ClusterMap& map = ledger.draft();
+  pb::Report report;
+  WriteReport(ledger, roster, survey, watch, {}, report);
+  ClusterFigures figures{.healthy = report.healthy(),
+                         .map_version = ledger.published().map().version,
+                         .sessions = map.sessions.size()};
+
+  if (CheckFormed(map).ok()) {
+    const Troubles found = FindTroubles(map, roster.Snapshot(), survey);
+    figures.arcs[Raw(ArcState::kHealthy)] = map.chains.size();
+    const auto count = [&](ArcState state, const std::vector<ArcId>& arcs) {
+      figures.arcs[Raw(state)] += arcs.size();
+      figures.arcs[Raw(ArcState::kHealthy)] -= arcs.size();
+    };
+    count(ArcState::kMoving, found.moving);
+    count(ArcState::kDegraded, found.degraded);
+    count(ArcState::kStalled, found.stalled);
+    count(ArcState::kDown, found.down);
+    count(ArcState::kDown, found.lost);
+  }
+
+  std::map<ServerId, ClusterFigures::Server> servers;
+  for (const pb::Report::Server& server : report.servers()) {
+    const ServerId id{server.id()};
+    servers[id] = {.id = id,
+                   .address = map.Find(id)->address,
+                   .up = server.heard(),
+                   .rows_led = server.rows_led()};
+  }
+  for (const Chain& chain : map.chains) {
+    for (const Member& member : chain.members) ++servers[member.server].arcs_held;
+    if (!chain.members.empty()) ++servers[chain.members.front().server].arcs_led;
+    if (Copying(chain)) ++figures.copies;
+  }
+  for (auto& [id, server] : servers) figures.servers.push_back(std::move(server));
+
+  for (const pb::Report::Table& table : report.tables()) {
+    figures.tables.push_back({map.Find(TableId{table.id()})->name, table.rows()});
+  }
+  for (const auto& [id, info] : map.groups) {
+    ClusterFigures::Group& group = figures.groups.emplace_back();
+    group.name = info.name;
+    group.workers = info.workers.size();
+    for (const WorkerInfo& worker : info.workers) {
+      const std::optional<Iteration> told = watch.IterationOf(worker.session);
+      if (!told || *told == kIterationFinished || worker.suspended) continue;
+      group.active.push_back({worker.rank, std::max(worker.start, *told)});
+    }
+  }
+  return figures;
 }
 
 }  // namespace cr::membership

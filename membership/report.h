@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "membership/figures.h"
 #include "membership/ledger.h"
 #include "membership/roster.h"
 #include "membership/session_watch.h"
@@ -17,5 +18,8 @@ namespace cr::membership {
 void WriteReport(const Ledger& ledger, const Roster& roster, const Survey& survey,
                  const SessionWatch& watch, std::span<const ServerId> unanswered,
                  pb::Report& report);
+// The same in numbers.
+ClusterFigures MeasureCluster(const Ledger& ledger, const Roster& roster, const Survey& survey,
+                              const SessionWatch& watch);
 
 }  // namespace cr::membership

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/limits.h"
-#include "core/log.h"
+#include "core/log_event.h"
 #include "core/proto/manager.pb.h"
 #include "membership/plugins.h"
 #include "membership/words.h"
@@ -22,6 +22,10 @@ constexpr Duration kRoomReview = std::chrono::milliseconds(500);
 constexpr Duration kHoldingsAgeMax = 6 * kRoomReview;
 // Keeps sums over lanes and arcs from overflowing, whatever is reported.
 constexpr std::uint64_t kLaneBytesMax = std::uint64_t{1} << 41;
+
+void LogServer(std::string_view event, ServerId id, std::string_view what, std::string_view why) {
+  LogEvent({event, id}, fmt::format("server {} {}", Raw(id), what), why);
+}
 
 }  // namespace
 
@@ -78,6 +82,10 @@ void Roster::EndGrace() {
   news_ = true;
 }
 
+void Roster::OnNeverHeard(ServerId server) {
+  LogServer("server_absent", server, "is given up on", WhyDown(server));
+}
+
 Result<ServerId> Roster::Identify(const pb::Register& lane) {
   ServerInfo info{DiskId{lane.disk()}, Incarnation{lane.incarnation()},
                   lane.address(),      lane.zone(),
@@ -94,6 +102,8 @@ Result<ServerId> Roster::Identify(const pb::Register& lane) {
     }
     id = ledger_.Edit().root.last_server = Next(ledger_.draft().root.last_server);
     servers_[id].since = now_;
+    servers_[id].why_up = "it is new";
+    servers_[id].why_down = "not all of its threads have connected";
   } else {
     const ServerInfo& known = *ledger_.draft().Find(id);
     if (info.incarnation == known.incarnation && info.address == known.address &&
@@ -108,6 +118,7 @@ Result<ServerId> Roster::Identify(const pb::Register& lane) {
     }
     info.draining = known.draining;
     MarkDown(id, "it has restarted");
+    servers_[id].why_up = "it has restarted";
     for (Lane& old : servers_[id].lanes)
       Dismiss(old, "a later start of this server has registered");
   }
@@ -145,8 +156,10 @@ void Roster::MarkUp(ServerId id) {
   alarms_.insert(now_ + kReturnWait);
   ServerInfo& info = ledger_.Edit().servers[id];
   info.up = true;
-  Log(LogLevel::kInfo, "server {} is up at {} (start {}, {})", Raw(id), info.address,
-      Raw(info.incarnation), Count(info.lanes, "thread"));
+  LogServer("server_up", id,
+            fmt::format("is up at {} (start {}, {})", info.address, Raw(info.incarnation),
+                        Count(info.lanes, "thread")),
+            std::exchange(server.why_up, Server().why_up));
 }
 
 void Roster::MarkDown(ServerId id, std::string_view why) {
@@ -157,7 +170,9 @@ void Roster::MarkDown(ServerId id, std::string_view why) {
   alarms_.insert(now_ + rebuild_after_);
   ledger_.Edit().servers[id].up = false;
   news_ = true;
-  Log(LogLevel::kInfo, "server {} is down: {}", Raw(id), why);
+  if (!server.leaving && !ledger_.draft().Find(id)->draining) ++failures_;
+  server.why_down = server.may_stop ? "it has stopped, as it was asked to" : why;
+  LogServer("server_down", id, "is down", server.why_down);
   CollectComplaints();
 }
 
@@ -217,7 +232,8 @@ void Roster::OnHeartbeat(ConnectionId connection, MapVersion version,
   }
 
   if (heartbeat.leaving() && !std::exchange(server.leaving, true)) {
-    Log(LogLevel::kInfo, "server {} is stopping, and hands over its arcs", Raw(id));
+    LogServer("server_stopping", id, "is stopping, and hands over its arcs",
+              "it was asked to stop");
     news_ = true;
   }
 
@@ -245,13 +261,21 @@ void Roster::CollectComplaints() {
         if (const auto known = complaints_.find(link); known != complaints_.end()) {
           current.insert(*known);
         } else if (current.try_emplace(link, Complaint{now_, Suspect()}).second) {
-          Log(LogLevel::kInfo, "server {} cannot reach server {}", Raw(id), Raw(other));
+          LogServer("link_broken", id, fmt::format("cannot reach server {}", Raw(other)),
+                    "no answer within --failure-timeout");
           alarms_.insert(now_ + kComplaintWait);
         }
       }
     }
   }
-  for (const auto& [link, complaint] : complaints_) news_ |= !current.contains(link);
+  const auto up = [&](ServerId id) { return servers_.contains(id) && servers_.at(id).up; };
+  for (const auto& [link, complaint] : complaints_) {
+    if (current.contains(link)) continue;
+    news_ = true;
+    if (!up(link.first) || !up(link.second)) continue;
+    LogServer("link_mended", link.first, fmt::format("reaches server {} again", Raw(link.second)),
+              "neither complains of the other");
+  }
   complaints_ = std::move(current);
 }
 
@@ -414,7 +438,7 @@ std::vector<ArcId> Roster::KeptBy(ServerId server) const {
 
 void Roster::Release(ServerId server) {
   if (std::exchange(servers_.at(server).may_stop, true)) return;
-  Log(LogLevel::kInfo, "server {} may stop: it has handed over all that it can", Raw(server));
+  LogServer("server_released", server, "may stop", "it has handed over all that it can");
   PollSoon();
 }
 
@@ -422,7 +446,7 @@ void Roster::Forget(ServerId server, std::string_view why) {
   for (const Lane& lane : servers_.at(server).lanes) {
     if (lane.connection != ConnectionId{}) return;
   }
-  Log(LogLevel::kInfo, "server {} is forgotten: {}", Raw(server), why);
+  LogServer("server_forgotten", server, "is forgotten", why);
   servers_.erase(server);
   ledger_.Edit().servers.erase(server);
 }

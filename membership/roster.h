@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -51,6 +52,8 @@ class Roster {
   void Start();
   // Suspects from now on whatever is not alive, so that only later answers can remove it.
   void EndGrace();
+  // For a server that a starting manager gives up waiting for.
+  void OnNeverHeard(ServerId server);
 
   // For a lane of this cluster that passed CheckRegister. An error is the reason to refuse it.
   Status OnRegister(ConnectionId connection, const pb::Register& lane);
@@ -78,6 +81,11 @@ class Roster {
   std::vector<ServerId> Unanswered(PollNumber poll) const;
   // Whether every server that is up has told its holdings since that round, under that map.
   bool HoldingsFresh(PollNumber poll, MapVersion version) const;
+
+  // For a server that is down.
+  const std::string& WhyDown(ServerId server) const { return servers_.at(server).why_down; }
+  // How often a server has gone down that was neither stopping nor draining.
+  std::uint64_t failures() const { return failures_; }
 
   // These are for servers that are up.
   Holding HoldingOf(ServerId server, ArcId arc) const;
@@ -119,6 +127,8 @@ class Roster {
     Duration since{};  // It last came up or went down.
     PollNumber up_from = 0;
     PollNumber suspected = 0;
+    std::string_view why_up = "it has connected again";
+    std::string why_down = "not heard since the manager started";
 
     PollNumber Answered() const;
   };
@@ -153,6 +163,7 @@ class Roster {
   bool holdings_wanted_ = false;
   bool watch_holdings_ = false;
   Duration room_reviewed_{};
+  std::uint64_t failures_ = 0;
   bool news_ = true;
 };
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/limits.h"
-#include "core/log.h"
+#include "core/log_event.h"
 #include "membership/tables.h"
 #include "membership/words.h"
 
@@ -33,6 +33,21 @@ Status CheckOpening(const Sessions::Opening& opening) {
                 *opening.rank);
   }
   return Ok();
+}
+
+void LogDeparture(const ClusterMap& map, SessionId session, std::string_view verb,
+                  std::string_view why) {
+  const GroupInfo& group = *map.GroupOf(session);
+  const std::uint32_t rank = group.Find(session)->rank;
+  LogEvent({"worker_left", {}, group.name, rank},
+           fmt::format("rank {} ({}) {} the group '{}'", rank, map.Find(session)->label, verb,
+                       group.name),
+           why);
+}
+
+void LogGroupEnded(const GroupInfo& group) {
+  LogEvent({"group_ended", {}, group.name}, fmt::format("the group '{}' has ended", group.name),
+           "its last worker has left");
 }
 
 }  // namespace
@@ -144,17 +159,16 @@ Status Sessions::Open(const Opening& opening) {
     const auto before = [&](const WorkerInfo& other) { return other.rank < worker->rank; };
     group.workers.insert(std::partition_point(group.workers.begin(), group.workers.end(), before),
                          *worker);
-    if (group.started) {
-      Log(LogLevel::kInfo, "rank {} ({}) joins the group '{}' at iteration {}", worker->rank,
-          opening.label, group.name, worker->start);
-    } else {
-      Log(LogLevel::kInfo, "rank {} ({}) joins the group '{}', as {} of its {}", worker->rank,
-          opening.label, group.name, group.workers.size(), Count(group.size, "worker"));
-    }
+    LogEvent(
+        {"worker_joined", {}, group.name, worker->rank},
+        fmt::format("rank {} ({}) joins the group '{}'", worker->rank, opening.label, group.name),
+        group.started ? fmt::format("it has asked to, late, at iteration {}", worker->start)
+                      : fmt::format("it has asked to, as {} of {}", group.workers.size(),
+                                    Count(group.size, "worker")));
     if (!group.started && group.workers.size() == group.size) {
       group.started = true;
-      Log(LogLevel::kInfo, "the group '{}' starts with {}", group.name,
-          Count(group.size, "worker"));
+      LogEvent({"group_started", {}, group.name}, fmt::format("the group '{}' starts", group.name),
+               fmt::format("it has its {}", Count(group.size, "worker")));
     }
     barriers_.Recheck(group_id);
   }
@@ -175,7 +189,7 @@ void Sessions::End(SessionId session) {
   std::vector<WorkerInfo>& workers = draft.groups.at(group).workers;
   std::erase_if(workers, [&](const WorkerInfo& worker) { return worker.session == session; });
   if (workers.empty()) {
-    Log(LogLevel::kInfo, "the group '{}' has ended", draft.groups.at(group).name);
+    LogGroupEnded(draft.groups.at(group));
     draft.groups.erase(group);
   }
   barriers_.Recheck(group);
@@ -184,9 +198,8 @@ void Sessions::End(SessionId session) {
 Status Sessions::Close(SessionId session) {
   if (map().Find(session) == nullptr) return Ok();
   CR_RETURN_IF_ERROR(ledger_.Admit());
-  if (const GroupInfo* group = map().GroupOf(session)) {
-    Log(LogLevel::kInfo, "rank {} ({}) leaves the group '{}': it has closed its session",
-        group->Find(session)->rank, map().Find(session)->label, group->name);
+  if (map().GroupOf(session) != nullptr) {
+    LogDeparture(map(), session, "leaves", "it has closed its session");
   }
   End(session);
   return Ok();
@@ -194,13 +207,14 @@ Status Sessions::Close(SessionId session) {
 
 void Sessions::Expire(PollNumber answered) {
   for (const SessionId session : watch_.Expired(answered)) {
-    const std::string& label = map().Find(session)->label;
-    if (const GroupInfo* group = map().GroupOf(session)) {
-      Log(LogLevel::kInfo, "rank {} ({}) is removed from the group '{}': nobody hears it",
-          group->Find(session)->rank, label, group->name);
+    if (map().GroupOf(session) != nullptr) {
+      LogDeparture(map(), session, "is removed from", "nobody hears it");
     } else {
-      Log(LogLevel::kInfo, "the session of {} is ended: nobody hears it", label);
+      LogEvent({"session_expired"},
+               fmt::format("the session of {} is ended", map().Find(session)->label),
+               "nobody hears it");
     }
+    ++expired_;
     End(session);
   }
 }
@@ -208,7 +222,13 @@ void Sessions::Expire(PollNumber answered) {
 void Sessions::EndAll() {
   ClusterMap& draft = ledger_.Edit();
   for (const auto& [id, session] : draft.sessions) watch_.Remove(id);
-  for (const auto& [id, group] : draft.groups) barriers_.Recheck(id);
+  for (const auto& [id, group] : draft.groups) {
+    for (const WorkerInfo& worker : group.workers) {
+      LogDeparture(draft, worker.session, "is removed from", "a rollback ends every session");
+    }
+    LogGroupEnded(group);
+    barriers_.Recheck(id);
+  }
   draft.sessions.clear();
   draft.groups.clear();
   DropOrphanedTables(ledger_);

@@ -40,7 +40,9 @@ class Sessions {
 
   // Ends those that the polls up to `answered` show to be silent.
   void Expire(PollNumber answered);
+  // For a rollback.
   void EndAll();
+  std::uint64_t expired() const { return expired_; }
 
  private:
   const ClusterMap& map() const { return ledger_.draft(); }
@@ -56,6 +58,7 @@ class Sessions {
   Ledger& ledger_;
   SessionWatch& watch_;
   Barriers& barriers_;
+  std::uint64_t expired_ = 0;
 };
 
 }  // namespace cr::membership

@@ -13,6 +13,8 @@ namespace {
 constexpr std::size_t kRefusalsMax = 1024;
 constexpr std::size_t kSegmentsMax = 65536;
 constexpr int kVerifyTicksMax = std::chrono::seconds(3) / kTickInterval;
+// A chain that has committed nothing for this long is stuck, not busy.
+constexpr Duration kStuckAfter = std::chrono::milliseconds(500);
 
 Status SessionEnded() {
   return Fail(Code::kAborted, "the session has ended, so the server refuses its requests");
@@ -28,6 +30,13 @@ Status RefusalOf(const SessionRecord& record, Sequence sequence) {
 bool TooManyRefusals(const SessionRecord* record, const Write& write) {
   return record != nullptr && record->refusals.size() >= kRefusalsMax &&
          record->refusals.front().sequence > write.confirmed;
+}
+
+// How far the slowest worker is behind one that needs `needed` of it. The slowest has reached that.
+Iteration Staleness(Iteration needed, Iteration slowest, Iteration delay) {
+  // Unsigned, since `needed` is the peer's word.
+  const auto spare = static_cast<std::uint64_t>(slowest) - static_cast<std::uint64_t>(needed);
+  return delay - static_cast<Iteration>(std::min(spare, static_cast<std::uint64_t>(delay)));
 }
 
 }  // namespace
@@ -168,6 +177,7 @@ void Head::Consume(Write& write, Shard& shard) {
     return refusal.sequence <= write.confirmed;
   });
   if (!write.refusal.ok()) record.refusals.push_back({write.sequence, write.refusal});
+  replies_.meter().Of(write.table).rows_pushed += write.keys.count;
   AnswerOnceCommitted({write.origin, std::move(write.refusal)});
 }
 
@@ -175,6 +185,7 @@ void Head::OnRead(Read read) {
   if (!open_) {
     early_.emplace_back(std::move(read));
   } else if (read.capture) {
+    if (!Reserve(read.origin, read.answer_bytes)) return;
     std::optional<Outcome> page = editor_.captures().NextPage(read);
     page ? AnswerOnceCommitted(*std::move(page)) : replies_.Resend(read.origin);
   } else if (const std::optional<Blocker> blocker = TryRead(read)) {
@@ -204,6 +215,7 @@ std::optional<Blocker> Head::TryRead(const Read& read) {
 
   Outcome outcome{read.origin, Ok(), true};
   if (group != nullptr) outcome.clock = kIterationFinished;
+  Iteration staleness = 0;
   for (const RangeIteration& need : read.needs) {
     Blocker slowest{{}, kIterationFinished};
     for (const WorkerInfo& worker : group->workers) {
@@ -213,11 +225,27 @@ std::optional<Blocker> Head::TryRead(const Read& read) {
     }
     if (slowest.clock < need.iteration) return slowest;
     outcome.clock = std::min(outcome.clock, slowest.clock);
+    staleness = std::max(staleness, Staleness(need.iteration, slowest.clock, spec->delay));
   }
+  if (!Reserve(outcome.origin, read.answer_bytes)) return std::nullopt;
 
+  if (!read.scan) {
+    TableCounts& counts = replies_.meter().Of(read.table);
+    counts.rows_pulled += read.keys.count;
+    if (group != nullptr) counts.staleness.Observe(staleness);
+  }
   ReadRows(read, *spec, shard, outcome);
   AnswerOnceCommitted(std::move(outcome));
   return std::nullopt;
+}
+
+bool Head::Hogging() const { return lag_ >= kStuckAfter && replies_.crowded(); }
+
+bool Head::Reserve(Origin& origin, std::size_t bytes) {
+  if (!Hogging() && replies_.Reserve(origin, bytes)) return true;
+  Reached(Probe::kClientOverItsLimit);
+  replies_.Resend(origin);
+  return false;
 }
 
 void Head::ReadRows(const Read& read, const TableSpec& spec, const Shard& shard, Outcome& outcome) {
@@ -230,7 +258,7 @@ void Head::ReadRows(const Read& read, const TableSpec& spec, const Shard& shard,
     outcome.rows = static_cast<std::uint32_t>(rows.value_or(0));
     outcome.payload = out.Finish();
   } else if (read.keys.count > 0) {
-    Replies::Space space = replies_.MakeSpace(read.keys.count * spec.dim);
+    Replies::Space space = replies_.MakeSpace(read.origin.connection, read.keys.count * spec.dim);
     shard.rows->Pull(read.keys, space.values);
     outcome.payload = std::move(space.bytes);
     if (read.filter.table != TableId{}) {
@@ -315,8 +343,23 @@ void Head::OnClientGone(ConnectionId connection) {
   });
 }
 
+std::uint64_t Head::lag_deltas() const {
+  const DeltaIndex latest = replica_.Latest();
+  return Raw(latest) - Raw(std::min(replica_.committed(), latest));
+}
+
 void Head::OnTick(Duration elapsed) {
   budget_.OnTick(elapsed);
+  const bool advanced =
+      std::exchange(committed_at_tick_, replica_.committed()) != replica_.committed();
+  lag_ = advanced || lag_deltas() == 0 ? Duration{} : lag_ + elapsed;
+  if (Hogging()) {
+    const auto is_read = [](const Uncommitted& held) { return held.outcome.read; };
+    for (const Uncommitted& held : uncommitted_) {
+      if (is_read(held)) replies_.Resend(held.outcome.origin);
+    }
+    std::erase_if(uncommitted_, is_read);
+  }
   if (open_) editor_.OnTick(elapsed, budget_.Free());
   for (Parked& parked : parked_) {
     if (parked.wait.Tick()) replies_.Waiting(parked.read.origin, parked.wait.blocker());

@@ -58,6 +58,11 @@ class Head {
   // Sends everyone to the next head. They retry, and sequences tell it what was applied.
   void Resign();
 
+  std::size_t parked() const { return parked_.size(); }
+  // The deltas, cut or not, that have yet to commit; and for how long the first of them has waited.
+  std::uint64_t lag_deltas() const;
+  Duration lag() const { return lag_; }
+
  private:
   struct Parked {
     Read read;
@@ -78,6 +83,10 @@ class Head {
   void ApplyInTurn(Write write, const TableSpec& spec, Shard& shard);
   void RunRounds(TableId table, Shard& shard);
   void Consume(Write& write, Shard& shard);
+  // If there is no room for its answer, has it sent again and returns false.
+  bool Reserve(Origin& origin, std::size_t bytes);
+  // Whether answers that wait for this chain would take room that other arcs need.
+  bool Hogging() const;
   void ReadRows(const Read& read, const TableSpec& spec, const Shard& shard, Outcome& outcome);
   // Answers it and returns nothing, or returns who it has to wait for.
   std::optional<Blocker> TryRead(const Read& read);
@@ -100,6 +109,8 @@ class Head {
   std::map<TableId, Rounds> rounds_;
   std::map<std::uint64_t, Verification> verifying_;
   std::uint64_t verifications_ = 0;
+  DeltaIndex committed_at_tick_{};
+  Duration lag_{};
 };
 
 }  // namespace cr::server

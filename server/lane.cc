@@ -8,6 +8,7 @@
 #include "core/proto/common.pb.h"
 #include "server/arc.h"
 #include "server/manager_link.h"
+#include "server/measure.h"
 #include "server/requests.h"
 
 namespace cr::server {
@@ -18,6 +19,11 @@ constexpr Duration kSilenceMin = std::chrono::seconds(30);
 
 // A sync of much data can rightly take seconds.
 constexpr int kFailureTimeoutsForADisk = 10;
+
+// Deltas that a new head fetches go back on its own connection, and are bounded by their windows.
+constexpr std::size_t kPeerBacklogBytesMax = 4096 * kMiB;
+
+Status NotReading() { return Fail(Code::kUnavailable, "the peer does not read what it is sent"); }
 
 bool ForReaders(FrameType type) {
   return type == FrameType::kHello || type == FrameType::kPing || type == FrameType::kPong ||
@@ -36,7 +42,9 @@ class LaneImpl final : public Lane,
         follower_(network, *this, std::move(stored.map)),
         journal_(disk, stored, options_.tuning),
         peers_(network, map(), stored.identity.disk, lane_, options_.tuning.fragment_bytes, *this),
-        replies_(network, map(), options_.tuning),
+        meter_(options_.clock),
+        unread_(network, options_.tuning.unread_bytes_max),
+        replies_(network, map(), options_.tuning, unread_, meter_),
         requests_(map(), replies_, *this),
         context_{map(),  stored.identity, options_.tuning,      journal_,
                  peers_, replies_,        Room(options_.memory)},
@@ -54,6 +62,7 @@ class LaneImpl final : public Lane,
   void OnFrame(ConnectionId connection, Frame frame) override {
     const bool from_manager = connection == manager_.connection();
     if (const auto accepted = accepted_.find(connection); accepted != accepted_.end()) {
+      if (Flooded(connection)) return DropStalled(connection);
       accepted->second.heard = now_;
       // Its pings may be far back in a long transfer, to which nothing else answers until the end.
       if (frame.type == FrameType::kPing || now_ - accepted->second.answered > 2 * kPingInterval) {
@@ -69,17 +78,8 @@ class LaneImpl final : public Lane,
   }
 
   void OnClosed(ConnectionId connection, const Status& reason) override {
-    follower_.Forget(connection);
-    accepted_.erase(connection);
-    peers_.OnClosed(connection);
-    if (replies_.IsOpen(connection)) {
-      replies_.Close(connection);
-      manager_.OnClientGone(connection);
-      ForEachHead([&](Arc& arc) { arc.head()->OnClientGone(connection); });
-    }
-    if (connection == manager_.connection() && !stopped_) {
-      if (Status fatal = manager_.OnClosed(reason); !fatal.ok()) Finish(std::move(fatal));
-    }
+    unread_.OnClosed(connection);
+    Forget(connection, reason);
   }
 
   void OnTick(Duration elapsed) override {
@@ -107,6 +107,7 @@ class LaneImpl final : public Lane,
         silent.push_back(connection);
     }
     for (const ConnectionId connection : silent) Disconnect(connection);
+    for (const ConnectionId connection : unread_.OnTick(elapsed)) DropStalled(connection);
 
     // At most a tenth of a second's worth is saved up.
     const double rate =
@@ -129,6 +130,8 @@ class LaneImpl final : public Lane,
     context_.touched.clear();
     peers_.Flush();
     replies_.Flush();
+    meter_.EndTurn();
+    unread_.OnTurnEnd();
     journal_.Flush();
     if (!DiskHangs()) manager_.Flush();
   }
@@ -137,6 +140,17 @@ class LaneImpl final : public Lane,
   bool HandedOver() const override { return stopped_ || manager_.HandedOver(); }
   void Stop() override { Finish(Ok()); }
   const std::optional<Status>& ended() const override { return ended_; }
+
+  Figures Measure() override {
+    caught_up_ = caught_up_ || (manager_.accepted() && InSyncWherePlaced(context_, lane_));
+    Figures figures = MeasureArcs(arcs_, context_, meter_);
+    figures.caught_up = caught_up_;
+    figures.manager_connected = manager_.accepted();
+    figures.leaving = manager_.leaving() || stopped_;
+    figures.disk_hangs = DiskHangs();
+    figures.unread_bytes = unread_.bytes();
+    return figures;
+  }
 
  private:
   // A connection that another process made.
@@ -156,7 +170,9 @@ class LaneImpl final : public Lane,
     const ServerId self = map().ServerWithDisk(context_.identity.disk);
     for (const TableId table : changes.tables) {
       for (auto& [id, arc] : arcs_) arc->OnTableChanged(table);
-      if (map().Find(table) == nullptr) context_.overflowed.erase(table);
+      if (map().Find(table) != nullptr) continue;
+      context_.overflowed.erase(table);
+      meter_.OnTableDropped(table);
     }
     journal_.OnMap(map(), update);
     for (const ServerId server : changes.servers) peers_.OnServerChanged(server);
@@ -186,15 +202,8 @@ class LaneImpl final : public Lane,
   }
 
   void OnCurrentFrame(ConnectionId connection, Frame frame) override {
-    Status handled = Handle(connection, frame);
-    if (handled.ok() && replies_.Flooded(connection)) {
-      handled = Fail(Code::kUnavailable, "the peer does not read what it is sent");
-    }
-    if (handled.ok()) return;
-    Log(handled.code() == Code::kUnavailable ? LogLevel::kDebug : LogLevel::kWarning,
-        "closing a connection: {}", MessageOf(handled));
-    SayGoodbye(network_, connection, handled);
-    OnClosed(connection, handled);
+    if (const Status handled = Handle(connection, frame); !handled.ok())
+      Dismiss(connection, handled);
   }
 
   Status Handle(ConnectionId connection, const Frame& frame) {
@@ -267,7 +276,7 @@ class LaneImpl final : public Lane,
   }
 
   void OnPeerGone(ConnectionId connection, const Status& reason) override {
-    OnClosed(connection, reason);
+    Forget(connection, reason);
   }
 
   Status OnChainMessage(ServerId from, ArcId id, replication::Message message) override {
@@ -297,7 +306,39 @@ class LaneImpl final : public Lane,
 
   void Drop(ConnectionId connection, const Status& reason) {
     network_.Close(connection);
-    OnClosed(connection, reason);
+    Forget(connection, reason);
+  }
+
+  bool Flooded(ConnectionId connection) {
+    return peers_.Has(connection) ? network_.Backlog(connection) > kPeerBacklogBytesMax
+                                  : unread_.Flooded(connection);
+  }
+
+  void DropStalled(ConnectionId connection) {
+    ++meter_.counts().clients_dropped;
+    Dismiss(connection, NotReading());
+  }
+
+  void Dismiss(ConnectionId connection, const Status& reason) {
+    Log(reason.code() == Code::kUnavailable ? LogLevel::kDebug : LogLevel::kWarning,
+        "closing a connection: {}", MessageOf(reason));
+    SayGoodbye(network_, connection, reason);
+    Forget(connection, reason);
+  }
+
+  void Forget(ConnectionId connection, const Status& reason) {
+    unread_.OnClosing(connection);
+    follower_.Forget(connection);
+    accepted_.erase(connection);
+    peers_.OnClosed(connection);
+    if (replies_.IsOpen(connection)) {
+      replies_.Close(connection);
+      manager_.OnClientGone(connection);
+      ForEachHead([&](Arc& arc) { arc.head()->OnClientGone(connection); });
+    }
+    if (connection == manager_.connection() && !stopped_) {
+      if (Status fatal = manager_.OnClosed(reason); !fatal.ok()) Finish(std::move(fatal));
+    }
   }
 
   void OnWrite(ArcId arc, Write write) override {
@@ -322,8 +363,11 @@ class LaneImpl final : public Lane,
   void FeedJoiners() {
     std::erase_if(feeding_, [](const Arc* arc) { return !arc->replica().feeding(); });
     for (Arc* arc : feeding_) {
-      while (copy_budget_ > 0 && arc->replica().CanFeed())
-        copy_budget_ -= static_cast<double>(arc->Touch().Feed());
+      while (copy_budget_ > 0 && arc->replica().CanFeed()) {
+        const std::size_t bytes = arc->Touch().Feed();
+        copy_budget_ -= static_cast<double>(bytes);
+        meter_.counts().copy_bytes += bytes;
+      }
     }
   }
 
@@ -364,6 +408,8 @@ class LaneImpl final : public Lane,
   MapFollower follower_;
   Journal journal_;
   Peers peers_;
+  Meter meter_;
+  Unread unread_;
   Replies replies_;
   Requests requests_;
   ArcContext context_;
@@ -377,6 +423,7 @@ class LaneImpl final : public Lane,
   std::map<ConnectionId, Accepted> accepted_;
   std::vector<Arc*> feeding_;
   double copy_budget_ = 0;  // In bytes.
+  bool caught_up_ = false;
   bool stopped_ = false;
   std::optional<Status> ended_;
 };

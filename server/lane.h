@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -11,6 +12,7 @@
 
 namespace cr::server {
 
+struct Figures;
 struct StoredLane;
 
 // Sizes that tests shrink, so that small data takes the paths of large data.
@@ -23,6 +25,7 @@ struct Tuning {
   std::size_t slot_bytes_max = std::size_t{4} << 30;    // Of one client's sequential iterations.
   std::size_t tombstones_min = std::size_t{1}
                                << 18;  // That a table may keep, however few its rows.
+  std::size_t unread_bytes_max = std::size_t{256} << 20;  // Of the answers to all clients.
 };
 
 struct LaneOptions {
@@ -34,6 +37,7 @@ struct LaneOptions {
   Tuning tuning;
   std::vector<std::string> updaters;  // Those of its plugins.
   MemoryGauge memory;
+  std::function<Duration()> clock;  // Only to time requests for Measure. May be null.
 };
 
 // One event loop's share of a server: the arcs whose number is its own modulo the number of lanes,
@@ -54,6 +58,9 @@ class Lane : public Node {
   // Closes all connections, and writes what is only in memory. Then call MarkCleanStop, once every
   // lane has ended well.
   virtual void Stop() = 0;
+
+  // Between turns. Changes nothing that the lane does.
+  virtual Figures Measure() = 0;
 
   // Set once the lane has nothing more to do: to ok after Stop, or to why it cannot go on.
   virtual const std::optional<Status>& ended() const = 0;

@@ -21,6 +21,8 @@ class ManagerLink {
       : options_(options), lane_(lane), network_(network), context_(context), arcs_(arcs) {}
 
   ConnectionId connection() const { return connection_; }
+  bool accepted() const { return accepted_; }
+  bool leaving() const { return leaving_; }
 
   // Any frame at all came.
   void OnHeard() { silent_ = {}; }

@@ -97,6 +97,7 @@ Status LimitMemory(std::uint64_t limit, std::uint32_t lanes, LaneOptions& option
   LimitPool(headroom / 4);
   Tuning& tuning = options.tuning;
   tuning.held_bytes_max = std::min(tuning.held_bytes_max, headroom / 4 / lanes);
+  tuning.unread_bytes_max = std::min(tuning.unread_bytes_max, headroom / 4 / lanes);
   tuning.kept_bytes_max = std::min(tuning.kept_bytes_max, headroom / 8 / lanes);
   tuning.slot_bytes_max = std::min(tuning.slot_bytes_max, headroom);
   return Ok();

@@ -17,7 +17,7 @@ struct Replies::Client {
   std::vector<Bytes> payload;
   std::size_t payload_bytes = 0;
   std::array<std::size_t, 3> charged{};  // By Account.
-  std::size_t unread_bytes = 0;          // Answers in the transport, when last looked at.
+  std::size_t reserved = 0;              // For the answers in `reply`.
   std::map<TableId, Lz4Backoff> lz4;
 
   int items() const { return reply.acknowledged_size() + reply.answers_size(); }
@@ -28,9 +28,12 @@ struct Replies::Client {
   }
 };
 
-Replies::Replies(Network& network, const ClusterMap& map, const Tuning& tuning)
+Replies::Replies(Network& network, const ClusterMap& map, const Tuning& tuning, Unread& unread,
+                 Meter& meter)
     : network_(network),
       map_(map),
+      unread_(unread),
+      meter_(meter),
       held_bytes_max_(tuning.held_bytes_max),
       slot_bytes_max_(tuning.slot_bytes_max),
       kept_(tuning.kept_bytes_max) {}
@@ -46,21 +49,17 @@ void Replies::Close(ConnectionId connection) {
 
 bool Replies::IsOpen(ConnectionId connection) const { return clients_.contains(connection); }
 
-bool Replies::Flooded(ConnectionId connection) const {
-  return network_.Backlog(connection) > 2 * held_bytes_max_ + kPayloadBytesMax;
-}
-
 bool Replies::Admit(const Origin& origin) {
-  Client& client = *clients_.at(origin.connection);
-  std::size_t& held = client.charged[Raw(Account::kHeld)];
-  const auto fits = [&] {
-    const std::size_t taken = held + client.unread_bytes;
-    return taken == 0 || taken + origin.charge <= held_bytes_max_;
-  };
-  if (!fits()) client.unread_bytes = network_.Backlog(origin.connection);
-  const bool room = fits();
+  std::size_t& held = clients_.at(origin.connection)->charged[Raw(Account::kHeld)];
+  const bool room = held == 0 || held + origin.charge <= held_bytes_max_;
   held += origin.charge;
   return room;
+}
+
+bool Replies::Reserve(Origin& origin, std::size_t bytes) {
+  if (!unread_.Reserve(origin.connection, bytes)) return false;
+  origin.reserved = bytes;
+  return true;
 }
 
 bool Replies::Move(Origin& origin, Account to) {
@@ -84,6 +83,7 @@ Replies::Client* Replies::Answering(const Origin& origin) {
   } else if (client.items() >= kItemsPerFrameMax || client.payload_bytes >= kPayloadBytesTarget) {
     Send(origin.connection, client);
   }
+  client.reserved += origin.reserved;
   return &client;
 }
 
@@ -97,6 +97,7 @@ pb::Answer* Replies::AddAnswer(const Origin& origin, int outcome) {
 }
 
 void Replies::Finish(Outcome outcome) {
+  meter_.OnFinished(outcome.origin, outcome.refusal);
   if (!outcome.refusal.ok()) {
     if (pb::Answer* answer = AddAnswer(outcome.origin, pb::Answer::REFUSED)) {
       answer->set_code(static_cast<std::uint32_t>(outcome.refusal.code()));
@@ -156,7 +157,9 @@ void Replies::NotHead(const Origin& origin) {
   AddAnswer(origin, pb::Answer::NOT_HEAD);
 }
 
-void Replies::Resend(const Origin& origin) { AddAnswer(origin, pb::Answer::RESEND); }
+void Replies::Resend(const Origin& origin) {
+  if (AddAnswer(origin, pb::Answer::RESEND) != nullptr) ++meter_.counts().resends;
+}
 
 void Replies::KeysUnknown(const Origin& origin) {
   Reached(Probe::kKeyListMissed);
@@ -182,12 +185,13 @@ void Replies::Waiting(const Origin& origin, const Blocker& blocker) {
   }
 }
 
-Replies::Space Replies::MakeSpace(std::size_t floats) {
+Replies::Space Replies::MakeSpace(ConnectionId connection, std::size_t floats) {
   const std::size_t size = Padded(floats * sizeof(float));
   if (size == 0) return {};
   Buffer own;
   std::size_t offset = 0;
-  if (size > kRoomBytes / 4) {
+  // A few bytes that are never read must not pin a whole room.
+  if (size > kRoomBytes / 4 || unread_.Stalling(connection)) {
     own = Buffer(size);
   } else {
     if (size > room_.size() - room_used_) {
@@ -210,10 +214,12 @@ void Replies::Flush() {
 }
 
 void Replies::Send(ConnectionId connection, Client& client) {
-  network_.Send(connection, MakeFrame(FrameType::kReply, map_.version, client.reply,
-                                      std::exchange(client.payload, {})));
+  OutFrame frame =
+      MakeFrame(FrameType::kReply, map_.version, client.reply, std::exchange(client.payload, {}));
+  unread_.Release(connection, std::exchange(client.reserved, 0));
+  unread_.OnSent(connection, frame.header.size() + std::exchange(client.payload_bytes, 0));
+  network_.Send(connection, std::move(frame));
   client.reply.Clear();
-  client.unread_bytes += std::exchange(client.payload_bytes, 0);
 }
 
 }  // namespace cr::server

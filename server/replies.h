@@ -9,7 +9,9 @@
 #include "core/kept_arrays.h"
 #include "replication/message.h"
 #include "server/lane.h"
+#include "server/meter.h"
 #include "server/slices.h"
+#include "server/unread.h"
 
 namespace cr::pb {
 class Answer;
@@ -31,23 +33,27 @@ struct Outcome {
   bool restart = false;
 };
 
-// Gathers a turn's answers into one frame a client, and bounds what each has unanswered or unread.
+// Gathers a turn's answers into one frame a client, and bounds what each has unanswered.
 // Answers for a connection that is not open are dropped.
 class Replies {
  public:
-  Replies(Network& network, const ClusterMap& map, const Tuning& tuning);
+  Replies(Network& network, const ClusterMap& map, const Tuning& tuning, Unread& unread,
+          Meter& meter);
   ~Replies();
 
   void Open(ConnectionId connection);
   void Close(ConnectionId connection);
   bool IsOpen(ConnectionId connection) const;
-  // Whether the client has stopped reading, and goes on sending all the same.
-  bool Flooded(ConnectionId connection) const;
+  std::size_t clients() const { return clients_.size(); }
 
   // Counts the origin's charge. Returns false if that is too much: answer it with Resend.
   bool Admit(const Origin& origin);
   // Moves the charge of a slice that has been admitted. Returns false if that account is full.
   bool Move(Origin& origin, Account to);
+  // Before rows are read for it. Returns false if the lane has no room for them: answer with
+  // Resend.
+  bool Reserve(Origin& origin, std::size_t bytes);
+  bool crowded() const { return unread_.crowded(); }
 
   void Finish(Outcome outcome);
   void Refuse(const Origin& origin, const Status& reason) { Finish({origin, reason}); }
@@ -63,12 +69,13 @@ class Replies {
     float* values;
     Bytes bytes;
   };
-  Space MakeSpace(std::size_t floats);
+  Space MakeSpace(ConnectionId connection, std::size_t floats);
 
   void Flush();
 
   // What filters keep for open connections.
   KeptArrays& kept() { return kept_; }
+  Meter& meter() { return meter_; }
 
  private:
   struct Client;
@@ -81,6 +88,8 @@ class Replies {
 
   Network& network_;
   const ClusterMap& map_;
+  Unread& unread_;
+  Meter& meter_;
   const std::size_t held_bytes_max_;
   const std::size_t slot_bytes_max_;
   std::map<ConnectionId, std::unique_ptr<Client>> clients_;

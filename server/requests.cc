@@ -108,6 +108,7 @@ Status Requests::OnFrame(ConnectionId connection, const Frame& frame) {
 }
 
 Status Requests::OnPush(ConnectionId connection, const Frame& frame) {
+  const Duration arrived = replies_.meter().Now();
   if (!ParseHeader(frame, headers_->push)) return Malformed("push");
   const auto& slices = headers_->push.slices();
 
@@ -132,6 +133,8 @@ Status Requests::OnPush(ConnectionId connection, const Frame& frame) {
                 SessionId{slice.session()},   TableId{slice.table()},
                 Sequence{slice.sequence()},   Sequence{slice.previous()},
                 Sequence{slice.confirmed()},  static_cast<Write::Kind>(slice.kind())};
+    write.origin.kind = Origin::Kind::kPush;
+    write.origin.arrived = arrived;
     const Unfilter::Outcome outcome = unfilter.Take(SentKeysOf(slice), SentValuesOf(slice, *spec),
                                                     write.keys, write.values, write.memory);
     if (outcome == Unfilter::Outcome::kMalformed) return Malformed("packed array");
@@ -159,7 +162,9 @@ Status Requests::OnPush(ConnectionId connection, const Frame& frame) {
 Status Requests::SendBack(ConnectionId connection) {
   for (const pb::PushSlice& slice : headers_->push.slices()) {
     if (map_.Find(TableId{slice.table()}) == nullptr) {
-      replies_.Refuse({connection, slice.ticket()}, TableDropped());
+      replies_.Refuse(
+          {.connection = connection, .ticket = slice.ticket(), .kind = Origin::Kind::kPush},
+          TableDropped());
     } else {
       replies_.Resend({connection, slice.ticket()});
     }
@@ -168,12 +173,15 @@ Status Requests::SendBack(ConnectionId connection) {
 }
 
 Status Requests::OnPull(ConnectionId connection, const Frame& frame) {
+  const Duration arrived = replies_.meter().Now();
   if (!ParseHeader(frame, headers_->pull)) return Malformed("pull");
   ByteReader payload(frame.payload.span());
   Unfilter unfilter(replies_.kept(), connection, frame.payload, payload);
   std::size_t asked_bytes = 0;
   for (const pb::PullSlice& slice : headers_->pull.slices()) {
     Read read{{connection, slice.ticket()}, TableId{slice.table()}};
+    read.origin.kind = Origin::Kind::kPull;
+    read.origin.arrived = arrived;
     std::span<const float> none;
     const Unfilter::Outcome outcome =
         unfilter.Take(SentKeysOf(slice), {}, read.keys, none, read.memory);
@@ -213,6 +221,7 @@ Status Requests::OnQuery(ConnectionId connection, const Frame& frame) {
   if (query.has_capture()) {
     Read read{{connection, query.ticket(), kCapturePageBytes}};
     read.capture = {query.capture().id(), query.capture().page()};
+    read.answer_bytes = kCapturePageBytes;
     if (Admit(read.origin)) sink_.OnRead(arc, std::move(read));
     return Ok();
   }
@@ -259,6 +268,7 @@ std::size_t Requests::Submit(ArcId arc, Read read) {
     replies_.Refuse(read.origin, fault);
     return 0;
   }
+  read.answer_bytes = answer_bytes;
   if (spec->filters.any()) read.filter.table = read.table;
   read.origin.charge = kSliceOverheadBytes + read.keys.list.size_bytes() + answer_bytes +
                        read.after.size() * sizeof(Read::After) +

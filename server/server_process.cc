@@ -12,6 +12,7 @@
 #include "core/limits.h"
 #include "core/log.h"
 #include "core/table_spec.h"
+#include "server/figures.h"
 #include "server/lane.h"
 #include "server/memory_limit.h"
 #include "server/store.h"
@@ -26,6 +27,11 @@ namespace fs = std::filesystem;
 
 // A hand-over that takes longer than this is given up, and the chains fail over instead.
 constexpr auto kLeaveTimeout = std::chrono::seconds(60);
+constexpr auto kObserveInterval = std::chrono::milliseconds(250);
+
+Duration SteadyNow() {
+  return std::chrono::duration_cast<Duration>(std::chrono::steady_clock::now().time_since_epoch());
+}
 
 struct Store {
   std::unique_ptr<storage::Disk> disk;
@@ -124,6 +130,8 @@ class Process final : public ServerProcess {
                              .zone = options.zone,
                              .pid = static_cast<std::uint32_t>(getpid()),
                              .updaters = *std::move(updaters)};
+    observer_ = options.observer;
+    if (observer_) lane_options.clock = SteadyNow;
     if (options.memory_limit != 0) {
       CR_RETURN_IF_ERROR(LimitMemory(options.memory_limit, options.threads, lane_options));
     }
@@ -157,7 +165,7 @@ class Process final : public ServerProcess {
       loop->Attach(lanes_.back().get());
     }
     for (std::uint32_t lane = 0; lane < options.threads; ++lane) {
-      threads_.emplace_back([this, lane] { Run(*loops_[lane], *lanes_[lane]); });
+      threads_.emplace_back([this, lane] { Run(lane); });
     }
     return Ok();
   }
@@ -185,7 +193,10 @@ class Process final : public ServerProcess {
     for (const std::unique_ptr<transport::Loop>& loop : loops_) loop->Wake();
   }
 
-  void Run(transport::Loop& loop, Lane& lane) {
+  void Run(std::uint32_t number) {
+    transport::Loop& loop = *loops_[number];
+    Lane& lane = *lanes_[number];
+    Duration observe_at{};
     std::optional<std::chrono::steady_clock::time_point> leave_by;
     bool counted = false;
     while (!lane.ended()) {
@@ -201,6 +212,10 @@ class Process final : public ServerProcess {
       }
       loop.RunOnce(kTickInterval);
       TrimPool();
+      if (observer_ && SteadyNow() >= observe_at) {
+        observer_(number, lane.Measure());
+        observe_at = SteadyNow() + kObserveInterval;
+      }
     }
     Stop();
   }
@@ -213,6 +228,7 @@ class Process final : public ServerProcess {
   std::vector<std::unique_ptr<Lane>> lanes_;
   std::unique_ptr<storage::Disk> disk_;
   std::string address_;
+  Observer observer_;
 
   std::atomic<bool> leave_ = false;
   std::atomic<bool> stop_ = false;

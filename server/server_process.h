@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -10,6 +11,11 @@
 #include "transport/loop.h"
 
 namespace cr::server {
+
+struct Figures;
+
+// Each lane calls it a few times a second, on its own thread. It must not block.
+using Observer = std::function<void(std::uint32_t lane, Figures&& figures)>;
 
 struct ServerOptions {
   std::string dir;
@@ -21,6 +27,7 @@ struct ServerOptions {
   std::string zone;
   std::uint64_t memory_limit = 0;    // In bytes, for the whole process. Zero: none.
   std::vector<std::string> plugins;  // Shared libraries of updaters.
+  Observer observer;                 // May be null.
 };
 
 // A server: its store, its listener, and a thread for each lane. Thread-safe.

@@ -16,10 +16,15 @@ enum class Account { kHeld, kParked, kSlots };
 
 // Where an answer goes. Every Origin is answered exactly once, unless its connection has closed.
 struct Origin {
+  enum class Kind : std::uint8_t { kQuery, kPush, kPull };
+
   ConnectionId connection{};
   std::uint64_t ticket = 0;
   std::size_t charge = 0;  // Bytes counted against the connection until then.
   Account account = Account::kHeld;
+  Kind kind = Kind::kQuery;
+  Duration arrived{};        // By the Meter's clock.
+  std::size_t reserved = 0;  // Among the lane's unread answers, once its rows have been read.
 };
 
 struct RangeIteration {
@@ -84,6 +89,7 @@ struct Read {
   AnswerFilter filter;
   std::uint32_t since = 0;             // Of a scan.
   std::optional<CapturePage> capture;  // With no table.
+  std::size_t answer_bytes = 0;        // About.
 };
 
 // Who a slice waits for. It is told once it has waited a while, so that a timeout can name them.

@@ -4,7 +4,7 @@ chainring_find(GTest "libgtest-dev and libgmock-dev" CONFIG)
 add_custom_target(threaded_tests)
 
 # Replication and the server's lanes are tested as a cluster, in sim/.
-foreach(folder core transport storage membership etcd server worker learn cli bench examples sim)
+foreach(folder core transport storage membership etcd server worker learn cli monitor bench examples sim)
   add_subdirectory(${folder})
 endforeach()
 if(CHAINRING_FUZZ)

@@ -7,7 +7,9 @@
 #include <utility>
 
 #include "core/log.h"
+#include "core/log_event.h"
 #include "membership/etcd/store.h"
+#include "membership/figures.h"
 
 namespace cr::membership::etcd {
 namespace {
@@ -76,7 +78,8 @@ Candidate::Opened Candidate::OpenForTerm(const std::shared_ptr<Term>& term, bool
 
 Status Candidate::Step() {
   if (term_ != nullptr && !term_->Held()) {
-    Log(LogLevel::kWarning, "this manager has lost its lease in etcd, and no longer leads");
+    LogEvent({.name = "leader_deposed", .level = LogLevel::kWarning},
+             "this manager no longer leads", "it has lost its lease in etcd");
     StepDown("has lost its lease in etcd");
   }
   if (seat_.manager() != nullptr) return Watch();
@@ -86,6 +89,12 @@ Status Candidate::Step() {
   const Election::View view = election_.view();
   StandBy(view);
   return view.failure;
+}
+
+Figures Candidate::Measure() const {
+  if (seat_.manager() != nullptr) return seat_.manager()->Measure();
+  const Election::View view = election_.view();
+  return {.unready = view.rival_leads ? "" : view.words};
 }
 
 void Candidate::StandBy(const Election::View& view) {
@@ -125,8 +134,10 @@ Status Candidate::TakeOver(Opened store) {
   });
   auto manager = Manager::Create(config_, new_ids_(), seat_, *posting_store_);
   if (!manager.ok()) return manager.status();
-  Log(LogLevel::kInfo, "this manager now leads, from version {} of the map",
-      Raw((*manager)->map().version));
+  LogEvent({"leader_elected"},
+           fmt::format("this manager now leads, from version {} of the map",
+                       Raw((*manager)->map().version)),
+           "etcd had no leader");
   seat_.Fill(*std::move(manager), [term = term_] { return term->Held(); });
   return Ok();
 }

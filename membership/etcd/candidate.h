@@ -28,6 +28,7 @@ class Candidate {
 
   // Takes over or steps down, as the election has it. An error is the reason to stop for good.
   Status Step();
+  Figures Measure() const;
 
  private:
   using Opened = Result<std::unique_ptr<storage::Disk>>;

@@ -52,6 +52,7 @@ ClusterOptions ChooseCluster(Random& random, bool sequential) {
                  .fragment_bytes = random.Pick({64U, 4096U, 4096U}),
                  .log_bytes_min = random.Pick({1024U, 8192U, 1'000'000U}),
                  .held_bytes_max = random.OneIn(8) ? 1000U : 1'000'000'000U}};
+  options.tuning.unread_bytes_max = 4 * options.tuning.held_bytes_max;
   // P5 holds while no worker is lost.
   options.client.session_timeout = sequential ? 1000s : random.Pick<Duration>({600ms, 2s});
   options.client.slice_bytes_max = random.Pick({0U, 64U});

@@ -134,6 +134,17 @@ void Process::Close(ConnectionId connection) {
   world_.Pump(entry.mapped());
 }
 
+std::size_t Process::Backlog(ConnectionId connection) const {
+  if (world_.blocked_.empty()) return 0;
+  const auto found = pipes_.find(connection);
+  if (found == pipes_.end() || !world_.blocked_.contains({machine_, found->second->to})) return 0;
+  std::size_t bytes = 0;
+  for (const Pipe::Packet& packet : found->second->packets) {
+    if (packet.frame) bytes += packet.frame->header.size() + packet.frame->payload.size();
+  }
+  return bytes;
+}
+
 void World::After(Duration delay, std::function<void()> event) {
   heap_.push_back({now_ + delay, ++events_, std::move(event)});
   std::push_heap(heap_.begin(), heap_.end(), kLater);

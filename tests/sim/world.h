@@ -59,7 +59,8 @@ class Process final : public Network, public std::enable_shared_from_this<Proces
   ConnectionId Connect(const Endpoint& endpoint) override;
   void Send(ConnectionId connection, OutFrame frame) override;
   void Close(ConnectionId connection) override;
-  std::size_t Backlog(ConnectionId /*connection*/) const override { return 0; }
+  // What a block keeps from leaving.
+  std::size_t Backlog(ConnectionId connection) const override;
 
   std::function<void()> after_turn;
 

@@ -1,0 +1,114 @@
+# Prometheus alert rules for Chainring. monitoring.md, in its docs, says what to do for each.
+#
+# They take one job to be one cluster, its managers and its servers together, and the job's name to
+# start with "chainring".
+groups:
+  - name: chainring
+    rules:
+      - alert: ChainringArcsDown
+        expr: chainring_arcs{state="down"} > 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} arcs of {{ $labels.job }} have no live copy, so requests for their keys wait."
+
+      - alert: ChainringWritesStalled
+        expr: chainring_arcs{state="stalled"} > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} arcs of {{ $labels.job }} have fewer than --min-copies, so pushes wait."
+
+      - alert: ChainringRollback
+        # The second half is for a manager that has counted one before its first scrape.
+        expr: >-
+          increase(chainring_rollbacks_total[1h]) > 0
+          or (chainring_rollbacks_total > 0 and time() - chainring_start_time_seconds < 3600)
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job }} has revived arcs that may lack acknowledged updates."
+
+      - alert: ChainringNoManager
+        expr: >-
+          max by (job) (chainring_manager_leader) == 0
+          or max by (job) (chainring_manager_connected) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No manager leads {{ $labels.job }}, so nothing fails over and no job can start."
+
+      - alert: ChainringPushesRefused
+        expr: sum by (job, reason) (increase(chainring_refused_pushes_total{reason=~"no_room|invalid|updater"}[5m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job }} refuses pushes: {{ $labels.reason }}."
+
+      - alert: ChainringDiskStalled
+        expr: chainring_disk_wait_seconds > 5
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "The disk of {{ $labels.instance }} finishes no write."
+
+      - alert: ChainringArcsDegraded
+        expr: chainring_arcs{state="degraded"} > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} arcs of {{ $labels.job }} have fewer copies than --replicas."
+
+      - alert: ChainringProcessDown
+        expr: up{job=~"chainring.*"} == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer for its metrics."
+
+      - alert: ChainringNotReady
+        expr: chainring_ready == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is not ready; its /readyz says why."
+
+      - alert: ChainringServersFlapping
+        expr: sum by (job) (increase(chainring_server_failures_total[30m])) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: "Servers of {{ $labels.job }} have failed more than 3 times in 30 minutes."
+
+      - alert: ChainringReplicationLag
+        expr: chainring_replication_lag_seconds > 2
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pushes at {{ $labels.instance }} wait for over 2 s to commit."
+
+      - alert: ChainringMemoryLow
+        expr: chainring_memory_free_bytes / chainring_memory_limit_bytes < 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has under 10% of its --memory-limit left for new rows."
+
+      - alert: ChainringDiskLow
+        expr: chainring_disk_free_bytes / chainring_disk_size_bytes < 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The disk of {{ $labels.instance }} has under 10% free."
+
+      - alert: ChainringUpdatesOverflow
+        expr: sum by (job, table) (increase(chainring_overflowed_rows_total[5m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Updates to the table {{ $labels.table }} are left out, since their results are not finite."
+
+      - alert: ChainringWorkersBlocked
+        expr: >-
+          max by (job, group) (changes(chainring_worker_iteration[5m])) == 0
+          and on (job) sum by (job) (chainring_parked_pulls) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "No worker of the group {{ $labels.group }} ends an iteration, and pulls are parked."
