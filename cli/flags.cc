@@ -62,7 +62,7 @@ void CommandLine::AddClientFlags(const Parser& command) {
       set(value);
     });
   };
-  add("--manager", "HOST:PORT", "The cluster (CHAINRING_MANAGER, else 127.0.0.1:7400)",
+  add("--manager", "HOST:PORT[,...]", "The cluster (CHAINRING_MANAGER, else 127.0.0.1:7400)",
       [this](Text value) {
         ParseAddresses(value);
         client_.manager = value;

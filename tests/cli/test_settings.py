@@ -7,7 +7,7 @@ import subprocess
 import unittest
 from unittest import mock
 
-from cluster import read_line, run
+from cluster import Cluster, read_line, run
 from support import PATIENT, Case
 
 
@@ -32,6 +32,13 @@ class Settings(Case):
                 self.assertIn("0.25", run("table", "list").stdout.partition("\n")[2])
         dims = {name: table["dim"] for name, table in tables.items()}
         self.assertEqual(dims, {"file": 4, "variable": 5, "flag": 6, "none": 1})
+
+    def test_a_clients_managers_may_be_an_array(self):
+        cluster = self.enterContext(Cluster(1, manager_flags=PATIENT))
+        managers = json.dumps([self.held_port(listening=False), cluster.address])
+        config = self.write("c.toml", f"[client]\nmanager = {managers}\n")
+        status = json.loads(run("status", "--json", "--config", config).stdout)
+        self.assertEqual(status["cluster"], cluster.status()["cluster"])
 
     def test_one_environment_serves_up_its_children_and_clients(self):
         config = self.write(
