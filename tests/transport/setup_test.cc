@@ -17,6 +17,7 @@
 #include "transport/dialer.h"
 #include "transport/frame_codec.h"
 #include "transport/tcp.h"
+#include "transport/verbs_library.h"
 
 namespace cr::transport {
 namespace {
@@ -264,6 +265,63 @@ TEST_F(VerbsTest, IsChosenWhereBothEndsAllowItAndTcpIsAlwaysAccepted) {
     EXPECT_EQ(client.loop->UsesVerbs(Open(client, server, endpoint)), kind != Kind::kTcp);
     EXPECT_FALSE(client.loop->UsesVerbs(Open(client, server, {endpoint.address})));
   }
+}
+
+// An end that offers protocol version 99, and makes no queues.
+struct NewerEnd {
+  VerbsPtr<rdma_cm_event> Await(rdma_cm_event_type type, Host& other) const {
+    VerbsPtr<rdma_cm_event> event;
+    RunUntil({&other}, [&] { return (event = Must(NextEvent(*channel))) != nullptr; });
+    EXPECT_EQ(event->event, type);
+    return event;
+  }
+
+  struct Offer {
+    std::array<char, 4> magic{'C', 'R', 'V', 'B'};
+    std::uint32_t version = 99;
+    std::uint32_t slot_bytes = 4096;
+    std::uint32_t features = 0;
+  } offer;
+  VerbsPtr<rdma_event_channel> channel = Must(NewEventChannel());
+  VerbsPtr<rdma_cm_id> id = Must(NewId(*channel));
+};
+
+const std::string kBothVersions =
+    "version 99 and this process version " + std::to_string(kProtocolVersion);
+
+TEST_F(VerbsTest, AClientOfAnotherVersionIsRefusedAndToldOurs) {
+  Host server({Kind::kVerbs});
+  SocketAddress address = Numeric(server.Listen(AnyPort()).address);
+  const NewerEnd newer;
+  ASSERT_EQ(Rdma().resolve_addr(newer.id.get(), nullptr, address.get(), 60'000), 0);
+  newer.Await(RDMA_CM_EVENT_ADDR_RESOLVED, server);
+  ASSERT_EQ(Rdma().resolve_route(newer.id.get(), 60'000), 0);
+  newer.Await(RDMA_CM_EVENT_ROUTE_RESOLVED, server);
+  rdma_conn_param request{
+      .private_data = &newer.offer, .private_data_len = sizeof(newer.offer), .qp_num = 4242};
+  ASSERT_EQ(Rdma().connect(newer.id.get(), &request), 0);
+
+  VerbsPtr<rdma_cm_event> answer;
+  const auto refuse = [&] { answer = newer.Await(RDMA_CM_EVENT_REJECTED, server); };
+  EXPECT_EQ(TimesLogged(kBothVersions, refuse), 1);
+  NewerEnd::Offer ours;
+  ASSERT_GE(answer->param.conn.private_data_len, sizeof(ours));
+  std::memcpy(&ours, answer->param.conn.private_data, sizeof(ours));
+  EXPECT_EQ(ours.version, kProtocolVersion);
+}
+
+TEST_F(VerbsTest, AServerOfAnotherVersionIsNamedWithOurs) {
+  Host client({Kind::kVerbs});
+  const NewerEnd newer;
+  ASSERT_EQ(Rdma().bind_addr(newer.id.get(), Numeric(AnyPort()).get()), 0);
+  ASSERT_EQ(Rdma().listen(newer.id.get(), 1), 0);
+  const std::string address = SocketAddress{newer.id->route.addr.src_storage}.ToString();
+  const ConnectionId connection = client.loop->Connect({address, 0, true});
+
+  const VerbsPtr<rdma_cm_id> asking(newer.Await(RDMA_CM_EVENT_CONNECT_REQUEST, client)->id);
+  ASSERT_EQ(Rdma().reject(asking.get(), &newer.offer, sizeof(newer.offer)), 0);
+  RunUntil({&client}, [&] { return client.closed.contains(connection); });
+  EXPECT_THAT(client.closed[connection], Fails(Code::kFailedPrecondition, kBothVersions));
 }
 
 TEST_F(VerbsTest, LoopbackIsOnNoDevice) {
