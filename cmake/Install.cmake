@@ -21,6 +21,16 @@ set_target_properties(chainring_sdk PROPERTIES
   EXPORT_NAME chainring
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
+if(NOT PROJECT_IS_TOP_LEVEL)
+  # As part of another project, as by FetchContent: build only what that asks for, and install only
+  # the library that its programs need to run.
+  foreach(folder storage replication membership server learn cli)
+    set_property(DIRECTORY ${folder} PROPERTY EXCLUDE_FROM_ALL ON)
+  endforeach()
+  install(TARGETS chainring_sdk LIBRARY NAMELINK_SKIP)
+  return()
+endif()
+
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/chainring)
 write_basic_package_version_file(chainring-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(TARGETS chainring)
@@ -28,3 +38,7 @@ install(TARGETS chainring_sdk EXPORT chainring)
 install(DIRECTORY worker/include/ TYPE INCLUDE)
 install(EXPORT chainring NAMESPACE chainring:: FILE chainring-config.cmake DESTINATION ${package_dir})
 install(FILES ${PROJECT_BINARY_DIR}/chainring-config-version.cmake DESTINATION ${package_dir})
+
+if(NOT SKBUILD)
+  add_subdirectory(packaging)
+endif()

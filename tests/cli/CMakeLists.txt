@@ -1,8 +1,8 @@
 file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
 list(TRANSFORM suites REPLACE "^test_(.*)\\.py$" "\\1")
 if(CHAINRING_SANITIZE)
-  # A program built without a sanitizer cannot load a library built with one.
-  list(REMOVE_ITEM suites install)
+  # A program built without a sanitizer cannot load a library built with one, and nobody ships it.
+  list(REMOVE_ITEM suites install package)
 endif()
 
 foreach(name ${suites})

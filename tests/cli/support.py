@@ -34,6 +34,14 @@ def alive(pid):
     return state != "Z"
 
 
+def output(*command, **options):
+    """What another program prints. It must succeed."""
+    done = subprocess.run(command, check=False, capture_output=True, text=True, **options)
+    if done.returncode != 0:
+        raise AssertionError(f"{command} exited {done.returncode}:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
 def labelled_rows(count, seed):
     """LIBSVM rows in which feature 1 or 2 gives the label away nine times in ten."""
     rng = random.Random(seed)
