@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/limits.h"
+#include "membership/adoption.h"
 
 namespace cr::membership {
 namespace {
@@ -15,6 +16,7 @@ constexpr std::size_t kMapBytesMax = kHeaderBytesMax / 2;
 Status Ledger::Load() {
   Result<MapCache> stored = log_.Load(disk_);
   if (!stored.ok()) return stored.status();
+  CR_RETURN_IF_ERROR(CheckAdoptable(stored->map()));
   published_ = *std::move(stored);
   committed_ = published_.map();
   draft_ = committed_;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/log.h"
+#include "membership/adoption.h"
 #include "membership/words.h"
 
 namespace cr::membership {
@@ -59,6 +60,7 @@ Status Recovery::OnMapUpdate(ConnectionId connection, const Frame& frame) {
   } else if (map.cluster != cluster_) {
     return Fail(Code::kFailedPrecondition, "its map is not of the cluster that it named");
   } else if (map.version > newest_.version) {
+    CR_RETURN_IF_ERROR(CheckAdoptable(map));
     newest_ = std::move(map);
     news_ = true;
   }

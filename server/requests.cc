@@ -55,6 +55,20 @@ bool DecodeAfter(const Numbers& pairs, Read& read) {
   return pairs.size() % 2 == 0;
 }
 
+// A reader has no pushes and no clock to wait for, and each parked read slows every push to its
+// arc.
+void NeverPark(Read& read) {
+  read.after.clear();
+  read.needs.clear();
+}
+
+// A scan takes its keys from stamps, which a peer or a disk may have given for any key at all.
+void KeepToArc(const std::optional<KeyRange>& here, Read& read) {
+  KeyRange& scan = *read.scan;
+  if (here) scan = {std::max(scan.first, here->first), std::min(scan.last, here->last)};
+  if (!here || scan.first > scan.last) read.keys.count = 0;
+}
+
 Status CheckKeys(const Keys& keys, const TableSpec& spec, Ring ring, ArcId arc) {
   if (keys.count == 0) return Ok();
   if (!spec.dense()) {
@@ -77,6 +91,11 @@ Status CheckKeys(const Keys& keys, const TableSpec& spec, Ring ring, ArcId arc) 
 }
 
 Status CheckValues(const Write& write, const TableSpec& spec) {
+  // An erased run has no payload to bound it.
+  if (write.keys.list.empty() && write.keys.count * spec.dim * sizeof(float) > kPayloadBytesMax) {
+    return Fail(Code::kInvalidArgument, "a run of {} rows of table '{}' is too long for one slice",
+                write.keys.count, spec.name);
+  }
   const std::size_t at = FindNotFinite(write.values);
   if (at == write.values.size()) return Ok();
   return Fail(
@@ -199,6 +218,7 @@ Status Requests::OnPull(ConnectionId connection, const Frame& frame) {
       if (!need) return Malformed("clock");
       read.needs.push_back(*need);
     }
+    if (frame.read_only) NeverPark(read);
     read.filter = {{}, slice.exact(), slice.kept_rows(), slice.keep_rows()};
     // Answers that pack well count for nothing against the connection, but take as long to make.
     if (asked_bytes >= kPayloadBytesMax) {
@@ -242,6 +262,7 @@ Status Requests::OnQuery(ConnectionId connection, const Frame& frame) {
             KeyRange{scan.first(), scan.last()}};
   if (scan.first() > scan.last() || !DecodeAfter(scan.after(), read)) return Malformed("scan");
   read.since = scan.since();
+  if (frame.read_only) NeverPark(read);
   Submit(arc, std::move(read));
   return Ok();
 }
@@ -269,6 +290,7 @@ std::size_t Requests::Submit(ArcId arc, Read read) {
     return 0;
   }
   read.answer_bytes = answer_bytes;
+  if (read.scan && spec->dense()) KeepToArc(map_.ring().DenseKeys(arc, spec->dense_size), read);
   if (spec->filters.any()) read.filter.table = read.table;
   read.origin.charge = kSliceOverheadBytes + read.keys.list.size_bytes() + answer_bytes +
                        read.after.size() * sizeof(Read::After) +

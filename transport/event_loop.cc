@@ -21,6 +21,8 @@ constexpr std::size_t kReadBytesPerTurn = kPayloadBytesTarget + 256 * kKiB;
 constexpr Duration kHandlingPerTurn = std::chrono::microseconds(100);
 constexpr Duration kLinger = std::chrono::seconds(2);
 constexpr Duration kLastLinger = std::chrono::milliseconds(500);
+// Parsed, a header can take 70 times its size. A reader's fullest pull has a smaller one.
+constexpr std::size_t kReaderHeaderBytesMax = kMiB;
 
 }  // namespace
 
@@ -328,6 +330,10 @@ Status EventLoop::Deliver(Entry& entry, std::size_t& budget) {
     }
     if (!frame->has_value()) break;
     (*frame)->read_only = entry.connection.peer_read_only();
+    if ((*frame)->read_only && (*frame)->header.size() > kReaderHeaderBytesMax) {
+      return Fail(Code::kResourceExhausted, "{} is read-only, and sent a header of over {} bytes",
+                  entry.connection.peer(), kReaderHeaderBytesMax);
+    }
     node_->OnFrame(entry.id, **std::move(frame));
     if (Clock::now() < end) continue;
     budget = 0;

@@ -7,6 +7,9 @@
 namespace cr::worker {
 namespace {
 
+// Leaves room to count on, whatever start a map gives.
+constexpr Iteration kStartMax = kIterationFinished / 2;
+
 Status Finished() { return Fail(Code::kAborted, "the worker has finished"); }
 
 }  // namespace
@@ -315,7 +318,7 @@ void GroupWorker::OnListed(const MapChanges& changes) {
 
   const WorkerInfo& me = *group->Find(id());
   if (me.start > start_) {
-    start_ = me.start;
+    start_ = std::min(me.start, kStartMax);
     iteration_ = std::max(iteration_, start_);
     for (auto& [table, use] : tables_) use.clock.Raise(kAllKeys, start_);
   }

@@ -4,8 +4,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <initializer_list>
+#include <random>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace cr::testing {
 
@@ -24,6 +27,23 @@ class Choices {
     return least + value % (most - least + 1);
   }
   bool Yes() { return Between(0, 1) == 1; }
+  bool OneIn(std::size_t n) { return Between(1, n) == n; }
+  std::size_t Below(std::size_t bound) { return Between(0, bound - 1); }
+
+  template <typename T>
+  T Pick(std::initializer_list<T> options) {
+    return options.begin()[Below(options.size())];
+  }
+  template <typename Items>
+  auto& Among(Items& items) {
+    return *std::next(std::begin(items), static_cast<std::ptrdiff_t>(Below(std::size(items))));
+  }
+
+  // The next `size` bytes. However many of them are used, later choices keep their meaning.
+  Choices Part(std::size_t size) {
+    const std::span<const std::uint8_t> bytes = Take(size);
+    return {bytes.data(), bytes.size()};
+  }
 
   template <typename T>
   T Any() {
@@ -48,5 +68,16 @@ class Choices {
 
   std::span<const std::uint8_t> rest_;
 };
+
+// The input, filled up to `least` with bytes that follow from its first few. A target that is slow
+// to start then does a full run's work even on the short inputs that a fuzzer begins with.
+inline std::vector<std::uint8_t> Lengthened(const std::uint8_t* bytes, std::size_t size,
+                                            std::size_t least) {
+  std::vector<std::uint8_t> input(bytes, bytes + size);
+  std::mt19937_64 random(Choices(bytes, size).Any<std::uint64_t>());
+  random.discard(size);
+  while (input.size() < least) input.push_back(static_cast<std::uint8_t>(random()));
+  return input;
+}
 
 }  // namespace cr::testing

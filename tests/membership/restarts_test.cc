@@ -249,6 +249,41 @@ TEST_F(Restarts, ADamagedMapNamesTheRemedyAndAFailedDiskHalts) {
   EXPECT_THAT(TryStart(), Fails(Code::kDataLoss, "--recover"));
 }
 
+TEST_F(Restarts, AMapThatCannotBeChangedIsTakenFromNeitherDiskNorServer) {
+  StartCluster(3);
+  const ClusterMap good = map();
+  const std::vector<void (*)(ClusterMap&)> damages{
+      [](ClusterMap& bad) { bad.chains.back().members.clear(); },
+      [](ClusterMap& bad) { bad.chains.back().target.clear(); },
+      [](ClusterMap& bad) { bad.chains.back().target.assign(2, ServerId{1}); },
+      [](ClusterMap& bad) { bad.chains.back().epoch = Epoch{UINT64_MAX}; },
+      [](ClusterMap& bad) { bad.version = MapVersion{UINT64_MAX - 1}; },
+      [](ClusterMap& bad) { bad.root.last_server = ServerId{2}; },
+      [](ClusterMap& bad) { bad.root.last_table = TableId{UINT32_MAX}; },
+      [](ClusterMap& bad) { bad.groups[bad.root.last_group = GroupId{1}].name = "empty"; },
+  };
+  for (const auto damage : damages) {
+    ClusterMap bad = good;
+    damage(bad);
+    const Bytes update = EncodeUpdate({}, bad);
+    disk.records = {{"map/manager/1", std::string(update.text())}};
+    config.recover = false;
+    EXPECT_THAT(TryStart(), Fails(Code::kDataLoss, "--recover"));
+
+    for (StageServer& each : servers) {
+      each.cache = {};
+      ASSERT_EQ(each.cache.Apply(update).status(), Ok());
+      each.running = true;
+      each.refusal = Ok();
+    }
+    config.recover = true;
+    Start();
+    Run(200ms);
+    EXPECT_FALSE(map().known());
+    EXPECT_THAT(server(1).refusal, Fails(Code::kDataLoss, "map is damaged"));
+  }
+}
+
 // Takes the first map that a real manager sends.
 class MapReader final : public Node {
  public:

@@ -1,10 +1,12 @@
 // What a server and a manager do with frames that no honest peer sends.
 
 #include <cmath>
+#include <numeric>
 
 #include "core/packing.h"
 #include "core/proto/common.pb.h"
 #include "core/proto/data.pb.h"
+#include "server/whole_rows.h"
 #include "tests/sim/scenario.h"
 #include "tests/sim/workload.h"
 
@@ -159,6 +161,88 @@ TEST_F(BadPeer, OnePullFrameGetsOnlyAFramesWorthOfRows) {
   for (const pb::Answer& answer : reply.answers()) {
     EXPECT_EQ(answer.outcome(), answer.ticket() <= 8 ? pb::Answer::DONE : pb::Answer::RESEND);
   }
+}
+
+TEST_F(BadPeer, ErasedRunIsNoLongerThanOneThatCouldBeSet) {
+  Begin({}, {.dense_size = std::uint64_t{1} << 32});
+  EXPECT_EQ(Offer(Rows(1), {kKey}, {2}), "ok");
+  pb::PushSlice erase = Rows(UINT32_MAX);
+  erase.set_kind(pb::PushSlice::ERASE);
+  erase.set_run(true);
+  EXPECT_THAT(Offer(erase, Bytes()), HasSubstr("too long for one slice"));
+  EXPECT_EQ(Value(), 2);
+  erase.set_rows(kPayloadBytesMax / sizeof(float));
+  EXPECT_EQ(Offer(erase, Bytes()), "ok");
+  EXPECT_EQ(Value(), 0);
+}
+
+// As for one slice of an erase during a capture. Room for every key would be 256 GiB.
+TEST(WholeRows, TakeRoomOnlyForRowsThatExist) {
+  const auto rows = server::Rows::Create({.dim = kDimMax}, Ring(1), {});
+  const std::vector<float> row(kDimMax, 3);
+  std::vector<Key> keys(65536);
+  std::iota(keys.begin(), keys.end(), 0);
+  rows->Set(server::Keys::List({&keys[7], 1}), row.data());
+  const auto copy = server::WholeRows::Of(*rows, server::Keys::List(keys));
+  EXPECT_EQ(copy.keys, std::vector<Key>{7});
+  EXPECT_TRUE(copy.floats == row);
+  EXPECT_EQ(copy.absent.size(), keys.size() - 1);
+}
+
+TEST_F(BadPeer, ReadersReadsAreNeverParked) {
+  Begin({}, {.mode = Mode::kBounded});
+  const Worker member = JoinGroup(1)[0];
+  RawPeer reader(world(), a().address());
+  world().tap = [&](Machine, Machine to, Frame& frame) {
+    frame.read_only =
+        to == a().machine && (frame.type == FrameType::kPull || frame.type == FrameType::kQuery);
+  };
+  pb::Hello hello;
+  hello.set_cluster(Raw(cluster().map().cluster));
+  reader.Send(MakeFrame(FrameType::kHello, {}, hello));
+  pb::Pull pull;
+  pb::PullSlice& slice = *pull.add_slices();
+  slice.set_table(Raw(table()));
+  slice.set_worker(Raw(member.worker->id()));
+  slice.add_needs()->set_iteration(1000);
+  slice.add_after(Raw(member.worker->id()));
+  slice.add_after(1000);
+  reader.Send(MakeFrame(FrameType::kPull, cluster().map().version, pull));
+  pb::Query query;
+  query.mutable_scan()->set_table(Raw(table()));
+  *query.mutable_scan()->mutable_after() = slice.after();
+  reader.Send(MakeFrame(FrameType::kQuery, cluster().map().version, query));
+  Settle();
+
+  pb::Reply replies;
+  for (const Frame& frame : reader.received) {
+    if (frame.type == FrameType::kReply) replies.MergeFromString(std::string(frame.header.text()));
+  }
+  ASSERT_EQ(replies.answers_size(), 2);
+  for (const pb::Answer& answer : replies.answers()) EXPECT_EQ(answer.outcome(), pb::Answer::DONE);
+}
+
+TEST_F(BadPeer, StampOfAKeyBeyondADenseTableIsLeftOutOfItsChanges) {
+  constexpr Key kStamped = 0x123456;
+  Begin({}, {.dense_size = 100'000'000});
+  AwaitOk(client().node().manager().BeginExport(table(), 1));
+  world().tap = [&](Machine from, Machine, Frame& frame) {
+    const Key key = kStamped;
+    std::string payload(frame.payload.text());
+    const std::size_t at =
+        payload.find(std::string_view(reinterpret_cast<const char*>(&key), sizeof(key)));
+    if (from != a().machine || at == std::string::npos) return;
+    payload[at + 4] = 1;
+    frame.payload = Bytes::Copy(payload);
+  };
+  AwaitOk(Push(1, kStamped));
+  AwaitOk(Push(1));
+  world().tap = nullptr;
+  Remove(a());
+  const worker::ReadPtr changes = client().node().ScanPage(table(), {}, kAllKeys, 10, 1);
+  AwaitOk(changes);
+  ASSERT_EQ(changes->page_rows, 1);
+  EXPECT_EQ(changes->AsPage().keys()[0], kKey);
 }
 
 TEST_F(BadPeer, KeyListOfAnotherConnectionIsUnknownAndTheMissConsumesNothing) {

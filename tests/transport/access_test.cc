@@ -158,6 +158,21 @@ TEST_P(LoopTest, AReadersFramesAreMarkedAndNothingIsLentOnItsConnection) {
   EXPECT_THAT(FailureOf(wrong, endpoint, {&server}), Fails(Code::kUnauthenticated, "another"));
 }
 
+TEST_P(LoopTest, OnlyAReadersHeaderIsLimitedToAMebibyte) {
+  for (const bool reader : {false, true}) {
+    Host server(AdmittingReaders(With("full")));
+    Host client(With(reader ? "read" : "full"));
+    const ConnectionId connection = client.loop->Connect(server.Listen(AnyPort()));
+    client.loop->Send(connection, Numbered(1, kMiB, 0));
+    client.loop->Send(connection, Numbered(2, kMiB + 1, 0));
+    RunUntil({&client, &server},
+             [&] { return server.frames.size() == 2 || !server.closed.empty(); });
+    EXPECT_EQ(server.frames.size(), reader ? 1 : 2);
+    if (!reader) continue;
+    EXPECT_THAT(server.closed[server.accepted.at(0)], Fails(Code::kResourceExhausted, "read-only"));
+  }
+}
+
 TEST_P(LoopTest, NothingIsFetchedFromAReader) {
   Host server(AdmittingReaders(With("full")));
   RawPeer reader(server.Listen(AnyPort()), With());

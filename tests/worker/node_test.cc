@@ -304,6 +304,17 @@ TEST(Node, AClockIsSentOnceTheGroupUsesATableAndItIsBounded) {
   EXPECT_EQ(peers.Pulls().at(0).needs_size(), 0) << "a parked pull is asked afresh";
 }
 
+TEST(Node, AWorkerCountsOnFromAnyStartThatAMapGives) {
+  ScriptedPeers peers(Mode::kBounded);
+  const auto worker = peers.Join();
+  peers.map.groups.begin()->second.workers[0].start = kIterationFinished;
+  peers.ListTable();
+  const Iteration start = worker->iteration();
+  ASSERT_LT(start, kIterationFinished);
+  EXPECT_TRUE(worker->NextIteration().ok());
+  EXPECT_EQ(worker->iteration(), start + 1);
+}
+
 TEST(Node, AParkedPullLendsItsCreditToOthers) {
   ScriptedPeers peers(Mode::kBounded, {.slice_bytes_max = 12, .credit_bytes = 12});
   const auto worker = peers.Join();

@@ -1,0 +1,161 @@
+// The readers of a server's store and of the manager's. The disks are those of a simulated cluster,
+// with some records changed and their checksums good. Whatever loads is then put to work.
+#include <array>
+
+#include "core/log.h"
+#include "server/store.h"
+#include "server/stored_lane.h"
+#include "tests/fuzz/mutate.h"
+#include "tests/fuzz/traffic.h"
+
+namespace cr::testing {
+namespace {
+
+using namespace std::chrono_literals;
+using storage::Space;
+
+constexpr std::size_t kInputBytes = 512;
+constexpr std::array kSpaces{Space::kMeta, Space::kLog, Space::kPages};
+
+struct Record {
+  std::string key;
+  std::string value;
+};
+using Image = std::array<std::vector<Record>, kSpaces.size()>;
+
+struct Sample {
+  Image manager;
+  Image server;
+};
+
+Image ImageOf(storage::Disk& disk) {
+  Image image;
+  for (const Space space : kSpaces) {
+    const auto keep = [&](std::string_view key, const Result<Bytes>& value) {
+      image[Raw(space)].push_back({std::string(key), std::string(value->text())});
+      return true;
+    };
+    CR_CHECK(disk.Scan(space, "", storage::KeyAfter(""), keep).ok());
+  }
+  return image;
+}
+
+void Fill(storage::Disk& disk, const Image& image) {
+  storage::WriteBatch batch{.sync = true};
+  for (const Space space : kSpaces) {
+    for (const Record& record : image[Raw(space)]) {
+      batch.puts.push_back({space, record.key, {Bytes::Copy(record.value)}});
+    }
+  }
+  CR_CHECK(disk.WriteNow(std::move(batch)).ok());
+}
+
+Sample MakeSample(std::uint8_t seed) {
+  sim::Cluster cluster({.seed = seed,
+                        .servers = 1,
+                        .threads = 1 + seed / 2U % 2,
+                        .settings = {.arcs = 2,
+                                     .replicas = 1,
+                                     .durability = seed % 2 ? Durability::kAsync : Durability::kLog,
+                                     .flush_interval = 50ms},
+                        .tuning = kSmallTuning});
+  Traffic traffic(cluster.world, seed);
+  traffic.Prepare();
+  const std::vector calls = Lengthened(&seed, 1, 100 * Traffic::kCallBytes);
+  for (std::size_t at = 0; at < calls.size(); at += Traffic::kCallBytes) {
+    traffic.Call({&calls[at], Traffic::kCallBytes});
+    cluster.world.RunFor(5ms);
+  }
+  return {ImageOf(cluster.manager.disk), ImageOf(cluster.servers[0].disk)};
+}
+
+void Damage(Image& image, Choices input) {
+  const Space space = input.Among(kSpaces);
+  std::vector<Record>& records = image[Raw(space)].empty() ? image[0] : image[Raw(space)];
+  if (records.empty()) return;
+  // Most records of the meta space are maps, and the few others come first.
+  const std::size_t reach = input.Yes() ? records.size() : std::min<std::size_t>(records.size(), 6);
+  Record& record = records[input.Below(reach)];
+  const std::size_t how = input.Below(16);
+  if (how == 0) {
+    std::swap(record, records.back());
+    records.pop_back();
+  } else if (how == 1) {
+    record.value = input.Among(records).value;
+  } else if (how == 2) {
+    MutateWords(record.key, input);
+  } else if (record.key.starts_with("map/")) {
+    std::string value = record.value;
+    MutateMessage(value, input);
+    if (!ListsLargeSketch(value)) record.value = value;
+  } else {
+    MutateWords(record.value, input);
+  }
+}
+
+// What was accepted once must be accepted from a checkpoint or a copy, and be the same there.
+void CheckCopies(const server::StoredLane& lane) {
+  for (const auto& [arc, stored] : lane.arcs) {
+    server::ArcState copy(arc);
+    server::ArcState::Pass pass;
+    while (const std::optional<Bytes> page = stored.state.NextPage(pass, kKiB)) {
+      CR_CHECK(copy.Apply(*page, lane.map.map()).ok());
+    }
+    CR_CHECK(copy.Digest() == stored.state.Digest());
+  }
+}
+
+void StartOrRecover(sim::Manager& manager) {
+  try {
+    manager.Start();
+  } catch (const sim::Violation&) {
+    manager.config.recover = true;
+    manager.Start();
+  }
+}
+
+void Fuzz(Choices input) {
+  static const std::array samples{MakeSample(1), MakeSample(2), MakeSample(3), MakeSample(4)};
+  sim::World world(input.Any<std::uint64_t>(), {.tick = 25ms});
+  Sample sample = input.Among(samples);
+  const bool of_manager = input.OneIn(4);
+  const std::size_t damages = input.Below(5);
+  for (std::size_t i = 0; i < damages; ++i) {
+    Damage(of_manager ? sample.manager : sample.server, input.Part(4 + kMutationBytes));
+  }
+
+  sim::Manager manager(world, {.grace = 50ms});
+  sim::Server server(world, kSmallTuning);
+  Fill(manager.disk, sample.manager);
+  Fill(server.disk, sample.server);
+  if (damages > 0 && input.OneIn(16)) server.disk.Corrupt(input.Among(kSpaces));
+  server.threads = input.Pick({1U, 2U});
+  if (!of_manager) {
+    const auto lanes = server::LoadStore(server.disk, server.threads, "boot 0", DiskId{1});
+    CR_CHECK(lanes.ok() || damages > 0);
+    if (!lanes.ok()) return;
+    for (const auto& lane : *lanes) CheckCopies(*lane);
+    if (!input.OneIn(4)) return;  // The rest takes far longer.
+  }
+
+  StartOrRecover(manager);
+  server.Start();
+  Traffic traffic(world, input.Between(1, 8));
+  world.RunFor(100ms);
+  for (int call = 0; call < 24; ++call) {
+    traffic.Call(input.Part(Traffic::kCallBytes));
+    world.RunFor(5ms);
+  }
+  if (input.OneIn(4)) world.RunFor(1300ms);  // For rows and sessions to expire.
+}
+
+}  // namespace
+}  // namespace cr::testing
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t size) {
+  using namespace cr::testing;
+  cr::SetDefaultLogLevel(cr::LogLevel::kOff);
+  const std::vector input = Lengthened(bytes, size, kInputBytes);
+  Fuzz({input.data(), input.size()});
+  return 0;
+}
