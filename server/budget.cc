@@ -12,8 +12,9 @@ constexpr std::uint64_t kWritesThatFit = 4096;
 // An arc's share of a default sketch: a full server that becomes a head must still fill the places
 // of erased rows.
 constexpr std::uint64_t kBytesAlwaysThere = 256 * kKiB;
-// What a full chain still lets travel, out of the room that its servers keep for passing things.
-constexpr std::uint64_t kTransitBytesMin = 2 * kMiB;
+// While less than this travels, a full chain takes one more write of any size, out of the room that
+// its servers keep for passing things.
+constexpr std::uint64_t kTransitBytesMin = kMiB;
 // After this a delta is stuck, not travelling, and must not hold up the lane's other arcs.
 constexpr Duration kTransitTimeMax = std::chrono::seconds(5);
 
@@ -45,9 +46,10 @@ bool Budget::MustWait(const Rows::Growth& growth) const {
 }
 
 bool Budget::Congested(std::size_t rows, const Shard& shard) const {
-  if (room_.in_transit == 0 || Free() == replication::kNoLimit) return false;
-  const std::uint64_t bytes = room_.in_transit + DeltaBytes(rows, shard);
-  return bytes > kTransitBytesMin && std::cmp_greater(bytes + room_.unconfirmed, Free());
+  if (Free() == replication::kNoLimit) return false;
+  if (stuck_.bytes == 0 && room_.in_transit < kTransitBytesMin) return false;
+  return std::cmp_greater(
+      room_.in_transit + stuck_.bytes + room_.unconfirmed + DeltaBytes(rows, shard), Free());
 }
 
 void Budget::NoteWritten(std::size_t rows, const Shard& shard) {
@@ -65,7 +67,10 @@ void Budget::EndTransit() {
 
 void Budget::OnTick(Duration elapsed) {
   for (Transit& transit : transit_) transit.age += elapsed;
-  while (!transit_.empty() && transit_.front().age > kTransitTimeMax) EndTransit();
+  while (!transit_.empty() && transit_.front().age > kTransitTimeMax) {
+    stuck_ = {transit_.front().index, stuck_.bytes + transit_.front().bytes};
+    EndTransit();
+  }
 }
 
 bool Budget::Take(const Rows::Growth& growth) {
@@ -88,6 +93,7 @@ bool Budget::TakeHere(std::uint64_t bytes) {
 }
 
 void Budget::AfterCommit() {
+  if (stuck_.index <= replica_.committed()) stuck_ = {};
   while (!transit_.empty() && transit_.front().index <= replica_.committed()) EndTransit();
   while (!unconfirmed_.empty() && unconfirmed_.front().first <= replica_.committed()) {
     room_.unconfirmed -= unconfirmed_.front().second;

@@ -47,6 +47,7 @@ class Budget {
   // This arc's part of Room::unconfirmed, by the delta that holds it.
   std::deque<std::pair<DeltaIndex, std::uint64_t>> unconfirmed_;
   std::deque<Transit> transit_;  // Likewise, of Room::in_transit.
+  Transit stuck_{};  // What has left `transit_` without committing. It holds up this arc alone.
 };
 
 }  // namespace cr::server

@@ -235,14 +235,29 @@ std::optional<Blocker> Head::TryRead(const Read& read) {
     if (group != nullptr) counts.staleness.Observe(staleness);
   }
   ReadRows(read, *spec, shard, outcome);
-  AnswerOnceCommitted(std::move(outcome));
+  AnswerOnceCommitted(std::move(outcome), /*repeatable=*/true);
   return std::nullopt;
 }
 
-bool Head::Hogging() const { return lag_ >= kStuckAfter && replies_.crowded(); }
+bool Head::Stuck() const { return lag_ >= kStuckAfter; }
+
+void Head::RecallReads() {
+  // By hand, because the test has effects and must run from the back.
+  auto kept = uncommitted_.rbegin();
+  for (auto held = kept; held != uncommitted_.rend(); ++held) {
+    if (held->repeatable && replies_.Overbooked(held->outcome.origin.reserved)) {
+      replies_.Recall(held->outcome.origin);
+      continue;
+    }
+    if (kept != held) *kept = std::move(*held);
+    ++kept;
+  }
+  uncommitted_.erase(uncommitted_.begin(), kept.base());
+}
 
 bool Head::Reserve(Origin& origin, std::size_t bytes) {
-  if (!Hogging() && replies_.Reserve(origin, bytes)) return true;
+  const bool hogging = Stuck() && replies_.Overbooked();
+  if (!hogging && replies_.Reserve(origin, bytes)) return true;
   Reached(Probe::kClientOverItsLimit);
   replies_.Resend(origin);
   return false;
@@ -283,12 +298,12 @@ void Head::Wake(SessionId session) {
   parked_.erase(kept, parked_.end());
 }
 
-void Head::AnswerOnceCommitted(Outcome outcome) {
+void Head::AnswerOnceCommitted(Outcome outcome, bool repeatable) {
   const DeltaIndex index = replica_.Latest();
   if (index <= replica_.committed() && uncommitted_.empty()) {
     replies_.Finish(std::move(outcome));
   } else {
-    uncommitted_.push_back({index, std::move(outcome)});
+    uncommitted_.push_back({index, std::move(outcome), repeatable});
   }
 }
 
@@ -353,13 +368,7 @@ void Head::OnTick(Duration elapsed) {
   const bool advanced =
       std::exchange(committed_at_tick_, replica_.committed()) != replica_.committed();
   lag_ = advanced || lag_deltas() == 0 ? Duration{} : lag_ + elapsed;
-  if (Hogging()) {
-    const auto is_read = [](const Uncommitted& held) { return held.outcome.read; };
-    for (const Uncommitted& held : uncommitted_) {
-      if (is_read(held)) replies_.Resend(held.outcome.origin);
-    }
-    std::erase_if(uncommitted_, is_read);
-  }
+  if (Stuck() && replies_.Overbooked()) RecallReads();
   if (open_) editor_.OnTick(elapsed, budget_.Free());
   for (Parked& parked : parked_) {
     if (parked.wait.Tick()) replies_.Waiting(parked.read.origin, parked.wait.blocker());

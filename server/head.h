@@ -71,6 +71,7 @@ class Head {
   struct Uncommitted {
     DeltaIndex index;
     Outcome outcome;
+    bool repeatable;  // To ask for it again costs nothing. Not so a capture's page.
   };
   struct Verification {
     Origin origin;
@@ -85,14 +86,16 @@ class Head {
   void Consume(Write& write, Shard& shard);
   // If there is no room for its answer, has it sent again and returns false.
   bool Reserve(Origin& origin, std::size_t bytes);
-  // Whether answers that wait for this chain would take room that other arcs need.
-  bool Hogging() const;
+  bool Stuck() const;
+  // Sends back the newest pulls that wait for this chain, while they take room that other arcs
+  // need. The oldest stay, so that a chain that is merely slow still answers.
+  void RecallReads();
   void ReadRows(const Read& read, const TableSpec& spec, const Shard& shard, Outcome& outcome);
   // Answers it and returns nothing, or returns who it has to wait for.
   std::optional<Blocker> TryRead(const Read& read);
   // Tries again the parked pulls that wait for `session`, or, given none, all.
   void Wake(SessionId session);
-  void AnswerOnceCommitted(Outcome outcome);
+  void AnswerOnceCommitted(Outcome outcome, bool repeatable = false);
 
   ArcState& state_;
   replication::Replica& replica_;

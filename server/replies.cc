@@ -62,6 +62,12 @@ bool Replies::Reserve(Origin& origin, std::size_t bytes) {
   return true;
 }
 
+void Replies::Recall(Origin origin) {
+  if (!IsOpen(origin.connection)) return;
+  unread_.Release(origin.connection, std::exchange(origin.reserved, 0));
+  Resend(origin);
+}
+
 bool Replies::Move(Origin& origin, Account to) {
   auto& charged = clients_.at(origin.connection)->charged;
   const std::size_t bytes_max = to == Account::kSlots ? slot_bytes_max_ : held_bytes_max_;

@@ -53,7 +53,9 @@ class Replies {
   // Before rows are read for it. Returns false if the lane has no room for them: answer with
   // Resend.
   bool Reserve(Origin& origin, std::size_t bytes);
-  bool crowded() const { return unread_.crowded(); }
+  bool Overbooked(std::size_t apart = 0) const { return unread_.Overbooked(apart); }
+  // Resend, for a slice whose rows have been read. Its room is free at once.
+  void Recall(Origin origin);
 
   void Finish(Outcome outcome);
   void Refuse(const Origin& origin, const Status& reason) { Finish({origin, reason}); }

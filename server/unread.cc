@@ -13,12 +13,14 @@ constexpr Duration kStallMax = std::chrono::seconds(1);
 constexpr Duration kLinger = std::chrono::seconds(2);
 // For what needs no reservation: acknowledgements, refusals, pongs and maps.
 constexpr std::size_t kSlackBytes = kHeaderBytesMax;
+// As much of that as a busy connection may always have on its way.
+constexpr std::size_t kChatterBytes = 4 * kKiB;
 
 }  // namespace
 
 bool Unread::Fits(const Debt& debt, std::size_t bytes) const {
   // So that an answer of any size has its turn.
-  if (debt.bytes() == 0 && !crowded()) return true;
+  if (debt.reserved == 0 && debt.sent <= kChatterBytes && !crowded()) return true;
   return bytes_ + debt.bytes() + bytes <= bytes_max_;
 }
 
@@ -29,6 +31,7 @@ bool Unread::Reserve(ConnectionId connection, std::size_t bytes) {
     if (!Fits(debt, bytes)) return false;
   }
   debt.reserved += bytes;
+  reserved_ += bytes;
   bytes_ += bytes;
   return true;
 }
@@ -38,6 +41,7 @@ void Unread::Release(ConnectionId connection, std::size_t bytes) {
   Debt& debt = debts_.at(connection);
   CR_CHECK(debt.reserved >= bytes);
   debt.reserved -= bytes;
+  reserved_ -= bytes;
   bytes_ -= bytes;
 }
 
@@ -83,12 +87,16 @@ std::vector<ConnectionId> Unread::OnTick(Duration elapsed) {
 }
 
 void Unread::OnClosed(ConnectionId connection) {
-  if (const auto debt = debts_.extract(connection)) bytes_ -= debt.mapped().bytes();
+  const auto debt = debts_.extract(connection);
+  if (!debt) return;
+  reserved_ -= debt.mapped().reserved;
+  bytes_ -= debt.mapped().bytes();
 }
 
 void Unread::OnClosing(ConnectionId connection) {
   const auto debt = debts_.extract(connection);
   if (!debt) return;
+  reserved_ -= debt.mapped().reserved;
   bytes_ -= debt.mapped().reserved;
   if (debt.mapped().sent > 0) lingering_.push_back({now_ + kLinger, debt.mapped().sent});
 }

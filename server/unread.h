@@ -35,7 +35,9 @@ class Unread {
   void OnClosing(ConnectionId connection);
 
   std::size_t bytes() const { return bytes_; }
-  bool crowded() const { return bytes_ > bytes_max_ / 2; }
+  // Whether the answers that wait for their chains, but for `apart` bytes, have more than their
+  // share. It leaves room for more even on a connection that holds all of it.
+  bool Overbooked(std::size_t apart = 0) const { return reserved_ - apart > bytes_max_ / 4; }
   // Whether it has lately read nothing of what waits for it.
   bool Stalling(ConnectionId connection) const;
 
@@ -52,6 +54,7 @@ class Unread {
     std::size_t bytes;
   };
 
+  bool crowded() const { return bytes_ > bytes_max_ / 2; }
   bool Fits(const Debt& debt, std::size_t bytes) const;
   void Measure(Debt& debt, std::size_t backlog);
   void MeasureAll();
@@ -61,6 +64,7 @@ class Unread {
   std::map<ConnectionId, Debt> debts_;  // Each tick drops those that are paid.
   std::deque<Lingering> lingering_;
   std::size_t bytes_ = 0;
+  std::size_t reserved_ = 0;  // A part of `bytes_`.
   bool measured_ = false;  // In this turn. Nothing leaves before its end.
   Duration now_{};
 };

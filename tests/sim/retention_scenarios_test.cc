@@ -324,6 +324,47 @@ TEST_F(LongRun, AFullChainLetsFewBytesTravelAtOnce) {
   AwaitOk(second);
 }
 
+TEST_F(LongRun, ALargeWriteOnAFullChainDoesNotWaitForSmallOnes) {
+  constexpr std::uint32_t kDim = 200'000;
+  Begin({}, {.dim = kDim, .updater = {"adam"}});  // A row takes 2.4 MB.
+  const TableId small = cluster().CreateTable({.name = "small"});
+  const std::vector<float> row(kDim, 1);
+  AwaitOk(client().Write(table(), {1}, row));
+  AwaitOk(client().Write(small, {1}, {1}));
+  c().free_bytes = 0;
+  Settle();
+  world().Block(c().machine, b().machine);
+  const worker::OpPtr first = client().Write(small, {1}, {1});
+  Settle();
+  const std::uint64_t sent = client().node().bytes_sent();
+  const worker::OpPtr second = client().Write(table(), {1}, row);
+  Settle();
+  EXPECT_LT(client().node().bytes_sent() - sent, 2 * kDim * sizeof(float)) << "it is sent once";
+  world().Unblock(c().machine, b().machine);
+  AwaitOk(first);
+  AwaitOk(second);
+}
+
+TEST_F(LongRun, AFullChainThatIsStuckTakesNoMoreAsTimePasses) {
+  constexpr std::uint32_t kDim = 100'000;
+  Begin({.servers = 1, .settings = {.replicas = 1, .failure_timeout = 100s}},
+        {.dim = kDim, .updater = {"adam"}});
+  const std::vector<float> row(kDim, 1);
+  for (const Key key : {1, 2}) AwaitOk(client().Write(table(), {key}, row));
+  a().free_bytes = 0;
+  Settle();
+  a().disk.Stall(true);
+  const worker::OpPtr first = client().Write(table(), {1}, row);
+  world().RunFor(6s);
+  const std::uint64_t sent = client().node().bytes_sent();
+  const worker::OpPtr second = client().Write(table(), {2}, row);
+  Settle();
+  EXPECT_GT(client().node().bytes_sent() - sent, 2 * kDim * sizeof(float)) << "it is sent back";
+  a().disk.Stall(false);
+  AwaitOk(first);
+  AwaitOk(second);
+}
+
 TEST_F(LongRun, ALoadOfTheWrongWidthIsRefused) {
   Begin({}, {.updater = {"adagrad"}});
   const auto load = [&](const std::vector<float>& row) {

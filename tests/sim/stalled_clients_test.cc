@@ -117,5 +117,44 @@ TEST_F(StalledClients, AnswersThatWaitForOneChainLeaveRoomForAnother) {
   ResumeAndExpectEveryAnswer();
 }
 
+TEST_F(StalledClients, OneClientsAnswersOnAStuckChainLeaveItRoomOnAnother) {
+  Begin({.servers = 1, .settings = {.arcs = 2, .replicas = 1, .failure_timeout = 100s}});
+  a().disk.Stall(true);
+  const worker::OpPtr push = Push(1);
+  Settle();
+  for (std::size_t asked = 0; asked <= kBound; asked += kAnswerBytes) {
+    pulls.push_back(client().Pull(table(), keys));
+  }
+  Settle();
+  std::vector<Key> other_arc(kRows);
+  std::iota(other_arc.begin(), other_arc.end(), kRows);
+  AwaitOk(client().Pull(table(), other_arc));
+  EXPECT_FALSE(push->done);
+  a().disk.Stall(false);
+  ResumeAndExpectEveryAnswer();
+}
+
+TEST_F(StalledClients, AChainThatIsOnlySlowStillAnswersItsOldestPulls) {
+  Begin({.servers = 1, .settings = {.replicas = 1, .failure_timeout = 100s}});
+  std::vector<Client*> many(20);
+  for (Client*& each : many) each = &Connect();
+  a().disk.Stall(true);
+  Push(1);
+  Settle();
+  const worker::ReadPtr oldest = client().Pull(table(), keys);
+  Settle();
+  const std::uint64_t sent = client().node().bytes_sent();
+  for (Client* each : many) {
+    for (int i = 0; i < 4; ++i) pulls.push_back(each->Pull(table(), keys));
+  }
+  const auto sent_back = Watch(Probe::kClientOverItsLimit);
+  world().RunFor(2s);
+  EXPECT_GT(sent_back(), 0);
+  a().disk.Stall(false);
+  AwaitOk(oldest);
+  EXPECT_EQ(client().node().bytes_sent(), sent) << "it was asked for once";
+  ResumeAndExpectEveryAnswer();
+}
+
 }  // namespace
 }  // namespace cr::sim
