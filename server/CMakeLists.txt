@@ -4,7 +4,8 @@ chainring_library(server
   PUBLIC chainring_core chainring_replication chainring_rows chainring_storage chainring_transport
   PRIVATE PkgConfig::libxxhash absl::inlined_vector)
 set_source_files_properties(rounds.cc PROPERTIES
-  COMPILE_OPTIONS -fopenmp-simd SKIP_PRECOMPILE_HEADERS ON)
+  COMPILE_OPTIONS "-fopenmp-simd;$<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>"
+  SKIP_PRECOMPILE_HEADERS ON)
 
 # What a user's updater is built against: one header, and no library.
 add_library(chainring_plugin INTERFACE)

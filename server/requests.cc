@@ -36,11 +36,6 @@ std::size_t FloatsPerRow(const pb::PushSlice& slice, const TableSpec& spec) {
   return slice.kind() == pb::PushSlice::LOAD ? slice.width() : spec.dim;
 }
 
-// An erased run has no payload to bound it, and yet its keys may have to be listed.
-bool ErasesTooMany(const pb::PushSlice& slice) {
-  return slice.kind() == pb::PushSlice::ERASE && slice.rows() > kPayloadBytesMax / sizeof(Key);
-}
-
 // Too many to fit any frame, if the product is.
 SentValues SentValuesOf(const pb::PushSlice& slice, const TableSpec& spec) {
   return {std::min(slice.rows() * FloatsPerRow(slice, spec), kPayloadBytesMax),
@@ -91,8 +86,10 @@ Status CheckKeys(const Keys& keys, const TableSpec& spec, Ring ring, ArcId arc) 
 }
 
 Status CheckValues(const Write& write, const TableSpec& spec) {
-  // An erased run has no payload to bound it.
-  if (write.keys.list.empty() && write.keys.count * spec.dim * sizeof(float) > kPayloadBytesMax) {
+  // An erased run has no payload to bound it, and yet its keys may have to be listed.
+  const std::size_t row_bytes = std::max(spec.dim * sizeof(float), sizeof(Key));
+  if (write.kind == Write::Kind::kErase && write.keys.list.empty() &&
+      write.keys.count * row_bytes > kPayloadBytesMax) {
     return Fail(Code::kInvalidArgument, "a run of {} rows of table '{}' is too long for one slice",
                 write.keys.count, spec.name);
   }
@@ -145,7 +142,7 @@ Status Requests::OnPush(ConnectionId connection, const Frame& frame) {
   for (const pb::PushSlice& slice : slices) {
     const TableSpec* spec = map_.Find(TableId{slice.table()});
     if (slice.arc() >= map_.settings().arcs || !pb::PushSlice::Kind_IsValid(slice.kind()) ||
-        slice.sequence() <= slice.previous() || ErasesTooMany(slice)) {
+        slice.sequence() <= slice.previous()) {
       return Malformed("push");
     }
     Write write{{connection, slice.ticket()}, frame.map_version,

@@ -50,9 +50,11 @@ class Logs(WatchedCase):
                 if line.get("server") == number and line["event"].startswith(prefix)
             ]
 
+        # The cluster may have formed with two servers, and moved arcs to the third.
+        before = len(story("chain_"))
         server.kill()
-        wait_until(lambda: story("chain_left"), "its removal")
-        self.assertEqual(story("chain_"), [("chain_left", "it is down")])
+        wait_until(lambda: story("chain_")[before:], "its removal")
+        self.assertEqual(story("chain_")[before:], [("chain_left", "it is down")])
         server.start()
         cluster.wait_healthy()
         self.assertEqual(server.kill(signal.SIGTERM), 0)

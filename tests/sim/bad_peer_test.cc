@@ -102,7 +102,7 @@ TEST_F(BadPeer, ServerChecksValuesKeysAndLengthsAgain) {
   pb::PushSlice vast = Rows(1U << 30);
   vast.set_run(true);
   vast.set_kind(pb::PushSlice::ERASE);
-  EXPECT_THAT(Offer(vast, {}, {}), HasSubstr("malformed"));
+  EXPECT_THAT(Offer(vast, {}, {}), HasSubstr("of size 10"));
   EXPECT_EQ(Value(), 0);
 
   EXPECT_EQ(Offer(Rows(1), {kKey}, {2}), "ok");
@@ -171,7 +171,7 @@ TEST_F(BadPeer, ErasedRunIsNoLongerThanOneThatCouldBeSet) {
   erase.set_run(true);
   EXPECT_THAT(Offer(erase, Bytes()), HasSubstr("too long for one slice"));
   EXPECT_EQ(Value(), 2);
-  erase.set_rows(kPayloadBytesMax / sizeof(float));
+  erase.set_rows(kPayloadBytesMax / sizeof(Key));
   EXPECT_EQ(Offer(erase, Bytes()), "ok");
   EXPECT_EQ(Value(), 0);
 }
