@@ -65,7 +65,7 @@ class Unread {
   std::deque<Lingering> lingering_;
   std::size_t bytes_ = 0;
   std::size_t reserved_ = 0;  // A part of `bytes_`.
-  bool measured_ = false;  // In this turn. Nothing leaves before its end.
+  bool measured_ = false;     // In this turn. Nothing leaves before its end.
   Duration now_{};
 };
 

@@ -51,10 +51,22 @@ class Logs(WatchedCase):
             ]
 
         # The cluster may have formed with two servers, and moved arcs to the third.
-        before = len(story("chain_"))
+        before = len(log_lines(cluster.manager))
+        held = cluster.status_of(server)["arcs_held"]
+
+        def removals():
+            # Each survivor vouches for its own chains, so the removal can take two steps.
+            lines = log_lines(cluster.manager)[before:]
+            pattern = rf"server {number} is removed from (\d+) chains?: it is down"
+            return [
+                int(re.fullmatch(pattern, line["message"])[1])
+                for line in lines
+                if line.get("event") == "chain_left" and line["server"] == number
+            ]
+
         server.kill()
-        wait_until(lambda: story("chain_")[before:], "its removal")
-        self.assertEqual(story("chain_")[before:], [("chain_left", "it is down")])
+        wait_until(lambda: sum(removals()) >= held, "its removal")
+        self.assertEqual(sum(removals()), held)
         server.start()
         cluster.wait_healthy()
         self.assertEqual(server.kill(signal.SIGTERM), 0)
