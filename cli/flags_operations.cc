@@ -38,7 +38,7 @@ class Operations {
 
     line_.AsClient(
         root.Command("verify", "Compare the replicas; exit 1 if any differ", "chainring verify"),
-        [this](const ClientFlags& client) { RunVerify(client); });
+        [](const ClientFlags& client) { RunVerify(client); });
 
     const Parser revive = root.Command(
         "revive",

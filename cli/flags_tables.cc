@@ -89,7 +89,7 @@ class TableCommands {
 
     line_.AsClient(
         table.Command("list", "List the tables and their settings", "chainring table list"),
-        [this](const ClientFlags& client) { RunTableList(client); });
+        [](const ClientFlags& client) { RunTableList(client); });
 
     const Parser set = table.Command("set", "Change a table's learning rate or delay, also in use",
                                      "chainring table set model --lr 0.02 --delay 8");

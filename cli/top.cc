@@ -75,13 +75,14 @@ class View {
 
   static Section Servers(const Sample& now) {
     Section rows{{"SERVER", "ADDRESS", "STATE", "ARCS LED", "ARCS HELD", "ROWS LED", "MEMORY"}};
+    Section up;
     for (const auto& [id, server] : ServerRows(now.cluster)) {
-      rows.push_back({std::to_string(Raw(id)), learn::Printable(server.info.address),
+      Section& part = std::string_view(server.state()) == "up" ? up : rows;
+      part.push_back({std::to_string(Raw(id)), learn::Printable(server.info.address),
                       server.state(), Grouped(server.arcs_led), Grouped(server.arcs_held),
                       Grouped(server.report.rows_led), InMiB(server.report.memory_bytes)});
     }
-    std::stable_partition(rows.begin() + 1, rows.end(),
-                          [](const auto& row) { return row[2] != "up"; });
+    rows.insert(rows.end(), up.begin(), up.end());
     return rows;
   }
 

@@ -1,5 +1,7 @@
 #include "worker/settings.h"
 
+#include <fmt/format.h>
+
 #include <cmath>
 #include <initializer_list>
 #include <utility>

@@ -293,8 +293,8 @@ TEST_F(LongRun, ABurstWaitsToHearWhatRoomIsLeft) {
   c().free_bytes = 1000;
   Settle();
   world().Block(c().machine, b().machine);
-  std::vector<worker::OpPtr> pushes;
-  for (Key key = 0; key < 200; ++key) pushes.push_back(Push(1, key));
+  std::vector<worker::OpPtr> pushes(200);
+  for (Key key = 0; key < pushes.size(); ++key) pushes[key] = Push(1, key);
   Settle();
   c().free_bytes = 0;
   Settle();
