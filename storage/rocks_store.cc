@@ -1,6 +1,7 @@
 #include "storage/rocks_store.h"
 
 #include <rocksdb/db.h>
+#include <rocksdb/listener.h>
 #include <rocksdb/table.h>
 #include <rocksdb/wal_filter.h>
 #include <xxhash.h>
@@ -120,8 +121,19 @@ class GapFilter final : public rocksdb::WalFilter {
   };
 };
 
+// Lets go of a lock as soon as RocksDB seals a memtable on the thread that holds it.
+class UnlockOnSeal final : public rocksdb::EventListener {
+ public:
+  static inline thread_local std::unique_lock<std::mutex>* lock = nullptr;
+
+  void OnMemTableSealed(const rocksdb::MemTableInfo&) override {
+    if (lock != nullptr) std::exchange(lock, nullptr)->unlock();
+  }
+};
+
 rocksdb::DBOptions DatabaseOptions() {
   rocksdb::DBOptions options;
+  options.listeners.push_back(std::make_shared<UnlockOnSeal>());
   options.info_log = std::make_shared<DebugLogger>();
   options.stats_dump_period_sec = 0;
   options.stats_persist_period_sec = 0;
@@ -221,23 +233,19 @@ class Store final : public RocksStore {
     return ReadGroups(*db_);
   }
 
-  std::uint64_t groups() const override { return groups_; }
+  std::uint64_t groups() const override { return written_; }
 
   Status Write(std::span<const WriteBatch> batches, bool sync) override {
-    CR_RETURN_IF_ERROR(Check("write to", Encode(batches)));
-    rocksdb::WriteOptions options;
-    options.sync = sync;
-    CR_RETURN_IF_ERROR(Check("write to", db_->Write(options, &encoded_)));
-    ++groups_;
-    if (encoded_.GetDataSize() > 2 * buffer_bytes_) {
-      // Assigning an empty one would keep the memory.
-      const rocksdb::WriteBatch released = std::exchange(encoded_, rocksdb::WriteBatch());
-    }
+    const std::lock_guard lock(write_mutex_);
+    CR_RETURN_IF_ERROR(Append(batches, sync));
+    written_ = groups_;
     if (erases_ < kErasesPerFlush) return Ok();
-    erases_ = 0;
     rocksdb::FlushOptions flush;
     flush.wait = false;
-    return Check("write to", db_->Flush(flush, families_));
+    const rocksdb::Status status = db_->Flush(flush, families_);
+    if (status.IsTryAgain()) return Ok();  // Writes are held back; the next one asks again.
+    erases_ = 0;
+    return Check("write to", status);
   }
 
   Status Scan(Space space, std::string_view begin, std::string_view end,
@@ -282,18 +290,46 @@ class Store final : public RocksStore {
 
   Status Reclaim(Space space) override {
     rocksdb::CompactRangeOptions options;
-    options.exclusive_manual_compaction = false;
-    CR_RETURN_IF_ERROR(Check("tidy", db_->CompactRange(options, Handle(space), nullptr, nullptr)));
+    CR_RETURN_IF_ERROR(Compact(space, options));
     const std::optional<double> share = Plan(space);
     if (!share) return Ok();
     options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForce;
     options.blob_garbage_collection_policy = rocksdb::BlobGarbageCollectionPolicy::kForce;
     options.blob_garbage_collection_age_cutoff = *share;
-    return Check("tidy", db_->CompactRange(options, Handle(space), nullptr, nullptr));
+    return Compact(space, options);
   }
 
  private:
   rocksdb::ColumnFamilyHandle* Handle(Space space) const { return families_[Raw(space)]; }
+
+  // With `write_mutex_`.
+  Status Append(std::span<const WriteBatch> batches, bool sync) {
+    CR_RETURN_IF_ERROR(Check("write to", Encode(batches)));
+    rocksdb::WriteOptions options;
+    options.sync = sync;
+    CR_RETURN_IF_ERROR(Check("write to", db_->Write(options, &encoded_)));
+    ++groups_;
+    if (encoded_.GetDataSize() > 2 * buffer_bytes_) {
+      // Assigning an empty one would keep the memory.
+      const rocksdb::WriteBatch released = std::exchange(encoded_, rocksdb::WriteBatch());
+    }
+    return Ok();
+  }
+
+  // CompactRange begins with a flush, and RocksDB 7.8 picks the families for it before it stops
+  // writes. One that is first written in between is left out: the flush is then not atomic, and may
+  // fail an assertion. So we keep writes out until it seals a memtable, by when it has stopped them
+  // itself. An empty group makes sure that there is one to seal.
+  Status Compact(Space space, rocksdb::CompactRangeOptions options) {
+    options.exclusive_manual_compaction = false;
+    options.allow_write_stall = true;  // Or it would wait for earlier flushes, with our lock.
+    std::unique_lock lock(write_mutex_);
+    CR_RETURN_IF_ERROR(Append({}, /*sync=*/false));
+    UnlockOnSeal::lock = &lock;
+    const rocksdb::Status status = db_->CompactRange(options, Handle(space), nullptr, nullptr);
+    UnlockOnSeal::lock = nullptr;
+    return Check("tidy", status);
+  }
 
   void NoteDamage(Space space, std::string stored_key) {
     const std::lock_guard lock(damage_mutex_);
@@ -332,7 +368,7 @@ class Store final : public RocksStore {
   Status ReadGroups(rocksdb::DB& db) {
     std::string value;
     const rocksdb::Status status = db.Get({}, kGroupKey, &value);
-    groups_ = NumberIn(value);
+    written_ = groups_ = NumberIn(value);
     return status.IsNotFound() ? Ok() : Check("read", status);
   }
 
@@ -385,7 +421,9 @@ class Store final : public RocksStore {
   std::mutex damage_mutex_;
   std::array<std::set<std::string>, kFamilies.size()> damage_;  // Keys at which a Seek failed.
 
-  // The writing thread's.
+  std::uint64_t written_ = 0;  // The writing thread's.
+
+  std::mutex write_mutex_;  // For all below.
   std::uint64_t groups_ = 0;
   std::size_t erases_ = 0;
   rocksdb::WriteBatch encoded_;

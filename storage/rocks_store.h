@@ -19,7 +19,8 @@ class RocksStore {
   static Result<std::unique_ptr<RocksStore>> Open(const Folder& folder, std::size_t buffer_bytes);
   virtual ~RocksStore() = default;
 
-  // How many groups it holds, counted over its whole life.
+  // The number of the last group that was recovered or given to Write. Numbers run over the store's
+  // whole life, and Reclaim takes some for empty groups.
   virtual std::uint64_t groups() const = 0;
   // Writes one group, all of it or none. Ignores the batches' own `sync`.
   virtual Status Write(std::span<const WriteBatch> batches, bool sync) = 0;
