@@ -31,6 +31,9 @@ class BucketTable {
   static constexpr std::size_t kBucketBytes = (kWidth == 1 ? 1 : 2) * kCacheLineBytes;
   static constexpr std::uint32_t kEntries = (kBucketBytes - 4) / (sizeof(Key) + sizeof(Row));
 
+  static constexpr int kEntryBits = 3;
+  static_assert(kEntries <= 1U << kEntryBits);
+
   struct alignas(kCacheLineBytes) Bucket {
     // At least `size` if the key is not here. Has no branch, since none could be predicted.
     std::uint32_t EntryOf(Key key) const {
@@ -52,6 +55,8 @@ class BucketTable {
 
   struct Place {
     Row& row() const { return bucket->rows[entry]; }
+    // For FindGuessed.
+    std::uint32_t guess() const { return number << kEntryBits | entry; }
 
     Bucket* bucket;        // Null for an absent key.
     std::uint32_t number;  // Of the bucket, among all.
@@ -108,6 +113,29 @@ class BucketTable {
           Prefetch(ahead.bucket);
         }
       }
+    }
+    return absent;
+  }
+
+  // The same, and quicker if the guesses, which may be any numbers, are mostly right.
+  std::size_t FindGuessed(std::span<const Key> keys, const std::uint32_t* guesses,
+                          Place* places) const {
+    if (segments_.empty()) return FindBatch(keys, places);
+    const Segment* const segments = segments_.data();
+    const auto last = static_cast<std::uint32_t>(BucketCount() - 1);
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      const std::uint32_t number = std::min(guesses[i] >> kEntryBits, last);
+      Bucket* const bucket =
+          segments[number / kSegmentBuckets].buckets() + number % kSegmentBuckets;
+      Prefetch(bucket);
+      places[i] = {bucket, number, guesses[i] % (1U << kEntryBits)};
+    }
+    std::size_t absent = 0;
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      Place& place = places[i];
+      if (place.entry < place.bucket->size && place.bucket->keys[place.entry] == keys[i]) continue;
+      place = Find(keys[i]);
+      absent += place.bucket == nullptr ? 1 : 0;
     }
     return absent;
   }

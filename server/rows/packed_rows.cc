@@ -4,6 +4,7 @@
 
 #include "server/rows/bucket_table.h"
 #include "server/rows/row_list.h"
+#include "server/rows/slot_hints.h"
 #include "server/rows/sparse_image.h"
 #include "server/rows/stores.h"
 #include "server/updaters/initializer.h"
@@ -33,13 +34,16 @@ class PackedRows final : public Rows {
     ForBatches(keys.list, [&](std::span<const Key> batch, std::size_t first, Found& found) {
       const std::size_t dim = kWidth == 1 ? 1 : dim_;
       float* to = out + first * dim;
+      std::array<Slot, kBatchRowsMax> guesses;
       for (std::size_t i = 0; i < batch.size(); ++i, to += dim) {
+        guesses[i] = found.places[i].guess();
         if (found.places[i].bucket != nullptr) {
           CopyRow(found.places[i].row().data(), dim, to);
         } else {
           initializer_.Fill(batch[i], 1, to);
         }
       }
+      if (found.absent <= batch.size() / 8) NoteSlots(this, batch, guesses.data());
     });
   }
 
@@ -210,7 +214,9 @@ class PackedRows final : public Rows {
     Found found;
     for (std::size_t first = 0; first < keys.size(); first += kBatchRowsMax) {
       const auto batch = keys.subspan(first, std::min(kBatchRowsMax, keys.size() - first));
-      found.absent = table_.FindBatch(batch, found.places.data());
+      const Slot* const guesses = GuessSlots(this, batch);
+      found.absent = guesses == nullptr ? table_.FindBatch(batch, found.places.data())
+                                        : table_.FindGuessed(batch, guesses, found.places.data());
       visit(batch, first, found);
     }
   }

@@ -29,14 +29,14 @@ struct Hints {
 
 thread_local std::unique_ptr<Hints> hints;
 
-std::uint64_t TagOf(const Slots& owner, std::span<const Key> keys) {
-  const std::uint64_t start = reinterpret_cast<std::uintptr_t>(&owner) + keys.size();
+std::uint64_t TagOf(const void* owner, std::span<const Key> keys) {
+  const std::uint64_t start = reinterpret_cast<std::uintptr_t>(owner) + keys.size();
   return MixKey(MixKey(start ^ keys.front()) ^ keys.back());
 }
 
 }  // namespace
 
-void NoteSlots(const Slots& owner, std::span<const Key> keys, const Slot* slots) {
+void NoteSlots(const void* owner, std::span<const Key> keys, const Slot* slots) {
   if (hints == nullptr) hints = std::make_unique<Hints>();
   Hints& mine = *hints;
   const std::uint64_t tag = TagOf(owner, keys);
@@ -45,7 +45,7 @@ void NoteSlots(const Slots& owner, std::span<const Key> keys, const Slot* slots)
   mine.noted += keys.size();
 }
 
-const Slot* GuessSlots(const Slots& owner, std::span<const Key> keys) {
+const Slot* GuessSlots(const void* owner, std::span<const Key> keys) {
   if (hints == nullptr) return nullptr;
   const std::uint64_t tag = TagOf(owner, keys);
   const Hints::Batch batch = hints->BatchOf(tag);

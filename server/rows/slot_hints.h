@@ -10,8 +10,8 @@
 namespace cr::server {
 
 // For a batch of keys that is not empty.
-void NoteSlots(const Slots& owner, std::span<const Key> keys, const Slot* slots);
+void NoteSlots(const void* owner, std::span<const Key> keys, const Slot* slots);
 // Null, or a guess for each key. A guess may be any number at all, and so must be checked.
-const Slot* GuessSlots(const Slots& owner, std::span<const Key> keys);
+const Slot* GuessSlots(const void* owner, std::span<const Key> keys);
 
 }  // namespace cr::server

@@ -35,7 +35,7 @@ class SparseRows final : public Rows {
   void Pull(Keys keys, float* out) const override {
     ForBatches(keys.list, [&](std::span<const Key> batch, std::size_t first, Found& found) {
       const std::size_t dim = dim_;
-      if (found.absent <= batch.size() / 8) NoteSlots(slots_, batch, found.slots.data());
+      if (found.absent <= batch.size() / 8) NoteSlots(this, batch, found.slots.data());
       float* to = out + first * dim;
       for (std::size_t i = 0; i < batch.size(); ++i, to += dim) {
         FetchAhead(found, i, batch.size(), dim);
@@ -227,7 +227,7 @@ class SparseRows final : public Rows {
     Found found;
     for (std::size_t first = 0; first < keys.size(); first += batch_rows_) {
       const auto batch = keys.subspan(first, std::min(batch_rows_, keys.size() - first));
-      if (const Slot* guesses = GuessSlots(slots_, batch)) {
+      if (const Slot* guesses = GuessSlots(this, batch)) {
         index_.FindGuessed(batch, guesses, found);
       } else {
         index_.FindBatch(batch, found);
