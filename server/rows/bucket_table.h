@@ -78,19 +78,29 @@ class BucketTable {
     const auto look = [&](std::size_t i) {
       Place& place = places[i];
       place.entry = place.bucket->EntryOf(keys[i]);
-      const std::size_t missed = place.entry >= place.bucket->size ? 1 : 0;
       sought[left] = static_cast<std::uint16_t>(i);
-      left += missed;
-      return missed;
+      left += place.entry >= place.bucket->size ? 1 : 0;
     };
-    for (std::size_t i = 0; i < keys.size() + kKeysAhead; ++i) {
-      if (i < keys.size()) {
-        const std::uint64_t hash = MixKey(keys[i]);
-        places[i] = At(SegmentOf(hash), hash);
-        Prefetch(places[i].bucket);
+    // Few go further, but a round for them takes as long as a round for many.
+    const auto fetch_ahead = [&] {
+      for (const std::uint16_t i : std::span(sought).first(left)) {
+        Place ahead = places[i];
+        for (int count = 0; count < 3; ++count) {
+          Advance(ahead);
+          Prefetch(ahead.bucket);
+        }
       }
-      if (i >= kKeysAhead) __builtin_prefetch(places[i - kKeysAhead].bucket + look(i - kKeysAhead));
+    };
+    // Short loops, so that the processor sees far enough ahead to overlap the misses.
+    std::array<std::uint64_t, kBatchRowsMax> hashes;
+    std::array<std::uint64_t, kBatchRowsMax> routes;
+    for (std::size_t i = 0; i < keys.size(); ++i) routes[i] = Route(hashes[i] = MixKey(keys[i]));
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      places[i] = At(SegmentOn(routes[i]), hashes[i]);
+      Prefetch(places[i].bucket);
     }
+    for (std::size_t i = 0; i < keys.size(); ++i) look(i);
+    fetch_ahead();
     std::size_t absent = 0;
     for (std::uint32_t step = 0; left > 0; ++step) {
       std::size_t kept = 0;
@@ -105,14 +115,7 @@ class BucketTable {
       }
       left = 0;
       for (const std::uint16_t i : std::span(sought).first(kept)) look(i);
-      // Few go further, but a round for them takes as long as a round for many.
-      for (const std::uint16_t i : std::span(sought).first(left)) {
-        Place ahead = places[i];
-        for (int count = 0; count < 3; ++count) {
-          Advance(ahead);
-          Prefetch(ahead.bucket);
-        }
-      }
+      fetch_ahead();
     }
     return absent;
   }
@@ -255,7 +258,6 @@ class BucketTable {
   static_assert(kSegmentBuckets <= 1024, "At() takes ten bits of a hash");
   static constexpr std::uint32_t kNoBucket = ~std::uint32_t{0};
   static constexpr std::uint8_t kPassedMax = 255;
-  static constexpr std::size_t kKeysAhead = 48;
 
   struct Segment {
     Bucket* buckets() const { return reinterpret_cast<Bucket*>(memory.data()); }
@@ -285,14 +287,14 @@ class BucketTable {
   std::size_t SegmentRowsMax() const { return (bucket_mask_ + 1) * kEntries * 9 / 10; }
 
   // The directory is only a short cut into the list, so no choice of keys can make it large.
-  Segment& SegmentOf(std::uint64_t hash) const {
-    const std::uint64_t route = Route(hash);
+  Segment& SegmentOn(std::uint64_t route) const {
     Segment* segment = directory_[route >> directory_shift_];
     while (route > segment->last) [[unlikely]] {
         segment = segment->next;
       }
     return *segment;
   }
+  Segment& SegmentOf(std::uint64_t hash) const { return SegmentOn(Route(hash)); }
 
   // Each depth of splitting orders its buckets differently. Images list rows in bucket order, so
   // with one order for all they would pile up in the first buckets of a table that is still small.

@@ -36,6 +36,9 @@ void MatchAMap(const std::vector<Key>& universe, std::size_t bytes_max) {
   Rows model;
   std::set<Key> marked;
   std::mt19937_64 random(universe.size());
+  // At first any numbers, and then where each key was a round ago.
+  std::vector<std::uint32_t> guesses(universe.size());
+  for (std::uint32_t& guess : guesses) guess = static_cast<std::uint32_t>(random());
   for (int round = 0; round < 6; ++round) {
     for (const Key key : universe) {
       const std::uint64_t choice = random() % 8;
@@ -54,12 +57,17 @@ void MatchAMap(const std::vector<Key>& universe, std::size_t bytes_max) {
       const auto keys =
           std::span(universe).subspan(first, std::min(places.size(), universe.size() - first));
       std::size_t absent = table.FindBatch(keys, places.data());
+      std::array<typename Table::Place, kBatchRowsMax> guessed;
+      EXPECT_EQ(table.FindGuessed(keys, &guesses[first], guessed.data()), absent);
       for (std::size_t i = 0; i < keys.size(); ++i) {
+        guesses[first + i] = places[i].guess();
+        ASSERT_EQ(guessed[i].bucket, places[i].bucket);
         ASSERT_EQ(places[i].bucket != nullptr, model.contains(keys[i]));
         if (places[i].bucket == nullptr) {
           --absent;
         } else {
           ASSERT_EQ(places[i].row(), model[keys[i]]);
+          ASSERT_EQ(guessed[i].guess(), places[i].guess());
         }
       }
       EXPECT_EQ(absent, 0);
