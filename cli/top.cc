@@ -117,6 +117,7 @@ class View {
 
   Section Workers(const Sample& now) const {
     Section rows{{"GROUP", "RANK", "PROCESS", "ITERATION", "PER SECOND", "BEHIND", "STATE"}};
+    Section others;  // Stragglers come first, so that a short screen shows them.
     for (const auto& [id, group] : now.cluster.map.groups) {
       for (const WorkerRow& row : WorkerRows(now.cluster, group)) {
         const SessionId session = row.info.session;
@@ -125,14 +126,15 @@ class View {
           rate = fmt::format("{:.1f}", PerSecond(before_->cluster.report.workers.at(session),
                                                  row.iteration, now.at - before_->at));
         }
-        rows.push_back({learn::Printable(group.name), std::to_string(row.info.rank),
+        const std::string state = StateOf(row, group);
+        Section& part = state == kStraggler ? rows : others;
+        part.push_back({learn::Printable(group.name), std::to_string(row.info.rank),
                         learn::Printable(now.cluster.map.Find(session)->label),
                         row.finished() ? "-" : Grouped(row.iteration), rate,
-                        row.active() ? Grouped(row.behind) : "-", StateOf(row, group)});
+                        row.active() ? Grouped(row.behind) : "-", state});
       }
     }
-    std::stable_partition(rows.begin() + 1, rows.end(),
-                          [](const auto& row) { return row.back() == kStraggler; });
+    rows.insert(rows.end(), others.begin(), others.end());
     return rows;
   }
 
