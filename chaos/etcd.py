@@ -140,6 +140,14 @@ class Etcd:
 
         wait_until(answers, "etcd to start")
 
+    def await_member(self, member: int) -> None:
+        """Returns once it serves a linearizable read, for which it must have the whole log."""
+        read = json.dumps({"key": encode("anything")}).encode()
+        wait_until(
+            lambda: self.post("/v3/kv/range", read, member)[0] == http.HTTPStatus.OK,
+            "a member of etcd to catch up",
+        )
+
     def send(self, number: signal.Signals) -> None:
         for member in self.members:
             member.send(number)

@@ -81,9 +81,9 @@ Status Election::Step() {
 }
 
 Status Election::Campaign() {
-  const Term::Clock::time_point asked = Term::Clock::now();
   const Result<LeaseTime> lease = gateway_.Grant(members_.options.lease);
   if (!lease.ok()) return lease.status();
+  const Term::Clock::time_point asked = gateway_.asked();
   lease_ = lease->id;
   const Entry fence{.key = LeaderKey(members_.options),
                     .value = fmt::format("{}\n{:x}", name_, Raw(lease_)),
@@ -113,9 +113,9 @@ void Election::Lead(Term& term) {
 }
 
 Status Election::Renew(Term& term) {
-  const Term::Clock::time_point asked = Term::Clock::now();
   const Result<LeaseTime> lease = gateway_.Renew(lease_);
   if (!lease.ok()) return lease.status();
+  const Term::Clock::time_point asked = gateway_.asked();
   // A renewal needs no quorum, and does not show that the key is still there.
   const Result<Page> page = gateway_.Read(term.fence().key);
   if (!page.ok()) return page.status();

@@ -133,6 +133,7 @@ auto Gateway::Call(const char* path, const Request& request, Parse parse)
     // Another thread, with less patience, may find a member that answers.
     const auto wanted = [&] { return wanted_() && (current == known || current == member); };
     if (!wanted_()) return Fail(Code::kUnavailable, "the request to etcd was given up");
+    asked_ = std::chrono::steady_clock::now();
     auto result = Interpret(http_.Post(urls[member] + path, body, timeout_, wanted), parse);
     if (result.ok()) {
       current = member;

@@ -91,6 +91,9 @@ class Gateway {
   Result<LeaseTime> Inspect(LeaseId lease);
   Status Revoke(LeaseId lease);
 
+  // When the request that ended the last call was sent. Members that were silent came before it.
+  std::chrono::steady_clock::time_point asked() const { return asked_; }
+
  private:
   template <typename Json, typename Parse>
   auto Call(const char* path, const Json& request, Parse parse) -> Result<decltype(parse(request))>;
@@ -99,6 +102,7 @@ class Gateway {
   const Duration timeout_;
   const std::function<bool()> wanted_;
   Http http_;
+  std::chrono::steady_clock::time_point asked_;
 };
 
 }  // namespace cr::membership::etcd

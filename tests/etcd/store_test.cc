@@ -115,6 +115,16 @@ TEST_F(StoreTest, LostAnswersAndLateRequestsNeitherLoseNorDoubleAWrite) {
   EXPECT_THAT(Parts().back().key, HasSubstr("/0000000000000008/"));
 }
 
+TEST_F(StoreTest, ALeaseDoesNotLoseTheTimeSpentOnASilentMember) {
+  Members members = At("SILENT_URL");  // Hangs up after 200 ms.
+  members.options.urls.push_back(members_.options.urls.front());
+  Gateway gateway(members, std::chrono::seconds(60), Always);
+  const Term::Clock::time_point before = Term::Clock::now();
+  ASSERT_EQ(gateway.Grant(std::chrono::seconds(60)).status(), Ok());
+  EXPECT_GE(gateway.asked(), before + std::chrono::milliseconds(200));
+  EXPECT_LE(gateway.asked(), Term::Clock::now());
+}
+
 TEST_F(StoreTest, KeepsAValueFarOverTheLimitOfARequestAndOfAPage) {
   const Model model{{"map", Noise(17 * kMiB)}};
   const auto store = Lead();

@@ -111,6 +111,8 @@ class Standby(EtcdCase):
             member.send(signal.SIGSTOP)
             self.write_table(cluster, f"table-{number}")
             member.send(signal.SIGCONT)
+            # Until it has caught up, the next fault would be the loss of two.
+            etcd.await_member(number)
         etcd.members[0].kill()
         self.write_table(cluster, "last")
         self.assert_tables(cluster, "table-0", "table-1", "table-2", "last")

@@ -3,6 +3,7 @@
 import itertools
 import os
 import subprocess
+import time
 
 from etcd_case import EtcdCase
 
@@ -28,6 +29,10 @@ class Store(EtcdCase):
                 return None
             return answer
 
-        urls = {"ETCD_URL": etcd.urls, "LOSSY_ETCD_URL": self.start_relay(lossy)}
+        urls = {
+            "ETCD_URL": etcd.urls,
+            "LOSSY_ETCD_URL": self.start_relay(lossy),
+            "SILENT_URL": self.start_relay(lambda *_: time.sleep(0.2)),
+        }
         done = subprocess.run([PROGRAM], env=os.environ | urls, check=False)
         self.assertEqual(done.returncode, 0)
