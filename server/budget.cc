@@ -15,6 +15,8 @@ constexpr std::uint64_t kBytesAlwaysThere = 256 * kKiB;
 // While less than this travels, a full chain takes one more write of any size, out of the room that
 // its servers keep for passing things.
 constexpr std::uint64_t kTransitBytesMin = kMiB;
+// A member has a travelling delta in a buffer of up to twice its size, and twice more in RocksDB.
+constexpr std::uint64_t kTransitCopies = 4;
 // After this a delta is stuck, not travelling, and must not hold up the lane's other arcs.
 constexpr Duration kTransitTimeMax = std::chrono::seconds(5);
 
@@ -48,8 +50,8 @@ bool Budget::MustWait(const Rows::Growth& growth) const {
 bool Budget::Congested(std::size_t rows, const Shard& shard) const {
   if (Free() == replication::kNoLimit) return false;
   if (stuck_.bytes == 0 && room_.in_transit < kTransitBytesMin) return false;
-  return std::cmp_greater(
-      room_.in_transit + stuck_.bytes + room_.unconfirmed + DeltaBytes(rows, shard), Free());
+  const std::uint64_t transit = room_.in_transit + stuck_.bytes + DeltaBytes(rows, shard);
+  return std::cmp_greater(kTransitCopies * transit + room_.unconfirmed, Free() / room_.sharers);
 }
 
 void Budget::NoteWritten(std::size_t rows, const Shard& shard) {

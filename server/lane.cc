@@ -94,6 +94,7 @@ class LaneImpl final : public Lane,
       Drop(manager_.connection(), Fail(Code::kUnavailable, "the disk hangs"));
     }
     context_.room.Measure();
+    context_.room.sharers = SharersIn(map());
     const int level = replication::LevelOf(context_.room.free());
     const bool news = std::exchange(memory_level_, level) != level;
     for (auto& [id, arc] : arcs_) {

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <utility>
 
+#include "core/cluster_map.h"
 #include "core/limits.h"
 #include "replication/message.h"
 
@@ -12,6 +14,19 @@ namespace cr::server {
 // How many more bytes of rows the whole server may take. At 0 it is full, and uses only the places
 // of erased rows. Below 0 it is over its limit, and not even those. Null where there is no limit.
 using MemoryGauge = std::function<std::int64_t()>;
+
+// The lanes that write to one server: at most all there are, and one for each arc that it holds.
+inline std::int64_t SharersIn(const ClusterMap& map) {
+  std::int64_t servers = 0;
+  std::int64_t lanes = 0;
+  for (const auto& [id, server] : map.servers) {
+    servers += server.up ? 1 : 0;
+    lanes += server.up ? server.lanes : 0;
+  }
+  if (lanes == 0) return 1;
+  const std::int64_t replicas = std::int64_t{map.settings().arcs} * map.settings().replicas;
+  return std::min(lanes, replicas / servers + 1);
+}
 
 // A lane's view of its server's memory limit.
 class Room {
@@ -33,6 +48,8 @@ class Room {
   std::uint64_t unconfirmed = 0;
   // The rows in the deltas that have yet to commit, which members hold beside their own.
   std::uint64_t in_transit = 0;
+  // How many lanes may be spending the same member's room at once, each unaware of the others.
+  std::int64_t sharers = 1;
 
  private:
   static constexpr std::uint64_t kUnmeasuredBytesMax = 256 * kKiB;
