@@ -94,7 +94,6 @@ class LaneImpl final : public Lane,
       Drop(manager_.connection(), Fail(Code::kUnavailable, "the disk hangs"));
     }
     context_.room.Measure();
-    context_.room.sharers = SharersIn(map());
     const int level = replication::LevelOf(context_.room.free());
     const bool news = std::exchange(memory_level_, level) != level;
     for (auto& [id, arc] : arcs_) {
@@ -181,6 +180,7 @@ class LaneImpl final : public Lane,
     // An arc's part depends on its chain, and in small ways on the settings and on who is up.
     if (std::exchange(settings_, map().settings()) != map().settings() ||
         !changes.servers.empty()) {
+      context_.room.sharers = SharersIn(map());
       for (std::uint32_t arc = lane_; arc < map().chains.size(); arc += context_.identity.lanes) {
         Reconfigure(ArcId{arc}, self);
       }
