@@ -33,6 +33,7 @@ struct AccessFlags {
   std::string read_secret_file;
   std::string tls_cert, tls_key, tls_ca;
   bool insecure = false;
+  bool plaintext = false;
   std::optional<std::uint32_t> connections_max;
 };
 

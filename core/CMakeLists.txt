@@ -21,7 +21,8 @@ endif()
 chainring_library(core
   SOURCES arena.cc buffer_pool.cc bytes.cc cluster_map.cc filters.cc floats.cc log.cc map_cache.cc
           map_codec.cc map_follower.cc range_clock.cc ring.cc table_spec.cc kept_arrays.cc narrow.cc
-          log_json.cc packed_answer.cc packing.cc record_codec.cc ${generated_sources}
+          log_json.cc packed_answer.cc packing.cc private_files.cc record_codec.cc
+          ${generated_sources}
   PUBLIC absl::status absl::statusor absl::flat_hash_map absl::flat_hash_set fmt::fmt
          protobuf::libprotobuf-lite Threads::Threads
   PRIVATE nlohmann_json::nlohmann_json spdlog::spdlog PkgConfig::liblz4 PkgConfig::libxxhash)

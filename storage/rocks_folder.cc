@@ -15,6 +15,9 @@
 #include <thread>
 #include <utility>
 
+#include "core/log.h"
+#include "core/private_files.h"
+
 namespace cr::storage {
 namespace {
 
@@ -98,8 +101,7 @@ Folder::~Folder() {
 
 Result<std::unique_ptr<Folder>> Folder::Open(const std::string& dir, Role role) {
   if (dir.empty()) return Fail(Code::kInvalidArgument, "the name of the folder is empty");
-  std::error_code error;
-  fs::create_directories(dir, error);
+  std::error_code error = CreatePrivateFolder(dir);
   if (error) return SystemFailure("create", dir, error.value());
 
   std::unique_ptr<Folder> folder(new Folder(dir, role));
@@ -108,8 +110,14 @@ Result<std::unique_ptr<Folder>> Folder::Open(const std::string& dir, Role role) 
   CR_RETURN_IF_ERROR(folder->Lock());
   CR_RETURN_IF_ERROR(folder->Inspect());
   if (folder->is_new_) CR_RETURN_IF_ERROR(folder->StartCreation());
+  // This comes before any other write, so that an earlier release never meets a newer record.
+  if (folder->is_outdated_) {
+    CR_RETURN_IF_ERROR(folder->WriteNewFormat());
+    CR_RETURN_IF_ERROR(folder->PublishFormat());
+  }
+  folder->CloseToOthers();
   folder->progress_fd_ =
-      open(folder->PathOf(kProgress).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+      open(folder->PathOf(kProgress).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
   if (folder->progress_fd_ < 0) return SystemFailure("write to", dir, errno);
   return folder;
 }
@@ -133,7 +141,7 @@ Status Folder::Inspect() {
   return error ? SystemFailure("read", dir_, error.value()) : Ok();
 }
 
-Status Folder::CheckFormat() const {
+Status Folder::CheckFormat() {
   std::ifstream file(PathOf(kFormat));
   if (!file) return SystemFailure("read", dir_, errno);
   std::string product;
@@ -141,11 +149,12 @@ Status Folder::CheckFormat() const {
   std::uint64_t version = 0;
   file >> product >> role >> version;
   const bool ours = file && product == "chainring";
-  if (ours && version != kStoreFormatVersion) {
-    return Fail(Code::kFailedPrecondition,
-                "the folder {} has format version {}, but this program knows only version {}; "
-                "use the release of Chainring that wrote it, or a later one",
-                dir_, version, kStoreFormatVersion);
+  if (ours && (version == 0 || version > kStoreFormatVersion)) {
+    return Fail(
+        Code::kFailedPrecondition,
+        "the folder {} has format version {}, but this program knows none after version {}; "
+        "use the release of Chainring that wrote it, or a later one",
+        dir_, version, kStoreFormatVersion);
   }
   if (!ours || (role != NameOf(Role::kManager) && role != NameOf(Role::kServer))) {
     return Fail(
@@ -153,6 +162,7 @@ Status Folder::CheckFormat() const {
         "the {} file in the folder {} is damaged or not Chainring's; choose an empty folder",
         kFormat, dir_);
   }
+  is_outdated_ = version < kStoreFormatVersion;
   if (role == NameOf(role_)) return Ok();
   return Fail(Code::kFailedPrecondition,
               "the folder {} belongs to a {}, not a {}; give each a folder of its own", dir_, role,
@@ -161,7 +171,7 @@ Status Folder::CheckFormat() const {
 
 // Unlike the fcntl lock that RocksDB takes, flock also excludes others in the same process.
 Status Folder::Lock() {
-  lock_fd_ = open(PathOf(kLock).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+  lock_fd_ = open(PathOf(kLock).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
   if (lock_fd_ < 0) return SystemFailure("write to", dir_, errno);
   const auto deadline = std::chrono::steady_clock::now() + kLockWait;
   while (flock(lock_fd_, LOCK_EX | LOCK_NB) != 0) {
@@ -177,26 +187,47 @@ Status Folder::Lock() {
   return Ok();
 }
 
-Status Folder::StartCreation() const {
+Status Folder::WriteNewFormat() const {
   const std::string text = fmt::format("chainring {} {}\n", NameOf(role_), kStoreFormatVersion);
-  const int fd = open(PathOf(kNewFormat).c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  const int fd = open(PathOf(kNewFormat).c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
   if (fd < 0) return SystemFailure("write to", dir_, errno);
   int error = Overwrite(fd, text.data(), text.size(), /*sync=*/true);
   close(fd);
   if (error == 0) error = SyncFolder(dir_);
-  if (error != 0) return SystemFailure("write to", dir_, error);
+  return error == 0 ? Ok() : SystemFailure("write to", dir_, error);
+}
+
+Status Folder::PublishFormat() const {
+  int error = SyncFolder(dir_);
+  if (error == 0 && rename(PathOf(kNewFormat).c_str(), PathOf(kFormat).c_str()) != 0) error = errno;
+  if (error == 0) error = SyncFolder(dir_);
+  return error == 0 ? Ok() : SystemFailure("write to", dir_, error);
+}
+
+// The folder may be a mounted volume that belongs to root. All rows lie in the database, which is
+// always ours, so closing either of the two is enough.
+void Folder::CloseToOthers() const {
+  const std::error_code outer = MakePrivate(dir_);
+  const std::error_code inner = MakePrivate(database());
+  if (outer && inner) {
+    Log(LogLevel::kWarning,
+        "other users may be able to read the store in {}, whose mode cannot be changed: {}", dir_,
+        inner.message());
+  }
+}
+
+Status Folder::StartCreation() const {
+  CR_RETURN_IF_ERROR(WriteNewFormat());
   // An earlier attempt took no writes, so nothing is lost with it.
-  std::error_code removal;
-  fs::remove_all(database(), removal);
-  return removal ? SystemFailure("write to", dir_, removal.value()) : Ok();
+  std::error_code error;
+  fs::remove_all(database(), error);
+  if (!error) error = CreatePrivateFolder(database());
+  return error ? SystemFailure("write to", dir_, error.value()) : Ok();
 }
 
 Status Folder::FinishCreation() {
   CR_RETURN_IF_ERROR(WriteProgress({}, /*sync=*/true));
-  int error = SyncFolder(dir_);
-  if (error == 0 && rename(PathOf(kNewFormat).c_str(), PathOf(kFormat).c_str()) != 0) error = errno;
-  if (error == 0) error = SyncFolder(dir_);
-  if (error != 0) return SystemFailure("write to", dir_, error);
+  CR_RETURN_IF_ERROR(PublishFormat());
   // The folder itself may be new. Its parent need not be readable, so this may fail.
   SyncFolder(PathOf(".."));
   return Ok();

@@ -47,16 +47,22 @@ class Folder {
   Folder(std::string dir, Role role);
 
   std::string PathOf(const char* name) const { return dir_ + "/" + name; }
-  // Sets `is_new_`, or refuses the folder.
+  // Sets `is_new_` and `is_outdated_`, or refuses the folder.
   Status Inspect();
-  Status CheckFormat() const;
+  Status CheckFormat();
   Status Lock();
+  // Leaves FORMAT.new on disk, with this program's version in it.
+  Status WriteNewFormat() const;
+  // Renames FORMAT.new to FORMAT, which is atomic.
+  Status PublishFormat() const;
+  void CloseToOthers() const;
   Status StartCreation() const;
 
   std::string dir_;
   Role role_;
   std::uint64_t boot_;
   bool is_new_ = false;
+  bool is_outdated_ = false;  // Whether FORMAT names an earlier version.
   int lock_fd_ = -1;
   int progress_fd_ = -1;
 };

@@ -166,6 +166,8 @@ struct ConnectOptions {
   // Bounds every wait that is given no timeout of its own.
   Seconds timeout{30};
   Transport transport = Transport::kAuto;
+  // The cluster's secret, which also encrypts all traffic. With none, the client reaches its own
+  // user's clusters on loopback, and those that were started with --insecure.
   std::string secret_file;
   // The cluster ends the sessions of a process that is dead or frozen for this long.
   Seconds session_timeout{10};
@@ -173,8 +175,10 @@ struct ConnectOptions {
   // client; and, for each worker and table, for what lossy pushes have yet to deliver.
   std::size_t filter_cache_bytes = std::size_t{64} << 20;
   std::size_t residual_bytes = std::size_t{256} << 20;
-  // Switches TLS on. A PEM file of the authorities that sign the cluster's certificates.
+  // For a cluster that has certificates: a PEM file of the authorities that sign them.
   std::string tls_ca_file;
+  // For a cluster that was started with --plaintext, where the secret only authenticates.
+  bool plaintext = false;
 };
 
 }  // namespace chainring
