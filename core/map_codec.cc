@@ -332,6 +332,7 @@ bool SameFixedSettings(const TableInfo& before, const TableInfo& after) {
   }
   expected.attributes = after.spec.attributes;
   expected.exports = after.spec.exports;
+  expected.given = after.spec.given;
   if (!after.spec.staged()) expected.staged_by = {};
   return expected == after.spec;
 }

@@ -4,6 +4,19 @@
 #include "core/wire_enum.h"
 
 namespace cr {
+namespace {
+
+void EncodeValues(const RateAndDelay& values, pb::TableSpec::RateAndDelay& out) {
+  if (values.lr) out.set_lr(*values.lr);
+  out.set_mode(Raw(values.mode));
+  out.set_delay(values.delay);
+}
+
+RateAndDelay DecodeValues(const pb::TableSpec::RateAndDelay& in) {
+  return {in.has_lr() ? std::optional(in.lr()) : std::nullopt, ToEnum<Mode>(in.mode()), in.delay()};
+}
+
+}  // namespace
 
 void Encode(const TableSpec& spec, pb::TableSpec& out) {
   out.set_name(spec.name);
@@ -33,6 +46,10 @@ void Encode(const TableSpec& spec, pb::TableSpec& out) {
   out.set_last_export(spec.exports.last);
   out.set_tracked_from(spec.exports.tracked_from);
   out.set_staged_by(Raw(spec.staged_by));
+  if (spec.given) {
+    EncodeValues(spec.given->at_creation, *out.mutable_given()->mutable_at_creation());
+    EncodeValues(spec.given->latest, *out.mutable_given()->mutable_latest());
+  }
   if (!spec.filters.any()) return;
   pb::TableSpec::Filters& filters = *out.mutable_filters();
   filters.set_keys(spec.filters.keys);
@@ -68,6 +85,9 @@ Result<TableSpec> Decode(const pb::TableSpec& in) {
   spec.retention = {in.admit_after(), Duration(in.ttl_us()), in.max_rows(), in.sketch_bytes()};
   spec.exports = {in.last_export(), in.tracked_from()};
   spec.staged_by = SessionId{in.staged_by()};
+  if (in.has_given()) {
+    spec.given = {DecodeValues(in.given().at_creation()), DecodeValues(in.given().latest())};
+  }
   CR_RETURN_IF_ERROR(Normalize(spec));
   return spec;
 }

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <google/protobuf/stubs/common.h>
+#include <xxhash.h>
 
 #include <algorithm>
 #include <cmath>
@@ -26,27 +27,27 @@ struct Setting {
 
 const std::map<std::string_view, std::vector<Setting>>& BuiltInUpdaters() {
   using enum Bound;
-  static const std::vector<Setting> adagrad{{"lr", 0.01, kPositive},
+  static const std::vector<Setting> adagrad{{"lr", 0.01, kNotNegative},
                                             {"epsilon", 1e-10, kPositive},
                                             {"initial_accumulator", 0, kNotNegative}};
   static const std::map<std::string_view, std::vector<Setting>> updaters{
       {"sum", {}},
       {"assign", {}},
-      {"sgd", {{"lr", 0.01, kPositive}, {"momentum", 0, kFraction}}},
+      {"sgd", {{"lr", 0.01, kNotNegative}, {"momentum", 0, kFraction}}},
       {"adagrad", adagrad},
       {"rowwise_adagrad", adagrad},
       {"ftrl",
-       {{"lr", 0.1, kPositive},
+       {{"lr", 0.1, kNotNegative},
         {"beta", 1, kNotNegative},
         {"l1", 0, kNotNegative},
         {"l2", 1, kNotNegative}}},
       {"adam",
-       {{"lr", 0.001, kPositive},
+       {{"lr", 0.001, kNotNegative},
         {"beta1", 0.9, kFraction},
         {"beta2", 0.999, kFraction},
         {"epsilon", 1e-8, kPositive}}},
       {"proximal",
-       {{"lr", 1, kPositive},
+       {{"lr", 1, kNotNegative},
         {"l1", 0, kNotNegative},
         {"l2", 0, kNotNegative},
         {"step_max", 1, kPositive}}},
@@ -125,6 +126,11 @@ Status NormalizeRetention(TableSpec& spec) {
   return Ok();
 }
 
+bool InRange(const RateAndDelay& values) {
+  return std::isfinite(values.lr.value_or(0)) && values.mode <= Mode::kSequential &&
+         values.delay >= 0 && values.delay <= kDelayMax;
+}
+
 }  // namespace
 
 bool IsBuiltIn(const UpdaterSpec& updater) { return BuiltInUpdaters().contains(updater.name); }
@@ -178,6 +184,9 @@ Status Normalize(TableSpec& spec) {
                 spec.delay);
   }
   if (spec.mode != Mode::kBounded) spec.delay = 0;
+  if (spec.given && !(InRange(spec.given->at_creation) && InRange(spec.given->latest))) {
+    return Fail(Code::kInvalidArgument, "an earlier rate or delay of the table is out of range");
+  }
   std::size_t attribute_bytes = 0;
   for (const auto& [name, value] : spec.attributes) attribute_bytes += name.size() + value.size();
   if (attribute_bytes > kAttributeBytesMax) {
@@ -191,6 +200,20 @@ Status Normalize(TableSpec& spec) {
     return Fail(Code::kInvalidArgument, "a table is exported at most {} times", kExportsMax);
   }
   return Normalize(spec.updater);
+}
+
+RateAndDelay RateAndDelayOf(const TableSpec& spec) {
+  RateAndDelay values{.mode = spec.mode, .delay = spec.delay};
+  const auto lr = spec.updater.settings.find("lr");
+  if (lr != spec.updater.settings.end()) values.lr = lr->second;
+  return values;
+}
+
+std::uint64_t DefaultSeed(const TableSpec& spec) {
+  const InitializerKind kind = spec.initializer.kind;
+  if (kind != InitializerKind::kUniform && kind != InitializerKind::kNormal) return 0;
+  // The seed is shown in JSON, whose readers often keep only the 53 bits of a double.
+  return XXH3_64bits(spec.name.data(), spec.name.size()) >> 11;
 }
 
 Status CheckName(std::string_view what, std::string_view name) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -80,8 +81,27 @@ inline constexpr std::uint32_t kExportsMax = (1 << 29) - 1;
 
 inline constexpr Iteration kDelayMax = Iteration{1} << 40;
 
+// A learning rate and a delay that a table has, or once had.
+struct RateAndDelay {
+  std::optional<double> lr;  // None if the updater has no rate, or takes a plugin's default.
+  Mode mode = Mode::kEventual;
+  Iteration delay = 0;
+
+  bool operator==(const RateAndDelay&) const = default;
+};
+
+// The values that callers gave when they created or opened a table. A restarted worker gives them
+// again, which must not undo what a schedule has set since.
+struct GivenValues {
+  RateAndDelay at_creation;
+  RateAndDelay latest;
+
+  bool operator==(const GivenValues&) const = default;
+};
+
 // A table's settings. The setting "lr", the delay (and with it kEventual or kBounded), the
-// attributes, `exports` and `staged_by` may change while the table is in use; the rest are fixed.
+// attributes, `exports`, `staged_by` and `given` may change while the table is in use; the rest are
+// fixed.
 struct TableSpec {
   std::string name;
   std::uint32_t dim = 1;
@@ -97,6 +117,8 @@ struct TableSpec {
   ExportCount exports;
   // While a restore fills it, no name finds the table, and it is dropped if that session ends.
   SessionId staged_by{};
+  // Absent until the rate or the delay first changes: the current ones then count as given.
+  std::optional<GivenValues> given;
 
   bool dense() const { return dense_size != 0; }
   bool staged() const { return staged_by != SessionId{}; }
@@ -111,6 +133,12 @@ std::string BuiltInUpdaterNames();
 // Fills in the updater's default settings, and refuses what is out of range or unknown.
 Status Normalize(UpdaterSpec& updater);
 Status Normalize(TableSpec& spec);
+
+RateAndDelay RateAndDelayOf(const TableSpec& spec);
+
+// The seed of a table that was given none: a hash of its name if its initializer is random, else 0.
+// The table stores it, so its rows stay the same under another name.
+std::uint64_t DefaultSeed(const TableSpec& spec);
 
 // For names of tables, groups and zones: 1 to kNameBytesMax bytes of UTF-8, with no control
 // characters. `what` is the noun for the error.

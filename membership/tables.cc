@@ -1,5 +1,6 @@
 #include "membership/tables.h"
 
+#include <tuple>
 #include <utility>
 
 #include "core/limits.h"
@@ -34,6 +35,42 @@ Status CheckNew(const ClusterMap& map, const TableSpec& spec) {
     return Fail(Code::kResourceExhausted, "a cluster has at most {} tables; drop one", kTablesMax);
   }
   return CheckServersHave(map, spec.updater);
+}
+
+// Whether a value that is given to open a table comes from a restarted worker, and would undo what
+// a schedule has set since. `value_of` picks the rate or the delay.
+template <typename ValueOf>
+bool Repeats(const RateAndDelay& wanted, const RateAndDelay& current, const GivenValues& given,
+             ValueOf value_of) {
+  const bool scheduled = value_of(current) != value_of(given.latest);
+  return scheduled && (value_of(wanted) == value_of(given.at_creation) ||
+                       value_of(wanted) == value_of(given.latest));
+}
+
+// `spec` is `old` with the request's changes. Takes back those that a restarted worker repeats, and
+// remembers the others.
+void SettleGivenValues(const pb::Request::ConfigureTable& changes, const TableSpec& old,
+                       TableSpec& spec) {
+  const RateAndDelay current = RateAndDelayOf(old);
+  const RateAndDelay wanted = RateAndDelayOf(spec);
+  if (!old.given && wanted == current) return;
+  GivenValues& given = spec.given.emplace(old.given.value_or(GivenValues{current, current}));
+  if (!changes.opening()) return;
+
+  const auto rate = [](const RateAndDelay& values) { return values.lr; };
+  if (changes.has_lr() && Repeats(wanted, current, given, rate)) {
+    spec.updater = old.updater;
+  } else if (changes.has_lr()) {
+    given.latest.lr = wanted.lr;
+  }
+  const auto delay = [](const RateAndDelay& values) {
+    return std::pair(values.mode, values.delay);
+  };
+  if (changes.has_mode() && Repeats(wanted, current, given, delay)) {
+    std::tie(spec.mode, spec.delay) = delay(current);
+  } else if (changes.has_mode()) {
+    std::tie(given.latest.mode, given.latest.delay) = delay(wanted);
+  }
 }
 
 void Remove(ClusterMap& draft, TableId table) {
@@ -89,6 +126,7 @@ Status ConfigureTable(Ledger& ledger, const pb::Request::ConfigureTable& changes
     }
   }
   CR_RETURN_IF_ERROR(Normalize(spec));
+  SettleGivenValues(changes, *old, spec);
   if (spec == *old) return Ok();
   const std::size_t before = EncodedBytes(*old);
   CR_RETURN_IF_ERROR(ledger.Admit(std::max(EncodedBytes(spec), before) - before));

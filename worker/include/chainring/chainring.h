@@ -187,8 +187,9 @@ class Client {
   // Closes, logging a failure instead of throwing it.
   ~Client();
 
-  // Creates the table, or opens it if the fixed settings given match. An existing table keeps its
-  // learning rate and delay, with a warning if others are given: Table::Configure changes them.
+  // Creates the table, or opens it if the fixed settings given match. A learning rate or a delay
+  // that is given takes effect. But repeating the one that the table was created or last opened
+  // with, as a restarted worker does, keeps what Table::Configure has set since.
   chainring::Table Table(const std::string& name, const TableOptions& options = {});
   // Throws NotFound where Table would create.
   chainring::Table OpenTable(const std::string& name);

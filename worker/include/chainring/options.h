@@ -127,12 +127,16 @@ struct TableOptions {
   std::optional<std::uint64_t> dense_size;  // Dense, with the keys 0 to dense_size - 1. 0: sparse.
   std::optional<Updater> updater;           // Sum().
   std::optional<Initializer> initializer;   // Zeros().
-  std::optional<std::uint64_t> seed;        // 0.
+  std::optional<std::uint64_t> seed;        // One that follows from the table's name.
   std::optional<Delay> delay;               // Delay::Eventual().
   // The application's own notes. Stored when the table is created, and never compared.
   std::map<std::string, std::string> attributes;
   std::optional<Filters> filters;      // None.
   std::optional<Retention> retention;  // Every key that is written keeps its row.
+  // A library's own defaults for a new table that is given no rate or no delay. Unlike a rate in
+  // `updater`, or `delay`, they never change an existing table.
+  std::optional<double> default_lr;
+  std::optional<Delay> default_delay;
 };
 
 // A table's settings as they are now.
