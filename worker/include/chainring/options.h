@@ -183,6 +183,8 @@ struct ConnectOptions {
   std::string tls_ca_file;
   // For a cluster that was started with --plaintext, where the secret only authenticates.
   bool plaintext = false;
+  // With no secret, also trusts an --insecure cluster that another user runs on loopback.
+  bool insecure = false;
 };
 
 }  // namespace chainring
