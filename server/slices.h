@@ -50,6 +50,7 @@ struct Write {
   std::optional<RangeIteration> ends;
   Bytes memory;    // Keeps `keys` and `values` alive.
   Status refusal;  // If not ok, the write takes its turn but changes no row.
+  absl::InlinedVector<std::uint64_t, 4> follows;  // Tickets of pulls that must not see it.
 
   void Refuse(Status reason) {
     refusal = std::move(reason);

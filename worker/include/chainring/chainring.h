@@ -18,6 +18,9 @@
 // Every class here is thread-safe. Calls copy their arguments before they return. Values are `dim`
 // floats a key, row after row. Retries and failover are invisible. Failures are thrown as
 // chainring::Error. A wait that is given no timeout has that of ConnectOptions.
+//
+// One thread's calls on a table take effect in the order made, whether or not it waits for them,
+// and whether they go through the Table or through a Worker of the same Client.
 namespace chainring {
 
 namespace internal {
@@ -75,6 +78,9 @@ class Table {
   const std::string& Name() const;
   std::uint32_t Dim() const;
   TableSettings Settings() const;
+  // A new rate applies to this thread's later pushes and to none of its earlier ones, for which the
+  // call waits. In a sequential table it applies from the iteration that the thread's worker is in,
+  // and the call waits for the group to end the earlier ones.
   void Configure(const TableChanges& changes) const;
 
   // Values of a repeated key are summed, except under Assign, where the last wins.
@@ -115,7 +121,7 @@ class Worker {
  public:
   Worker(Worker&&) noexcept;
   Worker& operator=(Worker&&) noexcept;
-  // Finishes, logging a failure instead of throwing it.
+  // Finishes, or abandons if an exception is on its way out. Failures are reported as by ~Client.
   ~Worker();
 
   // Below Size() for the first workers; one that joins late takes the least rank that is free.
@@ -159,6 +165,10 @@ class Worker {
 
   // Ends the last iteration, flushes, and leaves the group, which waits for this worker no longer.
   void Finish(OptionalTimeout timeout = {});
+  // For a worker that cannot go on: flushes, and leaves without ending its iteration. A group that
+  // uses a sequential table then fails, as if the worker had died. Failures are reported as by
+  // ~Client.
+  void Abandon(OptionalTimeout timeout = {});
 
  private:
   friend struct internal::Access;
@@ -184,7 +194,9 @@ class Client {
  public:
   Client(Client&&) noexcept;
   Client& operator=(Client&&) noexcept;
-  // Closes, logging a failure instead of throwing it.
+  // Closes, or abandons if an exception is on its way out. A write that has failed unseen, or that
+  // cannot be flushed, is logged, and the process then exits with status 1 where it would with 0.
+  // The same holds for a client that is still open at exit.
   ~Client();
 
   // Creates the table, or opens it if the fixed settings given match. A learning rate or a delay
@@ -208,6 +220,8 @@ class Client {
   void Flush(OptionalTimeout timeout = {});
   // Finishes its workers, flushes, and disconnects.
   void Close(OptionalTimeout timeout = {});
+  // Abandons its workers, flushes, and disconnects. Failures are reported as by the destructor.
+  void Abandon(OptionalTimeout timeout = {});
 
  private:
   friend struct internal::Access;
