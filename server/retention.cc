@@ -21,7 +21,18 @@ Duration Slack(const TableSpec& spec) {
   return std::max<Duration>(std::chrono::seconds(5), spec.retention.ttl / 10);
 }
 
+// Records that changes since this export, and since all before it, may have no stamp.
+void Forget(ArcState& state, Stamps& stamps, std::uint64_t last_export) {
+  if (stamps.summary().forgotten >= last_export) return;
+  stamps.SetSummary({stamps.summary().clock, last_export});
+  state.NoteChange();
+}
+
 }  // namespace
+
+void Retention::OnUnstampedChange(ArcState& state, Shard& shard, const TableSpec& spec) {
+  if (spec.exports.last != 0) Forget(state, state.StampsOf(shard), spec.exports.last);
+}
 
 Retention::Retention(ArcState& state, Shard& shard, const Bounds& bounds, BeforeErase before_erase)
     : state_(state),
@@ -61,7 +72,10 @@ void Retention::OnErased(const TableSpec& spec, std::span<const Key> keys) {
   if (keys.empty()) return;
   rows_most_ = std::max(rows_most_, rows_.RowCount() + keys.size());
   const Duration time = NextTime();
-  if (!Records(spec)) return stamps_.Remove(keys);
+  if (!Records(spec)) {
+    Forget(state_, stamps_, spec.exports.last);
+    return stamps_.Remove(keys);
+  }
   stamps_.Put(keys, {time, spec.exports.last, true});
   // An arc keeps about as many tombstones as it has had rows.
   ShedTombstones(std::max(bounds_.tombstones_min, rows_most_));
@@ -125,9 +139,7 @@ void Retention::ShedTombstones(std::uint64_t bound) {
 }
 
 void Retention::ForgetChanges(const TableSpec& spec) {
-  if (!Records(spec)) return;
-  stamps_.SetSummary({stamps_.summary().clock, spec.exports.last});
-  state_.NoteChange();
+  if (Records(spec)) Forget(state_, stamps_, spec.exports.last);
 }
 
 void Retention::OnTick(const TableSpec& spec, Duration elapsed, bool full) {
@@ -158,14 +170,18 @@ bool Retention::SweepPage(const TableSpec& spec) {
   const std::uint64_t first_useful = FirstUseful(spec);
   std::vector<Key> expired;
   std::vector<Key> useless;
+  std::uint32_t latest_useless = 0;
   const bool more = stamps_.VisitPage(sweep_->cursor, [&](Key key, const Stamp& stamp) {
     if (stamp.erased || !spec.retention.erases()) {
-      if (stamp.last_export < first_useful) useless.push_back(key);
+      if (stamp.last_export >= first_useful) return;
+      useless.push_back(key);
+      latest_useless = std::max(latest_useless, stamp.last_export);
     } else if (stamp.time < expired_before) {
       expired.push_back(key);
     }
   });
   if (!useless.empty()) state_.NoteChange();
+  Forget(state_, stamps_, latest_useless);
   stamps_.Remove(useless);
   if (!expired.empty()) Reached(Probe::kRowExpired);
   Erase(spec, expired);
@@ -175,8 +191,7 @@ bool Retention::SweepPage(const TableSpec& spec) {
 Result<std::size_t> ScanChanges(const Shard& shard, const TableSpec& spec, std::uint32_t since,
                                 KeyRange range, std::size_t rows_max, ByteWriter& out) {
   const Stamps* stamps = shard.stamps.get();
-  if (!spec.exports.tracks() || since < spec.exports.tracked_from || since > spec.exports.last ||
-      (stamps != nullptr && since <= stamps->summary().forgotten)) {
+  if (since > spec.exports.last || (stamps != nullptr && since <= stamps->summary().forgotten)) {
     return Fail(Code::kOutOfRange, "table '{}' no longer knows all that changed since that export",
                 spec.name);
   }

@@ -25,6 +25,9 @@ class Retention {
     return spec.retention.erases() || spec.exports.tracks();
   }
 
+  // Call it for each write or erasure in a table whose writes are not stamped.
+  static void OnUnstampedChange(ArcState& state, Shard& shard, const TableSpec& spec);
+
   Retention(ArcState& state, Shard& shard, const Bounds& bounds, BeforeErase before_erase);
 
   // These have a row now.
@@ -75,6 +78,9 @@ class Retention {
 
 // Answers a scan for what changed since an export, as core/proto/data.proto lays it out. Returns
 // how many keys it wrote.
+//
+// Invariant: each change since export N has a stamp of N or later, or else the arc's `forgotten` is
+// at least N. So the scan also tells, with no tracking, that a table has not been written since.
 Result<std::size_t> ScanChanges(const Shard& shard, const TableSpec& spec, std::uint32_t since,
                                 KeyRange range, std::size_t rows_max, ByteWriter& out);
 
