@@ -20,6 +20,13 @@ HWY_INLINE hn::Vec<D> Put(D d, hn::Vec<D> value, float* to) {
   return hn::Sub(value, value);
 }
 
+// The weight that FTRL derives from `z`.
+template <class V>
+HWY_INLINE V FtrlWeight(V z, V l1, V scale) {
+  return hn::IfThenElseZero(hn::Gt(hn::Abs(z), l1),
+                            hn::Div(hn::Sub(hn::CopySign(l1, z), z), scale));
+}
+
 // The state is z and n.
 template <class D>
 HWY_INLINE hn::Vec<D> Ftrl(D d, const KernelSettings& s, const KernelArrays& a, std::size_t i) {
@@ -31,19 +38,29 @@ HWY_INLINE hn::Vec<D> Ftrl(D d, const KernelSettings& s, const KernelArrays& a, 
   const auto z = hn::LoadU(d, a.state1 + i);
   const auto n = hn::LoadU(d, a.state2 + i);
 
-  // A weight that was set or initialised gets the z that would have produced it. That happens here
-  // and not when the row is made, so that a new row's state does not depend on a changing lr.
-  const auto implied_z =
-      hn::Neg(hn::Add(hn::Mul(w, hn::Set(d, s.beta / s.lr + s.l2)), hn::CopySign(l1, w)));
-  const auto start_z = hn::IfThenElse(hn::AndNot(hn::Eq(w, zero), hn::Eq(n, zero)), implied_z, z);
-
   const auto new_n = hn::Add(n, hn::Mul(g, g));
+  // z grows as 1 / lr, and would overflow under a rate that has decayed to nearly 0. No step is
+  // longer than about the rate, so nothing is lost when such a rate counts as 0.
+  constexpr float kRateMin = 0x1p-80F;
+  if (s.lr < kRateMin) return Put(d, new_n, a.state2 + i);
+
+  const auto scale_at = [&](hn::Vec<D> root_of_n) HWY_ATTR {
+    return hn::Add(hn::Div(hn::Add(hn::Set(d, s.beta), root_of_n), alpha), hn::Set(d, s.l2));
+  };
+  const auto old_root = hn::Sqrt(n);
+  const auto old_scale = scale_at(old_root);
+
+  // z stands for the weight only under the rate of the last step. Where it no longer does, because
+  // the rate has changed or the weight was set or initialised, the weight is what counts, and z
+  // becomes the value that would have produced it. So rows need not record their rate.
+  const auto stale = hn::Or(hn::Eq(n, zero), hn::Not(hn::Eq(FtrlWeight(z, l1, old_scale), w)));
+  const auto implied_z = hn::Neg(hn::Add(hn::Mul(w, old_scale), hn::CopySign(l1, w)));
+  const auto start_z = hn::IfThenElse(hn::AndNot(hn::Eq(w, zero), stale), implied_z, z);
+
   const auto root = hn::Sqrt(new_n);
-  const auto sigma = hn::Div(hn::Sub(root, hn::Sqrt(n)), alpha);
+  const auto sigma = hn::Div(hn::Sub(root, old_root), alpha);
   const auto new_z = hn::Add(start_z, hn::Sub(g, hn::Mul(sigma, w)));
-  const auto scale = hn::Add(hn::Div(hn::Add(hn::Set(d, s.beta), root), alpha), hn::Set(d, s.l2));
-  const auto new_w = hn::IfThenElseZero(hn::Gt(hn::Abs(new_z), l1),
-                                        hn::Div(hn::Sub(hn::CopySign(l1, new_z), new_z), scale));
+  const auto new_w = FtrlWeight(new_z, l1, scale_at(root));
 
   // As in the paper, only coordinates with a gradient are touched.
   const auto idle = hn::Eq(g, zero);
@@ -56,6 +73,8 @@ HWY_INLINE hn::Vec<D> Ftrl(D d, const KernelSettings& s, const KernelArrays& a, 
 template <class D>
 HWY_INLINE hn::Vec<D> Proximal(D d, const KernelSettings& s, const KernelArrays& a, std::size_t i) {
   const auto zero = hn::Zero(d);
+  // At a rate of 0 no weight moves, not even one with no curvature.
+  if (s.lr == 0) return zero;
   const auto l1 = hn::Set(d, s.l1);
   const auto l2 = hn::Set(d, s.l2);
   hn::Vec<D> g, h, w, unused;
