@@ -79,7 +79,8 @@ class TableCommands {
     create.Option("--init", "KIND",
                   "zeros (default), constant:VALUE, uniform:LOW:HIGH, normal:MEAN:DEVIATION",
                   Store(options.initializer, ParseInitializer));
-    create.Option("--seed", "N", "Of random initial values (0)", Store(options.seed, AnyWhole));
+    create.Option("--seed", "N", "Of random initial values (from the name)",
+                  Store(options.seed, AnyWhole));
     AddFilters(create, options.filters);
     AddUpdaterFlags(create);
     AddRetentionFlags(create, options.retention);

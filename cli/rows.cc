@@ -69,6 +69,9 @@ class Pusher {
   }
 
   std::uint64_t acknowledged() const { return acknowledged_; }
+  // The lines of the oldest push that is not acknowledged, which is the one whose failure is
+  // thrown.
+  std::size_t oldest_lines() const { return in_flight_.empty() ? 0 : in_flight_.front().lines; }
 
  private:
   struct Push {
@@ -167,6 +170,9 @@ void RunPush(const ClientFlags& client, const std::string& table, const std::str
       interrupted = true;
     }
     pusher.Finish();
+  } catch (const chainring::Overflow& error) {
+    throw Failure("{}; that push held {}; {}, and any after it may or may not be", error.what(),
+                  Counted(pusher.oldest_lines(), "line"), LinesApplied(pusher.acknowledged()));
   } catch (const chainring::Error& error) {
     throw Failure("{}; {}, and later ones may or may not be", error.what(),
                   LinesApplied(pusher.acknowledged()));

@@ -18,7 +18,7 @@ using chainring::Delay;
 using chainring::InvalidArgument;
 
 constexpr Delay kDefaultDelay = 4;
-constexpr chainring::FtrlOptions kDefaultFtrl = {.lr = 0.1, .beta = 1, .l1 = 0, .l2 = 1};
+constexpr chainring::FtrlOptions kDefaultFtrl = {.beta = 1, .l1 = 0, .l2 = 1};
 constexpr std::uint32_t kDefaultFactors = 8;
 // Factors that all start at zero have no gradient.
 constexpr double kInitialDeviation = 0.03;
@@ -84,12 +84,16 @@ class GroupMember final : public Model::Member {
   bool suspended_ = false;
 };
 
-// The learning rates are the trainer's own, chosen for gradients summed over a batch.
+// The trainer's own learning rates, chosen for gradients summed over a batch.
+double DefaultRate(const TrainOptions& options) {
+  return options.updater == "sgd" || options.updater == "adam" ? 0.01 : 0.1;
+}
+
 chainring::Updater NewUpdater(const TrainOptions& options) {
-  if (options.updater == "sgd") return chainring::Sgd({.lr = options.lr.value_or(0.01)});
-  if (options.updater == "adagrad") return chainring::AdaGrad({.lr = options.lr.value_or(0.1)});
-  if (options.updater == "adam") return chainring::Adam({.lr = options.lr.value_or(0.01)});
-  return chainring::Ftrl({.lr = options.lr ? options.lr : kDefaultFtrl.lr,
+  if (options.updater == "sgd") return chainring::Sgd({.lr = options.lr});
+  if (options.updater == "adagrad") return chainring::AdaGrad({.lr = options.lr});
+  if (options.updater == "adam") return chainring::Adam({.lr = options.lr});
+  return chainring::Ftrl({.lr = options.lr,
                           .beta = options.beta ? options.beta : kDefaultFtrl.beta,
                           .l1 = options.l1 ? options.l1 : kDefaultFtrl.l1,
                           .l2 = options.l2 ? options.l2 : kDefaultFtrl.l2});
@@ -140,20 +144,23 @@ class TableModel final : public Model {
   }
 
   void Prepare(const Schema& schema) override {
-    chainring::TableChanges changes;
     // The first rows may have been long in coming, and another process may have made the table.
-    if (table_ || OpenToTrain()) {
-      changes = {.lr = options_.lr, .delay = options_.delay};
-      if (changes.delay == table_->Settings().delay) changes.delay.reset();
-    } else {
+    if (!table_ && !OpenToTrain()) {
       Create(schema);
+      // Another process may have made it after all, with another delay.
+      CheckSettings();
     }
     const std::optional<Schema> stored = StoredSchema();
     if (stored && stored != schema && options_.group.empty()) {
       Refuse("was just given other input settings by another job");
     }
-    if (!stored) changes.attributes = ToAttributes(schema, Kind());
-    if (changes.lr || changes.delay || !changes.attributes.empty()) table_->Configure(changes);
+    if (!stored) table_->Configure({.attributes = ToAttributes(schema, Kind())});
+    if (!options_.lr && !options_.delay) return;
+    // Unlike Configure, opening leaves a schedule alone when a restarted worker repeats its flags.
+    chainring::Updater updater{table_->Settings().updater.name};
+    if (options_.lr) updater.settings["lr"] = *options_.lr;
+    table_ = client_.Table(options_.table,
+                           {.dim = table_->Dim(), .updater = updater, .delay = options_.delay});
   }
 
   bool StepsShrink() override {
@@ -184,10 +191,12 @@ class TableModel final : public Model {
     chainring::TableOptions table = {.dim = fm ? 1 + options_.factors.value_or(kDefaultFactors) : 1,
                                      .dense_size = 0,
                                      .updater = NewUpdater(options_),
-                                     .delay = options_.delay.value_or(kDefaultDelay),
+                                     .delay = options_.delay,
                                      .attributes = ToAttributes(schema, fm ? "fm" : "lr"),
                                      .filters = options_.filters,
-                                     .retention = options_.retention};
+                                     .retention = options_.retention,
+                                     .default_lr = DefaultRate(options_),
+                                     .default_delay = kDefaultDelay};
     if (fm) {
       table.initializer = chainring::Normal(0, kInitialDeviation);
       table.seed = options_.seed;

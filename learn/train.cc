@@ -62,6 +62,13 @@ class Training {
     } catch (const Stopped&) {
       report_.stopped = true;
       if (!learned_all_) report_.seconds = SecondsSince(start);
+    } catch (const chainring::Overflow& error) {
+      // Gradients are bounded, so no row of the input is to blame. The SDK's message names the key
+      // first, and then advises a program that pushes.
+      const std::string_view message = error.what();
+      throw chainring::Overflow(
+          fmt::format("training has diverged: {}; drop the table, and train with a lower --lr",
+                      message.substr(0, message.rfind("; such rows"))));
     } catch (const chainring::Error& error) {
       if (!prepared_) throw;
       ThrowSameKind<InvalidArgument, chainring::NotFound, chainring::Timeout,

@@ -29,16 +29,16 @@ void CheckCount(std::string_view flag, std::uint32_t value, std::uint32_t most) 
   throw InvalidArgument(fmt::format("{} must be from 1 to {}, not {}", flag, most, value));
 }
 
-void CheckSetting(std::string_view flag, std::optional<double> value, bool zero_allowed) {
-  if (!value || (std::isfinite(*value) && (*value > 0 || (zero_allowed && *value == 0)))) return;
-  throw InvalidArgument(fmt::format("{} must be a finite number {}, not {}", flag,
-                                    zero_allowed ? "of 0 or more" : "above 0", *value));
+void CheckSetting(std::string_view flag, std::optional<double> value) {
+  if (!value || (std::isfinite(*value) && *value >= 0)) return;
+  throw InvalidArgument(
+      fmt::format("{} must be a finite number of 0 or more, not {}", flag, *value));
 }
 
 void CheckSharing(const TrainOptions& options) {
   if (options.chunk_bytes < kChunkBytesMin)
     throw InvalidArgument("--chunk-size must be 1K or more");
-  CheckSetting("--settle", options.settle.count(), true);
+  CheckSetting("--settle", options.settle.count());
   if (options.delay == chainring::Delay::Sequential())
     CheckNotShared(options, "--delay sequential");
   if (!options.follow) return;
@@ -97,10 +97,10 @@ void CheckTrainOptions(const TrainOptions& options) {
   if (updater != "ftrl" && (options.l1 || options.l2 || options.beta)) {
     throw InvalidArgument("--l1, --l2 and --beta are settings of ftrl, not of " + updater);
   }
-  CheckSetting("--lr", options.lr, false);
-  CheckSetting("--l1", options.l1, true);
-  CheckSetting("--l2", options.l2, true);
-  CheckSetting("--beta", options.beta, true);
+  CheckSetting("--lr", options.lr);
+  CheckSetting("--l1", options.l1);
+  CheckSetting("--l2", options.l2);
+  CheckSetting("--beta", options.beta);
   CheckInputOptions(options.input);
 }
 

@@ -69,6 +69,8 @@ void Translate(const std::exception_ptr& failure, void* /*payload*/) {
     raise("ConnectionError", error);
   } catch (const chainring::ResourceExhausted& error) {
     raise("ResourceExhausted", error);
+  } catch (const chainring::Overflow& error) {
+    raise("Overflow", error);
   } catch (const chainring::SessionEnded& error) {
     raise("SessionEnded", error);
   } catch (const chainring::Error& error) {

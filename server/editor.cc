@@ -10,7 +10,7 @@ namespace {
 
 // Runs `change`, and puts the rows back if their updater throws.
 template <typename Change>
-Result<std::size_t> Undoably(Rows& rows, std::span<const Keys> parts, Change change) {
+Result<std::vector<Key>> Undoably(Rows& rows, std::span<const Keys> parts, Change change) {
   std::vector<WholeRows> before;
   before.reserve(parts.size());
   for (const Keys& keys : parts) before.push_back(WholeRows::Of(rows, keys));
@@ -63,25 +63,26 @@ void Editor::Admit(Write& write, const TableSpec& spec, const Shard& shard) {
   write.memory = memory.Share();
 }
 
-Result<std::size_t> Editor::Apply(const Write& write, const TableSpec& spec, Shard& shard) {
-  if (write.keys.count == 0) return 0;
+Result<std::vector<Key>> Editor::Apply(const Write& write, const TableSpec& spec, Shard& shard) {
+  if (write.keys.count == 0) return std::vector<Key>{};
   if (write.kind == Write::Kind::kErase) {
     Erase(write.table, spec, shard, write.keys);
-    return 0;
+    return std::vector<Key>{};
   }
   const bool update = write.kind == Write::Kind::kUpdate;
-  return WriteRows(write.table, spec, shard, {&write.keys, 1}, update, [&]() -> std::size_t {
+  return WriteRows(write.table, spec, shard, {&write.keys, 1}, update, [&] {
     if (update) return shard.rows->Update(write.keys, write.values.data());
     if (write.kind == Write::Kind::kSet) {
       shard.rows->Set(write.keys, write.values.data());
     } else {
       shard.rows->Put(write.keys, write.values.data());
     }
-    return 0;
+    return std::vector<Key>{};
   });
 }
 
-Result<std::size_t> Editor::Apply(const Rounds::Round& round, const TableSpec& spec, Shard& shard) {
+Result<std::vector<Key>> Editor::Apply(const Rounds::Round& round, const TableSpec& spec,
+                                       Shard& shard) {
   std::vector<Keys> parts;
   for (const std::vector<Write>& rank : round) {
     for (const Write& write : rank) parts.push_back(write.keys);
@@ -91,19 +92,20 @@ Result<std::size_t> Editor::Apply(const Rounds::Round& round, const TableSpec& s
 }
 
 template <typename Change>
-Result<std::size_t> Editor::WriteRows(TableId table, const TableSpec& spec, Shard& shard,
-                                      std::span<const Keys> parts, bool runs_updater,
-                                      Change change) {
+Result<std::vector<Key>> Editor::WriteRows(TableId table, const TableSpec& spec, Shard& shard,
+                                           std::span<const Keys> parts, bool runs_updater,
+                                           Change change) {
   Rows& rows = *shard.rows;
   for (const Keys& keys : parts) captures_.BeforeWrite(table, rows, keys);
-  const Result<std::size_t> left_out =
+  Result<std::vector<Key>> left_out =
       runs_updater && shard.plugin ? Undoably(rows, parts, change) : change();
+  if (!Retention::Applies(spec)) Retention::OnUnstampedChange(state_, shard, spec);
   if (!left_out.ok() || !Retention::Applies(spec)) return left_out;
 
   Retention& retention = RetentionOf(table, spec, shard);
   for (const Keys& keys : parts) {
     // A new row that would have overflowed was never made.
-    if (*left_out == 0 && !keys.list.empty()) {
+    if (left_out->empty() && !keys.list.empty()) {
       retention.OnWritten(spec, keys.list);
     } else {
       retention.OnWritten(spec, WholeRows::Of(rows, keys, false).keys);
@@ -114,7 +116,10 @@ Result<std::size_t> Editor::WriteRows(TableId table, const TableSpec& spec, Shar
 
 void Editor::Erase(TableId table, const TableSpec& spec, Shard& shard, Keys keys) {
   captures_.BeforeWrite(table, *shard.rows, keys);
-  if (!Retention::Applies(spec)) return shard.rows->Erase(keys);
+  if (!Retention::Applies(spec)) {
+    Retention::OnUnstampedChange(state_, shard, spec);
+    return shard.rows->Erase(keys);
+  }
   const std::vector<Key> stored = WholeRows::Of(*shard.rows, keys, false).keys;
   shard.rows->Erase(keys);
   Retention& retention = RetentionOf(table, spec, shard);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <vector>
 
 #include "server/captures.h"
 #include "server/lane.h"
@@ -26,10 +27,10 @@ class Editor {
   // Counts the keys that have no row, and takes those out of `write` that are not yet to have one.
   void Admit(Write& write, const TableSpec& spec, const Shard& shard);
 
-  // These return how many rows they left as they were, because they would have overflowed. After an
-  // error, all rows are as they were.
-  Result<std::size_t> Apply(const Write& write, const TableSpec& spec, Shard& shard);
-  Result<std::size_t> Apply(const Rounds::Round& round, const TableSpec& spec, Shard& shard);
+  // These return the keys whose rows they left as they were, because they would have overflowed.
+  // After an error, all rows are as they were.
+  Result<std::vector<Key>> Apply(const Write& write, const TableSpec& spec, Shard& shard);
+  Result<std::vector<Key>> Apply(const Rounds::Round& round, const TableSpec& spec, Shard& shard);
 
   // `free` is as Budget::Free gives it.
   void OnTick(Duration elapsed, std::int64_t free);
@@ -41,8 +42,8 @@ class Editor {
  private:
   // `change` writes the rows of `parts`, and returns as Apply does.
   template <typename Change>
-  Result<std::size_t> WriteRows(TableId table, const TableSpec& spec, Shard& shard,
-                                std::span<const Keys> parts, bool runs_updater, Change change);
+  Result<std::vector<Key>> WriteRows(TableId table, const TableSpec& spec, Shard& shard,
+                                     std::span<const Keys> parts, bool runs_updater, Change change);
   void Erase(TableId table, const TableSpec& spec, Shard& shard, Keys keys);
   Retention& RetentionOf(TableId table, const TableSpec& spec, Shard& shard);
 

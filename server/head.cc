@@ -32,6 +32,26 @@ bool TooManyRefusals(const SessionRecord* record, const Write& write) {
          record->refusals.front().sequence > write.confirmed;
 }
 
+// Fails `write` if it has one of the `overflowed` keys, which are sorted. Its other rows have been
+// applied: a push spans arcs, so undoing one slice would make the result depend on the ring.
+void FailIfOverflowed(Write& write, std::span<const Key> overflowed, const TableSpec& spec) {
+  if (overflowed.empty()) return;
+  std::size_t count = 0;
+  Key least = kKeyMax;
+  for (std::size_t i = 0; i < write.keys.count; ++i) {
+    if (!std::binary_search(overflowed.begin(), overflowed.end(), write.keys[i])) continue;
+    ++count;
+    least = std::min(least, write.keys[i]);
+  }
+  if (count == 0) return;
+  write.refusal =
+      Fail(Code::kOutOfRange,
+           "the push would overflow key {}{} of table '{}'; such rows are unchanged and the push's "
+           "other rows are applied; do not repeat it, but push smaller values{}",
+           least, count == 1 ? "" : fmt::format(" and at least {} more", count - 1), spec.name,
+           spec.updater.settings.contains("lr") ? " or lower the learning rate" : "");
+}
+
 // How far the slowest worker is behind one that needs `needed` of it. The slowest has reached that.
 Iteration Staleness(Iteration needed, Iteration slowest, Iteration delay) {
   // Unsigned, since `needed` is the peer's word.
@@ -122,11 +142,12 @@ bool Head::Vet(Write& write, const TableSpec& spec, const Shard& shard) {
 }
 
 void Head::Apply(Write write, const TableSpec& spec, Shard& shard) {
-  const Result<std::size_t> left_out = editor_.Apply(write, spec, shard);
-  if (!left_out.ok()) {
+  Result<std::vector<Key>> left_out = editor_.Apply(write, spec, shard);
+  if (left_out.ok()) {
+    CountAndSort(write.table, *left_out);
+    FailIfOverflowed(write, *left_out, spec);
+  } else {
     write.Refuse(left_out.status());
-  } else if (*left_out > 0) {
-    overflowed_[write.table] += *left_out;
   }
   Consume(write, shard);
   Wake(write.session);
@@ -157,16 +178,27 @@ void Head::ApplyInTurn(Write write, const TableSpec& spec, Shard& shard) {
 
 void Head::RunRounds(TableId table, Shard& shard) {
   while (std::optional<Rounds::Round> round = rounds_.at(table).TakeReady(shard, map_)) {
-    const Result<std::size_t> left_out = editor_.Apply(*round, *map_.Find(table), shard);
-    if (left_out.ok() && *left_out > 0) overflowed_[table] += *left_out;
+    const TableSpec& spec = *map_.Find(table);
+    Result<std::vector<Key>> left_out = editor_.Apply(*round, spec, shard);
+    if (left_out.ok()) CountAndSort(table, *left_out);
     for (std::vector<Write>& rank : *round) {
       for (Write& write : rank) {
-        if (!left_out.ok() && write.keys.count > 0) write.Refuse(left_out.status());
+        if (left_out.ok()) {
+          FailIfOverflowed(write, *left_out, spec);
+        } else if (write.keys.count > 0) {
+          write.Refuse(left_out.status());
+        }
         Consume(write, shard);
       }
     }
     Wake({});
   }
+}
+
+void Head::CountAndSort(TableId table, std::vector<Key>& overflowed) {
+  if (overflowed.empty()) return;
+  overflowed_[table] += overflowed.size();
+  std::sort(overflowed.begin(), overflowed.end());
 }
 
 void Head::Consume(Write& write, Shard& shard) {

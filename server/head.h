@@ -83,6 +83,8 @@ class Head {
   void Apply(Write write, const TableSpec& spec, Shard& shard);
   void ApplyInTurn(Write write, const TableSpec& spec, Shard& shard);
   void RunRounds(TableId table, Shard& shard);
+  // Adds keys that overflowed to the table's count, and puts them in order.
+  void CountAndSort(TableId table, std::vector<Key>& overflowed);
   void Consume(Write& write, Shard& shard);
   // If there is no room for its answer, has it sent again and returns false.
   bool Reserve(Origin& origin, std::size_t bytes);

@@ -15,21 +15,20 @@ void AddTo(float* __restrict sums, const float* __restrict values, std::size_t c
 }
 
 // Rows take only finite values, and a sum of finite values need not be.
-std::size_t UpdateWhereFinite(Keys keys, std::span<const float> sums, std::uint32_t dim,
-                              Rows& rows) {
-  std::size_t overflowed = 0;
+void UpdateWhereFinite(Keys keys, std::span<const float> sums, std::uint32_t dim, Rows& rows,
+                       std::vector<Key>& overflowed) {
   for (std::size_t at = 0; at < keys.count;) {
     const std::size_t good = FindNotFinite(sums.subspan(at * dim)) / dim;
     if (good > 0) {
       const Keys part = keys.list.empty() ? Keys::Run(keys.first + at, good)
                                           : Keys::List(keys.list.subspan(at, good));
-      overflowed += rows.Update(part, sums.data() + at * dim);
+      const std::vector<Key> left_out = rows.Update(part, sums.data() + at * dim);
+      overflowed.insert(overflowed.end(), left_out.begin(), left_out.end());
     }
     at += good;
-    if (at < keys.count) ++overflowed;
+    if (at < keys.count) overflowed.push_back(keys[at]);
     ++at;
   }
-  return overflowed;
 }
 
 // Whether every rank pushed the same runs of keys, as the ranks of a dense model do.
@@ -112,18 +111,18 @@ void Rounds::OnTick() {
   }
 }
 
-std::size_t ApplyRound(const Rounds::Round& round, std::uint32_t dim, Rows& rows) {
+std::vector<Key> ApplyRound(const Rounds::Round& round, std::uint32_t dim, Rows& rows) {
   // Both ways, a sum starts as the first rank's value, not as zero, so they give the same bits.
   std::vector<float> sums;
+  std::vector<Key> overflowed;
   if (SameRuns(round)) {
-    std::size_t overflowed = 0;
     for (std::size_t part = 0; part < round[0].size(); ++part) {
       const Write& first = round[0][part];
       sums.assign(first.values.begin(), first.values.end());
       for (std::size_t rank = 1; rank < round.size(); ++rank) {
         AddTo(sums.data(), round[rank][part].values.data(), sums.size());
       }
-      overflowed += UpdateWhereFinite(first.keys, sums, dim, rows);
+      UpdateWhereFinite(first.keys, sums, dim, rows, overflowed);
     }
     return overflowed;
   }
@@ -150,7 +149,8 @@ std::size_t ApplyRound(const Rounds::Round& round, std::uint32_t dim, Rows& rows
       }
     }
   }
-  return UpdateWhereFinite(Keys::List(keys), sums, dim, rows);
+  UpdateWhereFinite(Keys::List(keys), sums, dim, rows, overflowed);
+  return overflowed;
 }
 
 }  // namespace cr::server

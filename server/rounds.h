@@ -59,8 +59,8 @@ class Rounds {
   std::map<SessionId, Slot> slots_;
 };
 
-// Sums each key's values in rank order, and runs the updater once on the sums. Returns how many
-// rows it left as they were because they would have overflowed.
-std::size_t ApplyRound(const Rounds::Round& round, std::uint32_t dim, Rows& rows);
+// Sums each key's values in rank order, and runs the updater once on the sums. Returns the keys
+// whose rows it left as they were because they would have overflowed.
+std::vector<Key> ApplyRound(const Rounds::Round& round, std::uint32_t dim, Rows& rows);
 
 }  // namespace cr::server

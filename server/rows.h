@@ -50,9 +50,9 @@ class Rows {
 
   // Weights only. An absent key gives its initial value, and stays absent.
   virtual void Pull(Keys keys, float* out) const = 0;
-  // Runs the updater. Returns how many rows it left as they were, or absent, because their weights
-  // or state would not have stayed finite.
-  virtual std::size_t Update(Keys keys, const float* values) = 0;
+  // Runs the updater. Returns the keys whose rows it left as they were, or absent, because their
+  // weights or state would not have stayed finite.
+  virtual std::vector<Key> Update(Keys keys, const float* values) = 0;
   // Sets weights outright. The updater starts afresh from them.
   virtual void Set(Keys keys, const float* weights) = 0;
   // Back to the initial value and state; a sparse row's slot is used again.

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "core/log.h"
+#include "core/proto/manager.pb.h"
 #include "transport/tls.h"
 #include "worker/sdk_state.h"
 #include "worker/settings.h"
@@ -105,26 +106,48 @@ const cr::ClusterMap& FreshMap(ClientState& client, Driver::Lock& lock) {
   return client.node().map();
 }
 
+// The manager decides what takes effect, since workers open a table at the same time.
+void GiveRateAndDelay(ClientState& client, Driver::Lock& lock, cr::TableId table,
+                      const cr::worker::TableChange& given) {
+  cr::pb::Request request;
+  cr::pb::Request::ConfigureTable& configure = *request.mutable_configure_table();
+  configure.set_table(cr::Raw(table));
+  configure.set_opening(true);
+  if (given.lr) configure.set_lr(*given.lr);
+  if (given.mode) configure.set_mode(cr::Raw(*given.mode));
+  configure.set_delay(given.delay);
+  client.Call(lock, *client.node().manager().Ask(request), client.After({}));
+}
+
 }  // namespace
 
 Table internal::CreateTable(const Client& client, const std::string& name,
-                            const TableOptions& options, bool strict) {
+                            const TableOptions& options, bool /*strict*/) {
   const std::shared_ptr<ClientState>& state = Access::Of(client);
   const cr::TableSpec wanted = ValueOrThrow(cr::worker::SpecOf(name, options));
   Driver::Lock lock = state->driver.lock();
   const cr::worker::ManagerPtr op = state->node().manager().CreateTable(wanted);
   state->Call(lock, *op, state->After({}));
   const cr::TableSpec& actual = SpecOrThrow(state->node().map(), op->table, name);
-  const auto [fixed, changeable] = cr::worker::Compare(actual, wanted, options);
-  if (!fixed.empty() || (strict && !changeable.empty())) {
+  const std::string fixed = cr::worker::Compare(actual, wanted, options).fixed;
+  if (!fixed.empty()) {
     throw SettingsMismatch(
-        fmt::format("table '{}' exists with {}{}{}; drop it, or use another name", name, fixed,
-                    fixed.empty() || changeable.empty() ? "" : "; ", changeable));
+        fmt::format("table '{}' exists with {}; drop it, or use another name", name, fixed));
   }
-  if (!changeable.empty()) {
-    cr::Log(cr::LogLevel::kWarning, "table '{}' exists, and keeps its {}", name, changeable);
+  const cr::worker::TableChange given =
+      ValueOrThrow(cr::worker::ChangeOf(actual, cr::worker::RateAndDelayIn(options)));
+  if (!cr::worker::AlreadyGiven(actual, given)) GiveRateAndDelay(*state, lock, op->table, given);
+
+  // The map may have been replaced during that call.
+  const cr::TableSpec& opened = SpecOrThrow(state->node().map(), op->table, name);
+  const std::string kept = cr::worker::Compare(opened, wanted, options).changeable;
+  if (!kept.empty()) {
+    cr::Log(cr::LogLevel::kWarning,
+            "table '{}' keeps its {}: it was given that before, and has been configured since; "
+            "configure it again (chainring table set) to go back",
+            name, kept);
   }
-  return TableOf(state, op->table, actual);
+  return TableOf(state, op->table, opened);
 }
 
 Client Connect(const std::string& manager, const ConnectOptions& options) {

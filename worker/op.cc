@@ -3,12 +3,24 @@
 #include <utility>
 
 namespace cr::worker {
+namespace {
+
+// Keeps the first failure. An overflow says that the push's other rows are applied, though, so it
+// gives way to a failure that shows they were not.
+void NoteOutcome(Op& op, const Status& status) {
+  if (op.status.code() == Code::kOutOfRange && !status.ok() && status.code() != Code::kOutOfRange) {
+    op.status = status;
+  }
+  op.status.Update(status);
+}
+
+}  // namespace
 
 void Completions::Complete(Op& op, const Status& status) {
   if (op.done) return;
   op.done = true;
   op.buffered = false;
-  op.status.Update(status);
+  NoteOutcome(op, status);
   for (Op::Callback& callback : std::exchange(op.then, {})) {
     due_.emplace_back(std::move(callback), op.status);
   }
@@ -18,7 +30,7 @@ void Completions::Complete(Op& op, const Status& status) {
 
 void Completions::CompletePart(Op& op, const Status& status) {
   if (op.done) return;
-  op.status.Update(status);
+  NoteOutcome(op, status);
   if (--op.parts == 0) Complete(op, Ok());
 }
 

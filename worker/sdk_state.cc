@@ -33,6 +33,8 @@ std::exception_ptr ErrorOf(const cr::Status& status) {
       return std::make_exception_ptr(ConnectionError(message));
     case cr::Code::kResourceExhausted:
       return std::make_exception_ptr(ResourceExhausted(message));
+    case cr::Code::kOutOfRange:
+      return std::make_exception_ptr(Overflow(message));
     case cr::Code::kAborted:
     case cr::Code::kDataLoss:
       return std::make_exception_ptr(SessionEnded(message));

@@ -132,8 +132,9 @@ Result<TableSpec> SpecOf(const std::string& name, const chainring::TableOptions&
   if (const std::optional<Initializer>& given = options.initializer) {
     spec.initializer = {static_cast<InitializerKind>(given->kind), given->a, given->b};
   }
-  spec.seed = options.seed.value_or(0);
-  SetDelay(spec, options.delay.value_or(Delay::Eventual()));
+  if (options.default_lr) spec.updater.settings.try_emplace("lr", *options.default_lr);
+  spec.seed = options.seed.value_or(DefaultSeed(spec));
+  SetDelay(spec, options.delay.value_or(options.default_delay.value_or(Delay::Eventual())));
   spec.attributes = options.attributes;
   if (options.filters) spec.filters = chainring::ConvertFilters<FilterSpec>(*options.filters);
   if (const std::optional<chainring::Retention>& given = options.retention) {
@@ -179,6 +180,22 @@ Result<TableChange> ChangeOf(const TableSpec& spec, const chainring::TableChange
   TableChange change{changes.lr, std::nullopt, changed.delay, changes.attributes};
   if (changes.delay && changed.mode != Mode::kSequential) change.mode = changed.mode;
   return change;
+}
+
+chainring::TableChanges RateAndDelayIn(const chainring::TableOptions& options) {
+  chainring::TableChanges given{.delay = options.delay};
+  if (options.updater && options.updater->settings.contains("lr")) {
+    given.lr = options.updater->settings.at("lr");
+  }
+  return given;
+}
+
+bool AlreadyGiven(const TableSpec& spec, const TableChange& change) {
+  const auto holds_change = [&](const RateAndDelay& values) {
+    return (!change.lr || change.lr == values.lr) &&
+           (!change.mode || (change.mode == values.mode && change.delay == values.delay));
+  };
+  return holds_change(spec.given ? spec.given->latest : RateAndDelayOf(spec));
 }
 
 Differences Compare(const TableSpec& actual, const TableSpec& wanted,

@@ -6,6 +6,10 @@
 namespace cr::worker {
 namespace {
 
+// A value this large may overflow its row and be refused. Its rounding error must not then be added
+// to the key's next push.
+constexpr float kFeedbackLimit = 0x1p60F;
+
 Keys KeysIn(const Slice& slice) {
   if (slice.run) return Keys::Run(slice.range.first, slice.rows);
   return Keys::List({reinterpret_cast<const Key*>(slice.payload.data()), slice.rows});
@@ -75,7 +79,7 @@ WireArray SliceEncoder::EncodeWithFeedback(const Slice& slice, const float* valu
     float* const residual = residuals.At(keys[row]);
     for (std::size_t i = 0; i < dim_; ++i) {
       const float left = residual[i] + (owed[start + i] - sent[start + i]);
-      if (std::isfinite(left)) residual[i] = left;
+      if (std::abs(owed[start + i]) < kFeedbackLimit && std::isfinite(left)) residual[i] = left;
     }
   }
   return packed;

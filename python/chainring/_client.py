@@ -61,14 +61,16 @@ class Client:
     ) -> Table:
         """Creates the table, or opens it if the fixed settings given match.
 
-        An existing table keeps its learning rate and delay: Table.configure changes them.
+        A learning rate or a delay that is given takes effect. But repeating the one that the table
+        was created or last opened with, as a restarted worker does, keeps what Table.configure has
+        set since.
 
         Args:
             dim: Floats a key (1).
             dense_size: Makes the table dense, with the keys 0 to dense_size - 1 (sparse).
             updater: How servers apply a push, such as AdaGrad(lr=0.05), or a name (Sum()).
             initializer: The value of a row that was never written (Zeros()).
-            seed: For a random initializer (0).
+            seed: For a random initializer (one that follows from the name).
             delay: How many iterations a worker may run ahead, or "sequential" ("inf").
             attributes: The application's own notes, stored when the table is created.
             filters: Ways to send fewer bytes, such as "keys,lz4,push=fp16" ("none").

@@ -31,5 +31,9 @@ class ResourceExhausted(Error):
     """A limit of the cluster was reached. What was refused is not applied."""
 
 
+class Overflow(Error, OverflowError):
+    """A push would have made rows infinite or NaN. Those are unchanged; its others are applied."""
+
+
 class SessionEnded(Error):
     """The client or worker was closed or fell silent, or the cluster rolled back."""

@@ -219,7 +219,8 @@ class DenseParameters:
         worker: The member of the group that trains them.
         name: Of the table.
         updater: Such as chainring.Adam(lr=0.001).
-        delay: How many iterations this worker may run ahead of the slowest.
+        delay: How many iterations this worker may run ahead of the slowest. By default 0 in a new
+            table, and an existing one keeps its own.
     """
 
     def __init__(
@@ -229,7 +230,7 @@ class DenseParameters:
         name: str,
         *,
         updater: Updater,
-        delay: Delay = 0,
+        delay: Delay | None = None,
     ) -> None:
         self._parameters = [each for each in parameters if each.requires_grad and each.numel()]
         if not self._parameters:
@@ -237,6 +238,8 @@ class DenseParameters:
         self._worker = worker
         self._sizes = [each.numel() for each in self._parameters]
         self._pushes = _Pushes()
+        if delay is None and all(each.name != name for each in worker._client.tables()):
+            delay = 0
         self.table = worker._client.table(
             name, dim=1, dense_size=sum(self._sizes), updater=updater, delay=delay
         )

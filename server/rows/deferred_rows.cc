@@ -37,7 +37,7 @@ class DeferredRows final : public Rows {
 
   void Reconfigure(const UpdaterSpec& updater) override { rows_->Reconfigure(updater); }
   void Pull(Keys keys, float* out) const override { Current().Pull(keys, out); }
-  std::size_t Update(Keys keys, const float* values) override {
+  std::vector<Key> Update(Keys keys, const float* values) override {
     return Current().Update(keys, values);
   }
   void Set(Keys keys, const float* weights) override { Current().Set(keys, weights); }

@@ -49,21 +49,24 @@ class DenseRows final : public Rows {
     });
   }
 
-  std::size_t Update(Keys keys, const float* values) override {
+  std::vector<Key> Update(Keys keys, const float* values) override {
     if (!keys.list.empty() && IsNarrow(*updater_)) return UpdateGathered(keys.list, values);
-    std::size_t refusals = 0;
+    std::vector<Key> overflowed;
     std::array<bool, kPageRowsMax> refused;
     ForPieces(keys, [&](Place place, std::size_t index, std::size_t rows) {
       const Piece piece = Make(place, rows);
       std::fill_n(refused.begin(), rows, false);
       const std::size_t count = updater_->Update(View(piece), values + index * dim_, &refused[0]);
-      refusals += count;
       if (count == 0) return NoteChanged(piece);
       for (std::size_t i = 0; i < rows; ++i) {
-        if (!refused[i]) NoteChanged({piece.page, piece.row + i, 1});
+        if (refused[i]) {
+          overflowed.push_back(keys[index + i]);
+        } else {
+          NoteChanged({piece.page, piece.row + i, 1});
+        }
       }
     });
-    return refusals;
+    return overflowed;
   }
 
   void Set(Keys keys, const float* weights) override {
@@ -308,12 +311,12 @@ class DenseRows final : public Rows {
     }
   }
 
-  std::size_t UpdateGathered(std::span<const Key> keys, const float* values) {
+  std::vector<Key> UpdateGathered(std::span<const Key> keys, const float* values) {
     const std::size_t batch_rows = BatchRows(width_);
     std::array<Piece, kBatchRowsMax> pieces;
     std::array<float*, kBatchRowsMax> floats;
     alignas(kCacheLineBytes) std::array<float, kBatchFloats> memory;
-    std::size_t refusals = 0;
+    std::vector<Key> overflowed;
     for (std::size_t first = 0; first < keys.size(); first += batch_rows) {
       const std::size_t count = std::min(batch_rows, keys.size() - first);
       for (std::size_t i = 0; i < count; ++i) {
@@ -333,14 +336,18 @@ class DenseRows final : public Rows {
       };
       for_each_field([](float* row, float* copy, std::size_t n) { CopyRow(row, n, copy); });
       std::array<bool, kBatchRowsMax> refused{};
-      refusals += updater_->Update(updater_->View(memory.data(), count, 0, count),
-                                   values + first * dim_, refused.data());
+      updater_->Update(updater_->View(memory.data(), count, 0, count), values + first * dim_,
+                       refused.data());
       for_each_field([](float* row, float* copy, std::size_t n) { CopyRow(copy, n, row); });
       for (std::size_t i = 0; i < count; ++i) {
-        if (!refused[i]) NoteChanged(pieces[i]);
+        if (refused[i]) {
+          overflowed.push_back(keys[first + i]);
+        } else {
+          NoteChanged(pieces[i]);
+        }
       }
     }
-    return refusals;
+    return overflowed;
   }
 
   // In a ChangeSet, each page has `page_words_` whole words.

@@ -47,13 +47,13 @@ class PackedRows final : public Rows {
     });
   }
 
-  std::size_t Update(Keys keys, const float* values) override {
-    std::size_t refusals = 0;
+  std::vector<Key> Update(Keys keys, const float* values) override {
+    std::vector<Key> overflowed;
     ForBatches(keys.list, [&](std::span<const Key> batch, std::size_t first, Found& found) {
-      refusals += UpdateBatch(batch, values + first * dim_, found);
+      UpdateBatch(batch, values + first * dim_, found, overflowed);
     });
     EndWrite();
-    return refusals;
+    return overflowed;
   }
 
   void Set(Keys keys, const float* weights) override {
@@ -235,7 +235,8 @@ class PackedRows final : public Rows {
     }
   }
 
-  std::size_t UpdateBatch(std::span<const Key> keys, const float* values, Found& found) {
+  void UpdateBatch(std::span<const Key> keys, const float* values, Found& found,
+                   std::vector<Key>& overflowed) {
     const std::size_t count = keys.size();
     alignas(kCacheLineBytes) std::array<float, kBatchRowsMax * kWidth> memory;
     const Batch batch = updater_->View(memory.data(), count, 0, count);
@@ -264,7 +265,9 @@ class PackedRows final : public Rows {
     std::array<bool, kBatchRowsMax> refused{};
     const std::size_t refusals = updater_->Update(batch, values, refused.data());
     for (std::size_t i = 0; refusals > 0 && i < count; ++i) {
-      if (refused[i]) found.places[i].bucket = nullptr;
+      if (!refused[i]) continue;
+      found.places[i].bucket = nullptr;
+      overflowed.push_back(keys[i]);
     }
     const auto updated = [&](std::size_t i) {
       Row row;
@@ -276,7 +279,6 @@ class PackedRows final : public Rows {
     for (std::size_t i = 0; delta_ != nullptr && refusals > 0 && i < count; ++i) {
       if (!refused[i]) delta_->rows.Add(keys[i], updated(i));
     }
-    return refusals;
   }
 
   void PutFor(Delta* delta, std::span<const Key> keys, const float* rows) {

@@ -48,15 +48,18 @@ class SparseRows final : public Rows {
     });
   }
 
-  std::size_t Update(Keys keys, const float* values) override {
-    std::size_t refusals = 0;
+  std::vector<Key> Update(Keys keys, const float* values) override {
+    std::vector<Key> overflowed;
     ForBatches(keys.list, [&](std::span<const Key> batch, std::size_t first, Found& found) {
-      refusals += IsNarrow(*updater_) ? UpdateGathered(batch, values + first * dim_, found)
-                                      : UpdateInPlace(batch, values + first * dim_, found);
+      if (IsNarrow(*updater_)) {
+        UpdateGathered(batch, values + first * dim_, found, overflowed);
+      } else {
+        UpdateInPlace(batch, values + first * dim_, found, overflowed);
+      }
       NoteChanged(Tracker::kDelta, found, batch.size());
       NoteChanged(Tracker::kWriteBehind, found, batch.size());
     });
-    return refusals;
+    return overflowed;
   }
 
   void Set(Keys keys, const float* weights) override {
@@ -262,7 +265,8 @@ class SparseRows final : public Rows {
   }
 
   // These two leave kNoSlot for the rows that they refuse.
-  std::size_t UpdateGathered(std::span<const Key> keys, const float* values, Found& found) {
+  void UpdateGathered(std::span<const Key> keys, const float* values, Found& found,
+                      std::vector<Key>& overflowed) {
     const std::size_t count = keys.size();
     const std::span<const Field> fields = updater_->fields();
     for (std::size_t i = 0; i < count; ++i) FetchAhead(found, i, count, width_);
@@ -283,6 +287,9 @@ class SparseRows final : public Rows {
 
     std::array<bool, kBatchRowsMax> refused{};
     const std::size_t refusals = updater_->Update(batch, values, refused.data());
+    for (std::size_t i = 0; refusals > 0 && i < count; ++i) {
+      if (refused[i]) overflowed.push_back(keys[i]);
+    }
     AddAbsent(keys, found, refused.data());
     for (std::size_t f = 0; f < fields.size(); ++f) {
       const Field field = fields[f];
@@ -295,11 +302,10 @@ class SparseRows final : public Rows {
         }
       }
     }
-    return refusals;
   }
 
-  std::size_t UpdateInPlace(std::span<const Key> keys, const float* values, Found& found) {
-    std::size_t refusals = 0;
+  void UpdateInPlace(std::span<const Key> keys, const float* values, Found& found,
+                     std::vector<Key>& overflowed) {
     for (std::size_t i = 0; i < keys.size(); ++i) {
       FetchAhead(found, i, keys.size(), width_);
       Slot& slot = found.slots[i];
@@ -311,12 +317,11 @@ class SparseRows final : public Rows {
         updater_->Start(row);
       }
       bool refused = false;
-      refusals += updater_->Update(row, values + i * dim_, &refused);
-      if (!refused) continue;
+      if (updater_->Update(row, values + i * dim_, &refused) == 0) continue;
+      overflowed.push_back(keys[i]);
       if (added) Remove(found.positions[i], slot);
       slot = kNoSlot;
     }
-    return refusals;
   }
 
   void NoteChanged(Tracker tracker, const Found& found, std::size_t count) {

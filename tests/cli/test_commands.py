@@ -51,7 +51,7 @@ class Usage(Case):
             ("table create t --dir DIR --delay soon", "--delay", "inf or sequential"),
             ("table create t --dir DIR --updater adamw", "adamw", "adagrad"),
             ("table create t --dir DIR --updater sgd --lr nan", "--lr", "finite"),
-            ("table create t --dir DIR --updater sgd --lr -1", "lr", "above 0"),
+            ("table create t --dir DIR --updater sgd --lr -1", "lr", "0 or more"),
             ("table create t --dir DIR --updater sgd --l1 1", "no setting 'l1'"),
             ("table create t --dir DIR --init uniform:1", "--init", "uniform:LOW:HIGH"),
             ("table create t --dir DIR --init uniform:1:0", "low end"),
@@ -135,9 +135,10 @@ class Tables(WithCluster):
             return [float(word) for word in self.pull(7).split()[1:]]
 
         self.assertEqual(set(initial("constant:-1.5")), {-1.5})
-        uniform = initial("uniform:-3:-2")
+        uniform = initial("uniform:-3:-2", "--seed", 0)
         self.assertTrue(-3 <= min(uniform) < -2.9 and -2.1 < max(uniform) <= -2)
-        self.assertEqual(initial("uniform(-3, -2)"), uniform)
+        self.assertEqual(initial("uniform(-3, -2)", "--seed", 0), uniform)
+        self.assertNotEqual(initial("uniform:-3:-2"), initial("uniform:-3:-2"))
         self.assertNotEqual(initial("uniform:-3:-2", "--seed", 1), uniform)
         normal = initial("normal:10:2")
         self.assertAlmostEqual(math.dist(normal, [10] * 500) / math.sqrt(500), 2, delta=0.3)
@@ -150,8 +151,8 @@ class Tables(WithCluster):
         for other, word in [
             (["--dim", 3], "dim"),
             (["--updater", "adam"], "adam"),
-            (["--updater", "sgd", "--lr", 0.25], "0.25"),
-            (["--delay", 2], "delay"),
+            (["--updater", "sgd", "--lr", 0.25, "--momentum", 0.75], "0.75"),
+            (["--delay", "sequential"], "delay"),
             (["--dense", 10], "dense"),
         ]:
             done = self.cluster.run("table", "create", self.table, *other, check=False)
@@ -262,13 +263,25 @@ class Rows(WithCluster):
         self.assertEqual(self.pull("--range", "2:4"), "2 0\n3 1\n")
         self.assert_error(self.cluster.run("pull", self.table, 4, check=False), 2, "4")
 
-    def test_an_overflow_leaves_the_row_and_is_counted(self):
+    def test_an_overflow_fails_the_push_leaves_the_row_and_is_counted(self):
         self.create()
         self.push("1 3e38\n")
-        self.push("1 3e38\n2 1\n")
+        done = self.push("1 3e38\n2 1\n", check=False)
+        self.assert_error(done, 1, "overflow key 1 ", "other rows are applied", "held 2 lines")
         self.assertEqual(self.pull("--all"), "1 3e+38\n2 1\n")
         self.assertEqual(self.listed()["overflowed"], 1)
         self.assertRegex(self.cluster.run("status").stdout, rf"{self.table} +2 +1 ")
+
+    def test_create_changes_the_rate_of_a_table_but_does_not_undo_set(self):
+        def create(*flags):
+            self.cluster.run("table", "create", self.table, "--updater", "sgd", *flags)
+            return self.listed()["settings"]["lr"], self.listed()["delay"]
+
+        self.create("--updater", "sgd", "--lr", 0)
+        self.assertEqual(create("--lr", 2, "--delay", 3), (2, 3))
+        self.cluster.run("table", "set", self.table, "--lr", 0.5)
+        self.assertEqual(create("--lr", 2, "--delay", 3), (0.5, 3))
+        self.assertEqual(create(), (0.5, 3))
 
     def test_a_slow_pipe_is_sent_as_it_comes_and_a_signal_says_how_far(self):
         for delay in ("inf", "sequential"):

@@ -149,7 +149,7 @@ TEST(TableSpec, NamesWhatIsWrong) {
       {{.name = "t", .dim = 2, .dense_size = kDenseFloatsMax}, "dense table holds at most"},
       {{.name = "t", .updater = {"sum", {{"lr", 1}}}}, "no setting 'lr'"},
       {{.name = "t", .updater = {"sgd", {{"lr", NAN}}}}, "finite"},
-      {{.name = "t", .updater = {"sgd", {{"lr", 1e-60}}}}, "above 0"},
+      {{.name = "t", .updater = {"adam", {{"epsilon", 1e-60}}}}, "above 0"},
       {{.name = "t", .updater = {"adam", {{"beta2", 1 - 1e-12}}}}, "below 1"},
       {{.name = "t", .initializer = {InitializerKind::kUniform, 2, 1}}, "low end"},
       {{.name = "t", .initializer = {InitializerKind::kNormal, 0, 1e38}}, "not finite"},

@@ -53,6 +53,13 @@ class Plugins(Case):
                 self.assertEqual(cluster.pull_all(name)[0][0], -1.5)
         cluster.run("verify")
 
+    def test_a_row_that_the_rule_makes_infinite_fails_the_push(self):
+        cluster = self.cluster(1)
+        cluster.run("table", "create", "w", *RULE[:2], "--lr", 1e39)
+        done = cluster.run("push", "w", stdin="7 1\n8 0\n", check=False)
+        self.assert_error(done, 1, "overflow key 7 ")
+        self.assertEqual(cluster.pull_all("w"), {8: [0]})
+
     def test_settings_that_the_rule_refuses_fail_pushes_with_its_words(self):
         cluster = self.cluster(1)
         for setting, words in ("clip=0", "clip must be above 0"), ("clop=1", "no setting 'clop'"):

@@ -108,6 +108,39 @@ TEST_F(TableModel, CreatesOneTableWithTheSettingsGiven) {
   EXPECT_EQ(settings.delay, Delay::Eventual());
 }
 
+TEST_F(TableModel, TakesANewRateButLeavesAScheduleAloneWhenRestarted) {
+  const auto train = [&](std::optional<double> lr, std::optional<Delay> delay) {
+    Train(client_, {.files = {test_}, .epochs = 1, .delay = delay, .lr = lr});
+    const chainring::TableSettings settings = client_.Tables().at(0);
+    return std::pair(settings.updater.settings.at("lr"), settings.delay);
+  };
+  using Values = std::pair<double, Delay>;
+  EXPECT_EQ(train(0, {}), Values(0, 4));
+  EXPECT_THAT(Predictions("model"), ::testing::Each(0.5));
+  client_.OpenTable("model").Configure({.lr = 0.25, .delay = 1});
+  EXPECT_EQ(train(0, 4), Values(0.25, 1));
+  EXPECT_EQ(train({}, {}), Values(0.25, 1));
+  EXPECT_EQ(train(0.5, 2), Values(0.5, 2));
+}
+
+TEST_F(TableModel, AHugeValueIsLearnedButARateThatOverflowsEndsTheRun) {
+  const std::string file = WriteFile(dir_ / "huge", "1 99:1e30\n" + Pairwise(300, 0));
+  EXPECT_NO_THROW(Train(client_, {.files = {file}}));
+  for (const std::string group : {"", "job"}) {
+    TrainOptions options{.files = {file}, .table = "sgd" + group, .epochs = 1};
+    options.group = group;
+    options.shuffle = false;
+    options.updater = "sgd";
+    options.lr = 1e30;
+    EXPECT_THAT([&] { Train(client_, options); },
+                ::testing::ThrowsMessage<chainring::Overflow>(::testing::AllOf(
+                    HasSubstr("diverged"), HasSubstr("overflow key 99 "), HasSubstr("--lr"))));
+    // The job's chunk was not marked as done.
+    options.lr = 0;
+    EXPECT_EQ(Train(client_, options).examples, 301);
+  }
+}
+
 TEST_F(TableModel, RefusesWhatATableCannotChangeOrBe) {
   Train(client_, {.files = {test_}, .table = "fm", .epochs = 1, .model = "fm"});
   Train(client_, {.files = {test_}, .epochs = 1, .delay = Delay::Sequential()});

@@ -24,6 +24,34 @@ pb::Request WithUpdater(const std::string& updater) {
 
 using Tables = Clients;
 
+TEST_F(Tables, RememberTheRateThatTheyWereGivenWhereverTheirSettingsGo) {
+  const auto give = [&](std::uint32_t table, double lr, bool opening) {
+    pb::Request request;
+    request.mutable_configure_table()->set_table(table);
+    request.mutable_configure_table()->set_lr(lr);
+    request.mutable_configure_table()->set_opening(opening);
+    EXPECT_EQ(Do(0, request), Ok());
+    return map().Find(TableId{table})->updater.settings.at("lr");
+  };
+  ASSERT_EQ(Do(0, CreateTable(TableSpec{.name = "w", .updater = {"sgd", {{"lr", 1}}}})), Ok());
+  EXPECT_EQ(give(1, 2, true), 2);
+  EXPECT_EQ(give(1, 0.5, false), 0.5);
+  // This is also what a request does that is sent again after a failover.
+  EXPECT_EQ(give(1, 2, true), 0.5);
+
+  // A restore creates a table from the settings in its snapshot.
+  TableSpec copy = *map().Find(TableId{1});
+  copy.name = "copy";
+  ASSERT_EQ(Do(0, CreateTable(copy)), Ok());
+  EXPECT_EQ(give(2, 1, true), 0.5);
+  EXPECT_EQ(give(2, 2, true), 0.5);
+  EXPECT_EQ(give(2, 1, false), 1);
+
+  copy.name = "damaged";
+  copy.given->latest.delay = -1;
+  EXPECT_THAT(Do(0, CreateTable(copy)), Fails(Code::kInvalidArgument, "out of range"));
+}
+
 TEST_F(Tables, StagedOnesAreHiddenUntilAllArePublishedWithTheirJobs) {
   EXPECT_THAT(Do(1, StageTable(1, "a")), Fails(Code::kAborted, "has ended"));
   ASSERT_EQ(Open(1), Ok());

@@ -140,6 +140,21 @@ class Tables(ClusterCase):
         self.client.close()
         self.assertRaises(chainring.SessionEnded, table.pull, [1])
 
+    def test_an_overflow_names_its_key(self):
+        table = self.table(updater=chainring.AdaGrad(lr=1))
+        with self.assertRaisesRegex(chainring.Overflow, "key 7 of"):
+            table.push([7, 8], [2e19, 1]).wait()
+        self.assertEqual(table.pull([7, 8]).tolist(), [[0], [-1]])
+
+    def test_a_rate_takes_effect_unless_a_restarted_worker_repeats_it(self):
+        def rate(updater):
+            return self.table(updater=updater).settings().updater.settings["lr"]
+
+        self.table(updater=chainring.Ftrl(lr=0)).configure(lr=0.5)
+        self.assertEqual(rate(chainring.Ftrl(lr=0)), 0.5)
+        self.assertEqual(rate("ftrl"), 0.5)
+        self.assertEqual(rate(chainring.Ftrl(lr=2)), 2)
+
     def test_threads_share_a_client(self):
         table = self.table()
         with ThreadPoolExecutor(4) as pool:

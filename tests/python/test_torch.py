@@ -33,7 +33,9 @@ class Parity(unittest.TestCase):
         cluster = self.enterContext(start_cluster(3 if kill else 1))
         client = self.enterContext(chainring.connect(cluster.address))
         worker = client.join("job")
-        table = client.table("e", dim=8, updater=updater, initializer=RANDOM, delay="sequential")
+        table = client.table(
+            "e", dim=8, updater=updater, initializer=RANDOM, seed=0, delay="sequential"
+        )
         torch.manual_seed(1)
         ours = EmbeddingBag(table, worker)
         head = torch.nn.Sequential(torch.nn.Linear(8, 4), torch.nn.Tanh(), torch.nn.Linear(4, 1))
@@ -150,6 +152,21 @@ class Modules(ClusterCase):
         with self.assertRaisesRegex(chainring.SettingsMismatch, "shapes"):
             other = [torch.zeros(4, requires_grad=True)]
             DenseParameters(other, self.client.join("other"), self.name, updater=chainring.Sgd())
+
+    def test_dense_parameters_change_only_the_rate_and_delay_that_are_given(self):
+        def opened(lr=None, **delay):
+            parameters = [torch.zeros(2, requires_grad=True)]
+            updater = chainring.Sgd(lr=lr)
+            dense = DenseParameters(parameters, worker, self.name, updater=updater, **delay)
+            settings = dense.table.settings()
+            return settings.updater.settings["lr"], settings.delay
+
+        with self.client.join(self.name) as worker:
+            self.assertEqual(opened(1), (1, 0))
+            self.assertEqual(opened(2, delay=3), (2, 3))
+            self.assertEqual(opened(), (2, 3))
+            self.table().configure(lr=0.5)
+            self.assertEqual(opened(2, delay=3), (0.5, 3))
 
     def test_tables_take_tensors_without_copying(self):
         keys, values = torch.tensor([-1, 7]), torch.ones(2, 3, requires_grad=True)

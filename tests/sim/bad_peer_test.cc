@@ -296,17 +296,6 @@ TEST_F(BadPeer, VerifyFindsAReplicaThatDiffers) {
   EXPECT_THROW(cluster().RequireEqualReplicas(), Violation);
 }
 
-TEST_F(BadPeer, UpdateThatWouldOverflowLeavesItsRowAndIsCounted) {
-  Begin();
-  AwaitOk(Push(3e38F));
-  AwaitOk(client().Write(table(), {kKey, 5}, {3e38F, 1}));
-  EXPECT_EQ(Value(), 3e38F);
-  EXPECT_EQ(Value(5), 1);
-  const worker::ManagerPtr report = client().node().manager().GetReport();
-  AwaitOk(report);
-  EXPECT_EQ(report->report.tables[table()].overflowed, 1);
-}
-
 // Damages frames of every kind as they cross a working cluster, faults and all. The promises cannot
 // hold, since a changed value is as good as any other, but no process may crash.
 TEST(MutatedFrames, CrashNoProcess) {

@@ -3,7 +3,7 @@ chainring_test(worker
   LIBRARIES chainring_worker)
 
 chainring_test(sdk
-  SOURCES filters_test.cc group_test.cc table_test.cc
+  SOURCES filters_test.cc group_test.cc opening_test.cc overflow_test.cc table_test.cc
   LIBRARIES chainring_membership chainring_server chainring_worker
   LABELS threaded)
 add_dependencies(sdk_test bounded_sgd)

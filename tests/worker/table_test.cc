@@ -202,13 +202,9 @@ TEST_F(Tables, OpeningWithOtherSettingsNamesTheDifference) {
     EXPECT_THAT(MessageOf<SettingsMismatch>([&] { client_.Table(name_, c.second); }),
                 HasSubstr(c.first));
   }
-  const TableOptions changeable{.updater = Sgd({.lr = 1}), .delay = Delay::Eventual()};
-  EXPECT_EQ(client_.Table(name_, changeable).Settings().delay, Delay(2));
-  const auto strictly = [&] { cr::worker::CreateTableStrictly(client_, name_, changeable); };
-  EXPECT_THAT(MessageOf<SettingsMismatch>(strictly), HasSubstr("lr 0.5, not 1; delay 2, not inf"));
 
   table.Configure({.lr = 1, .delay = Delay::Eventual(), .attributes = {{"a", ""}, {"b", "2"}}});
-  EXPECT_NO_THROW(strictly());
+  EXPECT_EQ(table.Settings().delay, Delay::Eventual());
   EXPECT_EQ(table.Settings().attributes, (std::map<std::string, std::string>{{"b", "2"}}));
   EXPECT_THAT(table.PushPull(Keys{1}, Floats(4, 3)).Wait(), ElementsAre(-3, -3, -3, -3));
 }

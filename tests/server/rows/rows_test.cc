@@ -74,7 +74,7 @@ class Story {
       values[i * dim_] = op == Op::kSet ? -kHuge : kHuge;
     }
 
-    std::size_t refusals = 0;
+    KeyList refusals;
     Floats expected;
     for (std::size_t i = 0; i < count; ++i) {
       Row row = Expected(keys[i]);
@@ -88,7 +88,7 @@ class Story {
       } else if (std::isfinite(row.weights[0])) {
         model_[keys[i]] = row;
       } else {
-        ++refusals;
+        refusals.push_back(keys[i]);
       }
       for (const float weight : Expected(keys[i]).weights) expected.push_back(weight);
     }
@@ -194,7 +194,7 @@ TEST(Rows, ARefusedRowStaysAbsentAndIsNoChange) {
     for (const std::uint32_t dim : {1, 32}) {
       const auto rows = Create(Spec(dim, dense_size, {"adagrad"}));
       rows->Track(Tracker::kDelta, true);
-      EXPECT_EQ(rows->Update(Keys::List(KeyList{3}), Floats(dim, kHuge).data()), 1);
+      EXPECT_EQ(rows->Update(Keys::List(KeyList{3}), Floats(dim, kHuge).data()), KeyList{3});
       EXPECT_EQ(rows->RowCount(), dense_size);
       EXPECT_EQ(rows->Digest(), 0);
       EXPECT_FALSE(rows->HasChanges(Tracker::kDelta));
@@ -259,7 +259,7 @@ TEST(Rows, TakeTheWidestRows) {
     EXPECT_LT(rows->MemoryBytes(), kKiB);
     rows->Track(Tracker::kDelta, true);
     const KeyList keys{kDimMax - 1};
-    EXPECT_EQ(rows->Update(Keys::List(keys), Floats(kDimMax, 1).data()), 0);
+    EXPECT_EQ(rows->Update(Keys::List(keys), Floats(kDimMax, 1).data()), KeyList{});
     const auto copy = Create(spec);
     Apply(*copy, Take(*rows));
     EXPECT_NEAR(Pull(*copy, Keys::List(keys), kDimMax).back(), -1, 1e-5);

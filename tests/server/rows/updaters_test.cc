@@ -15,6 +15,7 @@ namespace cr::server {
 namespace {
 
 using ::testing::ElementsAre;
+using ::testing::IsEmpty;
 using Floats = std::vector<float>;
 
 constexpr float kHuge = std::numeric_limits<float>::max();
@@ -150,7 +151,7 @@ TEST(Updaters, MatchTheirPublishedFormulas) {
           rows->Set(keys, values.data());
           for (Key row = 0; row < count; ++row) references[row] = {spec, &values[row * dim], dim};
         } else {
-          ASSERT_EQ(rows->Update(keys, values.data()), 0);
+          ASSERT_THAT(rows->Update(keys, values.data()), IsEmpty());
           for (Key row = 0; row < count; ++row) references[row].Update(&values[row * dim]);
         }
         const Floats weights = Weights(*rows, dim);
@@ -184,7 +185,7 @@ std::vector<std::uint64_t> Fingerprint(const std::vector<UpdaterSpec>& specs, bo
       if (spec.name == "proximal" && dim % 2 != 0) continue;
       const auto rows = Create(spec, dim, dense);
       for (const Floats& values : steps)
-        results.push_back(rows->Update(All(as_run), values.data()));
+        results.push_back(rows->Update(All(as_run), values.data()).size());
       results.push_back(rows->Digest());
     }
   }
@@ -233,9 +234,9 @@ TEST(Updaters, LeaveARowThatWouldOverflowExactlyAsItWas) {
         const auto twin = Create(spec, dim, dense);
         for (Rows* each : {rows.get(), twin.get()}) {
           each->Set(All(), start.data());
-          ASSERT_EQ(each->Update(All(), Floats(kRows * dim, 0.5).data()), 0);
+          ASSERT_THAT(each->Update(All(), Floats(kRows * dim, 0.5).data()), IsEmpty());
         }
-        EXPECT_EQ(rows->Update(All(dense), values.data()), 2);
+        EXPECT_THAT(rows->Update(All(dense), values.data()), ElementsAre(9, kRows - 1));
         for (Key key = 0; key < kRows - 1; ++key) {
           if (key != 9) twin->Update(Keys::List({&key, 1}), &values[key * dim]);
         }
@@ -256,6 +257,85 @@ TEST(Updaters, TakeUpANewLearningRate) {
     rows->Reconfigure(spec);
     rows->Update(All(), ones.data());
     EXPECT_THAT(Weights(*rows, 1), ::testing::Each(-6));
+  }
+}
+
+// The built-in updaters that have a rate.
+std::vector<UpdaterSpec> UpdatersWithARate() {
+  std::vector<UpdaterSpec> specs = EveryUpdater();
+  std::erase_if(specs, [](const UpdaterSpec& spec) { return !spec.settings.contains("lr"); });
+  specs.push_back({"proximal", {{"l1", 0.5}, {"l2", 0.1}}});
+  CR_CHECK(Normalize(specs.back()).ok());
+  return specs;
+}
+
+void SetRate(Rows& rows, UpdaterSpec spec, double lr) {
+  spec.settings["lr"] = lr;
+  ASSERT_EQ(Normalize(spec), Ok());
+  rows.Reconfigure(spec);
+}
+
+TEST(Updaters, MoveByNoMoreThanTheirNewRateAllows) {
+  for (const UpdaterSpec& spec : UpdatersWithARate()) {
+    for (const double lr : {1e-4, 1e-12, 1e-30, 1e-44}) {
+      SCOPED_TRACE(fmt::format("{} to lr {}", Describe(spec), lr));
+      const auto rows = Create(spec, 2, /*dense=*/false);
+      const Floats ones(kRows * 2, 1);
+      for (int step = 0; step < 50; ++step) rows->Update(All(), ones.data());
+      const Floats before = Weights(*rows, 2);
+      SetRate(*rows, spec, lr);
+      ASSERT_THAT(rows->Update(All(), ones.data()), IsEmpty());
+      // Momentum makes a step ten times the rate.
+      EXPECT_THAT(Weights(*rows, 2), ::testing::Pointwise(::testing::FloatNear(2e-3F), before));
+    }
+  }
+}
+
+TEST(Updaters, HoldStillAtARateOfZeroAndLearnAfterIt) {
+  for (const UpdaterSpec& spec : UpdatersWithARate()) {
+    SCOPED_TRACE(Describe(spec));
+    UpdaterSpec still = spec;
+    still.settings["lr"] = 0;
+    const auto rows = Create(still, 2, /*dense=*/false);
+    const Floats ones(kRows * 2, 1);
+    Floats no_curvature = ones;
+    for (std::size_t i = 1; i < no_curvature.size(); i += 2) no_curvature[i] = 0;
+    // First from the initial weights, and then from ones that were learned.
+    for (int round = 0; round < 2; ++round) {
+      const Floats before = Weights(*rows, 2);
+      SetRate(*rows, spec, 0);
+      ASSERT_THAT(rows->Update(All(), ones.data()), IsEmpty());
+      ASSERT_THAT(rows->Update(All(), no_curvature.data()), IsEmpty());
+      EXPECT_EQ(Weights(*rows, 2), before);
+
+      SetRate(*rows, spec, 1e-3);
+      ASSERT_THAT(rows->Update(All(), ones.data()), IsEmpty());
+      EXPECT_LT(Weights(*rows, 2)[0], before[0]);
+      EXPECT_THAT(Weights(*rows, 2), ::testing::Pointwise(::testing::FloatNear(2e-2F), before));
+    }
+  }
+}
+
+TEST(Updaters, FtrlStepsFromItsWeightUnderANewRate) {
+  for (const double lr : {0.001, 5.0}) {
+    for (const double l1 : {0.0, 2.0}) {
+      UpdaterSpec spec{"ftrl", {{"l1", l1}}};
+      ASSERT_EQ(Normalize(spec), Ok());
+      const auto trained = Create(spec, 1, /*dense=*/false);
+      const Floats gradients(kRows, -1);
+      for (int step = 0; step < 99; ++step) trained->Update(All(), gradients.data());
+      const float before = Weights(*trained, 1)[0];
+
+      // As after a restart, the row alone is left to tell that the rate has changed.
+      Floats whole(kRows * trained->width());
+      std::array<bool, kRows> stored{};
+      trained->Get(All(), stored.data(), whole.data());
+      spec.settings["lr"] = lr;
+      const auto rows = Create(spec, 1, /*dense=*/false);
+      rows->Put(All(), whole.data());
+      rows->Update(All(), gradients.data());
+      EXPECT_NEAR(Weights(*rows, 1)[0], before + 1 / ((1 + std::sqrt(100)) / lr + 1), 1e-5);
+    }
   }
 }
 
@@ -298,7 +378,7 @@ TEST(Proximal, MinimisesItsBoundWithinTheLargestStep) {
       Floats values(kRows * dim);
       for (float& value : values) value = uniform(random);
       const Floats before = Weights(*rows, dim);
-      ASSERT_EQ(rows->Update(All(), values.data()), 0);
+      ASSERT_THAT(rows->Update(All(), values.data()), IsEmpty());
       const Floats after = Weights(*rows, dim);
       for (std::size_t i = 0; i < values.size(); i += 2) {
         const auto bound = [&](double w) {
@@ -329,7 +409,7 @@ TEST(Proximal, CopesWithNoCurvatureAndWithExtremes) {
     const auto rows = Create({"proximal", {{"l1", 1}, {"step_max", step_max}}}, 2, false);
     const Keys key = Keys::List(All().list.first(1));
     rows->Set(key, Floats{weight, 0}.data());
-    const std::size_t refused = rows->Update(key, Floats{gradient, curvature}.data());
+    const std::size_t refused = rows->Update(key, Floats{gradient, curvature}.data()).size();
     return std::pair(Weights(*rows, 2)[0], refused);
   };
   using ::testing::Pair;

@@ -47,6 +47,13 @@ class ResourceExhausted : public Error {
   using Error::Error;
 };
 
+// A push would have made some rows infinite or NaN, and what() names one of their keys. Those rows
+// are unchanged and the push's other rows are applied, so it must not be repeated.
+class Overflow : public Error {
+ public:
+  using Error::Error;
+};
+
 // The session is over: it was closed, it fell silent and was removed, or the cluster rolled back.
 // Pushes that were not acknowledged may or may not have been applied.
 class SessionEnded : public Error {
