@@ -70,6 +70,20 @@ std::string TablesText(const ClusterReport& cluster) {
   return Columns(rows);
 }
 
+Json ArcsJson(const std::vector<ArcId>& arcs) {
+  std::vector<Json> numbers;
+  numbers.reserve(arcs.size());
+  for (const ArcId arc : arcs) numbers.emplace_back(Raw(arc));
+  return Json::Array(numbers);
+}
+
+// Null unless there is one that no operator has acknowledged.
+Json RollbackJson(const Rollback& rollback) {
+  if (rollback.unacknowledged.empty()) return std::optional<bool>();
+  return Json::Object(
+      {{"map_version", Raw(rollback.version)}, {"arcs", ArcsJson(rollback.unacknowledged)}});
+}
+
 // By arc. Members run from head to tail.
 Json ChainsJson(const ClusterMap& map) {
   std::vector<Json> chains;
@@ -180,6 +194,7 @@ Json StatusJson(const ClusterReport& cluster) {
   return Json::Object({
       {"healthy", cluster.report.healthy},
       {"problems", Json::Array({problems.begin(), problems.end()})},
+      {"rollback", RollbackJson(cluster.map.root.rollback)},
       {"cluster", fmt::format("{:016x}", Raw(cluster.map.cluster))},
       {"map_version", Raw(cluster.map.version)},
       {"arcs", settings.arcs},
@@ -256,24 +271,43 @@ void RunVerify(const ClientFlags& client) {
   }
 }
 
-void RunRevive(const ClientFlags& client, const std::vector<ArcId>& arcs, bool empty) {
-  Connection connection(client);
-  std::vector<Json> revived;
-  for (const ArcId arc : worker::Revive(connection.client(), arcs, empty)) {
-    revived.emplace_back(Raw(arc));
+void RunRevive(const ClientFlags& client, const ReviveFlags& flags) {
+  if (int{flags.empty} + int{flags.from != 0} + int{flags.discard} > 1) {
+    throw BadUsage("give only one of --empty, --from and --discard");
   }
-  PrintOutcome(client, {{"revived", Json::Array(revived)}},
-               revived.empty()
-                   ? "No arc was revived."
-                   : fmt::format("Revived {}; acknowledged updates there may be lost: {}",
-                                 Counted(revived.size(), "arc"), Json::Array(revived).text()));
+  Connection connection(client);
+  if (flags.discard) {
+    const std::vector<ArcId> arcs = worker::DiscardHeldBack(connection.client(), flags.arcs);
+    return PrintOutcome(client, {{"discarded", ArcsJson(arcs)}},
+                        arcs.empty()
+                            ? "No server that is up holds updates back."
+                            : fmt::format("Gave up the updates held back from {}: {}",
+                                          Counted(arcs.size(), "arc"), ArcsJson(arcs).text()));
+  }
+  const std::vector<ArcId> arcs =
+      flags.from != 0 ? worker::ReviveFrom(connection.client(), ServerId{flags.from}, flags.arcs)
+                      : worker::Revive(connection.client(), flags.arcs, flags.empty);
+  PrintOutcome(client, {{"revived", ArcsJson(arcs)}},
+               arcs.empty() ? "No arc was revived."
+                            : fmt::format("Revived {}; acknowledged updates there may be lost: {}",
+                                          Counted(arcs.size(), "arc"), ArcsJson(arcs).text()));
+}
+
+void RunAcknowledge(const ClientFlags& client) {
+  Connection connection(client);
+  AwaitHealthy(connection.client(), SettlingTime(client));
+  const std::vector<ArcId> arcs = worker::Acknowledge(connection.client());
+  PrintOutcome(client, {{"acknowledged", ArcsJson(arcs)}},
+               arcs.empty()
+                   ? "There is no rollback to acknowledge."
+                   : fmt::format("Acknowledged the rollback of {}.", Counted(arcs.size(), "arc")));
 }
 
 void RunTableCreate(const ClientFlags& client, const std::string& name,
                     const chainring::TableOptions& options) {
   if (!client.dir.empty()) CheckNewTable(name, options);
   Connection connection(client, Connection::IfNoCluster::kCreate);
-  worker::CreateTableStrictly(connection.client(), name, options);
+  connection.client().Table(name, options);
   if (client.json) PrintLine(Json::Object({{"table", name}}).text());
 }
 

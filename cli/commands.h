@@ -82,7 +82,14 @@ struct TopFlags {
 void RunTop(const ClientFlags& client, const TopFlags& flags);
 void RunDrain(const ClientFlags& client, ServerId server);
 void RunVerify(const ClientFlags& client);
-void RunRevive(const ClientFlags& client, const std::vector<ArcId>& arcs, bool empty);
+struct ReviveFlags {
+  std::vector<ArcId> arcs;
+  bool empty = false;
+  std::uint32_t from = 0;
+  bool discard = false;
+};
+void RunRevive(const ClientFlags& client, const ReviveFlags& flags);
+void RunAcknowledge(const ClientFlags& client);
 
 void RunTableCreate(const ClientFlags& client, const std::string& name,
                     const chainring::TableOptions& options);

@@ -47,18 +47,26 @@ class Operations {
         "ends every open session. If the servers can be started again, do that instead.",
         "chainring revive --arc 3,17");
     revive.Option("--arc", "N,...", "Which arcs (all that are down)",
-                  Append(arcs_, Between(0, kArcsMax - 1)), Count::kAny);
+                  Append(revive_.arcs, Between(0, kArcsMax - 1)), Count::kAny);
     revive.Switch("--empty", "Where no replica is left, start with no rows",
-                  [this] { empty_ = true; });
-    line_.AsClient(revive, [this](const ClientFlags& client) { RunRevive(client, arcs_, empty_); });
+                  [this] { revive_.empty = true; });
+    revive.Option("--from", "SERVER_ID", "Go back to the updates that this server holds back",
+                  Store(revive_.from, Between(1, kUint32Max)));
+    revive.Switch("--discard", "Give up the updates that servers hold back",
+                  [this] { revive_.discard = true; });
+    line_.AsClient(revive, [this](const ClientFlags& client) { RunRevive(client, revive_); });
+
+    line_.AsClient(
+        root.Command("acknowledge", "Clear a rollback from the status, the metrics and the alerts",
+                     "chainring acknowledge"),
+        [](const ClientFlags& client) { RunAcknowledge(client); });
   }
 
   CommandLine& line_;
   std::optional<chainring::Seconds> wait_healthy_;
   TopFlags top_;
   std::uint32_t server_id_ = 0;
-  std::vector<ArcId> arcs_;
-  bool empty_ = false;
+  ReviveFlags revive_;
 };
 
 }  // namespace

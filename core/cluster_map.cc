@@ -52,6 +52,15 @@ std::uint32_t Chain::InSyncCount() const {
   return count;
 }
 
+const PastRevival* Chain::RevivalLacking(Position committed) const {
+  const PastRevival* latest = nullptr;
+  for (const PastRevival& revival : revivals) {
+    if (revival.kind == PastRevival::Kind::kOrdered && committed.birth < revival.epoch) break;
+    if (revival.WentWithout(committed)) latest = &revival;
+  }
+  return latest;
+}
+
 const WorkerInfo* GroupInfo::Find(SessionId session) const {
   for (const WorkerInfo& worker : workers) {
     if (worker.session == session) return &worker;
@@ -61,6 +70,15 @@ const WorkerInfo* GroupInfo::Find(SessionId session) const {
 
 bool GroupInfo::Uses(TableId table) const {
   return std::find(tables.begin(), tables.end(), table) != tables.end();
+}
+
+bool ClusterMap::DescendsFrom(std::uint64_t earlier_run, MapVersion earlier) const {
+  if (earlier > version) return false;
+  for (auto later = root.runs.rbegin(); later != root.runs.rend(); ++later) {
+    if (later->first <= earlier) return later->id == earlier_run;
+    if (later->recovered) break;
+  }
+  return true;
 }
 
 const ServerInfo* ClusterMap::Find(ServerId server) const { return FindIn(servers, server); }

@@ -21,7 +21,7 @@ struct Settings {
   std::uint32_t arcs = 64;
   std::uint32_t replicas = 3;
   std::uint32_t min_copies = 2;
-  Durability durability = Durability::kLog;
+  Durability durability = Durability::kFsync;
   Duration flush_interval = std::chrono::seconds(1);
   // Silence for this long makes a server or a link between two servers suspect.
   Duration failure_timeout = std::chrono::milliseconds(1200);
@@ -43,6 +43,9 @@ struct ServerInfo {
   bool up = false;
   bool draining = false;
   std::vector<std::string> updaters;  // Those of its plugins, sorted.
+  // The process that is this incarnation. Copies of one folder share a disk and count their starts
+  // alike, so only this tells them apart.
+  StartId start{};
 
   std::uint32_t LaneOf(ArcId arc) const { return Raw(arc) % lanes; }
   Endpoint EndpointOf(std::uint32_t lane) const { return {address, lane, verbs}; }
@@ -58,15 +61,41 @@ struct Member {
   bool operator==(const Member&) const = default;
 };
 
+// One time that a chain which was down started again from a single replica.
+struct PastRevival {
+  // Wire values: never renumber.
+  enum class Kind : std::uint8_t {
+    kLossless = 0,  // The replica had every committed delta, as far as anyone has shown.
+    kRollback = 1,  // It may not have had, and a rollback has been reported.
+    kOrdered = 2,   // An operator gave up everything from before `epoch` that it lacked.
+  };
+
+  Epoch epoch{};      // The first after it.
+  Position position;  // The replica's.
+  Kind kind = Kind::kLossless;
+
+  bool WentWithout(Position committed) const {
+    return committed.birth < epoch && committed > position;
+  }
+  bool operator==(const PastRevival&) const = default;
+};
+
+inline constexpr std::size_t kRevivalsKept = 16;
+
 // Members run from head to tail, and any change to them is a new epoch. There are none until the
 // cluster has formed; from then on the head is in sync, and so is every member but the last.
 struct Chain {
   Epoch epoch{};
   std::vector<Member> members;
   std::vector<ServerId> target;  // Where the manager is taking `members`.
+  // Oldest first. Only the first may be kOrdered.
+  std::vector<PastRevival> revivals;
 
   const Member* Find(ServerId server) const;
   std::uint32_t InSyncCount() const;
+  // The latest revival that went without this committed delta, unless an operator has given the
+  // delta up. While there is one, a replica that holds the delta must not be overwritten.
+  const PastRevival* RevivalLacking(Position committed) const;
   bool operator==(const Chain&) const = default;
 };
 
@@ -149,6 +178,8 @@ struct ManagerRun {
 struct Rollback {
   MapVersion version{};
   ArcId arc{};
+  // The arcs of every rollback that no operator has acknowledged, sorted.
+  std::vector<ArcId> unacknowledged;
 
   bool operator==(const Rollback&) const = default;
 };
@@ -184,6 +215,10 @@ struct ClusterMap {
   const Settings& settings() const { return root.settings; }
   Ring ring() const { return Ring(root.settings.arcs); }
   const Chain& chain(ArcId arc) const { return chains[Raw(arc)]; }
+  // The ManagerRun that made this map.
+  std::uint64_t run() const { return root.runs.empty() ? 0 : root.runs.back().id; }
+  // Whether the map of that version, made by that run, led to this one, as far as its runs tell.
+  bool DescendsFrom(std::uint64_t earlier_run, MapVersion earlier) const;
 
   // Null or none where there is no such thing.
   const ServerInfo* Find(ServerId server) const;

@@ -9,7 +9,7 @@
 namespace cr {
 
 // Goes up when a change of frames or messages would mislead an older peer.
-inline constexpr std::uint32_t kProtocolVersion = 1;
+inline constexpr std::uint32_t kProtocolVersion = 2;
 
 inline constexpr std::size_t kKiB = 1024;
 inline constexpr std::size_t kMiB = 1024 * kKiB;

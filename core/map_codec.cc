@@ -29,6 +29,7 @@ void Encode(const MapRoot& root, Update::Root& out) {
   out.set_last_input(Raw(root.last_input));
   out.set_rollback_version(Raw(root.rollback.version));
   out.set_rollback_arc(Raw(root.rollback.arc));
+  for (const ArcId arc : root.rollback.unacknowledged) out.add_rollback_unacknowledged(Raw(arc));
   for (const ManagerRun& run : root.runs) {
     Update::Root::Run& added = *out.add_runs();
     added.set_id(run.id);
@@ -49,6 +50,9 @@ Result<MapRoot> Decode(const Update::Root& in) {
     root.runs.push_back({run.id(), MapVersion{run.first()}, run.recovered()});
   }
   root.last_input = InputId{in.last_input()};
+  for (const std::uint32_t arc : in.rollback_unacknowledged()) {
+    root.rollback.unacknowledged.push_back(ArcId{arc});
+  }
   CR_RETURN_IF_ERROR(Check(root.settings));
   return root;
 }
@@ -63,6 +67,7 @@ void Encode(const ServerInfo& server, Update::Server& out) {
   out.set_verbs(server.verbs);
   out.set_up(server.up);
   out.set_draining(server.draining);
+  out.set_start(Raw(server.start));
   for (const std::string& updater : server.updaters) out.add_updaters(updater);
 }
 
@@ -70,11 +75,17 @@ Result<ServerInfo> Decode(const Update::Server& in) {
   if (in.lanes() == 0 || in.lanes() > kLanesMax) {
     return Fail(Code::kInvalidArgument, "server {} has {} threads", in.id(), in.lanes());
   }
-  return ServerInfo{DiskId{in.disk()}, Incarnation{in.incarnation()},
-                    in.address(),      in.zone(),
-                    in.lanes(),        in.pid(),
-                    in.verbs(),        in.up(),
-                    in.draining(),     {in.updaters().begin(), in.updaters().end()}};
+  return ServerInfo{DiskId{in.disk()},
+                    Incarnation{in.incarnation()},
+                    in.address(),
+                    in.zone(),
+                    in.lanes(),
+                    in.pid(),
+                    in.verbs(),
+                    in.up(),
+                    in.draining(),
+                    {in.updaters().begin(), in.updaters().end()},
+                    StartId{in.start() != 0 ? in.start() : in.incarnation()}};
 }
 
 void Encode(const TableInfo& table, Update::Table& out) { Encode(table.spec, *out.mutable_spec()); }
@@ -136,6 +147,13 @@ void Encode(const Chain& chain, Update::Chain& out) {
     out.set_last_is_syncing(!member.in_sync);
   }
   for (const ServerId server : chain.target) out.add_target(Raw(server));
+  for (const PastRevival& revival : chain.revivals) {
+    Update::Chain::Revival& added = *out.add_revivals();
+    added.set_epoch(Raw(revival.epoch));
+    added.set_birth(Raw(revival.position.birth));
+    added.set_index(Raw(revival.position.index));
+    added.set_kind(Raw(revival.kind));
+  }
 }
 
 Result<Chain> Decode(const Update::Chain& in) {
@@ -153,6 +171,12 @@ Result<Chain> Decode(const Update::Chain& in) {
                              i + 1 < size || !in.last_is_syncing()});
   }
   for (const std::uint32_t server : in.target()) chain.target.push_back(ServerId{server});
+  for (const Update::Chain::Revival& revival : in.revivals()) {
+    if (revival.kind() > Raw(PastRevival::Kind::kOrdered)) return malformed;
+    chain.revivals.push_back({Epoch{revival.epoch()},
+                              {Epoch{revival.birth()}, DeltaIndex{revival.index()}},
+                              ToEnum<PastRevival::Kind>(revival.kind())});
+  }
   return chain;
 }
 
@@ -348,6 +372,7 @@ Bytes EncodeUpdate(const ClusterMap& from, const ClusterMap& to) {
   update.set_cluster(Raw(to.cluster));
   update.set_from_version(Raw(from.version));
   update.set_version(Raw(to.version));
+  update.set_run(to.run());
   if (!from.known() || from.root != to.root) Encode(to.root, *update.mutable_root());
   EncodeRecords(from.servers, to.servers, *update.mutable_servers());
   EncodeRecords(from.tables, to.tables, *update.mutable_tables());

@@ -5,6 +5,7 @@
 #include "core/limits.h"
 #include "core/probe.h"
 #include "core/proto/common.pb.h"
+#include "core/proto/map.pb.h"
 
 namespace cr {
 namespace {
@@ -37,13 +38,25 @@ void MapFollower::OnFrame(ConnectionId connection, Frame frame, bool from_manage
   } else if (frame.type == FrameType::kMapUpdate && frame.read_only) {
     Drop(connection, Fail(Code::kPermissionDenied, "the read-only secret cannot change the map"));
   } else if (frame.type == FrameType::kMapUpdate) {
-    if (!from_manager && frame.map_version > map().version) Reached(Probe::kMapFromPeer);
-    if (map().known() || from_manager) OnUpdate(connection, frame);
+    if (from_manager) {
+      OnUpdate(connection, frame);
+    } else if (map().known()) {
+      OnPeerUpdate(connection, frame);
+    }
   } else if (frame.map_version > map().version || held_.contains(connection)) {
     Hold(connection, std::move(frame));
   } else {
     owner_.OnCurrentFrame(connection, std::move(frame));
   }
+}
+
+void MapFollower::OnPeerUpdate(ConnectionId connection, const Frame& frame) {
+  pb::MapUpdate update;
+  if (ParseHeader(frame, update) && update.version() > Raw(map().version)) {
+    if (!owner_.TakesFromPeers(update.run())) return Drop(connection, ForeignMap());
+    Reached(Probe::kMapFromPeer);
+  }
+  OnUpdate(connection, frame);
 }
 
 void MapFollower::OnUpdate(ConnectionId connection, const Frame& frame) {
@@ -111,6 +124,13 @@ void MapFollower::Drop(ConnectionId connection, const Status& reason) {
   SayGoodbye(network_, connection, reason);
   Forget(connection);
   owner_.OnPeerGone(connection, reason);
+}
+
+Status ForeignMap() {
+  Reached(Probe::kForeignMapRefused);
+  return Fail(Code::kUnavailable,
+              "the map comes from a manager that the server has not registered with; if that "
+              "manager runs on a copy of the folder, use the original");
 }
 
 void SayGoodbye(Network& network, ConnectionId connection, const Status& reason) {

@@ -21,6 +21,8 @@ class MapFollower {
     virtual void OnCurrentFrame(ConnectionId connection, Frame frame) = 0;
     // The peer said Goodbye, or sent what it must not. The connection is closed and forgotten.
     virtual void OnPeerGone(ConnectionId connection, const Status& reason) = 0;
+    // Whether a peer that is not the manager may bring a newer map made by that ManagerRun.
+    virtual bool TakesFromPeers(std::uint64_t /*run*/) const { return true; }
   };
 
   MapFollower(Network& network, Owner& owner, MapCache cache = {})
@@ -40,6 +42,7 @@ class MapFollower {
     bool asked = false;
   };
 
+  void OnPeerUpdate(ConnectionId connection, const Frame& frame);
   void OnUpdate(ConnectionId connection, const Frame& frame);
   void Hold(ConnectionId connection, Frame frame);
   void Release();
@@ -51,6 +54,9 @@ class MapFollower {
   MapCache cache_;
   std::map<ConnectionId, Held> held_;
 };
+
+// A server's reason to turn away a peer whose map is of another history than its own.
+Status ForeignMap();
 
 // Tells the peer why, and closes.
 void SayGoodbye(Network& network, ConnectionId connection, const Status& reason);

@@ -41,6 +41,11 @@ enum class Probe : std::uint8_t {
   kNoRoomForRows,
   kCaptureLost,
   kChunkHandedOn,
+  kOldCopyKept,
+  kCopyOfFolderRefused,
+  kUpdatesHeldBack,
+  kForeignMapRefused,
+  kHeadInDoubt,
   kArcStartedEmpty,
 };
 
@@ -74,6 +79,11 @@ inline constexpr std::array<std::string_view, Raw(Probe::kArcStartedEmpty) + 1> 
     "no room for new rows",
     "snapshot of an arc started again",
     "unfinished chunk handed on",
+    "old copy kept while a new one arrives",
+    "copy of a folder refused",
+    "updates held back from a revived chain",
+    "map of an unknown manager refused",
+    "pull refused by a head that is cut off",
     "arc started empty",
 };
 

@@ -32,6 +32,7 @@ enum class MapVersion : std::uint64_t {};
 enum class Sequence : std::uint64_t {};   // Counts one session's push slices to one table.
 enum class ServerId : std::uint32_t {};   // Never reused.
 enum class SessionId : std::uint64_t {};  // Random.
+enum class StartId : std::uint64_t {};    // Random; names one start of one server.
 enum class TableId : std::uint32_t {};    // Never reused.
 
 template <typename Id>

@@ -73,6 +73,7 @@ void ChainKeeper::Step() {
   if (!std::exchange(again_, false) && !news) return;
   Pass pass{roster_.Snapshot()};
   if (Formed(map())) {
+    ReportLosses();
     FindRestless(pass);
     Repair(pass);
     pass.survey = surveyor_.Measure();
@@ -134,6 +135,8 @@ void ChainKeeper::Repair(Pass& pass) {
   for (const ArcId arc : pass.restless) {
     const Chain& chain = map().chain(arc);
     Chain next{.members = Prune(chain, pass.live)};
+    const Member last = next.members.back();
+    if (!last.in_sync && roster_.HeldBack(last.server, arc)) next.members.pop_back();
     for (const Member& member : chain.members) {
       if (next.Find(member.server) != nullptr) continue;
       std::string_view why = "it is cut off from another member";
@@ -141,6 +144,8 @@ void ChainKeeper::Repair(Pass& pass) {
         why = pass.live.Of(member.server).up ? "it has restarted" : "it is down";
       } else if (IsDown(chain, pass.live)) {
         why = "nobody is left to copy from";
+      } else if (roster_.HeldBack(member.server, arc)) {
+        why = "it holds updates that the chain was revived without";
       }
       log.Note(member.server, kLeaves, why);
     }
@@ -154,7 +159,9 @@ void ChainKeeper::Repair(Pass& pass) {
 
     if (!IsDown(chain, pass.live)) continue;
     const auto holding_of = [&](ServerId server) { return roster_.HoldingOf(server, arc); };
-    if (const auto revival = ChooseReviver(chain, pass.live, holding_of)) revivals[arc] = *revival;
+    if (const auto revival = ChooseReviver(chain, marks_.Of(arc), pass.live, holding_of)) {
+      revivals[arc] = *revival;
+    }
   }
   log.Write();
   Restart(pass, revivals);
@@ -165,7 +172,9 @@ void ChainKeeper::Restart(Pass& pass, const std::map<ArcId, Revival>& revivals) 
   std::vector<ArcId> rolled_back;
   for (const auto& [arc, revival] : revivals) {
     SetMembers(pass, arc, {{revival.server, pass.live.Of(revival.server).incarnation}});
-    if (revival.rollback) {
+    Chain& chain = ledger_.Edit().chains[Raw(arc)];
+    Record({chain.epoch, revival.position, revival.kind}, chain);
+    if (revival.kind != PastRevival::Kind::kLossless) {
       rolled_back.push_back(arc);
     } else {
       ++intact[revival.server];
@@ -176,14 +185,23 @@ void ChainKeeper::Restart(Pass& pass, const std::map<ArcId, Revival>& revivals) 
              fmt::format("server {} revives {} with nothing lost", Raw(server), Count(arcs, "arc")),
              "it has all that was acknowledged");
   }
-  if (rolled_back.empty()) return;
-  ++rollbacks_;
-  LogEvent({.name = "rollback", .level = LogLevel::kWarning},
-           fmt::format("rollback: revived {} from what is left, and ending {}",
-                       Named("arc", rolled_back), Count(map().sessions.size(), "session")),
-           "no replica is known to have every acknowledged update");
-  ledger_.Edit().root.rollback = {ledger_.next_version(), rolled_back.front()};
-  sessions_.EndAll();
+  rollbacks_.Declare(rolled_back, "no replica that is left is known to have them all");
+}
+
+void ChainKeeper::ReportLosses() {
+  Roster::Losses losses = roster_.TakeLosses();
+  rollbacks_.Declare({losses.missed.begin(), losses.missed.end()},
+                     "a client misses a push that was acknowledged");
+  std::vector<ArcId> lacking;
+  for (const auto& [arc, committed] : losses.lacked) {
+    const Chain& chain = map().chain(arc);
+    const PastRevival* revival = chain.RevivalLacking(committed);
+    if (revival == nullptr || revival->kind != PastRevival::Kind::kLossless) continue;
+    ledger_.Edit().chains[Raw(arc)].revivals[revival - chain.revivals.data()].kind =
+        PastRevival::Kind::kRollback;
+    lacking.push_back(arc);
+  }
+  rollbacks_.Declare(lacking, "a server has updates that their revival went without");
 }
 
 void ChainKeeper::GiveUpCopies(Pass& pass) {
@@ -219,7 +237,8 @@ std::vector<Host> ChainKeeper::Hosts(const Pass& pass) const {
     Host& host = hosts.emplace_back(Host{id, info.zone});
     host.room = pass.survey.Of(id);
     if (!info.draining && pass.live.Staying(id)) continue;
-    const bool evicted = info.draining || pass.live.Of(id).overdue || urgent.contains(id);
+    const bool evicted =
+        info.draining || pass.live.Of(id).overdue || pass.live.Of(id).slow || urgent.contains(id);
     host.standing = evicted ? Host::Standing::kEvicted : Host::Standing::kKept;
   }
   return hosts;
@@ -270,8 +289,9 @@ void ChainKeeper::Retarget(Pass& pass) {
 }
 
 std::optional<Member> ChainKeeper::JoinerWithRoom(const Pass& pass, ArcId arc) const {
-  return NextJoiner(map().chain(arc), pass.live,
-                    [&](ServerId server) { return pass.survey.Of(server).Fits(arc); });
+  return NextJoiner(map().chain(arc), pass.live, [&](ServerId server) {
+    return pass.survey.Of(server).Fits(arc) && !roster_.HeldBack(server, arc);
+  });
 }
 
 void ChainKeeper::Approach(Pass& pass) {
@@ -281,8 +301,9 @@ void ChainKeeper::Approach(Pass& pass) {
     Chain next{.members = Advance(chain, map().settings().min_copies, pass.live)};
     for (const Member& member : chain.members) {
       if (next.Find(member.server) != nullptr) continue;
-      log.Note(member.server, kLeaves,
-               pass.live.Staying(member.server) ? "another has its place" : "it is stopping");
+      std::string_view why = pass.live.Of(member.server).slow ? "it is slow" : "it is stopping";
+      if (pass.live.Staying(member.server)) why = "another has its place";
+      log.Note(member.server, kLeaves, why);
     }
     SetMembers(pass, arc, std::move(next.members));
     if (!chain.members.back().in_sync || !AllAlive(chain, pass.live) || JoinerWithRoom(pass, arc)) {
@@ -389,6 +410,50 @@ Status ChainKeeper::Drain(ServerId server) {
   for (const ArcId arc : arcs) cramped.merge(survey.Cramped(map(), arc, live));
   return Fail(Code::kUnavailable, "server {} still holds {}{}", Raw(server), Named("arc", arcs),
               cramped.empty() ? "" : ", and cannot finish: " + survey.Explain(cramped));
+}
+
+std::vector<ArcId> ChainKeeper::HeldBackAmong(ServerId server, std::span<const ArcId> arcs) const {
+  std::vector<ArcId> held = roster_.ArcsHeldBack(server);
+  std::erase_if(
+      held, [&](ArcId arc) { return !arcs.empty() && std::ranges::find(arcs, arc) == arcs.end(); });
+  return held;
+}
+
+Status ChainKeeper::ReviveFrom(ServerId server, std::span<const ArcId> arcs,
+                               std::vector<ArcId>& settled) {
+  const ServerInfo* info = map().Find(server);
+  if (info == nullptr) return Fail(Code::kNotFound, "there is no server {}", Raw(server));
+  if (!info->up)
+    return Fail(Code::kFailedPrecondition, "server {} is down; start it first", Raw(server));
+  settled = HeldBackAmong(server, arcs);
+  std::map<ArcId, Revival> revivals;
+  for (const ArcId arc : settled) {
+    revivals[arc] = {server, roster_.HoldingOf(server, arc).position, PastRevival::Kind::kOrdered};
+  }
+  Pass pass{roster_.Snapshot()};
+  Restart(pass, revivals);
+  return Ok();
+}
+
+void ChainKeeper::Discard(std::span<const ArcId> arcs, std::vector<ArcId>& settled) {
+  ReportLosses();
+  std::set<ArcId> discarded;
+  for (const auto& [id, info] : map().servers) {
+    if (!info.up) continue;
+    for (const ArcId arc : HeldBackAmong(id, arcs)) {
+      GiveUp(roster_.HeldBack(id, arc).value_or(Position{}), ledger_.Edit().chains[Raw(arc)]);
+      discarded.insert(arc);
+    }
+  }
+  if (discarded.empty()) return;
+  // A joiner that held back has ignored this epoch.
+  for (const ArcId arc : discarded)
+    ledger_.Edit().chains[Raw(arc)].epoch = Next(map().chain(arc).epoch);
+  LogEvent({.name = "updates_discarded", .level = LogLevel::kWarning},
+           fmt::format("the updates held back from {} are given up", Named("arc", discarded)),
+           "an operator asked for it");
+  settled.assign(discarded.begin(), discarded.end());
+  again_ = true;
 }
 
 Status ChainKeeper::Revive(std::span<const ArcId> arcs, bool empty, std::vector<ArcId>& revived) {

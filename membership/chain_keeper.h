@@ -10,8 +10,8 @@
 
 #include "membership/ledger.h"
 #include "membership/placement.h"
+#include "membership/rollbacks.h"
 #include "membership/roster.h"
-#include "membership/sessions.h"
 #include "membership/surveyor.h"
 
 namespace cr::membership {
@@ -23,12 +23,13 @@ Status CheckFormed(const ClusterMap& map);
 // the Roster hears.
 class ChainKeeper {
  public:
-  ChainKeeper(Ledger& ledger, Roster& roster, Surveyor& surveyor, Sessions& sessions,
-              std::uint32_t initial_servers)
+  ChainKeeper(Ledger& ledger, Roster& roster, Surveyor& surveyor, const CommitMarks& marks,
+              Rollbacks& rollbacks, std::uint32_t initial_servers)
       : ledger_(ledger),
         roster_(roster),
         surveyor_(surveyor),
-        sessions_(sessions),
+        marks_(marks),
+        rollbacks_(rollbacks),
         initial_servers_(initial_servers) {}
 
   // Takes every chain one step, if anything has happened. Only while the ledger is thawed and not
@@ -41,10 +42,13 @@ class ChainKeeper {
   // `revived`. Fails if it must leave some down. The Roster's holdings must be fresh.
   Status Revive(std::span<const ArcId> arcs, bool empty, std::vector<ArcId>& revived);
 
-  // Arcs whose head failed and was replaced by another member; and revivals that may have lost
-  // data.
+  // These two settle those of `arcs` (or of all) where updates are held back, and list them in
+  // `settled`: by going back to the server's replicas, or by giving those updates up.
+  Status ReviveFrom(ServerId server, std::span<const ArcId> arcs, std::vector<ArcId>& settled);
+  void Discard(std::span<const ArcId> arcs, std::vector<ArcId>& settled);
+
+  // Arcs whose head failed and was replaced by another member.
   std::uint64_t failovers() const { return failovers_; }
-  std::uint64_t rollbacks() const { return rollbacks_; }
 
  private:
   // What one step has done and found.
@@ -59,6 +63,8 @@ class ChainKeeper {
   const ClusterMap& map() const { return ledger_.draft(); }
   void Form(const Liveness& live);
   void FindRestless(Pass& pass) const;
+  void ReportLosses();
+  std::vector<ArcId> HeldBackAmong(ServerId server, std::span<const ArcId> arcs) const;
   void Repair(Pass& pass);
   void Restart(Pass& pass, const std::map<ArcId, Revival>& revivals);
   void GiveUpCopies(Pass& pass);
@@ -75,10 +81,10 @@ class ChainKeeper {
   Ledger& ledger_;
   Roster& roster_;
   Surveyor& surveyor_;
-  Sessions& sessions_;
+  const CommitMarks& marks_;
+  Rollbacks& rollbacks_;
   const std::uint32_t initial_servers_;
   std::uint64_t failovers_ = 0;
-  std::uint64_t rollbacks_ = 0;
   bool again_ = false;
   bool at_rest_ = true;
   // What the targets were last placed for.

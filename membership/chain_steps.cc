@@ -63,7 +63,7 @@ bool AtRest(const Chain& chain, const Liveness& live) {
   const auto in_place = [&](const Member& member, ServerId wanted) {
     const Liveness::Server& server = live.Of(member.server);
     return member.server == wanted && member.in_sync && server.up && !server.leaving &&
-           server.incarnation == member.incarnation;
+           !server.slow && server.incarnation == member.incarnation;
   };
   return std::equal(chain.members.begin(), chain.members.end(), chain.target.begin(),
                     chain.target.end(), in_place) &&

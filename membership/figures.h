@@ -28,6 +28,9 @@ struct ClusterFigures {
     ServerId id{};
     std::string address;
     bool up = false;
+    bool slow = false;
+    bool full = false;
+    std::uint32_t arcs_held_back = 0;
     std::uint32_t arcs_led = 0;
     std::uint32_t arcs_held = 0;
     std::uint64_t rows_led = 0;
@@ -50,6 +53,7 @@ struct ClusterFigures {
   MapVersion map_version{};
   std::array<std::uint32_t, Raw(ArcState::kDown) + 1> arcs{};  // By state.
   std::uint32_t copies = 0;
+  std::size_t arcs_rolled_back = 0;  // Until an operator acknowledges it.
   std::size_t sessions = 0;
   std::vector<Server> servers;
   std::vector<Table> tables;

@@ -26,9 +26,12 @@ struct Liveness {
     bool leaving = false;
     bool overdue = false;        // Down for so long that its arcs should be rebuilt.
     bool just_returned = false;  // Up for so short a time that others may be right behind it.
-    PollNumber answered = 0;     // By all of its lanes.
-    PollNumber up_from = 0;      // The first round after it came up.
-    PollNumber suspected = 0;    // The first round after it last went down.
+    bool slow = false;           // And there are enough others to do without it.
+    // The incarnation whose connection this manager saw close, if that is the last it knows of it.
+    Incarnation seen_to_end{};
+    PollNumber answered = 0;   // By all of its lanes.
+    PollNumber up_from = 0;    // The first round after it came up.
+    PollNumber suspected = 0;  // The first round after it last went down.
   };
 
   // Every server of the map. Only for look-ups: its order is not the same from run to run.
@@ -43,7 +46,7 @@ struct Liveness {
   }
   bool Staying(ServerId id) const {
     const Server& server = Of(id);
-    return server.up && !server.leaving;
+    return server.up && !server.leaving && !server.slow;
   }
   bool Broken(ServerId a, ServerId b) const { return broken.contains(LinkOf(a, b)); }
 };

@@ -51,12 +51,14 @@ Status Unexpected(const Frame& frame) {
 
 class ManagerImpl final : public Manager {
  public:
-  ManagerImpl(ManagerConfig config, ManagerIds ids, Network& network, storage::Disk& disk)
+  ManagerImpl(ManagerConfig config, ManagerIds ids, Network& network, storage::Disk& disk,
+              storage::Disk& folder)
       : config_(std::move(config)),
         ids_(ids),
         ledger_(disk),
         peers_(network, ledger_.published()),
-        roster_(ledger_, peers_, now_, config_.rebuild_after, ids.run / 4 + 1) {}
+        marks_(ledger_.draft(), folder),
+        roster_(ledger_, peers_, marks_, now_, config_.rebuild_after, ids.run / 4 + 1) {}
 
   Status Load() {
     if (config_.rebuild_after < Duration{}) {
@@ -81,7 +83,7 @@ class ManagerImpl final : public Manager {
 
   Figures Measure() const override {
     Figures figures{.leads = true,
-                    .incidents = {roster_.failures(), chains_.failovers(), chains_.rollbacks(),
+                    .incidents = {roster_.failures(), chains_.failovers(), rollbacks_.count(),
                                   sessions_.expired()}};
     if (!halted_.ok()) {
       figures.unready = "has halted";
@@ -124,6 +126,7 @@ class ManagerImpl final : public Manager {
     if (!halted_.ok()) return;
     now_ += elapsed;
     roster_.OnTick();
+    marks_.OnTick(now_);
     if (now_ + kTickInterval / 2 >= next_round_) {
       next_round_ = now_ + kPingInterval;
       StartRound();
@@ -173,6 +176,7 @@ class ManagerImpl final : public Manager {
     std::vector<ManagerRun>& runs = draft.root.runs;
     runs.push_back({ids_.run, ledger_.next_version(), config_.recover});
     while (runs.size() > kRunsKept) runs.erase(runs.begin());
+    marks_.Load();
     roster_.Start();
     sessions_.Start();
     // A recovery has waited for the servers already.
@@ -205,10 +209,16 @@ class ManagerImpl final : public Manager {
       Halt(begun);
       return;
     }
+    // So many could have formed a chain of their own, under a map that no other server saw.
+    if (recovery_->lost_count() >= ledger_.draft().settings().min_copies) {
+      std::vector<ArcId> arcs(ledger_.draft().chains.size());
+      for (std::uint32_t arc = 0; arc < arcs.size(); ++arc) arcs[arc] = ArcId{arc};
+      rollbacks_.Declare(arcs, "the servers named with --lost may have gone on without the rest");
+    }
     const std::map<ConnectionId, Recovery::Lane> lanes = recovery_->lanes();
     recovery_.reset();
     for (const auto& [connection, lane] : lanes) {
-      const Status status = Enroll(connection, lane.version, lane.registration);
+      const Status status = Enroll(connection, lane.registered_under, lane.registration);
       if (!status.ok()) peers_.Dismiss(connection, status);
     }
   }
@@ -221,6 +231,7 @@ class ManagerImpl final : public Manager {
       recovery_->Poll();
       return;
     }
+    roster_.JudgeSlowness();
     // A manager that hears no server may be the one that is cut off.
     if (ledger_.frozen() || !roster_.AnsweredByAll()) watch_.Pardon();
     watch_.Sweep(roster_.PollSoon());
@@ -283,7 +294,13 @@ class ManagerImpl final : public Manager {
                   "the manager now runs cluster {:016x}, not {:016x}; connect again",
                   Raw(ledger_.draft().cluster), hello.cluster());
     }
-    if (has_map && frame.map_version > ledger_.draft().version) {
+    // The stored map would let a client of a copied folder into the live cluster. Servers know a
+    // client for a stranger only by the run that made its map.
+    if (!has_map && ledger_.published().map().known() &&
+        ledger_.published().map().run() != ids_.run) {
+      return Fail(Code::kUnavailable, "the manager is starting, and waits for its servers");
+    }
+    if (has_map && !ledger_.draft().DescendsFrom(hello.run(), frame.map_version)) {
       return Fail(Code::kUnavailable,
                   "the manager's map is older than this client's; restart it with --recover");
     }
@@ -336,12 +353,13 @@ class ManagerImpl final : public Manager {
   }
 
   Status Enroll(ConnectionId connection, MapVersion version, const pb::Register& lane) {
-    if (version != MapVersion{} && !InLineage(ledger_.draft(), lane.run(), version)) {
+    if (version != MapVersion{} && !ledger_.draft().DescendsFrom(lane.run(), version)) {
       HaltAsStale(version);
       return Ok();
     }
     if (Status status = roster_.OnRegister(connection, lane); !status.ok()) {
-      Log(LogLevel::kWarning, "refused the server at {}: {}", lane.address(), MessageOf(status));
+      Log(absl::IsUnavailable(status) ? LogLevel::kDebug : LogLevel::kWarning,
+          "refused the server at {}: {}", lane.address(), MessageOf(status));
       return status;
     }
     heard_own_ = true;
@@ -371,7 +389,7 @@ class ManagerImpl final : public Manager {
   }
 
   void OnGone(ConnectionId connection, Role role, std::string_view why, bool by_peer) {
-    if (role == Role::kLane) roster_.OnGone(connection, why);
+    if (role == Role::kLane) roster_.OnGone(connection, why, by_peer);
     if (role == Role::kClient) {
       watch_.OnGone(connection, by_peer);
       requests_.OnGone(connection);
@@ -408,15 +426,17 @@ class ManagerImpl final : public Manager {
   Duration now_{};
   Ledger ledger_;
   Peers peers_;
+  CommitMarks marks_;
   Roster roster_;
   SessionWatch watch_{now_};
   Barriers barriers_{ledger_, now_};
   Sessions sessions_{ledger_, watch_, barriers_};
   Surveyor surveyor_{ledger_, roster_, now_};
-  ChainKeeper chains_{ledger_, roster_, surveyor_, sessions_, config_.initial_servers};
+  Rollbacks rollbacks_{ledger_, sessions_};
+  ChainKeeper chains_{ledger_, roster_, surveyor_, marks_, rollbacks_, config_.initial_servers};
   Scheduler scheduler_{ledger_, sessions_, watch_};
-  Requests requests_{
-      {now_, ledger_, roster_, surveyor_, chains_, watch_, sessions_, barriers_, scheduler_}};
+  Requests requests_{{now_, ledger_, roster_, surveyor_, chains_, rollbacks_, watch_, sessions_,
+                      barriers_, scheduler_}};
   std::optional<Recovery> recovery_;
 
   std::set<ServerId> awaited_;            // Those that the grace waits for.
@@ -430,9 +450,10 @@ class ManagerImpl final : public Manager {
 }  // namespace
 
 Result<std::unique_ptr<Manager>> Manager::Create(const ManagerConfig& config, ManagerIds ids,
-                                                 Network& network, storage::Disk& disk) {
+                                                 Network& network, storage::Disk& disk,
+                                                 storage::Disk& folder) {
   CR_CHECK(ids.cluster != ClusterId{} && ids.run != 0);
-  auto manager = std::make_unique<ManagerImpl>(config, ids, network, disk);
+  auto manager = std::make_unique<ManagerImpl>(config, ids, network, disk, folder);
   CR_RETURN_IF_ERROR(manager->Load());
   return std::unique_ptr<Manager>(std::move(manager));
 }

@@ -53,9 +53,11 @@ class Manager : public Node {
  public:
   // Reads the stored map, and fails if that is damaged or the settings do not suit it. `network`
   // and `disk` must outlive the Manager. The disk must report finished writes on the Manager's
-  // thread, within a turn, and not once the Manager is destroyed.
+  // thread, within a turn, and not once the Manager is destroyed. `folder` is this manager's own,
+  // for its CommitMarks, and is `disk` too unless the map is in etcd.
   static Result<std::unique_ptr<Manager>> Create(const ManagerConfig& config, ManagerIds ids,
-                                                 Network& network, storage::Disk& disk);
+                                                 Network& network, storage::Disk& disk,
+                                                 storage::Disk& folder);
 
   // The newest map that is stored.
   virtual const ClusterMap& map() const = 0;

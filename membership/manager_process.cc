@@ -85,7 +85,7 @@ class Process final : public ManagerProcess {
   Status CreateManager(const ManagerOptions& options) {
     CR_RETURN_IF_ERROR(etcd::CheckNeverUsedWithEtcd(*disk_, options.dir));
     posting_disk_.emplace(*disk_, [this](auto work) { loop_->Post(std::move(work)); });
-    auto manager = Manager::Create(options.config, RandomIds(), *loop_, *posting_disk_);
+    auto manager = Manager::Create(options.config, RandomIds(), *loop_, *posting_disk_, *disk_);
     if (!manager.ok()) return manager.status();
     manager_ = *std::move(manager);
     loop_->Attach(manager_.get());

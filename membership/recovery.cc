@@ -6,6 +6,7 @@
 
 #include "core/log.h"
 #include "membership/adoption.h"
+#include "membership/provenance.h"
 #include "membership/words.h"
 
 namespace cr::membership {
@@ -26,23 +27,36 @@ bool Usable(const ClusterMap& map) { return map.known() && !map.chains.front().m
 
 }  // namespace
 
-bool InLineage(const ClusterMap& map, std::uint64_t run, MapVersion version) {
-  if (version > map.version) return false;
-  for (auto later = map.root.runs.rbegin(); later != map.root.runs.rend(); ++later) {
-    if (later->first <= version) return later->id == run;
-    if (later->recovered) break;
-  }
-  return true;
-}
-
 Recovery::Recovery(Peers& peers, ClusterMap stored, std::vector<ServerId> lost)
     : peers_(peers),
       newest_(Usable(stored) ? std::move(stored) : ClusterMap{}),
       cluster_(newest_.cluster),
+      newest_is_own_(newest_.known()),
       lost_(std::move(lost)) {}
+
+bool Recovery::Lost(const pb::Register& lane, const ClusterMap& map) const {
+  const DiskId disk{lane.disk()};
+  return lost_disks_.contains(disk) ||
+         std::ranges::find(lost_, map.ServerWithDisk(disk)) != lost_.end();
+}
+
+std::size_t Recovery::lost_count() const {
+  return std::ranges::count_if(newest_.servers, [&](const auto& server) {
+    return std::ranges::find(lost_, server.first) != lost_.end();
+  });
+}
 
 void Recovery::OnRegister(ConnectionId connection, Lane lane) {
   if (cluster_ == ClusterId{}) cluster_ = ClusterId{lane.registration.cluster()};
+  // A copy of the manager's folder may have gone on alone, to versions that no server followed.
+  const bool astray = newest_is_own_ && lane.version != MapVersion{} &&
+                      !Lost(lane.registration, newest_) &&
+                      !newest_.DescendsFrom(lane.registration.run(), lane.version);
+  if (astray) {
+    newest_ = {};
+    newest_is_own_ = false;
+    for (const auto& [other, its] : lanes_) Ask(other, MapVersion{});
+  }
   if (lane.version > newest_.version) Ask(connection, MapVersion{});
   lanes_[connection] = std::move(lane);
   news_ = true;
@@ -59,9 +73,12 @@ Status Recovery::OnMapUpdate(ConnectionId connection, const Frame& frame) {
     if (std::exchange(shown, frame.map_version) <= newest_.version) Ask(connection, MapVersion{});
   } else if (map.cluster != cluster_) {
     return Fail(Code::kFailedPrecondition, "its map is not of the cluster that it named");
+  } else if (const pb::Register& from = lanes_.at(connection).registration; Lost(from, map)) {
+    news_ |= lost_disks_.insert(DiskId{from.disk()}).second;
   } else if (map.version > newest_.version) {
     CR_RETURN_IF_ERROR(CheckAdoptable(map));
     newest_ = std::move(map);
+    newest_is_own_ = false;
     news_ = true;
   }
   return Ok();
@@ -84,15 +101,31 @@ void Recovery::Poll() {
 
 std::string Recovery::Awaited() const {
   if (!Usable(newest_)) return "a server with the map of a cluster that has formed";
-  std::map<std::pair<DiskId, Incarnation>, std::set<std::uint32_t>> registered;
+  std::map<StartId, std::set<std::uint32_t>> registered;
+  std::set<std::string> astray;
   std::set<DiskId> present;
   for (const auto& [connection, lane] : lanes_) {
     const pb::Register& in = lane.registration;
+    if (Lost(in, newest_)) continue;
     if (lane.version > newest_.version) return "the map of the server at " + in.address();
-    auto& seen = registered[{DiskId{in.disk()}, Incarnation{in.incarnation()}}];
+    // An old copy of a server's folder cannot say what map the server had.
+    const ServerId id = newest_.ServerWithDisk(DiskId{in.disk()});
+    if (id != ServerId{} && !Continues(in, *newest_.Find(id))) continue;
+    if (in.cluster() != 0 && !newest_.DescendsFrom(in.run(), lane.registered_under)) {
+      astray.insert(fmt::format("{} ({})", Raw(id), in.address()));
+    }
+    auto& seen = registered[StartId{in.start()}];
     seen.insert(in.lane());
     if (seen.size() == in.lanes()) present.insert(DiskId{in.disk()});
   }
+  if (registered.empty()) return "a server that is not named with --lost";
+  if (!astray.empty()) {
+    return fmt::format(
+        "a choice: {} followed another copy of the manager than the rest did; name the servers of "
+        "the side to give up with --lost",
+        Named("server", astray));
+  }
+
   std::set<ServerId> members;
   for (const Chain& chain : newest_.chains) {
     for (const Member& member : chain.members) members.insert(member.server);
@@ -120,13 +153,22 @@ std::optional<ClusterMap> Recovery::Finish() {
   // server forgets only by starting again, so the count of all starts puts this one above those.
   std::map<DiskId, std::uint64_t> starts;
   for (const auto& [id, server] : map.servers) starts[server.disk] = Raw(server.incarnation);
-  for (const auto& [connection, lane] : lanes_)
-    starts[DiskId{lane.registration.disk()}] = lane.registration.incarnation();
+  for (const auto& [connection, lane] : lanes_) {
+    std::uint64_t& count = starts[DiskId{lane.registration.disk()}];
+    count = std::max(count, lane.registration.incarnation());
+  }
   std::uint64_t all_starts = 0;
   for (const auto& [disk, count] : starts) all_starts += count;
   const std::uint64_t at_least = std::min(all_starts, kStartsMax) << 32;
   Jump(map.version, kVersionJump, at_least);
   for (Chain& chain : map.chains) Jump(chain.epoch, kVersionJump, at_least);
+  // A lost server may have numbered deltas under maps that nobody else has, so it must not return
+  // as if nothing had happened. Its places become those of a start that no folder remembers.
+  for (auto& [id, server] : map.servers) {
+    if (std::ranges::find(lost_, id) == lost_.end()) continue;
+    server.incarnation = Next(server.incarnation);
+    server.start = StartId{~Raw(server.start)};
+  }
   Jump(map.root.last_server, kIdJump);
   Jump(map.root.last_table, kIdJump);
   Jump(map.root.last_group, kIdJump);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -11,15 +12,13 @@
 
 namespace cr::membership {
 
-// Whether the map of that version, made by that run, led to `map`, as far as its runs can tell.
-bool InLineage(const ClusterMap& map, std::uint64_t run, MapVersion version);
-
 // Finds the cluster's map among the servers, for a manager whose own is missing or stale.
 class Recovery {
  public:
   struct Lane {
     MapVersion version{};
     pb::Register registration;
+    MapVersion registered_under = version;  // The map whose run the registration names.
   };
 
   // `stored` is the manager's own map, if it has one.
@@ -38,19 +37,25 @@ class Recovery {
   // Asks for any newer map that the lanes have learned since they registered.
   void Poll();
 
+  // After Finish: how many of the map's servers were named as lost.
+  std::size_t lost_count() const;
+
   // The map to go on from, once every server of its chains is here or lost. Its numbers are beyond
   // any that a map which no server has seen could have used.
   std::optional<ClusterMap> Finish();
 
  private:
   void Ask(ConnectionId connection, MapVersion have);
+  bool Lost(const pb::Register& lane, const ClusterMap& map) const;
   // Empty if nothing.
   std::string Awaited() const;
 
   Peers& peers_;
   ClusterMap newest_;
   ClusterId cluster_;
+  bool newest_is_own_;  // It came from the manager's folder, and not from a server.
   std::vector<ServerId> lost_;
+  std::set<DiskId> lost_disks_;  // Of lost servers that are running all the same.
   std::map<ConnectionId, Lane> lanes_;
   bool news_ = true;
   std::string awaited_;

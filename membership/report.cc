@@ -88,10 +88,19 @@ std::vector<std::string> Problems(const Ledger& ledger, const Roster& roster,
   const auto note = [&](const auto& items, std::string_view noun, const std::string& trouble) {
     if (!items.empty()) problems.push_back(Named(noun, items) + ": " + trouble);
   };
+  for (const auto& [id, info] : map.servers) {
+    if (!info.up) continue;
+    note(roster.ArcsHeldBack(id), "arc",
+         fmt::format(
+             "revived without acknowledged updates that server {0} still holds; `chainring revive "
+             "--from {0}` goes back to them, and `chainring revive --discard` gives them up",
+             Raw(id)));
+  }
   note(found.down, "arc",
        "down, waiting for " + Named("server", found.awaited) +
            "; if they are gone for good, run `chainring revive`");
-  note(found.lost, "arc", "down, and no member has a complete replica; run `chainring revive`");
+  note(found.lost, "arc",
+       "down, and no member has a complete and current replica; run `chainring revive`");
   note(found.stalled, "arc",
        fmt::format("fewer copies than --min-copies ({}), so pushes wait; {}",
                    map.settings().min_copies, Remedy(map, found.stalled)));
@@ -130,6 +139,37 @@ std::vector<std::string> Problems(const Ledger& ledger, const Roster& roster,
   return problems;
 }
 
+// What an operator should know, though every arc may have all its copies.
+std::vector<std::string> Warnings(const ClusterMap& map, const Roster& roster,
+                                  const Survey& survey) {
+  std::vector<std::string> warnings;
+  if (const std::vector<ArcId>& arcs = map.root.rollback.unacknowledged; !arcs.empty()) {
+    warnings.push_back(Named("arc", arcs) +
+                       ": a rollback may have lost acknowledged updates; check the tables or "
+                       "restore a snapshot, and then run `chainring acknowledge`");
+  }
+  std::vector<ServerId> slow;
+  std::size_t up = 0;
+  for (const auto& [id, info] : map.servers) {
+    up += info.up ? 1 : 0;
+    if (info.up && roster.Slow(id)) slow.push_back(id);
+  }
+  if (!slow.empty()) {
+    warnings.push_back(Named("server", slow) +
+                       ": slow, and kept out of every chain that can spare it; check its "
+                       "processor, disk and network");
+  }
+  if (!survey.full.empty()) {
+    warnings.push_back(fmt::format(
+        "{}: full at --memory-limit, so pushes that need new rows are refused{}",
+        Named("server", survey.full),
+        survey.full.size() == up
+            ? "; the whole cluster is full, so add servers, raise the limit or erase rows"
+            : ""));
+  }
+  return warnings;
+}
+
 }  // namespace
 
 void WriteReport(const Ledger& ledger, const Roster& roster, const Survey& survey,
@@ -141,10 +181,8 @@ void WriteReport(const Ledger& ledger, const Roster& roster, const Survey& surve
   }
   if (!unanswered.empty()) report.add_problems(Named("server", unanswered) + ": not answering");
   report.set_healthy(report.problems().empty());
-  if (!survey.full.empty()) {
-    report.add_problems(Named("server", survey.full) +
-                        ": full at --memory-limit, so pushes that need new rows are refused");
-  }
+  for (std::string& warning : Warnings(map, roster, survey))
+    report.add_problems(std::move(warning));
 
   std::map<TableId, Roster::TableLoad> tables;
   for (const auto& [id, info] : map.servers) {
@@ -159,6 +197,9 @@ void WriteReport(const Ledger& ledger, const Roster& roster, const Survey& surve
     server.set_memory_bytes(memory.used_bytes);
     if (memory.free_bytes) server.set_free_bytes(*memory.free_bytes);
     server.set_copies_sent(load.copies_sent);
+    server.set_slow(roster.Slow(id));
+    server.set_full(survey.full.contains(id));
+    server.set_arcs_held_back(static_cast<std::uint32_t>(roster.ArcsHeldBack(id).size()));
     for (const auto& [table, each] : load.tables) {
       if (map.Find(table) == nullptr || map.Find(table)->staged()) continue;
       server.set_rows_led(server.rows_led() + each.rows);
@@ -189,6 +230,7 @@ ClusterFigures MeasureCluster(const Ledger& ledger, const Roster& roster, const 
   WriteReport(ledger, roster, survey, watch, {}, report);
   ClusterFigures figures{.healthy = report.healthy(),
                          .map_version = ledger.published().map().version,
+                         .arcs_rolled_back = map.root.rollback.unacknowledged.size(),
                          .sessions = map.sessions.size()};
 
   if (CheckFormed(map).ok()) {
@@ -211,6 +253,9 @@ ClusterFigures MeasureCluster(const Ledger& ledger, const Roster& roster, const 
     servers[id] = {.id = id,
                    .address = map.Find(id)->address,
                    .up = server.heard(),
+                   .slow = server.slow(),
+                   .full = server.full(),
+                   .arcs_held_back = server.arcs_held_back(),
                    .rows_led = server.rows_led()};
   }
   for (const Chain& chain : map.chains) {

@@ -124,8 +124,15 @@ std::optional<Status> Requests::Serve(Ticket ticket, const pb::Request& request,
       return Hold(HeldReport{ticket, parts_.roster.PollSoon(), parts_.now});
     case pb::Request::kDrain:
       return parts_.chains.Drain(ServerId{request.drain().server()});
+    case pb::Request::kAcknowledge:
+      return parts_.rollbacks.Acknowledge(MapVersion{request.acknowledge().version()});
     case pb::Request::kRevive: {
-      HeldRevive revive{ticket, {}, request.revive().empty(), parts_.now};
+      HeldRevive revive{ticket,
+                        {},
+                        request.revive().empty(),
+                        ServerId{request.revive().from()},
+                        request.revive().discard(),
+                        parts_.now};
       for (const std::uint32_t arc : request.revive().arcs()) revive.arcs.push_back(ArcId{arc});
       return Hold(std::move(revive));
     }
@@ -187,7 +194,14 @@ bool Requests::Finish(HeldRevive& revive) {
   }
   if (!parts_.roster.HoldingsFresh(revive.poll, version)) return false;
   std::vector<ArcId> revived;
-  const Status status = parts_.chains.Revive(revive.arcs, revive.empty, revived);
+  Status status;
+  if (revive.from != ServerId{}) {
+    status = parts_.chains.ReviveFrom(revive.from, revive.arcs, revived);
+  } else if (revive.discard) {
+    parts_.chains.Discard(revive.arcs, revived);
+  } else {
+    status = parts_.chains.Revive(revive.arcs, revive.empty, revived);
+  }
   for (const ArcId arc : revived) response.add_revived(Raw(arc));
   Answer(revive.ticket, status, response);
   return true;

@@ -28,6 +28,7 @@ class Requests {
     Roster& roster;
     Surveyor& surveyor;
     ChainKeeper& chains;
+    Rollbacks& rollbacks;
     SessionWatch& watch;
     Sessions& sessions;
     Barriers& barriers;
@@ -59,6 +60,8 @@ class Requests {
     Ticket ticket;
     std::vector<ArcId> arcs;
     bool empty = false;
+    ServerId from{};
+    bool discard = false;
     Duration since{};
     PollNumber poll = 0;
     MapVersion version{};  // Under which that poll was sent.

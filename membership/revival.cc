@@ -22,22 +22,33 @@ std::optional<ServerId> MostAdvanced(const Chain& chain, std::span<const ServerI
 
 }  // namespace
 
-std::optional<Revival> ChooseReviver(const Chain& chain, const Liveness& live,
+std::optional<Revival> ChooseReviver(const Chain& chain, Position mark, const Liveness& live,
                                      const HoldingOf& holding_of) {
   std::vector<ServerId> complete;
-  std::vector<ServerId> whole;
+  std::size_t whole = 0;
   bool all_back = true;
+  bool more_may_follow = false;
+  bool seen_to_end = false;
+  bool old_copy = false;
   for (const Member& member : chain.members) {
     if (!member.in_sync) continue;
-    if (!live.Of(member.server).up) {
-      all_back = false;
-    } else if (const Holding holding = holding_of(member.server); holding.complete) {
-      (holding.whole ? whole : complete).push_back(member.server);
-    }
+    const Liveness::Server& server = live.Of(member.server);
+    all_back = all_back && server.up;
+    more_may_follow = more_may_follow || server.just_returned;
+    seen_to_end = seen_to_end || server.seen_to_end == member.incarnation;
+    const Holding holding = server.up ? holding_of(member.server) : Holding{};
+    if (!holding.complete) continue;
+    complete.push_back(member.server);
+    whole += holding.whole && holding.position >= mark ? 1 : 0;
+    old_copy = old_copy || (holding.whole && holding.position < mark);
   }
-  if (const auto server = MostAdvanced(chain, whole, holding_of)) return Revival{*server, false};
-  if (!all_back) return std::nullopt;
-  if (const auto server = MostAdvanced(chain, complete, holding_of)) return Revival{*server, true};
+  const std::optional<ServerId> best = MostAdvanced(chain, complete, holding_of);
+  if (!best) return std::nullopt;
+  const Position position = holding_of(*best).position;
+  if (whole > 0 && (all_back || (!more_may_follow && (whole > 1 || seen_to_end)))) {
+    return Revival{*best, position, PastRevival::Kind::kLossless};
+  }
+  if (all_back && !old_copy) return Revival{*best, position, PastRevival::Kind::kRollback};
   return std::nullopt;
 }
 
@@ -48,7 +59,34 @@ std::optional<Revival> ForceReviver(const Chain& chain, std::span<const ServerId
   const Holding holding = holding_of(*server);
   // Every server that never held an arc has it complete, at index 0.
   if (!empty && (!holding.complete || holding.position.index == DeltaIndex{})) return std::nullopt;
-  return Revival{*server, true};
+  return Revival{*server, holding.position, PastRevival::Kind::kOrdered};
+}
+
+void Record(const PastRevival& revival, Chain& chain) {
+  std::vector<PastRevival>& revivals = chain.revivals;
+  const auto ordered = [](const PastRevival& past) {
+    return past.kind == PastRevival::Kind::kOrdered;
+  };
+  if (ordered(revival)) revivals.clear();
+  // With no delta between two revivals, the later says all that the earlier did.
+  if (!revivals.empty() && !ordered(revivals.back()) &&
+      revival.position.birth < revivals.back().epoch) {
+    revivals.pop_back();
+  }
+  revivals.push_back(revival);
+  if (revivals.size() <= kRevivalsKept) return;
+  // Joined, the two oldest may hold back a replica that is merely very old, but they miss no loss.
+  const auto oldest = revivals.begin() + (ordered(revivals.front()) ? 1 : 0);
+  oldest->epoch = std::next(oldest)->epoch;
+  revivals.erase(std::next(oldest));
+}
+
+void GiveUp(Position committed, Chain& chain) {
+  const PastRevival* lacking = chain.RevivalLacking(committed);
+  if (lacking == nullptr) return;
+  chain.revivals.erase(chain.revivals.begin(),
+                       chain.revivals.begin() + (lacking - chain.revivals.data()));
+  chain.revivals.front().kind = PastRevival::Kind::kOrdered;
 }
 
 }  // namespace cr::membership

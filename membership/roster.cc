@@ -4,6 +4,7 @@
 
 #include "core/limits.h"
 #include "core/log_event.h"
+#include "core/probe.h"
 #include "core/proto/manager.pb.h"
 #include "membership/plugins.h"
 #include "membership/words.h"
@@ -20,6 +21,8 @@ constexpr Duration kReturnWait = std::chrono::milliseconds(500);
 // Room changes all the time, so it is news only this often.
 constexpr Duration kRoomReview = std::chrono::milliseconds(500);
 constexpr Duration kHoldingsAgeMax = 6 * kRoomReview;
+// Longer delays all count as this.
+constexpr Duration kDelayMeasuredMax = std::chrono::seconds(10);
 // Keeps sums over lanes and arcs from overflowing, whatever is reported.
 constexpr std::uint64_t kLaneBytesMax = std::uint64_t{1} << 41;
 
@@ -30,8 +33,8 @@ void LogServer(std::string_view event, ServerId id, std::string_view what, std::
 }  // namespace
 
 Status CheckRegister(const pb::Register& lane) {
-  if (lane.disk() == 0 || lane.incarnation() == 0 || lane.lanes() > kLanesMax ||
-      lane.lane() >= lane.lanes()) {
+  if (lane.disk() == 0 || lane.incarnation() == 0 || lane.start() == 0 ||
+      lane.lanes() > kLanesMax || lane.lane() >= lane.lanes()) {
     return Fail(Code::kInvalidArgument, "the registration of thread {} of {} is malformed",
                 lane.lane(), lane.lanes());
   }
@@ -44,26 +47,17 @@ Status CheckRegister(const pb::Register& lane) {
   return lane.zone().empty() ? Ok() : CheckName("zone", lane.zone());
 }
 
-void Roster::Lane::Read(const pb::Holdings& in, Duration now) {
-  holdings_read = now;
-  holdings.clear();
-  for (const pb::Holdings::Arc& arc : in.arcs()) {
-    holdings[ArcId{arc.arc()}] = {
-        arc.complete(), arc.whole(), {Epoch{arc.birth()}, DeltaIndex{arc.index()}}};
-  }
-  others_whole = in.others_whole();
-}
-
 PollNumber Roster::Server::Answered() const {
   PollNumber least = lanes.front().answered;
   for (const Lane& lane : lanes) least = std::min(least, lane.answered);
   return least;
 }
 
-Roster::Roster(Ledger& ledger, Peers& peers, const Duration& now, Duration rebuild_after,
-               PollNumber first_poll)
+Roster::Roster(Ledger& ledger, Peers& peers, CommitMarks& marks, const Duration& now,
+               Duration rebuild_after, PollNumber first_poll)
     : ledger_(ledger),
       peers_(peers),
+      marks_(marks),
       now_(now),
       rebuild_after_(rebuild_after),
       first_poll_(first_poll),
@@ -91,6 +85,7 @@ Result<ServerId> Roster::Identify(const pb::Register& lane) {
                   lane.address(),      lane.zone(),
                   lane.lanes(),        lane.pid(),
                   lane.verbs()};
+  info.start = StartId{lane.start()};
   info.updaters.assign(lane.updaters().begin(), lane.updaters().end());
   std::sort(info.updaters.begin(), info.updaters.end());
   CR_RETURN_IF_ERROR(CheckServes(ledger_.draft(), info.updaters));
@@ -106,18 +101,21 @@ Result<ServerId> Roster::Identify(const pb::Register& lane) {
     servers_[id].why_down = "not all of its threads have connected";
   } else {
     const ServerInfo& known = *ledger_.draft().Find(id);
-    if (info.incarnation == known.incarnation && info.address == known.address &&
-        info.pid == known.pid && info.lanes == known.lanes) {
-      return id;
+    if (info.start == known.start) {
+      if (info.lanes == known.lanes) return id;
+      return Fail(Code::kInvalidArgument, "the threads of server {} disagree on their number",
+                  Raw(id));
     }
-    if (info.incarnation <= known.incarnation) {
-      return Fail(Code::kFailedPrecondition,
-                  "this folder is a copy or an old backup of that of server {}, last seen at {}; "
-                  "start with an empty --dir",
-                  Raw(id), known.address);
+    if (Status status = CheckNotAnOldCopy(lane, id, ledger_.draft(), marks_); !status.ok()) {
+      // It may be the original, with updates that a copy in its place never had.
+      const Holdings loaded(lane.loaded());
+      for (const auto& [arc, holding] : loaded.listed()) NoteLoss(arc, holding.committed);
+      return status;
     }
+    CR_RETURN_IF_ERROR(CheckReplaceable(id, lane));
+    info.incarnation = std::max(info.incarnation, Next(known.incarnation));
     info.draining = known.draining;
-    MarkDown(id, "it has restarted");
+    servers_[id].slowness = {};
     servers_[id].why_up = "it has restarted";
     for (Lane& old : servers_[id].lanes)
       Dismiss(old, "a later start of this server has registered");
@@ -129,6 +127,48 @@ Result<ServerId> Roster::Identify(const pb::Register& lane) {
   return id;
 }
 
+// A clone must not displace a server that runs, and a restart must not be mistaken for a clone. So
+// a new start waits until the last is either found down or has answered since.
+Status Roster::CheckReplaceable(ServerId id, const pb::Register& lane) {
+  Server& server = servers_[id];
+  const std::string& address = ledger_.draft().Find(id)->address;
+  if (server.up) {
+    if (server.rival.first != StartId{lane.start()})
+      server.rival = {StartId{lane.start()}, PollSoon()};
+    if (server.Answered() >= server.rival.second) {
+      Reached(Probe::kCopyOfFolderRefused);
+      return Fail(Code::kAlreadyExists,
+                  "this folder is a copy of that of server {}, which is running at {}; start with "
+                  "an empty --dir",
+                  Raw(id), address);
+    }
+  } else if (lane.address() == address || lane.stopped_cleanly() ||
+             now_ - server.since >= kReturnWait) {
+    return Ok();
+  }
+  return Fail(Code::kUnavailable, "server {} may still be running at {}", Raw(id), address);
+}
+
+void Roster::NoteLoss(ArcId arc, Position committed) {
+  if (Raw(arc) >= ledger_.draft().chains.size()) return;
+  const PastRevival* revival = ledger_.draft().chain(arc).RevivalLacking(committed);
+  if (revival == nullptr || revival->kind != PastRevival::Kind::kLossless) return;
+  losses_.lacked.emplace_back(arc, committed);
+  news_ = true;
+}
+
+void Roster::ReadCommits(ServerId id, Lane& lane, std::map<ArcId, Position> commits) {
+  const ClusterMap& map = ledger_.draft();
+  commits.erase(commits.lower_bound(ArcId{map.settings().arcs}), commits.end());
+  lane.commits = std::move(commits);
+  for (const auto& [arc, committed] : lane.commits) {
+    marks_.Hear(arc, committed);
+    if (!HeldBack(id, arc)) continue;
+    NoteLoss(arc, committed);
+    news_ |= map.chain(arc).Find(id) != nullptr;
+  }
+}
+
 Status Roster::OnRegister(ConnectionId connection, const pb::Register& lane) {
   const Result<ServerId> id = Identify(lane);
   if (!id.ok()) return id.status();
@@ -136,7 +176,11 @@ Status Roster::OnRegister(ConnectionId connection, const pb::Register& lane) {
   Lane& added = lanes[lane.lane()];
   Dismiss(added, "this thread has registered again");
   added.connection = connection;
-  added.Read(lane.holdings(), now_);
+  added.holdings = Holdings(lane.holdings());
+  added.holdings_read = now_;
+  std::map<ArcId, Position> commits;
+  for (const auto& [arc, holding] : added.holdings.listed()) commits[arc] = holding.committed;
+  ReadCommits(*id, added, std::move(commits));
   lanes_[connection] = {*id, lane.lane()};
   if (std::all_of(lanes.begin(), lanes.end(),
                   [](const Lane& each) { return each.connection != ConnectionId{}; })) {
@@ -155,6 +199,7 @@ void Roster::MarkUp(ServerId id) {
   server.up_from = next_poll_;
   alarms_.insert(now_ + kReturnWait);
   ServerInfo& info = ledger_.Edit().servers[id];
+  if (server.seen_to_end == info.incarnation) server.seen_to_end = {};
   info.up = true;
   LogServer("server_up", id,
             fmt::format("is up at {} (start {}, {})", info.address, Raw(info.incarnation),
@@ -210,11 +255,25 @@ void Roster::OnHeartbeat(ConnectionId connection, MapVersion version,
     lane.heard = now_;
   }
   if (heartbeat.has_holdings()) {
-    lane.Read(heartbeat.holdings(), now_);
+    lane.holdings = Holdings(heartbeat.holdings());
+    lane.holdings_read = now_;
     lane.holdings_poll = lane.answered;
     lane.holdings_version = version;
     news_ = true;
   }
+
+  std::map<ArcId, Position> commits;
+  for (const pb::Heartbeat::Commit& commit : heartbeat.commits()) {
+    commits[ArcId{commit.arc()}] = {Epoch{commit.birth()}, DeltaIndex{commit.index()}};
+  }
+  ReadCommits(id, lane, std::move(commits));
+  // A rollback ends the sessions that missed their pushes.
+  if (version >= ledger_.draft().root.rollback.version) {
+    for (const std::uint32_t arc : heartbeat.missing_pushes()) {
+      if (arc < ledger_.draft().chains.size()) news_ |= losses_.missed.insert(ArcId{arc}).second;
+    }
+  }
+  lane.disk_wait = std::clamp<Duration>(Duration(heartbeat.disk_wait_us()), {}, kDelayMeasuredMax);
 
   std::vector<std::pair<ArcId, Epoch>> synced;
   for (const auto& each : heartbeat.synced()) {
@@ -239,6 +298,7 @@ void Roster::OnHeartbeat(ConnectionId connection, MapVersion version,
 
   Memory memory{std::min(heartbeat.memory_bytes(), kLaneBytesMax)};
   if (heartbeat.has_free_bytes()) memory.free_bytes = heartbeat.free_bytes();
+  memory.refused_bytes = std::min(heartbeat.refused_bytes(), kLaneBytesMax);
   const auto over = [](const Memory& of) { return of.free_bytes.value_or(0) < 0; };
   news_ |= !lane.memory || (over(memory) && !over(*lane.memory));
   lane.memory = memory;
@@ -279,8 +339,9 @@ void Roster::CollectComplaints() {
   complaints_ = std::move(current);
 }
 
-void Roster::OnGone(ConnectionId connection, std::string_view why) {
+void Roster::OnGone(ConnectionId connection, std::string_view why, bool closed) {
   const auto [id, index] = lanes_.at(connection);
+  if (closed && servers_[id].up) servers_[id].seen_to_end = ledger_.draft().Find(id)->incarnation;
   MarkDown(id, why);
   Dismiss(servers_[id].lanes[index], why);
   news_ = true;
@@ -305,7 +366,44 @@ void Roster::OnTick() {
   for (auto& [id, server] : servers_) {
     for (const Lane& lane : server.lanes) {
       if (!lane.accepted || now_ - lane.heard < timeout) continue;
-      OnGone(lane.connection, fmt::format("it answered no poll for {} ms", timeout.count() / 1000));
+      OnGone(lane.connection, fmt::format("it answered no poll for {} ms", timeout.count() / 1000),
+             /*closed=*/false);
+    }
+  }
+}
+
+Duration Roster::DelayOf(const Server& server) const {
+  Duration delay{};
+  for (const Lane& lane : server.lanes) {
+    const PollNumber unanswered = next_poll_ - std::max(lane.answered + 1, server.up_from);
+    if (lane.accepted && unanswered > 0) {
+      const std::size_t back = std::min<PollNumber>(unanswered, polled_at_.size());
+      delay = std::max(delay, now_ - polled_at_[polled_at_.size() - back]);
+    }
+    delay = std::max(delay, lane.disk_wait);
+  }
+  return delay;
+}
+
+void Roster::JudgeSlowness() {
+  std::vector<std::pair<Duration, ServerId>> delays;
+  for (const auto& [id, server] : servers_) {
+    if (server.up) delays.emplace_back(DelayOf(server), id);
+  }
+  std::ranges::sort(delays);
+  for (std::size_t place = 0; place < delays.size(); ++place) {
+    const auto [delay, id] = delays[place];
+    // The lower median of the others. A lone server has nobody to be slower than.
+    const std::size_t median = delays.size() < 2 ? 0 : (delays.size() - 2) / 2;
+    const Duration usual = delays[delays.size() > 1 && place <= median ? median + 1 : median].first;
+    if (!servers_[id].slowness.Observe(now_, delay, usual)) continue;
+    news_ = true;
+    if (Slow(id)) {
+      LogEvent({.name = "server_slow", .server = id, .level = LogLevel::kWarning},
+               fmt::format("server {} is slow", Raw(id)),
+               "it or its disk keeps being far later than the others");
+    } else {
+      LogServer("server_timely", id, "is no longer slow", "it has been answering in time");
     }
   }
 }
@@ -326,6 +424,8 @@ void Roster::SendPolls(std::span<const SessionId> suspects) {
   if (!std::exchange(poll_wanted_, false)) return;
   pb::Poll poll;
   poll.set_number(next_poll_++);
+  polled_at_.push_back(now_);
+  while (now_ - polled_at_.front() > kDelayMeasuredMax) polled_at_.pop_front();
   poll.set_want_holdings(std::exchange(holdings_wanted_, false));
   for (const SessionId session : suspects) poll.add_suspects(Raw(session));
   for (const auto& [id, server] : servers_) {
@@ -339,12 +439,22 @@ void Roster::SendPolls(std::span<const SessionId> suspects) {
 Liveness Roster::Snapshot() const {
   Liveness live;
   live.servers.reserve(servers_.size());
+  const auto timely = [&](const auto& entry) {
+    const auto& [id, server] = entry;
+    return server.up && !server.leaving && !server.slowness.slow() &&
+           !ledger_.draft().Find(id)->draining;
+  };
+  // A slow copy is better than too few.
+  const bool can_spare =
+      std::ranges::count_if(servers_, timely) >= ledger_.draft().settings().min_copies;
   for (const auto& [id, server] : servers_) {
     live.servers[id] = {.incarnation = ledger_.draft().Find(id)->incarnation,
                         .up = server.up,
                         .leaving = server.leaving,
                         .overdue = !server.up && now_ - server.since >= rebuild_after_,
                         .just_returned = server.up && now_ - server.since < kReturnWait,
+                        .slow = server.up && server.slowness.slow() && can_spare,
+                        .seen_to_end = server.seen_to_end,
                         .answered = server.Answered(),
                         .up_from = server.up_from,
                         .suspected = server.suspected};
@@ -390,9 +500,27 @@ const Roster::Lane& Roster::LaneOf(ServerId server, ArcId arc) const {
 }
 
 Holding Roster::HoldingOf(ServerId server, ArcId arc) const {
-  const Lane& lane = LaneOf(server, arc);
-  const auto found = lane.holdings.find(arc);
-  return found == lane.holdings.end() ? Holding{true, lane.others_whole} : found->second;
+  return LaneOf(server, arc).holdings.Of(arc);
+}
+
+std::optional<Position> Roster::HeldBack(ServerId server, ArcId arc) const {
+  const Chain& chain = ledger_.draft().chain(arc);
+  if (chain.revivals.empty()) return std::nullopt;
+  const std::map<ArcId, Position>& commits = LaneOf(server, arc).commits;
+  const auto found = commits.find(arc);
+  if (found == commits.end() || chain.RevivalLacking(found->second) == nullptr) return std::nullopt;
+  return found->second;
+}
+
+std::vector<ArcId> Roster::ArcsHeldBack(ServerId server) const {
+  std::vector<ArcId> arcs;
+  for (const Lane& lane : servers_.at(server).lanes) {
+    for (const auto& [arc, committed] : lane.commits) {
+      if (HeldBack(server, arc)) arcs.push_back(arc);
+    }
+  }
+  std::ranges::sort(arcs);
+  return arcs;
 }
 
 bool Roster::Synced(ServerId server, ArcId arc, Epoch epoch) const {
@@ -417,6 +545,7 @@ std::optional<Roster::Memory> Roster::MemoryOf(ServerId server) const {
   for (const Lane& lane : servers_.at(server).lanes) {
     if (!lane.memory) return std::nullopt;
     whole.used_bytes += lane.memory->used_bytes;
+    whole.refused_bytes = std::max(whole.refused_bytes, lane.memory->refused_bytes);
     if (const std::optional<std::int64_t> free = lane.memory->free_bytes) {
       whole.free_bytes = std::min(whole.free_bytes.value_or(*free), *free);
     }
@@ -428,8 +557,9 @@ std::vector<ArcId> Roster::KeptBy(ServerId server) const {
   std::vector<ArcId> arcs;
   for (const Lane& lane : servers_.at(server).lanes) {
     if (now_ - lane.holdings_read > kHoldingsAgeMax) continue;
-    for (const auto& [arc, holding] : lane.holdings) {
-      if (holding.complete && holding.position.index != DeltaIndex{}) arcs.push_back(arc);
+    for (const auto& [arc, holding] : lane.holdings.listed()) {
+      if (holding.complete && !holding.on_disk_only && holding.position.index != DeltaIndex{})
+        arcs.push_back(arc);
     }
   }
   std::sort(arcs.begin(), arcs.end());

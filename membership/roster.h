@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <optional>
 #include <set>
@@ -13,11 +14,12 @@
 #include "membership/ledger.h"
 #include "membership/liveness.h"
 #include "membership/peers.h"
+#include "membership/provenance.h"
 #include "membership/revival.h"
+#include "membership/slowness.h"
 
 namespace cr::pb {
 class Heartbeat;
-class Holdings;
 class Register;
 }  // namespace cr::pb
 
@@ -41,12 +43,19 @@ class Roster {
   struct Memory {
     std::uint64_t used_bytes = 0;            // By rows.
     std::optional<std::int64_t> free_bytes;  // None without a limit. Below 0, it is over.
+    std::uint64_t refused_bytes = 0;         // As in a Heartbeat.
+  };
+  // Signs that acknowledged updates are gone.
+  struct Losses {
+    std::vector<std::pair<ArcId, Position>>
+        lacked;              // Committed deltas that a revival went without.
+    std::set<ArcId> missed;  // Arcs that lack a push which a client saw acknowledged.
   };
 
   // `now` is the manager's clock. `first_poll` is above zero, and unlike the numbers of earlier
   // runs.
-  Roster(Ledger& ledger, Peers& peers, const Duration& now, Duration rebuild_after,
-         PollNumber first_poll);
+  Roster(Ledger& ledger, Peers& peers, CommitMarks& marks, const Duration& now,
+         Duration rebuild_after, PollNumber first_poll);
 
   // Takes every server of the draft to be down until it registers.
   void Start();
@@ -58,7 +67,8 @@ class Roster {
   // For a lane of this cluster that passed CheckRegister. An error is the reason to refuse it.
   Status OnRegister(ConnectionId connection, const pb::Register& lane);
   void OnHeartbeat(ConnectionId connection, MapVersion version, const pb::Heartbeat& heartbeat);
-  void OnGone(ConnectionId connection, std::string_view why);
+  // `closed` says that the lane closed the connection, as against falling silent.
+  void OnGone(ConnectionId connection, std::string_view why, bool closed);
   void OnPublished();
   void OnTick();
 
@@ -87,7 +97,17 @@ class Roster {
   // How often a server has gone down that was neither stopping nor draining.
   std::uint64_t failures() const { return failures_; }
 
+  // Those found since the last call, of which no rollback has told.
+  Losses TakeLosses() { return std::exchange(losses_, {}); }
+  // Takes one round's measure of how late each server is.
+  void JudgeSlowness();
+
   // These are for servers that are up.
+  bool Slow(ServerId server) const { return servers_.at(server).slowness.slow(); }
+  // The server's last committed delta of the arc, if a revival went without it. Until an operator
+  // decides, that replica stays as it is, and out of its chain.
+  std::optional<Position> HeldBack(ServerId server, ArcId arc) const;
+  std::vector<ArcId> ArcsHeldBack(ServerId server) const;
   Holding HoldingOf(ServerId server, ArcId arc) const;
   bool Synced(ServerId server, ArcId arc, Epoch epoch) const;
   Load LoadOf(ServerId server) const;
@@ -107,8 +127,9 @@ class Roster {
     bool accepted = false;  // The published map lists its incarnation, so it is polled.
     PollNumber answered = 0;
     Duration heard{};
-    std::map<ArcId, Holding> holdings;
-    bool others_whole = false;
+    Duration disk_wait{};
+    Holdings holdings;
+    std::map<ArcId, Position> commits;
     PollNumber holdings_poll = 0;
     MapVersion holdings_version{};
     Duration holdings_read{};
@@ -116,8 +137,6 @@ class Roster {
     std::vector<ServerId> unreachable;
     Load load;
     std::optional<Memory> memory;
-
-    void Read(const pb::Holdings& in, Duration now);
   };
   struct Server {
     std::vector<Lane> lanes;
@@ -127,6 +146,10 @@ class Roster {
     Duration since{};  // It last came up or went down.
     PollNumber up_from = 0;
     PollNumber suspected = 0;
+    Incarnation seen_to_end{};
+    // Another start of this server asked to be taken, before that round of polls.
+    std::pair<StartId, PollNumber> rival;
+    Slowness slowness;
     std::string_view why_up = "it has connected again";
     std::string why_down = "not heard since the manager started";
 
@@ -138,6 +161,10 @@ class Roster {
   };
 
   Result<ServerId> Identify(const pb::Register& lane);
+  Status CheckReplaceable(ServerId id, const pb::Register& lane);
+  void NoteLoss(ArcId arc, Position committed);
+  void ReadCommits(ServerId id, Lane& lane, std::map<ArcId, Position> commits);
+  Duration DelayOf(const Server& server) const;
   void MarkUp(ServerId id);
   void MarkDown(ServerId id, std::string_view why);
   void Dismiss(Lane& lane, std::string_view why);
@@ -149,6 +176,7 @@ class Roster {
 
   Ledger& ledger_;
   Peers& peers_;
+  CommitMarks& marks_;
   const Duration& now_;
   const Duration rebuild_after_;
 
@@ -156,6 +184,8 @@ class Roster {
   std::map<ConnectionId, std::pair<ServerId, std::uint32_t>> lanes_;
   std::map<Link, Complaint> complaints_;
   std::set<Duration> alarms_;  // When the Snapshot changes by time alone.
+  Losses losses_;
+  std::deque<Duration> polled_at_;  // The latest rounds, up to the one before `next_poll_`.
   const PollNumber first_poll_;
   PollNumber next_poll_;
   PollNumber last_suspicion_ = 0;

@@ -1,6 +1,7 @@
 #include "membership/surveyor.h"
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "core/limits.h"
@@ -119,9 +120,13 @@ Survey Surveyor::Measure() const {
 
   std::map<ServerId, Places> places = PlacesOf(map);
   survey.arc_bytes = EstimateArcBytes(places, memories);
+  // A head refuses for the member with the least room, which may still have a little.
+  std::uint64_t refused_bytes = 1;
+  for (const auto& [id, memory] : memories)
+    refused_bytes = std::max(refused_bytes, memory.refused_bytes);
   for (const auto& [id, memory] : memories) {
     if (!memory.free_bytes) continue;
-    if (*memory.free_bytes <= 0) survey.full.insert(id);
+    if (std::cmp_less(*memory.free_bytes, refused_bytes)) survey.full.insert(id);
     if (*memory.free_bytes < 0) survey.over.insert(id);
     if (survey.arc_bytes == 0) {
       survey.unknown.insert(id);

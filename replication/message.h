@@ -19,6 +19,7 @@ enum class Kind : std::uint32_t {
   kCopyPage = 5,   // `body`.
   kCaughtUp = 6,   // You now have all that I have.
   kVerify = 7,     // `body` holds the Digests so far; `number` is the head's name for them.
+  kCommitted = 8,  // The delta at `position` has committed.
 
   // Up the chain, back along that connection.
   kFetched = 64,    // A delta.

@@ -25,8 +25,12 @@ Result<std::span<const Digest>> ReadDigests(const Bytes& body) {
 
 }  // namespace
 
-Replica::Replica(Host& host, Position position, bool usable)
-    : host_(host), backlog_(position), usable_(usable), held_(position.index) {}
+Replica::Replica(Host& host, Position position, Position known_committed, bool usable)
+    : host_(host),
+      backlog_(position),
+      usable_(usable),
+      held_(position.index),
+      known_committed_(known_committed) {}
 
 void Replica::Reconfigure(const Chain& chain, ServerId self, Incarnation incarnation,
                           std::uint32_t min_copies) {
@@ -54,6 +58,7 @@ void Replica::Reconfigure(const Chain& chain, ServerId self, Incarnation incarna
   upstream_ = Upstream::kWaiting;
   downstream_ = Downstream::kIdle;
   fetching_.clear();
+  pages_unacknowledged_ = 0;
   successor_holds_ = all_hold_ = ack_sent_ = std::nullopt;
   if (successor_ == ServerId{}) free_behind_ = kNoLimit;
   if (!in_sync_) backlog_.Reset(position());
@@ -92,6 +97,7 @@ Status Replica::FromPredecessor(Message message) {
     case Kind::kProbe:
       if (upstream_ == Upstream::kCopying) upstream_ = Upstream::kWaiting;
       ack_sent_.reset();
+      pages_unacknowledged_ = 0;
       Send(predecessor_, Kind::kHave, position(), usable_ ? 1 : 0);
       return Ok();
 
@@ -106,6 +112,7 @@ Status Replica::FromPredecessor(Message message) {
       usable_ = false;
       backlog_.Reset(message.position);
       held_ = message.position.index;
+      known_committed_ = {};
       all_hold_ = ack_sent_ = std::nullopt;
       upstream_ = Upstream::kCopying;
       return Ok();
@@ -113,7 +120,7 @@ Status Replica::FromPredecessor(Message message) {
     case Kind::kCopyPage:
       if (upstream_ != Upstream::kCopying) break;
       CR_RETURN_IF_ERROR(host_.Apply(message.body));
-      Send(predecessor_, Kind::kPageAck);
+      ++pages_unacknowledged_;
       return Ok();
 
     case Kind::kCaughtUp:
@@ -126,6 +133,10 @@ Status Replica::FromPredecessor(Message message) {
 
     case Kind::kVerify:
       return OnVerify(message.number, message.body);
+    case Kind::kCommitted:
+      if (message.position > position()) break;
+      known_committed_ = std::max(known_committed_, message.position);
+      return Ok();
 
     default:
       break;
@@ -192,6 +203,7 @@ Status Replica::OnFetched(ServerId from, Message message) {
 
 Status Replica::OnHave(const Message& message) {
   if (downstream_ != Downstream::kProbing) return OutOfPlace(message);
+  announced_ = {};
   if (message.number != 0 && backlog_.Reaches(message.position)) {
     backlog_.ForEachAfter(message.position.index, [&](const Delta& delta) {
       Reached(Probe::kDeltaResent);
@@ -223,6 +235,9 @@ void Replica::OnLinkReset(ServerId peer) {
 }
 
 void Replica::EndTurn() {
+  for (; pages_unacknowledged_ > 0 && host_.ReadyForPages(); --pages_unacknowledged_) {
+    Send(predecessor_, Kind::kPageAck);
+  }
   Advance();
   if (serving() && all_hold_ && Raw(position().index) - Raw(*all_hold_) < kDeltasInFlightMax) {
     Cut();
@@ -290,16 +305,23 @@ Status Replica::OnVerify(std::uint64_t number, const Bytes& digests) {
   return Ok();
 }
 
+bool Replica::AnnounceCommits() {
+  if (std::exchange(announced_, known_committed_) == known_committed_) return false;
+  if (linked()) Send(successor_, Kind::kCommitted, known_committed_);
+  return true;
+}
+
 void Replica::Forget() {
-  StartEmpty({});
+  StartAt({});
   usable_ = false;
 }
 
-void Replica::StartEmpty(Position position) {
+void Replica::StartAt(Position position) {
   // Leaves the current epoch, so that the next Reconfigure starts from nothing.
   Reconfigure({}, self_, {}, 1);
   backlog_.Reset(position);
   held_ = position.index;
+  known_committed_ = {};
   usable_ = true;
 }
 
@@ -328,6 +350,7 @@ void Replica::Record(Delta delta) {
 
 void Replica::BecomeCurrent() {
   upstream_ = Upstream::kCurrent;
+  served_from_ = position();
   if (successor_ != ServerId{}) Probe();
 }
 
@@ -349,6 +372,8 @@ void Replica::Advance() {
   if (!head_ || *all_hold_ <= committed_) return;
   if (enough_copies_) {
     committed_ = *all_hold_;
+    if (committed_ > served_from_.index) known_committed_ = {epoch_, committed_};
+    if (committed_ == served_from_.index) known_committed_ = served_from_;
   } else {
     Reached(Probe::kAcknowledgedByTooFew);
   }

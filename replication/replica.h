@@ -22,8 +22,11 @@ class Host {
   virtual Bytes TakeUncutChanges() = 0;
   // Overwrites the state with a delta's or a page's body. Changes nothing if that is malformed.
   virtual Status Apply(const Bytes& body) = 0;
-  // Empties the state, and marks it incomplete on disk. Earlier Holds are void.
+  // Empties the state for a copy. Earlier Holds are void. What the disk had stays there until the
+  // copy is sealed, since the copy's source may yet be lost.
   virtual void Wipe() = 0;
+  // False while the state from before a Wipe still takes memory, which the pages will need.
+  virtual bool ReadyForPages() const = 0;
   // A pass over all clocks and rows, a page at a time; nothing once it is over.
   virtual void BeginCopy() = 0;
   virtual std::optional<Bytes> NextCopyPage() = 0;
@@ -50,7 +53,7 @@ class Host {
 class Replica {
  public:
   // `usable` is false if the host's state is not all there.
-  Replica(Host& host, Position position, bool usable);
+  Replica(Host& host, Position position, Position known_committed, bool usable);
 
   // Takes the arc's chain from a new map. `self` may be in it or not.
   void Reconfigure(const Chain& chain, ServerId self, Incarnation incarnation,
@@ -76,10 +79,13 @@ class Replica {
   // broken link loses the answer.
   void Verify(std::uint64_t number);
 
+  // Tells those behind of known_committed(), if that has changed. Returns whether it had.
+  bool AnnounceCommits();
+
   // For one that is no member: the host has emptied its state, and there is none to speak of; or
-  // there is an empty one, which an operator has made the start of a new history.
+  // it has replaced its state with one that an operator has made the start of a new history.
   void Forget();
-  void StartEmpty(Position position);
+  void StartAt(Position position);
 
   Epoch epoch() const { return epoch_; }
   Position position() const { return backlog_.last(); }
@@ -90,6 +96,9 @@ class Replica {
   // At a serving head: the delta that holds, or will hold, all that has been applied.
   DeltaIndex Latest() const;
   DeltaIndex committed() const { return committed_; }
+  // The last of this replica's deltas that it knows to have committed, in any epoch. What follows
+  // may be dropped when the chain is revived without it, but this may not.
+  Position known_committed() const { return known_committed_; }
   // The least free memory of the members after this one, as last heard.
   std::int64_t free_behind() const { return free_behind_; }
 
@@ -121,6 +130,8 @@ class Replica {
   bool usable_;
   DeltaIndex held_;
   DeltaIndex committed_{};
+  Position known_committed_;
+  Position announced_;
   std::int64_t free_behind_ = kNoLimit;
 
   // Our place in the current epoch.
@@ -139,11 +150,13 @@ class Replica {
   Upstream upstream_ = Upstream::kWaiting;
   Downstream downstream_ = Downstream::kIdle;
   std::vector<ServerId> fetching_;
+  Position served_from_;  // At a serving head, every later delta is of this epoch.
   std::optional<DeltaIndex> successor_holds_;
   std::optional<DeltaIndex> all_hold_;  // We and all after us.
   std::optional<DeltaIndex> ack_sent_;
   int level_sent_ = 0;
   int pages_in_flight_ = 0;
+  int pages_unacknowledged_ = 0;
 };
 
 }  // namespace cr::replication

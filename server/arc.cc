@@ -13,28 +13,42 @@ Arc::Arc(ArcId id, StoredArc stored, ArcContext& context)
     : id_(id),
       context_(context),
       state_(std::move(stored.state)),
-      replica_(*this, stored.position, stored.manifest.complete != 0),
+      replica_(*this, stored.position, stored.committed, stored.manifest.complete != 0),
       entry_(context.journal.Add(id, *this, stored.manifest, stored.position)) {}
 
-void Arc::Reconfigure(ServerId self) {
-  const Chain& chain = context_.map.chain(id_);
-  const Member* me = chain.Find(self);
-  const bool in_sync =
-      me != nullptr && me->in_sync && me->incarnation == context_.identity.incarnation;
+Holding Arc::holding() const {
+  if (!entry_.complete()) return entry_.old_copy().value_or(Holding{});
+  return {true, context_.journal.Whole(entry_), replica_.position(), replica_.known_committed()};
+}
 
-  if (in_sync && !complete()) {
-    // The manager lists such a member only when an operator gives up on the arc's rows.
-    Log(LogLevel::kWarning, "arc {} starts again with no rows", Raw(id_));
-    Reached(Probe::kArcStartedEmpty);
-    const Position start{chain.epoch, {}};
-    state_.Clear();
-    replica_.StartEmpty(start);
-    context_.journal.StartEmpty(entry_, start);
+bool Arc::Revive(Epoch epoch) {
+  if (const std::optional<Holding> old = entry_.old_copy()) {
+    Log(LogLevel::kWarning, "arc {} starts again from its old copy", Raw(id_));
+    if (!context_.journal.RestoreOldCopy(entry_, context_.map).ok()) return false;
+    replica_.StartAt(old->position);
+    return true;
   }
+  Log(LogLevel::kWarning, "arc {} starts again with no rows", Raw(id_));
+  Reached(Probe::kArcStartedEmpty);
+  const Position start{epoch, {}};
+  context_.journal.StartEmpty(entry_, start);
+  replica_.StartAt(start);
+  return true;
+}
+
+void Arc::Reconfigure() {
+  const Chain& chain = context_.map.chain(id_);
+  const Member& self = context_.self;
+  const Member* me = chain.Find(self.server);
+  const bool in_sync = me != nullptr && *me == self;
+  if (in_sync && !entry_.complete() && !Revive(chain.epoch)) return;
   if (in_sync) context_.journal.MarkWhole(entry_);
+  // A member that holds updates back takes no part, since joining would overwrite them.
+  const bool held_back = !in_sync && chain.RevivalLacking(holding().committed) != nullptr;
+  if (held_back) Reached(Probe::kUpdatesHeldBack);
 
   // That leaves nothing uncut if the members change, and the journal has cut if the durability did.
-  Touch().Reconfigure(chain, self, context_.identity.incarnation,
+  Touch().Reconfigure(chain, held_back ? ServerId{} : self.server, self.incarnation,
                       context_.map.settings().min_copies);
   state_.Track(Tracker::kDelta,
                replica_.head() && (chain.members.size() > 1 || context_.journal.logs_deltas()));
@@ -46,10 +60,7 @@ void Arc::Reconfigure(ServerId self) {
                   Head::Shared{context_.map, context_.tuning, context_.replies, context_.room,
                                context_.overflowed});
   }
-  if (Superfluous(chain, self)) {
-    Wipe();
-    replica_.Forget();
-  }
+  if (self.server != ServerId{} && me == nullptr) Tidy(chain, held_back);
 }
 
 void Arc::Resign() {
@@ -57,19 +68,24 @@ void Arc::Resign() {
   head_.reset();
 }
 
-// Until its chain is full again, a removed member's rows may be all that an operator has left.
-bool Arc::Superfluous(const Chain& chain, ServerId self) const {
+// Frees what a server that is no member of the chain has no use for.
+void Arc::Tidy(const Chain& chain, bool held_back) {
+  // Half a copy is of use to nobody, and may have been given up for lack of memory.
+  if (!entry_.complete() && replica_.position() != Position{}) {
+    Wipe();
+    replica_.Forget();
+  }
+  // Until its chain is full again, a removed member's rows may be all that an operator has left.
   const auto alive = [&](const Member& member) {
     return member.in_sync && context_.map.Alive(member);
   };
-  if (replica_.position() == Position{} || self == ServerId{} || chain.Find(self) != nullptr) {
-    return false;
+  if (held_back || holding().position == Position{} ||
+      std::ranges::find(chain.target, context_.self.server) != chain.target.end() ||
+      std::ranges::count_if(chain.members, alive) < context_.map.settings().replicas) {
+    return;
   }
-  // Half a copy is of use to nobody, and may have been given up for lack of memory.
-  if (!complete()) return true;
-  return std::find(chain.target.begin(), chain.target.end(), self) == chain.target.end() &&
-         std::count_if(chain.members.begin(), chain.members.end(), alive) >=
-             context_.map.settings().replicas;
+  context_.journal.Erase(entry_);
+  replica_.Forget();
 }
 
 void Arc::OnTableChanged(TableId table) {
@@ -99,6 +115,12 @@ void Arc::OnTick(Duration elapsed) {
   if (state_.HasUncutChanges()) Touch();
 }
 
+bool Arc::AnnounceCommits() {
+  if (!replica_.AnnounceCommits()) return false;
+  context_.journal.NoteCommitted(entry_, replica_.known_committed());
+  return true;
+}
+
 Status Arc::Apply(const Bytes& body) {
   const Status applied = state_.Apply(body, context_.map);
   context_.room.Spend(2 * body.size());
@@ -106,9 +128,8 @@ Status Arc::Apply(const Bytes& body) {
 }
 
 void Arc::Wipe() {
-  state_.Clear();
   sealed_.reset();
-  context_.journal.Wipe(entry_);
+  context_.journal.Wipe(entry_, replica_.position(), replica_.known_committed());
 }
 
 void Arc::BeginCopy() {
@@ -145,6 +166,7 @@ Position Arc::Settle() {
 
 void Arc::OnSealed(Epoch epoch) {
   sealed_ = epoch;
+  context_.journal.NoteCommitted(entry_, replica_.known_committed());
   context_.news_for_manager = true;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "replication/replica.h"
@@ -26,6 +27,10 @@ struct ArcContext {
   OverflowCounts overflowed;
   std::uint32_t copies_sent = 0;
   bool news_for_manager = false;
+  // This process in the map. None until the manager has accepted this start, so that a copy of a
+  // folder never takes itself for the member that its original is.
+  Member self;
+  std::set<ArcId> missing_pushes;  // As in a Heartbeat.
 };
 
 // One arc on one server: joins its state, its replica, its place in the journal and, while this
@@ -35,7 +40,7 @@ class Arc final : private replication::Host, private Journal::Source {
   Arc(ArcId id, StoredArc stored, ArcContext& context);
 
   // Takes its chain from the context's map.
-  void Reconfigure(ServerId self);
+  void Reconfigure();
   void OnTableChanged(TableId table);
 
   // Both arrange for EndTurn. The head is null where this server does not lead.
@@ -43,13 +48,14 @@ class Arc final : private replication::Host, private Journal::Source {
   Head* TouchHead();
   void EndTurn();
   void OnTick(Duration elapsed);
+  // Passes news of commits to the disk and down the chain. Says whether there was any.
+  bool AnnounceCommits();
 
   const replication::Replica& replica() const { return replica_; }
   Head* head() { return head_ ? &*head_ : nullptr; }
   bool leads() const { return head_.has_value(); }
   const ArcState& contents() const { return state_; }
-  bool complete() const { return entry_.complete(); }
-  bool whole() const { return context_.journal.Whole(entry_); }
+  Holding holding() const;
   // Whether it is a joiner that the manager may mark in sync.
   bool synced() const { return replica_.joiner() && sealed_ == replica_.epoch(); }
 
@@ -58,6 +64,7 @@ class Arc final : private replication::Host, private Journal::Source {
   Bytes TakeUncutChanges() override { return state_.TakeChanges(Tracker::kDelta); }
   Status Apply(const Bytes& body) override;
   void Wipe() override;
+  bool ReadyForPages() const override { return !entry_.old_copy_in_memory(); }
   void BeginCopy() override;
   std::optional<Bytes> NextCopyPage() override;
   replication::Digest MakeDigest() const override;
@@ -71,9 +78,12 @@ class Arc final : private replication::Host, private Journal::Source {
   Position Settle() override;
   void OnHeld(DeltaIndex index) override { Touch().OnHeld(index); }
   void OnSealed(Epoch epoch) override;
+  void OnOldCopySaved() override { Touch(); }
 
   void Resign();
-  bool Superfluous(const Chain& chain, ServerId self) const;
+  // For an incomplete arc that an operator has revived its chain from. False if the disk failed.
+  bool Revive(Epoch epoch);
+  void Tidy(const Chain& chain, bool held_back);
 
   const ArcId id_;
   ArcContext& context_;

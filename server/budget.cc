@@ -77,7 +77,10 @@ void Budget::OnTick(Duration elapsed) {
 
 bool Budget::Take(const Rows::Growth& growth) {
   if (!growth.adds_rows) return true;
-  if (std::cmp_greater(growth.bytes, Free())) return false;
+  if (std::cmp_greater(growth.bytes, Free())) {
+    room_.NoteRefusal(growth.bytes);
+    return false;
+  }
   room_.Spend(growth.bytes);
   if (growth.bytes == 0 || replica_.free_behind() == replication::kNoLimit) return true;
   const DeltaIndex index = Next(replica_.position().index);

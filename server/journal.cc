@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/probe.h"
+#include "server/pages.h"
 
 namespace cr::server {
 namespace {
@@ -16,6 +17,8 @@ constexpr std::uint64_t kLogBytesPerPageByte = 2;
 constexpr std::size_t kPagesInFlightMax = 4;
 // Tables that are dropped one after another share a round, since each rewrites all the others.
 constexpr Duration kCompactionInterval = std::chrono::seconds(5);
+// Under `log`, a loss of power takes at most a second's updates. The other half is for the sync.
+constexpr Duration kUnsyncedMax = std::chrono::milliseconds(500);
 
 }  // namespace
 
@@ -23,6 +26,7 @@ Journal::Journal(storage::Disk& disk, const StoredLane& stored, const Tuning& tu
     : identity_(stored.identity),
       lane_(stored.lane),
       tuning_(tuning),
+      disk_(disk),
       writer_(disk, stored.lane, stored.next_record),
       map_log_(std::to_string(stored.lane)),
       log_bytes_(stored.log_bytes),
@@ -125,22 +129,92 @@ void Journal::ReportSealed(Entry& entry) {
   });
 }
 
-void Journal::Wipe(Entry& entry) {
-  if (pass_ && pass_->entry == &entry) pass_.reset();
+std::optional<Holding> Journal::Entry::old_copy() const {
+  if (!old_) return std::nullopt;
+  return Holding{.complete = true,
+                 .position = old_->position,
+                 .committed = old_->committed,
+                 .on_disk_only = true};
+}
+
+void Journal::MarkIncomplete(Entry& entry) {
+  if (pass_ && pass_->entry == &entry && !(pass_->of_old_copy && entry.old_)) pass_.reset();
   ++entry.wipes_;
   entry.seal_.reset();
   entry.stale_ = false;
   entry.manifest_ = {.complete = 0};
+  entry.source_->state().Clear();
   SetRecording(entry, false);
+}
+
+void Journal::Wipe(Entry& entry, Position position, Position committed) {
+  if (entry.complete() && position.index != DeltaIndex{}) {
+    Reached(Probe::kOldCopyKept);
+    LogAll(entry);
+    NoteCommitted(entry, committed);
+    Entry::OldCopy& old = entry.old_.emplace(Entry::OldCopy{entry.manifest_, position, committed});
+    if (old.manifest.start == position) {
+      old.manifest.log_from = kNoLog;
+      PutManifest(entry.arc_, old.manifest, writer_.batch());
+    } else {
+      old.state = std::exchange(entry.source_->state(), ArcState(entry.arc_));
+      Enqueue(entry, true);
+    }
+  }
+  entry.old_ ? MarkIncomplete(entry) : Erase(entry);
+}
+
+void Journal::Erase(Entry& entry) {
+  entry.old_.reset();
+  MarkIncomplete(entry);
   PutManifest(entry.arc_, entry.manifest_, writer_.batch());
 }
 
+Status Journal::RestoreOldCopy(Entry& entry, const ClusterMap& map) {
+  Entry::OldCopy old = *std::exchange(entry.old_, std::nullopt);
+  MarkIncomplete(entry);
+  ArcState& state = entry.source_->state();
+  const auto apply = [&](const Bytes& page) { return state.Apply(page, map).ok(); };
+  if (old.state) {
+    state = *std::move(old.state);
+    std::vector<TableId> tables;
+    for (const auto& [table, shard] : state.shards()) tables.push_back(table);
+    for (const TableId table : tables) state.OnTableChanged(table, map);
+  } else if (!ReadPages(disk_, entry.arc_, old.manifest, apply)) {
+    writer_.Fail(Fail(Code::kDataLoss,
+                      "the old copy of arc {} is damaged on disk; start the server again",
+                      Raw(entry.arc_)));
+    return failure();
+  }
+  entry.manifest_ = old.manifest;
+  entry.logged_ = old.position;
+  SetRecording(entry, true);
+  if (old.manifest.log_from == kNoLog) {
+    entry.manifest_.log_from = writer_.EndRecord();
+    PutManifest(entry.arc_, entry.manifest_, writer_.batch());
+  } else {
+    entry.stale_ = true;
+    Enqueue(entry, false);
+  }
+  return Ok();
+}
+
 void Journal::StartEmpty(Entry& entry, Position position) {
-  Wipe(entry);
+  Erase(entry);
   entry.manifest_ = {1, identity_.incarnation, 0, 0, writer_.EndRecord(), position, position};
   entry.logged_ = position;
   SetRecording(entry, true);
   PutManifest(entry.arc_, entry.manifest_, writer_.batch());
+  NoteCommitted(entry, {});
+}
+
+void Journal::NoteCommitted(const Entry& entry, Position committed) {
+  if (entry.complete()) PutCommitted(entry.arc_, committed, writer_.batch());
+}
+
+void Journal::SetStarts(const Starts& starts) {
+  writer_.batch().puts.push_back(PutRecord(std::string(kStartsKey), starts));
+  writer_.batch().sync = true;
 }
 
 void Journal::Compact(Entry& entry) {
@@ -150,6 +224,7 @@ void Journal::Compact(Entry& entry) {
 
 void Journal::OnTick(Duration elapsed) {
   writer_.OnTick(elapsed);
+  if (logs_deltas() && writer_.unsynced() >= kUnsyncedMax) writer_.batch().sync = true;
   until_compaction_ -= std::min(elapsed, until_compaction_);
   if (until_compaction_ == Duration{} && std::exchange(compaction_wanted_, false)) {
     round_at_bytes_ = 0;
@@ -182,9 +257,10 @@ void Journal::Checkpoint() {
     if (!pass_ && !BeginPass()) return;
     Entry& entry = *pass_->entry;
     entry.source_->Settle();
-    std::optional<Bytes> page = entry.source_->state().NextPage(pass_->cursor, tuning_.page_bytes);
+    const ArcState& state = pass_->of_old_copy ? *entry.old_->state : entry.source_->state();
+    std::optional<Bytes> page = state.NextPage(pass_->cursor, tuning_.page_bytes);
     if (!page) {
-      EndPass();
+      pass_->of_old_copy ? EndPassOfOldCopy() : EndPass();
       continue;
     }
     page_bytes_owed_ -= std::min<std::uint64_t>(page_bytes_owed_, page->size());
@@ -197,7 +273,10 @@ void Journal::Checkpoint() {
 }
 
 void Journal::Enqueue(Entry& entry, bool urgent) {
-  if (std::exchange(entry.queued_, true)) return;
+  if (std::exchange(entry.queued_, true)) {
+    if (!urgent) return;
+    std::erase(queue_, &entry);
+  }
   queue_.insert(urgent ? queue_.begin() : queue_.end(), &entry);
 }
 
@@ -221,6 +300,15 @@ bool Journal::BeginPass() {
     Entry& entry = *queue_.front();
     queue_.pop_front();
     entry.queued_ = false;
+    if (entry.old_copy_unsaved()) {
+      const Entry::OldCopy& old = *entry.old_;
+      pass_ = Pass{
+          .entry = &entry,
+          .manifest = {1, old.manifest.whole_since, Generation(identity_.incarnation, ++passes_), 0,
+                       kNoLog, old.position, old.position},
+          .of_old_copy = true};
+      return true;
+    }
     if (!entry.stale_ && !entry.seal_) continue;  // Wiped while it waited.
     LogAll(entry);
     entry.logged_ = entry.source_->Settle();
@@ -251,10 +339,26 @@ void Journal::EndPass() {
   LogAll(entry);
   pass_->manifest.through = entry.logged_;
   pass_->manifest.whole_since = entry.manifest_.whole_since;
+  // The record of commits was about the copy that this one replaces.
+  if (!entry.complete()) PutCommitted(entry.arc_, {}, writer_.batch());
+  entry.old_.reset();
   entry.manifest_ = pass_->manifest;
   pass_.reset();
   PutManifest(entry.arc_, entry.manifest_, writer_.batch());
   if (entry.seal_) ReportSealed(entry);
+}
+
+void Journal::EndPassOfOldCopy() {
+  Entry& entry = *pass_->entry;
+  const Manifest manifest = entry.old_->manifest = pass_->manifest;
+  pass_.reset();
+  PutManifest(entry.arc_, manifest, writer_.batch());
+  // Only once it is written could RestoreOldCopy read it back.
+  writer_.Then([&entry, generation = manifest.generation] {
+    if (entry.old_ && entry.old_->manifest.generation == generation) entry.old_->state.reset();
+    entry.source_->OnOldCopySaved();
+  });
+  if (entry.seal_) Enqueue(entry, true);
 }
 
 void Journal::CountInFlight(std::size_t bytes) {

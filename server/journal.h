@@ -25,15 +25,29 @@ class Journal {
     virtual Position Settle() = 0;
     virtual void OnHeld(DeltaIndex index) = 0;
     virtual void OnSealed(Epoch epoch) = 0;
+    virtual void OnOldCopySaved() = 0;
   };
 
   // The journal's own notes on one arc.
   class Entry {
    public:
     bool complete() const { return manifest_.complete != 0; }
+    // What the arc was before a Wipe, until a new copy is sealed.
+    std::optional<Holding> old_copy() const;
+    bool old_copy_in_memory() const { return old_ && old_->state; }
 
    private:
     friend class Journal;
+
+    struct OldCopy {
+      Manifest manifest;  // The one on disk.
+      Position position;
+      Position committed;
+      // Until it has a checkpoint that needs no log, so that the log can go on being dropped.
+      std::optional<ArcState> state;
+    };
+
+    bool old_copy_unsaved() const { return old_ && old_->manifest.log_from != kNoLog; }
 
     ArcId arc_{};
     Source* source_ = nullptr;
@@ -44,6 +58,7 @@ class Journal {
     bool queued_ = false;
     std::uint64_t wipes_ = 0;  // Writes from before a wipe say nothing about the state after it.
     std::optional<Epoch> seal_;
+    std::optional<OldCopy> old_;
   };
 
   Journal(storage::Disk& disk, const StoredLane& stored, const Tuning& tuning);
@@ -67,8 +82,16 @@ class Journal {
   // For a joiner that has caught up: makes the arc complete, whole and durable, then calls
   // OnSealed.
   void Seal(Entry& entry, Epoch epoch);
-  // Erases the arc and marks it incomplete.
-  void Wipe(Entry& entry);
+  // Empties the arc's state and marks it incomplete. If it was complete, at `position`, the disk
+  // keeps it as the old copy.
+  void Wipe(Entry& entry, Position position, Position committed);
+  // As Wipe, but the disk keeps nothing.
+  void Erase(Entry& entry);
+  // Makes the old copy the arc's state again. May block, to read it. An error is also failure().
+  Status RestoreOldCopy(Entry& entry, const ClusterMap& map);
+  // Records the last delta that is known to have committed. Nothing waits for this.
+  void NoteCommitted(const Entry& entry, Position committed);
+  void SetStarts(const Starts& starts);
   // Erases the arc and marks it complete, with no rows.
   void StartEmpty(Entry& entry, Position position);
   // Asks for a checkpoint soon, which frees the disk that a dropped table took.
@@ -90,6 +113,7 @@ class Journal {
     Entry* entry;
     Manifest manifest;
     ArcState::Pass cursor;
+    bool of_old_copy = false;
   };
   struct PendingHold {
     Entry* entry;
@@ -107,12 +131,15 @@ class Journal {
   void Enqueue(Entry& entry, bool urgent);
   bool BeginPass();
   void EndPass();
+  void EndPassOfOldCopy();
+  void MarkIncomplete(Entry& entry);
   void ReportSealed(Entry& entry);
   void CountInFlight(std::size_t bytes);
 
   const Identity identity_;
   const std::uint32_t lane_;
   const Tuning tuning_;
+  storage::Disk& disk_;
   LaneWriter writer_;
   storage::MapLog map_log_;
   std::map<ArcId, Entry> entries_;

@@ -5,6 +5,7 @@
 #include "core/limits.h"
 #include "core/log.h"
 #include "core/map_follower.h"
+#include "core/probe.h"
 #include "core/proto/common.pb.h"
 #include "server/arc.h"
 #include "server/manager_link.h"
@@ -38,6 +39,7 @@ class LaneImpl final : public Lane,
   LaneImpl(LaneOptions options, StoredLane& stored, Network& network, storage::Disk& disk)
       : options_(std::move(options)),
         lane_(stored.lane),
+        provenance_(std::move(stored.provenance)),
         network_(network),
         follower_(network, *this, std::move(stored.map)),
         journal_(disk, stored, options_.tuning),
@@ -48,7 +50,7 @@ class LaneImpl final : public Lane,
         requests_(map(), replies_, *this),
         context_{map(),  stored.identity, options_.tuning,      journal_,
                  peers_, replies_,        Room(options_.memory)},
-        manager_(options_, lane_, network, context_, arcs_) {
+        manager_(options_, lane_, network, context_, arcs_, provenance_) {
     CR_CHECK(!options_.managers.empty());
     for (auto& [id, arc] : std::exchange(stored.arcs, {})) AddArc(id, std::move(arc));
     if (map().known()) journal_.OnMap(map(), {});
@@ -93,7 +95,14 @@ class LaneImpl final : public Lane,
       Log(LogLevel::kWarning, "the disk finishes no write; leaving the cluster until it does");
       Drop(manager_.connection(), Fail(Code::kUnavailable, "the disk hangs"));
     }
-    context_.room.Measure();
+    context_.room.OnTick(elapsed);
+    if (now_ >= announce_at_) AnnounceCommits();
+    // The links that a head needs to answer without the manager take a moment to make.
+    if (manager_.since_poll() > 2 * kPingInterval) {
+      for (const auto& [id, arc] : arcs_) {
+        if (arc->leads()) ChainConfirms(id);
+      }
+    }
     const int level = replication::LevelOf(context_.room.free());
     const bool news = std::exchange(memory_level_, level) != level;
     for (auto& [id, arc] : arcs_) {
@@ -167,7 +176,10 @@ class LaneImpl final : public Lane,
   }
 
   void OnMap(const MapChanges& changes, const Bytes& update) override {
-    const ServerId self = map().ServerWithDisk(context_.identity.disk);
+    if (!FindSelf()) return;
+    if (std::exchange(rollback_, map().root.rollback.version) != map().root.rollback.version) {
+      context_.missing_pushes.clear();
+    }
     for (const TableId table : changes.tables) {
       for (auto& [id, arc] : arcs_) arc->OnTableChanged(table);
       if (map().Find(table) != nullptr) continue;
@@ -182,11 +194,11 @@ class LaneImpl final : public Lane,
         !changes.servers.empty()) {
       context_.room.sharers = SharersIn(map());
       for (std::uint32_t arc = lane_; arc < map().chains.size(); arc += context_.identity.lanes) {
-        Reconfigure(ArcId{arc}, self);
+        Reconfigure(ArcId{arc});
       }
     } else {
       for (const ArcId arc : changes.arcs) {
-        if (Raw(arc) % context_.identity.lanes == lane_) Reconfigure(arc, self);
+        if (Raw(arc) % context_.identity.lanes == lane_) Reconfigure(arc);
       }
     }
     if (!changes.tables.empty() || !changes.sessions.empty() || !changes.groups.empty()) {
@@ -196,13 +208,56 @@ class LaneImpl final : public Lane,
     }
   }
 
-  void Reconfigure(ArcId id, ServerId self) {
+  // A client of a copied manager must not hand over the copy's map, so each run of a manager is
+  // believed only once it has spoken to this lane itself.
+  bool TakesFromPeers(std::uint64_t run) const override { return run == map().run(); }
+
+  // Returns false, and stops, if another process has become this server.
+  bool FindSelf() {
+    const ServerId id = map().ServerWithDisk(context_.identity.disk);
+    const ServerInfo* listed = map().Find(id);
+    const bool was_listed = std::exchange(context_.self, {}).server != ServerId{};
+    if (listed != nullptr && listed->start == provenance_.start()) {
+      context_.self = {id, listed->incarnation};
+      if (!was_listed && lane_ == 0)
+        journal_.SetStarts({provenance_.start(), provenance_.starts.recent});
+    } else if (listed != nullptr && was_listed) {
+      Finish(
+          Fail(Code::kFailedPrecondition,
+               "while this server was out of reach, the manager gave it up or took a copy of its "
+               "folder for it; start it with an empty --dir, or with --from-backup"));
+      return false;
+    }
+    return true;
+  }
+
+  void AnnounceCommits() {
+    for (auto& [id, arc] : arcs_) {
+      if (!arc->AnnounceCommits()) continue;
+      announce_at_ = now_ + kPingInterval;
+      context_.news_for_manager = true;
+    }
+  }
+
+  // Whether every other member has lately shown that it knows of no later chain. Any later head is
+  // one of them.
+  bool ChainConfirms(ArcId arc) {
+    bool all = true;
+    for (const Member& member : map().chain(arc).members) {
+      if (member.server != context_.self.server) all = peers_.Confirms(member.server, arc) && all;
+    }
+    return all;
+  }
+
+  void Reconfigure(ArcId id) {
     Arc* arc = FindArc(id);
-    if (arc == nullptr && map().chain(id).Find(self) != nullptr) arc = &AddArc(id, StoredArc(id));
-    if (arc != nullptr) arc->Reconfigure(self);
+    if (arc == nullptr && map().chain(id).Find(context_.self.server) != nullptr)
+      arc = &AddArc(id, StoredArc(id));
+    if (arc != nullptr) arc->Reconfigure();
   }
 
   void OnCurrentFrame(ConnectionId connection, Frame frame) override {
+    peers_.OnConfirmed(connection);
     if (const Status handled = Handle(connection, frame); !handled.ok())
       Dismiss(connection, handled);
   }
@@ -252,11 +307,16 @@ class LaneImpl final : public Lane,
       return Fail(Code::kUnavailable, "the server at {} belongs to another cluster",
                   options_.address);
     }
+    const auto its_run = [&](const ManagerRun& run) { return run.id == hello.run(); };
+    if (std::ranges::none_of(map().root.runs, its_run) ||
+        !map().DescendsFrom(hello.run(), frame.map_version)) {
+      return ForeignMap();
+    }
     if (hello.server() == 0) {
       replies_.Open(connection);
     } else if (frame.read_only) {
       return ReadOnly();
-    } else if (ServerId{hello.to_server()} == map().ServerWithDisk(context_.identity.disk)) {
+    } else if (ServerId{hello.to_server()} == context_.self.server) {
       peers_.Accept(connection, ServerId{hello.server()}, hello.lane());
     } else {
       return Fail(Code::kUnavailable, "the server at {} is not server {}", options_.address,
@@ -346,7 +406,14 @@ class LaneImpl final : public Lane,
     if (Head* head = HeadFor(arc, write.origin)) head->OnWrite(std::move(write));
   }
   void OnRead(ArcId arc, Read read) override {
-    if (Head* head = HeadFor(arc, read.origin)) head->OnRead(std::move(read));
+    Head* head = HeadFor(arc, read.origin);
+    if (head == nullptr) return;
+    // A head that is cut off may have been deposed, and its rows then grow ever older.
+    if (manager_.since_poll() < map().settings().failure_timeout || ChainConfirms(arc)) {
+      return head->OnRead(std::move(read));
+    }
+    Reached(Probe::kHeadInDoubt);
+    replies_.NotHead(read.origin);
   }
   void OnVerify(ArcId arc, const Origin& origin) override {
     if (Head* head = HeadFor(arc, origin)) head->OnVerify(origin);
@@ -374,6 +441,9 @@ class LaneImpl final : public Lane,
 
   void Finish(Status outcome) {
     if (stopped_) return;
+    AnnounceCommits();
+    peers_.Flush();
+    if (manager_.accepted()) manager_.Flush();
     CloseAll();
     journal_.Finish([this, outcome = std::move(outcome)] { ended_ = outcome; });
   }
@@ -405,6 +475,7 @@ class LaneImpl final : public Lane,
 
   const LaneOptions options_;
   const std::uint32_t lane_;
+  const Provenance provenance_;
   Network& network_;
   MapFollower follower_;
   Journal journal_;
@@ -419,7 +490,9 @@ class LaneImpl final : public Lane,
   ManagerLink manager_;
 
   std::optional<Settings> settings_;
+  MapVersion rollback_{};
   Duration now_{};
+  Duration announce_at_{};
   int memory_level_ = 0;
   std::map<ConnectionId, Accepted> accepted_;
   std::vector<Arc*> feeding_;

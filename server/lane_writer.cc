@@ -46,9 +46,19 @@ void LaneWriter::EraseRecordsBefore(std::uint64_t number) {
   batch_.erases.push_back({storage::Space::kLog, LogKey(lane_, 0), LogKey(lane_, number)});
 }
 
+void LaneWriter::OnTick(Duration elapsed) {
+  waited_ = writing_ > 0 ? waited_ + elapsed : Duration{};
+  if (unsynced_) *unsynced_ += elapsed;
+}
+
 void LaneWriter::Flush() {
   EndRecord();
   if (batch_.empty() && actions_.empty()) return;
+  if (batch_.sync) {
+    unsynced_.reset();
+  } else if (!batch_.empty()) {
+    unsynced_ = unsynced();
+  }
   ++writing_;
   disk_.Write(std::exchange(batch_, {}),
               [this, actions = std::exchange(actions_, {})](const Status& status) {

@@ -27,10 +27,14 @@ class LaneWriter {
 
   void Flush();
 
-  void OnTick(Duration elapsed) { waited_ = writing_ > 0 ? waited_ + elapsed : Duration{}; }
+  void OnTick(Duration elapsed);
   // How long there have been writes in progress with none finishing.
   Duration waited() const { return waited_; }
 
+  // How long something has been written with no sync after it.
+  Duration unsynced() const { return unsynced_.value_or(Duration{}); }
+
+  void Fail(const Status& failure) { failure_.Update(failure); }
   // Once this is set, nothing more gets written.
   const Status& failure() const { return failure_; }
 
@@ -44,6 +48,7 @@ class LaneWriter {
   std::vector<std::function<void()>> actions_;
   std::size_t writing_ = 0;
   Duration waited_{};
+  std::optional<Duration> unsynced_;
   Status failure_;
 };
 

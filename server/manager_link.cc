@@ -15,15 +15,36 @@ constexpr Duration kSilenceMin = std::chrono::seconds(4);
 constexpr Duration kPauseMax = 2 * kPingInterval;
 constexpr std::size_t kComplaintsMax = 64;
 
-void ListHoldings(const Arcs& arcs, const Identity& identity, pb::Holdings& out) {
+void ListHoldings(const std::map<ArcId, Holding>& holdings, const Identity& identity,
+                  pb::Holdings& out) {
   out.set_others_whole(identity.tainted_at == Incarnation{});
-  for (const auto& [id, arc] : arcs) {
+  for (const auto& [id, holding] : holdings) {
     pb::Holdings::Arc& held = *out.add_arcs();
     held.set_arc(Raw(id));
-    held.set_complete(arc->complete());
-    held.set_whole(arc->whole());
-    held.set_birth(Raw(arc->replica().position().birth));
-    held.set_index(Raw(arc->replica().position().index));
+    held.set_complete(holding.complete);
+    held.set_whole(holding.whole);
+    held.set_birth(Raw(holding.position.birth));
+    held.set_index(Raw(holding.position.index));
+    held.set_committed_birth(Raw(holding.committed.birth));
+    held.set_committed_index(Raw(holding.committed.index));
+    held.set_on_disk_only(holding.on_disk_only);
+  }
+}
+
+std::map<ArcId, Holding> HoldingsOf(const Arcs& arcs) {
+  std::map<ArcId, Holding> holdings;
+  for (const auto& [id, arc] : arcs) holdings.emplace_hint(holdings.end(), id, arc->holding());
+  return holdings;
+}
+
+void ListCommits(const Arcs& arcs, pb::Heartbeat& out) {
+  for (const auto& [id, arc] : arcs) {
+    const Position committed = arc->holding().committed;
+    if (committed == Position{}) continue;
+    pb::Heartbeat::Commit& commit = *out.add_commits();
+    commit.set_arc(Raw(id));
+    commit.set_birth(Raw(committed.birth));
+    commit.set_index(Raw(committed.index));
   }
 }
 
@@ -66,7 +87,7 @@ Status ManagerLink::OnPoll(const Frame& frame) {
   if (!std::exchange(accepted_, true)) {
     if (lane_ == 0) {
       Log(LogLevel::kInfo, "serving at {} as server {} of cluster {:016x}", options_.address,
-          Raw(context_.map.ServerWithDisk(context_.identity.disk)), Raw(context_.map.cluster));
+          Raw(context_.self.server), Raw(context_.map.cluster));
     }
     ever_accepted_ = true;
     complaints_.clear();
@@ -75,6 +96,7 @@ Status ManagerLink::OnPoll(const Frame& frame) {
     --attempts_;  // So that this manager is the first to be tried again.
   }
   poll_ = poll.number();
+  polled_at_ = now_;
   suspects_.clear();
   for (const std::uint64_t session : poll.suspects()) suspects_.push_back(SessionId{session});
   std::sort(suspects_.begin(), suspects_.end());
@@ -94,6 +116,11 @@ Status ManagerLink::OnClosed(const Status& reason) {
   const bool refused = reason.code() != Code::kUnavailable;
   refusals_ += refused ? 1 : 0;
   // One that is already serving goes on: the fault may well be the manager's.
+  if (!ever_accepted_ && reason.code() == Code::kAlreadyExists) {
+    // The folder is a clone, and must not pass for the original once that has stopped.
+    context_.journal.SetStarts({});
+    return Status(Code::kFailedPrecondition, reason.message());
+  }
   if (!ever_accepted_ && refusals_ >= options_.managers.size()) return reason;
   if (complaints_.size() >= kComplaintsMax) complaints_.clear();
   if (lane_ == 0 && complaints_.insert(MessageOf(reason)).second) {
@@ -105,6 +132,8 @@ Status ManagerLink::OnClosed(const Status& reason) {
 
 bool ManagerLink::OnTick(Duration elapsed) {
   now_ += elapsed;
+  if (context_.journal.logs_deltas())
+    disk_wait_ = std::max(disk_wait_, context_.journal.disk_wait());
   if (connection_ == ConnectionId{}) return true;
   silent_ += elapsed;
   std::vector<ServerId> unreachable = context_.peers.Unreachable();
@@ -143,7 +172,7 @@ void ManagerLink::Register() {
   const ClusterMap& map = context_.map;
   pb::Register message;
   message.set_cluster(Raw(map.cluster));
-  if (!map.root.runs.empty()) message.set_run(map.root.runs.back().id);
+  message.set_run(map.run());
   message.set_disk(Raw(context_.identity.disk));
   message.set_incarnation(Raw(context_.identity.incarnation));
   message.set_address(options_.address);
@@ -153,7 +182,13 @@ void ManagerLink::Register() {
   message.set_pid(options_.pid);
   message.set_verbs(options_.verbs);
   for (const std::string& updater : options_.updaters) message.add_updaters(updater);
-  ListHoldings(arcs_, context_.identity, *message.mutable_holdings());
+  ListHoldings(HoldingsOf(arcs_), context_.identity, *message.mutable_holdings());
+  message.set_start(Raw(provenance_.start()));
+  message.add_earlier_starts(Raw(provenance_.starts.accepted));
+  for (const StartId start : provenance_.starts.recent) message.add_earlier_starts(Raw(start));
+  ListHoldings(provenance_.loaded, context_.identity, *message.mutable_loaded());
+  message.set_stopped_cleanly(provenance_.stopped_cleanly);
+  message.set_from_backup(provenance_.from_backup);
   network_.Send(connection_, MakeFrame(FrameType::kRegister, map.version, message));
 }
 
@@ -178,7 +213,12 @@ void ManagerLink::SendHeartbeat() {
       added.set_silent_us((now_ - heard.at).count());
     }
   }
-  if (want_holdings_) ListHoldings(arcs_, context_.identity, *heartbeat.mutable_holdings());
+  if (want_holdings_)
+    ListHoldings(HoldingsOf(arcs_), context_.identity, *heartbeat.mutable_holdings());
+  ListCommits(arcs_, heartbeat);
+  for (const ArcId arc : context_.missing_pushes) heartbeat.add_missing_pushes(Raw(arc));
+  heartbeat.set_disk_wait_us(std::exchange(disk_wait_, {}).count());
+  heartbeat.set_refused_bytes(context_.room.refused_bytes());
   CountRows(arcs_, context_, heartbeat);
   network_.Send(connection_, MakeFrame(FrameType::kHeartbeat, context_.map.version, heartbeat));
 }

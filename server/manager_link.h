@@ -17,12 +17,19 @@ using Arcs = std::map<ArcId, std::unique_ptr<Arc>>;
 class ManagerLink {
  public:
   ManagerLink(const LaneOptions& options, std::uint32_t lane, Network& network, ArcContext& context,
-              const Arcs& arcs)
-      : options_(options), lane_(lane), network_(network), context_(context), arcs_(arcs) {}
+              const Arcs& arcs, const Provenance& provenance)
+      : options_(options),
+        lane_(lane),
+        network_(network),
+        context_(context),
+        arcs_(arcs),
+        provenance_(provenance) {}
 
   ConnectionId connection() const { return connection_; }
   bool accepted() const { return accepted_; }
   bool leaving() const { return leaving_; }
+  // Since the manager last showed, by a poll, that it has no newer map.
+  Duration since_poll() const { return now_ - polled_at_; }
 
   // Any frame at all came.
   void OnHeard() { silent_ = {}; }
@@ -54,6 +61,7 @@ class ManagerLink {
   Network& network_;
   ArcContext& context_;
   const Arcs& arcs_;
+  const Provenance& provenance_;
 
   ConnectionId connection_{};
   std::size_t attempts_ = 0;
@@ -66,6 +74,8 @@ class ManagerLink {
   Duration pause_{};
   Duration silent_{};
   Duration heartbeat_at_{};
+  Duration polled_at_{};
+  Duration disk_wait_{};  // The longest since the last heartbeat.
 
   std::uint64_t poll_ = 0;
   std::vector<SessionId> suspects_;

@@ -33,7 +33,7 @@ Figures MeasureArcs(const Arcs& arcs, const ArcContext& context, const Meter& me
 
 bool InSyncWherePlaced(const ArcContext& context, std::uint32_t lane) {
   const ClusterMap& map = context.map;
-  const ServerId self = map.ServerWithDisk(context.identity.disk);
+  const ServerId self = context.self.server;
   if (self == ServerId{} || !map.Find(self)->up) return false;
   for (std::size_t arc = lane; arc < map.chains.size(); arc += context.identity.lanes) {
     const Chain& chain = map.chains[arc];

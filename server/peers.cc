@@ -37,6 +37,7 @@ struct Peers::Link {
   Duration silent{};       // Over any number of connections.
   Duration silent_here{};  // On this connection, or since the last one closed.
   Duration since_ping{};
+  std::optional<Duration> since_confirmed;
 };
 
 struct Peers::Scratch {
@@ -60,16 +61,10 @@ void Peers::Send(ServerId to, ArcId arc, const replication::Message& message) {
   const ServerInfo* server = map_.Find(to);
   if (server == nullptr || shut_) return;
   const Address address{to, server->LaneOf(arc)};
-  auto& links = replication::GoesUp(message.kind) ? accepted_ : made_;
-  auto found = links.find(address);
-  if (found == links.end()) {
-    if (&links == &accepted_) return;
-    found = made_.emplace(address, std::make_unique<Link>(Link{address, true})).first;
-    found->second->incarnation = server->incarnation;
-    found->second->up = server->up;
-    Connect(*found->second);
-  }
-  Link& link = *found->second;
+  const bool up = replication::GoesUp(message.kind);
+  const auto accepted = up ? accepted_.find(address) : accepted_.end();
+  if (up && accepted == accepted_.end()) return;
+  Link& link = up ? *accepted->second : LinkTo(address);
   if (link.connection == ConnectionId{}) return;
 
   if (link.batch.messages_size() == 0) scratch_->unflushed.push_back(link.connection);
@@ -113,6 +108,30 @@ void Peers::SendBatch(Link& link) {
   link.payload_bytes = 0;
 }
 
+Peers::Link& Peers::LinkTo(const Address& address) {
+  std::unique_ptr<Link>& link = made_[address];
+  if (link == nullptr) {
+    const ServerInfo& server = *map_.Find(address.first);
+    link = std::make_unique<Link>(Link{address, true});
+    link->incarnation = server.incarnation;
+    link->up = server.up;
+    Connect(*link);
+  }
+  return *link;
+}
+
+void Peers::OnConfirmed(ConnectionId connection) {
+  const auto found = by_connection_.find(connection);
+  if (found != by_connection_.end()) found->second->since_confirmed = Duration{};
+}
+
+bool Peers::Confirms(ServerId server, ArcId arc) {
+  if (shut_) return false;
+  const std::optional<Duration> since =
+      LinkTo({server, map_.Find(server)->LaneOf(arc)}).since_confirmed;
+  return since && *since < map_.settings().failure_timeout;
+}
+
 void Peers::Connect(Link& link) {
   link.connection =
       network_.Connect(map_.Find(link.address.first)->EndpointOf(link.address.second));
@@ -122,6 +141,7 @@ void Peers::Connect(Link& link) {
   hello.set_cluster(Raw(map_.cluster));
   hello.set_server(Raw(map_.ServerWithDisk(disk_)));
   hello.set_lane(lane_);
+  hello.set_run(map_.run());
   hello.set_to_server(Raw(link.address.first));
   network_.Send(link.connection, MakeFrame(FrameType::kHello, map_.version, hello));
 }
@@ -185,6 +205,7 @@ void Peers::OnClosed(ConnectionId connection) {
   fresh.incarnation = link.incarnation;
   fresh.up = link.up;
   fresh.silent = link.silent;
+  fresh.since_confirmed = link.since_confirmed;
   link = std::move(fresh);
 }
 
@@ -216,6 +237,7 @@ void Peers::OnTick(Duration elapsed) {
     link->silent += elapsed;
     link->silent_here += elapsed;
     link->since_ping += elapsed;
+    if (link->since_confirmed) *link->since_confirmed += elapsed;
     if (link->connection == ConnectionId{}) {
       // At once after a lone break, and less often the longer the peer has been away.
       if (link->silent_here < std::min(link->silent / 4, kReconnectPauseMax)) continue;

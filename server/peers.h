@@ -38,6 +38,11 @@ class Peers {
   bool Has(ConnectionId connection) const { return by_connection_.contains(connection); }
   // Any frame at all came.
   void OnHeard(ConnectionId connection);
+  // A frame came that names no newer map than ours.
+  void OnConfirmed(ConnectionId connection);
+  // Whether that member of the arc's chain has lately shown that it has no newer map. Keeps asking
+  // it from now on.
+  bool Confirms(ServerId server, ArcId arc);
   Status OnBatch(ConnectionId connection, const Frame& frame);
   void OnClosed(ConnectionId connection);
   // Closes the connections made here. Nothing more is sent on any.
@@ -54,6 +59,7 @@ class Peers {
   struct Link;
   struct Scratch;
 
+  Link& LinkTo(const Address& address);
   void Connect(Link& link);
   void SendBatch(Link& link);
 

@@ -43,6 +43,18 @@ class Room {
     if ((unmeasured_ += bytes) >= kUnmeasuredBytesMax) Measure();
   }
 
+  // A push was refused, because its rows would have taken this much.
+  void NoteRefusal(std::uint64_t bytes) {
+    refused_bytes_ = std::max<std::uint64_t>(bytes, 1);
+    refusal_left_ = kRefusalRemembered;
+  }
+  void OnTick(Duration elapsed) {
+    Measure();
+    refusal_left_ -= std::min(elapsed, refusal_left_);
+  }
+  // Zero unless there was a refusal lately.
+  std::uint64_t refused_bytes() const { return refusal_left_ > Duration{} ? refused_bytes_ : 0; }
+
   // What this lane's heads have let their rows grow by, and their chains have yet to confirm. The
   // room that those chains last reported does not show it.
   std::uint64_t unconfirmed = 0;
@@ -53,10 +65,13 @@ class Room {
 
  private:
   static constexpr std::uint64_t kUnmeasuredBytesMax = 256 * kKiB;
+  static constexpr Duration kRefusalRemembered = std::chrono::minutes(10);
 
   MemoryGauge gauge_;
   std::int64_t free_ = replication::kNoLimit;
   std::uint64_t unmeasured_ = 0;
+  std::uint64_t refused_bytes_ = 0;
+  Duration refusal_left_{};
 };
 
 }  // namespace cr::server

@@ -48,8 +48,9 @@ OpenedDisk OpenDisk(const ServerOptions& options) {
 Result<Store> Load(OpenedDisk disk, const ServerOptions& options) {
   if (!disk.ok()) return disk.status();
   std::random_device random;
-  const DiskId id{std::uniform_int_distribution<std::uint64_t>(1)(random)};
-  auto lanes = LoadStore(**disk, options.threads, storage::BootId(), id);
+  std::uniform_int_distribution<std::uint64_t> ids(1);
+  auto lanes = LoadStore(**disk, {options.threads, storage::BootId(), DiskId{ids(random)},
+                                  StartId{ids(random)}, options.from_backup});
   if (!lanes.ok()) return lanes.status();
   return Store{*std::move(disk), *std::move(lanes)};
 }

@@ -27,6 +27,7 @@ struct ServerOptions {
   std::string zone;
   std::uint64_t memory_limit = 0;    // In bytes, for the whole process. Zero: none.
   std::vector<std::string> plugins;  // Shared libraries of updaters.
+  bool from_backup = false;          // The folder is an old copy, and is to be taken all the same.
   Observer observer;                 // May be null.
 };
 

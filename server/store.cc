@@ -8,6 +8,7 @@
 #include "core/limits.h"
 #include "core/log.h"
 #include "core/probe.h"
+#include "server/pages.h"
 #include "server/stored_lane.h"
 #include "storage/map_log.h"
 
@@ -65,8 +66,23 @@ class Loader {
     CR_RETURN_IF_ERROR(unusable_);
     for (auto& [arc, stored] : arcs_) {
       if (stored.position < stored.manifest.through) MarkDamaged(arc, stored);
+      if (stored.manifest.log_from != kNoLog) continue;
+      stored.manifest.log_from = next_record_;
+      revised_.insert(arc);
     }
-    return Ok();
+    return LoadCommits();
+  }
+
+  Result<Starts> ReadStarts() {
+    bool found = false;
+    std::optional<Starts> starts;
+    CR_RETURN_IF_ERROR(ScanRecords<Starts>(disk_, kStartsKey, [&](auto, auto record) {
+      found = true;
+      starts = record;
+    }));
+    if (!found) return StartsOfFormat1();
+    if (starts) return *starts;
+    return Fail(Code::kDataLoss, "the record of this server's starts is damaged");
   }
 
   // Why the store may lack something that the last incarnation acknowledged; empty if it cannot.
@@ -85,12 +101,16 @@ class Loader {
   }
 
   // Stores the new identity, which must come before any other write: those would hide the damage.
-  Status Begin(const Identity& identity) {
+  Status Begin(const Identity& identity, const Starts& starts) {
     WriteBatch batch{.sync = true};
     batch.erases.push_back(
         {Space::kMeta, std::string(kDurabilityPrefix), KeyAfter(kDurabilityPrefix)});
     batch.puts.push_back(PutRecord(std::string(kIdentityKey), identity));
-    for (const ArcId arc : damaged_) PutManifest(arc, arcs_.at(arc).manifest, batch);
+    batch.puts.push_back(PutRecord(std::string(kStartsKey), starts));
+    for (const ArcId arc : revised_) {
+      PutManifest(arc, arcs_.at(arc).manifest, batch);
+      PutCommitted(arc, arcs_.at(arc).committed, batch);
+    }
     return disk_.WriteNow(std::move(batch));
   }
 
@@ -128,12 +148,18 @@ class Loader {
     return disk_.WriteNow(std::move(batch));
   }
 
-  std::vector<std::shared_ptr<StoredLane>> Share(const Identity& identity) {
+  std::vector<std::shared_ptr<StoredLane>> Share(const Identity& identity, Provenance provenance) {
+    for (const auto& [arc, stored] : arcs_) {
+      const bool complete = stored.manifest.complete != 0;
+      provenance.loaded[arc] = {complete,
+                                complete && stored.manifest.whole_since >= identity.tainted_at,
+                                stored.position, stored.committed};
+    }
     std::vector<std::shared_ptr<StoredLane>> lanes;
     lanes.reserve(identity.lanes);
     for (std::uint32_t lane = 0; lane < identity.lanes; ++lane) {
-      lanes.push_back(std::make_shared<StoredLane>(
-          StoredLane{identity, lane, cache_, {}, next_record_, log_bytes_ / identity.lanes}));
+      lanes.push_back(std::make_shared<StoredLane>(StoredLane{
+          identity, lane, cache_, {}, next_record_, log_bytes_ / identity.lanes, provenance}));
     }
     for (auto& [arc, stored] : arcs_)
       lanes[Raw(arc) % identity.lanes]->arcs.emplace(arc, std::move(stored));
@@ -141,6 +167,20 @@ class Loader {
   }
 
  private:
+  // Format 1 named a start by its incarnation.
+  Starts StartsOfFormat1() const {
+    Starts starts;
+    const ClusterMap& map = cache_.map();
+    const ServerInfo* listed = map.Find(map.ServerWithDisk(last_.disk));
+    if (listed != nullptr && listed->incarnation <= last_.incarnation)
+      starts.accepted = listed->start;
+    std::uint64_t incarnation = Raw(last_.incarnation);
+    for (StartId& start : starts.recent) {
+      if (incarnation > 0) start = StartId{incarnation--};
+    }
+    return starts;
+  }
+
   // Each lane stores a map before any delta made under it, so the newest knows every table.
   Status LoadMap() {
     for (std::uint32_t lane = 0; lane < last_.lanes; ++lane) {
@@ -167,6 +207,7 @@ class Loader {
                                    if (!manifest) return MarkDamaged(ArcId{arc}, *stored);
                                    stored->manifest = *manifest;
                                    stored->position = manifest->start;
+                                   if (manifest->log_from == kNoLog) return;
                                    next_record_ = std::max(next_record_, manifest->log_from);
                                  });
   }
@@ -178,17 +219,20 @@ class Loader {
   }
 
   void LoadPages(ArcId arc, StoredArc& stored) {
-    const Manifest& manifest = stored.manifest;
-    if (manifest.pages == 0) return;
-    std::uint64_t loaded = 0;
-    const Status scanned = disk_.Scan(Space::kPages, PageKey(Raw(arc), manifest.generation),
-                                      PageKey(Raw(arc), manifest.generation, manifest.pages),
-                                      [&](std::string_view, const Result<Bytes>& page) {
-                                        const bool good = page.ok() && Apply(*page, stored);
-                                        loaded += good ? 1 : 0;
-                                        return good;
-                                      });
-    if (!scanned.ok() || loaded != manifest.pages) MarkDamaged(arc, stored);
+    const auto apply = [&](const Bytes& page) { return Apply(page, stored); };
+    if (!ReadPages(disk_, arc, stored.manifest, apply)) MarkDamaged(arc, stored);
+  }
+
+  Status LoadCommits() {
+    return ScanRecords<Position>(
+        disk_, kCommittedPrefix, [&](std::string_view key, auto committed) {
+          const auto found = arcs_.find(ArcId{KeySuffix<std::uint32_t>(key)});
+          if (found == arcs_.end()) return;
+          // Without a sound record, all that the arc has may have committed.
+          StoredArc& stored = found->second;
+          stored.committed = std::min(committed.value_or(stored.position), stored.position);
+          if (committed != stored.committed) revised_.insert(found->first);
+        });
   }
 
   void ReplayLog() {
@@ -250,15 +294,15 @@ class Loader {
     stored.state.Clear();
     stored.manifest = {.complete = 0};
     stored.position = {};
-    damaged_.insert(arc);
+    revised_.insert(arc);
   }
 
   storage::Disk& disk_;
   const Identity last_;
   MapCache cache_;
   std::map<ArcId, StoredArc> arcs_;
-  Status unusable_;  // The store is sound, but not for this server's plugins.
-  std::set<ArcId> damaged_;
+  Status unusable_;          // The store is sound, but not for this server's plugins.
+  std::set<ArcId> revised_;  // Those whose records on disk are no longer right.
   bool log_damaged_ = false;
   std::uint64_t next_record_ = 0;
   std::uint64_t log_bytes_ = 0;
@@ -266,14 +310,15 @@ class Loader {
 
 }  // namespace
 
-Result<std::vector<std::shared_ptr<StoredLane>>> LoadStore(storage::Disk& disk, std::uint32_t lanes,
-                                                           const std::string& boot_id,
-                                                           DiskId disk_id_if_new) {
+Result<std::vector<std::shared_ptr<StoredLane>>> LoadStore(storage::Disk& disk,
+                                                           const StartOptions& options) {
+  const std::uint32_t lanes = options.lanes;
+  const std::string& boot_id = options.boot_id;
   CR_CHECK(lanes > 0 && lanes <= kLanesMax);
   const Result<std::optional<Identity>> stored = ReadIdentity(disk);
   if (!stored.ok()) return stored.status();
   const Identity last =
-      stored->value_or(Identity{.disk = disk_id_if_new, .lanes = lanes, .clean_stop = 1});
+      stored->value_or(Identity{.disk = options.disk_if_new, .lanes = lanes, .clean_stop = 1});
 
   Loader loader(disk, last);
   CR_RETURN_IF_ERROR(loader.Load());
@@ -282,18 +327,23 @@ Result<std::vector<std::shared_ptr<StoredLane>>> LoadStore(storage::Disk& disk, 
   identity.incarnation = Next(last.incarnation);
   identity.boot = boot_id.empty() ? 0 : XXH3_64bits(boot_id.data(), boot_id.size());
   identity.clean_stop = 0;
-  const Result<std::string_view> why_not_whole = loader.WhyNotWhole(identity.boot);
+  const Result<std::string_view> why_not_whole =
+      options.from_backup ? std::string_view("it is a backup") : loader.WhyNotWhole(identity.boot);
   if (!why_not_whole.ok()) return why_not_whole.status();
   if (!why_not_whole->empty()) {
     Log(LogLevel::kWarning, "the store may lack its last updates, because {}", *why_not_whole);
     Reached(Probe::kWholenessLost);
     identity.tainted_at = identity.incarnation;
   }
-  CR_RETURN_IF_ERROR(loader.Begin(identity));
+  Result<Starts> starts = loader.ReadStarts();
+  if (!starts.ok()) return starts.status();
+  std::shift_right(starts->recent.begin(), starts->recent.end(), 1);
+  starts->recent.front() = options.start;
+  CR_RETURN_IF_ERROR(loader.Begin(identity, *starts));
 
   identity.lanes = lanes;
   if (lanes != last.lanes || loader.log_damaged()) CR_RETURN_IF_ERROR(loader.Rewrite(identity));
-  return loader.Share(identity);
+  return loader.Share(identity, {*starts, last.clean_stop != 0, options.from_backup});
 }
 
 Status MarkCleanStop(storage::Disk& disk) {

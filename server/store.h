@@ -12,12 +12,18 @@ namespace cr::server {
 
 struct StoredLane;
 
-// Begins a new incarnation of the server whose store this is, and loads its arcs for `lanes` lanes.
-// A new store takes `disk_id_if_new`. Damaged arcs are loaded as incomplete, to be copied again.
-// Blocks.
-Result<std::vector<std::shared_ptr<StoredLane>>> LoadStore(storage::Disk& disk, std::uint32_t lanes,
-                                                           const std::string& boot_id,
-                                                           DiskId disk_id_if_new);
+struct StartOptions {
+  std::uint32_t lanes = 1;
+  std::string boot_id;
+  DiskId disk_if_new{};
+  StartId start{};           // Random.
+  bool from_backup = false;  // An operator says that the store is an old copy.
+};
+
+// Begins a new incarnation of the server whose store this is, and loads its arcs for its lanes.
+// Damaged arcs are loaded as incomplete, to be copied again. Blocks.
+Result<std::vector<std::shared_ptr<StoredLane>>> LoadStore(storage::Disk& disk,
+                                                           const StartOptions& options);
 
 // Records that the store has all that the server ever acknowledged. Blocks.
 Status MarkCleanStop(storage::Disk& disk);

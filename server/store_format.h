@@ -23,6 +23,18 @@ struct Identity {
 };
 inline constexpr std::string_view kIdentityKey = "identity";
 
+// Space::kMeta, at kStartsKey. The manager takes a folder only if it remembers the start that the
+// map lists, which a copy from before that start cannot.
+struct Starts {
+  StartId accepted{};                // The last that it saw in a map.
+  std::array<StartId, 63> recent{};  // Newest first. Any of them may be in a map that it never saw.
+};
+inline constexpr std::string_view kStartsKey = "starts";
+
+// Space::kMeta: the Position of an arc's last delta that is known to have committed. The arc on
+// disk may be short of it, where the durability allows.
+inline constexpr std::string_view kCommittedPrefix = "committed/";
+
 // Space::kMeta: the Durability, as a std::uint64_t, that a lane of this incarnation acknowledges
 // at.
 inline constexpr std::string_view kDurabilityPrefix = "durability/";
@@ -40,6 +52,8 @@ struct Manifest {
   Position through;            // Pages are no consistent cut until the log is replayed to here.
 };
 inline constexpr std::string_view kManifestPrefix = "arc/";
+// The `log_from` of an old copy that is kept while a new one arrives: the log is the new copy's.
+inline constexpr std::uint64_t kNoLog = UINT64_MAX;
 
 // Space::kLog, at (lane, record number, part). A record holds a turn's deltas for all of a lane's
 // arcs: a std::uint64_t count, that many LogEntry, and their bodies. A large one is cut in parts.
@@ -69,6 +83,10 @@ storage::WriteBatch::Put PutRecord(std::string key, const Record& record) {
   ByteWriter out(Padded(sizeof(record)));
   out.Put(record);
   return {storage::Space::kMeta, std::move(key), {out.Finish()}};
+}
+
+inline void PutCommitted(ArcId arc, Position committed, storage::WriteBatch& batch) {
+  batch.puts.push_back(PutRecord(storage::MakeKey(kCommittedPrefix, Raw(arc)), committed));
 }
 
 // Makes `manifest` the arc's, and erases the pages that it does not name.

@@ -15,6 +15,26 @@ struct StoredArc {
   ArcState state;
   Manifest manifest;
   Position position;
+  Position committed;  // Not beyond `position`.
+};
+
+// What a server has of one arc, as it tells the manager.
+struct Holding {
+  bool complete = false;
+  bool whole = false;
+  Position position;
+  Position committed;
+  bool on_disk_only = false;
+};
+
+// How this start of the server introduces itself to the manager.
+struct Provenance {
+  Starts starts;
+  bool stopped_cleanly = false;
+  bool from_backup = false;
+  std::map<ArcId, Holding> loaded;  // The arcs of all lanes.
+
+  StartId start() const { return starts.recent.front(); }
 };
 
 // What a Lane starts from.
@@ -25,6 +45,7 @@ struct StoredLane {
   std::map<ArcId, StoredArc> arcs;
   std::uint64_t next_record = 0;
   std::uint64_t log_bytes = 0;
+  Provenance provenance;
 };
 
 }  // namespace cr::server

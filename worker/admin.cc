@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "core/proto/manager.pb.h"
 #include "worker/sdk_state.h"
 
 namespace cr::worker {
@@ -14,6 +15,23 @@ using chainring::internal::Deadline;
 
 // Each makes servers read a whole arc, which must not crowd out their other work.
 constexpr std::size_t kVerifyAtOnce = 4;
+
+ManagerPtr Call(const chainring::Client& client, pb::Request& request,
+                chainring::OptionalTimeout timeout) {
+  ClientState& state = *Access::Of(client);
+  const Deadline deadline = state.After(timeout);
+  Driver::Lock lock = state.driver.lock();
+  ManagerPtr op = state.node().manager().Ask(request);
+  state.Call(lock, *op, deadline);
+  return op;
+}
+
+pb::Request ReviveRequest(const std::vector<ArcId>& arcs) {
+  pb::Request request;
+  pb::Request::Revive& revive = *request.mutable_revive();
+  for (const ArcId arc : arcs) revive.add_arcs(Raw(arc));
+  return request;
+}
 
 }  // namespace
 
@@ -47,12 +65,32 @@ void Drain(const chainring::Client& client, ServerId server,
 
 std::vector<ArcId> Revive(const chainring::Client& client, const std::vector<ArcId>& arcs,
                           bool empty, chainring::OptionalTimeout timeout) {
-  ClientState& state = *Access::Of(client);
-  const Deadline deadline = state.After(timeout);
-  Driver::Lock lock = state.driver.lock();
-  const ManagerPtr op = state.node().manager().Revive(arcs, empty);
-  state.Call(lock, *op, deadline);
-  return op->revived;
+  pb::Request request = ReviveRequest(arcs);
+  request.mutable_revive()->set_empty(empty);
+  return Call(client, request, timeout)->revived;
+}
+
+std::vector<ArcId> ReviveFrom(const chainring::Client& client, ServerId server,
+                              const std::vector<ArcId>& arcs, chainring::OptionalTimeout timeout) {
+  pb::Request request = ReviveRequest(arcs);
+  request.mutable_revive()->set_from(Raw(server));
+  return Call(client, request, timeout)->revived;
+}
+
+std::vector<ArcId> DiscardHeldBack(const chainring::Client& client, const std::vector<ArcId>& arcs,
+                                   chainring::OptionalTimeout timeout) {
+  pb::Request request = ReviveRequest(arcs);
+  request.mutable_revive()->set_discard(true);
+  return Call(client, request, timeout)->revived;
+}
+
+std::vector<ArcId> Acknowledge(const chainring::Client& client,
+                               chainring::OptionalTimeout timeout) {
+  const ClusterMap seen = GetReport(client, timeout).map;
+  pb::Request request;
+  request.mutable_acknowledge()->set_version(Raw(seen.version));
+  Call(client, request, timeout);
+  return seen.root.rollback.unacknowledged;
 }
 
 Verification Verify(const chainring::Client& client, chainring::OptionalTimeout timeout) {
@@ -80,11 +118,6 @@ Verification Verify(const chainring::Client& client, chainring::OptionalTimeout 
     }
   }
   return result;
-}
-
-chainring::Table CreateTableStrictly(const chainring::Client& client, const std::string& name,
-                                     const chainring::TableOptions& options) {
-  return chainring::internal::CreateTable(client, name, options, true);
 }
 
 }  // namespace cr::worker

@@ -30,6 +30,19 @@ void Drain(const chainring::Client& client, ServerId server,
 std::vector<ArcId> Revive(const chainring::Client& client, const std::vector<ArcId>& arcs,
                           bool empty, chainring::OptionalTimeout timeout = {});
 
+// These two settle arcs (with no `arcs`, all such) that were revived without updates which a server
+// still holds: by going back to that server's replicas, or by letting them be overwritten. Each
+// returns the arcs that it settled.
+std::vector<ArcId> ReviveFrom(const chainring::Client& client, ServerId server,
+                              const std::vector<ArcId>& arcs,
+                              chainring::OptionalTimeout timeout = {});
+std::vector<ArcId> DiscardHeldBack(const chainring::Client& client, const std::vector<ArcId>& arcs,
+                                   chainring::OptionalTimeout timeout = {});
+
+// Clears the record of rollbacks, and returns the arcs that were in it.
+std::vector<ArcId> Acknowledge(const chainring::Client& client,
+                               chainring::OptionalTimeout timeout = {});
+
 struct Verification {
   struct Difference {
     ArcId arc{};
@@ -41,9 +54,5 @@ struct Verification {
 };
 // Compares the in-sync copies of every arc.
 Verification Verify(const chainring::Client& client, chainring::OptionalTimeout timeout = {});
-
-// As Client::Table, but a learning rate or a delay that differs is a SettingsMismatch too.
-chainring::Table CreateTableStrictly(const chainring::Client& client, const std::string& name,
-                                     const chainring::TableOptions& options);
 
 }  // namespace cr::worker

@@ -24,6 +24,7 @@ bool Link::Open(const Endpoint& endpoint) {
   heard_ = context_.now;
   pb::Hello hello;
   hello.set_cluster(Raw(context_.map().cluster));
+  hello.set_run(context_.map().run());
   context_.network.Send(connection_, MakeFrame(FrameType::kHello, context_.map().version, hello));
   return true;
 }

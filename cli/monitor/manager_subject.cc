@@ -12,6 +12,12 @@ void WriteServer(const ClusterFigures::Server& server, Exposition& page) {
   const Exposition::Labels labels{{"server", std::to_string(Raw(server.id))},
                                   {"address", server.address}};
   page.Gauge({"server_up", "1 if the manager hears the server."}, server.up, labels);
+  page.Gauge({"server_slow", "1 if the server keeps being far later than the others."}, server.slow,
+             labels);
+  page.Gauge({"server_full", "1 if the server's memory limit has pushes refused."}, server.full,
+             labels);
+  page.Gauge({"server_arcs_held_back", "Arcs revived without updates that the server holds."},
+             server.arcs_held_back, labels);
   page.Gauge({"server_arcs_led", "Chains whose head is the server."}, server.arcs_led, labels);
   page.Gauge({"server_arcs_held", "Chains that the server is in."}, server.arcs_held, labels);
   page.Gauge({"server_rows_led", "Rows of the arcs that the server leads."}, server.rows_led,
@@ -26,6 +32,8 @@ void WriteCluster(const ClusterFigures& cluster, Exposition& page) {
     page.Gauge({"arcs", "Arcs, each under its worst state."}, cluster.arcs[i],
                {{"state", kArcStateNames[i]}});
   }
+  page.Gauge({"arcs_rolled_back", "Arcs of rollbacks that no operator has acknowledged."},
+             cluster.arcs_rolled_back);
   page.Gauge({"copies_in_progress", "Arcs with a new member that is catching up."}, cluster.copies);
   page.Gauge({"sessions", "Open sessions, of workers and of other writers."}, cluster.sessions);
   for (const ClusterFigures::Server& server : cluster.servers) WriteServer(server, page);

@@ -64,7 +64,9 @@ Status Candidate::Rehearse(const ManagerConfig& config, bool rival_leads,
   const Result<bool> to_move = folder_.Reconcile(**store, config.recover, rival_leads);
   if (!to_move.ok()) return to_move.status();
   NoNetwork network;
-  return Manager::Create(config, new_ids_(), network, *to_move ? folder_.disk() : **store).status();
+  return Manager::Create(config, new_ids_(), network, *to_move ? folder_.disk() : **store,
+                         folder_.disk())
+      .status();
 }
 
 Candidate::Opened Candidate::OpenForTerm(const std::shared_ptr<Term>& term, bool recover) {
@@ -132,7 +134,7 @@ Status Candidate::TakeOver(Opened store) {
       if (term->Held()) work();
     });
   });
-  auto manager = Manager::Create(config_, new_ids_(), seat_, *posting_store_);
+  auto manager = Manager::Create(config_, new_ids_(), seat_, *posting_store_, folder_.disk());
   if (!manager.ok()) return manager.status();
   LogEvent({"leader_elected"},
            fmt::format("this manager now leads, from version {} of the map",

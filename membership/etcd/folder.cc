@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "core/log.h"
-#include "membership/recovery.h"
 #include "storage/keys.h"
 #include "storage/map_log.h"
 
@@ -89,8 +88,7 @@ Result<bool> Folder::Reconcile(storage::Disk& store, bool recover, bool rival_le
   if (!ours.ok()) return ours.status();
   if (!ours->known()) return settle({});
   if (theirs->cluster == ours->cluster) {
-    const std::uint64_t run = ours->root.runs.empty() ? 0 : ours->root.runs.back().id;
-    if (InLineage(*theirs, run, ours->version)) return settle(ours->cluster);
+    if (theirs->DescendsFrom(ours->run(), ours->version)) return settle(ours->cluster);
     return Fail(Code::kFailedPrecondition,
                 "the map in the folder {} has changes that the one under {} lacks; choose another "
                 "--etcd-prefix, or use --recover",

@@ -20,13 +20,17 @@ groups:
           summary: "{{ $value }} arcs of {{ $labels.job }} have fewer than --min-copies, so pushes wait."
 
       - alert: ChainringRollback
-        # The second half is for a manager that has counted one before its first scrape.
-        expr: >-
-          increase(chainring_rollbacks_total[1h]) > 0
-          or (chainring_rollbacks_total > 0 and time() - chainring_start_time_seconds < 3600)
+        # A manager that is starting shows no cluster, which must not end the alert.
+        expr: max by (job) (last_over_time(chainring_arcs_rolled_back[2m])) > 0
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.job }} has revived arcs that may lack acknowledged updates."
+
+      - alert: ChainringUpdatesHeldBack
+        expr: chainring_server_arcs_held_back > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Server {{ $labels.server }} of {{ $labels.job }} holds updates that {{ $value }} arcs were revived without."
 
       - alert: ChainringNoManager
         expr: >-
@@ -76,6 +80,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Servers of {{ $labels.job }} have failed more than 3 times in 30 minutes."
+
+      - alert: ChainringServerSlow
+        expr: max_over_time(chainring_server_slow[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Server {{ $labels.server }} of {{ $labels.job }} is slow, and kept out of the chains that can spare it."
 
       - alert: ChainringReplicationLag
         expr: chainring_replication_lag_seconds > 2

@@ -131,7 +131,8 @@ void Fuzz(Choices input) {
   if (damages > 0 && input.OneIn(16)) server.disk.Corrupt(input.Among(kSpaces));
   server.threads = input.Pick({1U, 2U});
   if (!of_manager) {
-    const auto lanes = server::LoadStore(server.disk, server.threads, "boot 0", DiskId{1});
+    const auto lanes =
+        server::LoadStore(server.disk, {server.threads, "boot 0", DiskId{1}, StartId{1}});
     CR_CHECK(lanes.ok() || damages > 0);
     if (!lanes.ok()) return;
     for (const auto& lane : *lanes) CheckCopies(*lane);

@@ -77,6 +77,7 @@ TEST_F(Guards, AReadOnlyPeerIsNeverTakenForAServer) {
   lane.set_cluster(Raw(map().cluster));
   lane.set_disk(77);
   lane.set_incarnation(1);
+  lane.set_start(1);
   lane.set_address("host:77");
   lane.set_lanes(1);
   const std::vector<OutFrame> frames{

@@ -46,11 +46,13 @@ class Revivals : public Stage {
   bool RolledBack() const { return map().root.rollback.version != MapVersion{}; }
 };
 
-TEST_F(Revivals, AWholeMemberRevivesAlone) {
+TEST_F(Revivals, AWholeMemberRevivesAloneOnceTheManagerHasSeenTheChainEnd) {
   KillAll();
-  Return(1, Damaged(1, 9));
+  Return(1, Damaged(1, 4));
+  Run(1s);
   EXPECT_THAT(Report().problems(), Contains(HasSubstr("down, waiting for servers 2, 3")));
   Return(2, {true, true, {Epoch{1}, DeltaIndex{5}}});
+  Run(1s);
   EXPECT_TRUE(RevivedBy(2));
   EXPECT_FALSE(RolledBack());
 }
@@ -101,7 +103,7 @@ TEST_F(Revivals, WithNothingCompleteOnlyEmptyRevives) {
   for (const std::size_t number : {1, 2, 3}) Return(number, {});
   AddServer();
   Run(5s);
-  EXPECT_THAT(Report().problems(), Contains(HasSubstr("no member has a complete replica")));
+  EXPECT_THAT(Report().problems(), Contains(HasSubstr("no member has a complete")));
   StageClient& client = AddClient();
   EXPECT_THAT(StatusOf(Call(client, Revive())), Fails(Code::kFailedPrecondition, "--empty"));
   EXPECT_FALSE(RolledBack());
@@ -114,6 +116,29 @@ TEST_F(Revivals, WithNothingCompleteOnlyEmptyRevives) {
   for (StageServer& each : servers) each.copies = true;
   Run(2s);
   EXPECT_TRUE(Healthy());
+}
+
+TEST(PastRevivals, HoldBackExactlyTheCommittedDeltasThatTheyWentWithout) {
+  const auto at = [](std::uint64_t birth, std::uint64_t index) {
+    return Position{Epoch{birth}, DeltaIndex{index}};
+  };
+  Chain chain;
+  Record({Epoch{5}, at(3, 10)}, chain);
+  EXPECT_EQ(chain.RevivalLacking(at(3, 10)), nullptr);
+  EXPECT_EQ(chain.RevivalLacking(at(5, 11)), nullptr);
+  EXPECT_NE(chain.RevivalLacking(at(3, 11)), nullptr);
+  // A copy may have a longer tail than the chain went on from.
+  EXPECT_NE(chain.RevivalLacking(at(4, 9)), nullptr);
+
+  for (std::uint64_t epoch = 6; epoch < 100; ++epoch)
+    Record({Epoch{epoch}, at(epoch - 1, epoch * 10)}, chain);
+  EXPECT_EQ(chain.revivals.size(), kRevivalsKept);
+  EXPECT_NE(chain.RevivalLacking(at(3, 11)), nullptr);
+  EXPECT_EQ(chain.RevivalLacking(at(98, 990)), nullptr);
+
+  GiveUp(at(3, 11), chain);
+  EXPECT_EQ(chain.RevivalLacking(at(3, 11)), nullptr);
+  EXPECT_NE(chain.RevivalLacking(at(98, 991)), nullptr);
 }
 
 using Restarts = Stage;
@@ -131,12 +156,15 @@ TEST_F(Restarts, WithAllServersPresentTakeNoTimeAndChangeOnlyTheRuns) {
 TEST_F(Restarts, ChangeNothingDuringTheGrace) {
   StartCluster(3);
   const ClusterMap before = map();
+  StageClient& client = AddClient();
   Kill(3);
   Restart(2);
   Start();
   Run(2900ms);
   EXPECT_EQ(map(), before);
-  const pb::Report report = Report();
+  pb::Request request;
+  request.mutable_report();
+  const pb::Report report = Call(client, request).report();
   EXPECT_THAT(report.problems(), ElementsAre(HasSubstr("starting, and waits for server 3")));
   EXPECT_TRUE(report.servers(0).heard());
   EXPECT_FALSE(report.servers(2).heard());
@@ -232,9 +260,49 @@ TEST_F(Restarts, RecoveryAdoptsTheNewestMapOnceItsServersAreThere) {
   config = {};
   Restart(4);
   Start();
-  Run(2s);
+  Run(5s);
+  EXPECT_THAT(server(4).refusal, Fails(Code::kFailedPrecondition, "empty --dir"));
   EXPECT_EQ(manager->halted(), Ok());
   EXPECT_TRUE(Healthy());
+  EXPECT_EQ(map().root.rollback.version, MapVersion{});
+}
+
+TEST_F(Restarts, RecoveryWithoutEnoughServersToFormAChainIsARollback) {
+  StartCluster(3);
+  Kill(2);
+  Kill(3);
+  config.recover = true;
+  config.lost = {ServerId{2}, ServerId{3}};
+  Start();
+  Run(1s);
+  EXPECT_EQ(map().root.rollback.unacknowledged.size(), 16);
+}
+
+TEST_F(Restarts, RecoveryLeavesTheChoiceBetweenTwoHistoriesToTheOperator) {
+  StartCluster(3);
+  const auto backup = disk.records;
+  server(1).silent = true;
+  Run(5s);
+  server(1).silent = false;
+  server(2).silent = server(3).silent = true;
+  disk.records = backup;
+  Start();
+  for (int restart = 0; restart < 5; ++restart) {
+    Run(4s);
+    Start();
+  }
+  ASSERT_GT(server(1).cache.map().version, server(2).cache.map().version);
+
+  server(2).silent = server(3).silent = false;
+  config.recover = true;
+  Start();
+  Run(5s);
+  EXPECT_FALSE(map().known());
+  config.lost = {ServerId{1}};
+  Start();
+  Run(1s);
+  EXPECT_EQ(Leads(2) + Leads(3), 16);
+  EXPECT_THAT(server(1).refusal, Fails(Code::kFailedPrecondition, "empty --dir"));
 }
 
 TEST_F(Restarts, ADamagedMapNamesTheRemedyAndAFailedDiskHalts) {
@@ -291,20 +359,22 @@ class MapReader final : public Node {
     MapReader reader;
     const auto loop = transport::Loop::Create({transport::Kind::kTcp}).value();
     loop->Attach(&reader);
-    loop->Send(loop->Connect({address}), {FrameType::kHello});
-    while (!reader.done_) loop->RunOnce(kTickInterval);
+    // A starting manager sends a client away until it has stored a map of its own.
+    while (!reader.map_.known()) {
+      reader.done_ = false;
+      loop->Send(loop->Connect({address}), {FrameType::kHello});
+      while (!reader.done_) loop->RunOnce(kTickInterval);
+    }
     return reader.map_;
   }
 
   void OnAccepted(ConnectionId) override {}
   void OnFrame(ConnectionId, Frame frame) override {
+    if (frame.type == FrameType::kGoodbye) return;
     EXPECT_EQ(ApplyUpdate(frame.header, map_).status(), Ok());
     done_ = true;
   }
-  void OnClosed(ConnectionId, const Status& reason) override {
-    ADD_FAILURE() << reason;
-    done_ = true;
-  }
+  void OnClosed(ConnectionId, const Status&) override { done_ = true; }
   void OnTick(Duration) override {}
   void OnTurnEnd() override {}
 

@@ -163,10 +163,11 @@ TEST_F(Servers, ACopiedOrOldFolderIsRefusedAndALaterStartTakesOver) {
   StartCluster(3);
   Restart(1);
   Run(1s);
-  for (const std::uint64_t incarnation : {1, 2}) {
+  for (const std::uint64_t incarnation : {1, 2, 3}) {
     StageServer& copy = AddServer();
     copy.disk = server(1).disk;
     copy.incarnation = incarnation;
+    copy.earlier_starts = server(1).earlier_starts;
     Settle();
     EXPECT_THAT(copy.refusal, Fails(Code::kFailedPrecondition, "copy or an old backup"));
     EXPECT_TRUE(Healthy());
@@ -174,8 +175,10 @@ TEST_F(Servers, ACopiedOrOldFolderIsRefusedAndALaterStartTakesOver) {
   server(1).silent = true;
   StageServer& later = AddServer();
   later.disk = server(1).disk;
-  later.incarnation = 3;
-  Run(500ms);
+  later.earlier_starts = {server(1).start};
+  Run(1s);
+  EXPECT_NE(map().Find(ServerId{1})->address, later.address);
+  Run(2s);
   EXPECT_TRUE(Healthy());
   EXPECT_EQ(map().Find(ServerId{1})->address, later.address);
 }

@@ -80,7 +80,7 @@ Status Stage::TryStart() {
   for (StageServer& each : servers) each.connections.clear();
   for (StageClient& each : clients) each.connection = {};
   ++last_id_;
-  auto made = Manager::Create(config, {ClusterId{last_id_}, last_id_ << 32}, *this, disk);
+  auto made = Manager::Create(config, {ClusterId{last_id_}, last_id_ << 32}, *this, disk, disk);
   if (!made.ok()) return made.status();
   manager = *std::move(made);
   seen_ = map();
@@ -97,8 +97,10 @@ void Stage::StartCluster(int count) {
 
 StageServer& Stage::AddServer(std::string zone) {
   ++last_id_;
-  return servers.emplace_back(StageServer{
-      .disk = last_id_, .address = fmt::format("host:{}", last_id_), .zone = std::move(zone)});
+  return servers.emplace_back(StageServer{.disk = last_id_,
+                                          .start = last_id_,
+                                          .address = fmt::format("host:{}", last_id_),
+                                          .zone = std::move(zone)});
 }
 
 void Stage::Hang(ConnectionId connection) {
@@ -118,8 +120,10 @@ void Stage::Restart(std::size_t number) {
   Kill(number);
   StageServer& again = server(number);
   ++again.incarnation;
+  again.earlier_starts.push_back(std::exchange(again.start, ++last_id_));
   ++again.pid;
   again.running = true;
+  again.dismissed_at_tick = -1;
   again.silent = again.leaving = again.may_stop = false;
 }
 
@@ -174,9 +178,11 @@ void Stage::Register(StageServer& server, std::uint32_t lane) {
   const ClusterMap& has = server.cache.map();
   pb::Register message;
   message.set_cluster(Raw(has.cluster));
-  if (has.known()) message.set_run(has.root.runs.back().id);
+  message.set_run(has.run());
   message.set_disk(server.disk);
   message.set_incarnation(server.incarnation);
+  message.set_start(server.start);
+  for (const std::uint64_t start : server.earlier_starts) message.add_earlier_starts(start);
   message.set_address(server.address);
   message.set_zone(server.zone);
   message.set_lanes(server.lanes);
@@ -192,7 +198,7 @@ void Stage::Answer(StageServer& server, std::uint32_t lane, const pb::Poll& poll
   const ClusterMap& has = server.cache.map();
   const ServerId id = has.ServerWithDisk(DiskId{server.disk});
   ASSERT_NE(id, ServerId{});
-  EXPECT_EQ(Raw(has.Find(id)->incarnation), server.incarnation);
+  EXPECT_EQ(Raw(has.Find(id)->start), server.start);
   server.may_stop |= poll.may_stop();
   pb::Heartbeat heartbeat;
   heartbeat.set_poll(poll.number());
@@ -229,7 +235,8 @@ bool Stage::Serve(StageServer& server) {
   bool busy = false;
   for (std::uint32_t lane = 0; lane < server.lanes; ++lane) {
     if (!server.connections.contains(lane)) {
-      if (!manager->halted().ok() || !server.refusal.ok()) continue;
+      if (!manager->halted().ok() || !server.refusal.ok() || server.dismissed_at_tick == ticks_)
+        continue;
       Register(server, lane);
       busy = true;
     }
@@ -248,6 +255,7 @@ bool Stage::Serve(StageServer& server) {
         if (GoodbyeOf(frame).code() != Code::kUnavailable) server.refusal = GoodbyeOf(frame);
         server.connections.erase(lane);
         inboxes_.erase(connection);
+        server.dismissed_at_tick = ticks_;
       }
     }
   }
@@ -260,6 +268,7 @@ bool Stage::Serve(StageClient& client) {
     client.connection = Accept(client.read_only);
     pb::Hello hello;
     hello.set_cluster(Raw(client.cache.map().cluster));
+    hello.set_run(client.cache.map().run());
     Deliver(client.connection, MakeFrame(FrameType::kHello, client.cache.map().version, hello));
   }
   const std::deque<OutFrame> frames = std::exchange(inboxes_[client.connection], {});

@@ -41,6 +41,8 @@ class StageDisk final : public storage::Disk {
 struct StageServer {
   std::uint64_t disk = 0;
   std::uint64_t incarnation = 1;
+  std::uint64_t start = 0;
+  std::vector<std::uint64_t> earlier_starts;
   std::uint32_t pid = 1;
   std::string address;
   std::string zone;
@@ -60,6 +62,7 @@ struct StageServer {
 
   std::map<std::uint32_t, ConnectionId> connections;  // By lane.
   bool may_stop = false;
+  int dismissed_at_tick = -1;  // It connects again at the next.
   Status refusal;
 };
 

@@ -1,5 +1,6 @@
 add_library(sim STATIC
-  cluster.cc count_pushes.cc edit_rows.cc key_space.cc nemesis.cc retain_rows.cc share_chunks.cc
+  cluster.cc count_pushes.cc edit_rows.cc key_space.cc nemesis.cc nemesis_copies.cc
+  retain_rows.cc share_chunks.cc
   sim_disk.cc train_in_lockstep.cc world.cc)
 target_link_libraries(sim PUBLIC chainring_membership chainring_server chainring_worker)
 chainring_precompile(sim)
@@ -17,5 +18,5 @@ chainring_test(sim_scenarios
   SOURCES bad_peer_test.cc chain_scenarios_test.cc disk_scenarios_test.cc
           filter_scenarios_test.cc group_scenarios_test.cc retention_scenarios_test.cc
           stalled_clients_test.cc
-          overflow_scenarios_test.cc
+          copy_scenarios_test.cc overflow_scenarios_test.cc
   LIBRARIES sim)

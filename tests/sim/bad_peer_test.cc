@@ -52,11 +52,16 @@ class BadPeer : public Scenario {
     return Offer(slice, payload.Finish());
   }
 
-  std::string Offer(pb::PushSlice slice, const Bytes& payload) {
-    RawPeer peer(world(), a().address());
+  OutFrame Hello() {
     pb::Hello hello;
     hello.set_cluster(Raw(cluster().map().cluster));
-    peer.Send(MakeFrame(FrameType::kHello, {}, hello));
+    hello.set_run(cluster().map().run());
+    return MakeFrame(FrameType::kHello, cluster().map().version, hello);
+  }
+
+  std::string Offer(pb::PushSlice slice, const Bytes& payload) {
+    RawPeer peer(world(), a().address());
+    peer.Send(Hello());
 
     slice.set_session(Raw(client().node().plain().id()));
     slice.set_table(Raw(table()));
@@ -141,9 +146,7 @@ TEST_F(BadPeer, OnePullFrameGetsOnlyAFramesWorthOfRows) {
   constexpr std::uint32_t kRows = kPayloadBytesMax / 8 / sizeof(float);
   Begin({}, {.dense_size = 100'000'000, .filters = {.zeros = true}});
   RawPeer peer(world(), a().address());
-  pb::Hello hello;
-  hello.set_cluster(Raw(cluster().map().cluster));
-  peer.Send(MakeFrame(FrameType::kHello, {}, hello));
+  peer.Send(Hello());
   pb::Pull pull;
   for (int ticket = 1; ticket <= 20; ++ticket) {
     pb::PullSlice& slice = *pull.add_slices();
@@ -197,9 +200,7 @@ TEST_F(BadPeer, ReadersReadsAreNeverParked) {
     frame.read_only =
         to == a().machine && (frame.type == FrameType::kPull || frame.type == FrameType::kQuery);
   };
-  pb::Hello hello;
-  hello.set_cluster(Raw(cluster().map().cluster));
-  reader.Send(MakeFrame(FrameType::kHello, {}, hello));
+  reader.Send(Hello());
   pb::Pull pull;
   pb::PullSlice& slice = *pull.add_slices();
   slice.set_table(Raw(table()));

@@ -298,10 +298,9 @@ TEST_F(Copy, JoinerThatDiesHalfCopiedIsCopiedAgain) {
   ASSERT_TRUE(Joining(c()));
   Remove(c());
 
-  const auto again = Watch(Probe::kCopyToIncomplete);
   c().Start();
   cluster().AwaitHealthy();
-  EXPECT_EQ(again(), 1);
+  EXPECT_EQ(copies(), 2);
   cluster().RequireEqualReplicas();
 }
 
@@ -309,7 +308,7 @@ TEST_F(Copy, HalfCopiedJoinerNeverRevivesItsChain) {
   Begin(SlowCopies(2, 1));
   const std::vector<Key> keys = Fill(100, 1);
   Remove(b());
-  AwaitOk(Push(2));
+  b().ReplaceDisk();
   const auto copies = Watch(Probe::kCopyBegun);
   b().Start();
   cluster().Await([&] { return copies() > 0; }, "the copy");

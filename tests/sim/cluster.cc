@@ -42,8 +42,9 @@ Server::Server(World& world, const server::Tuning& tuning)
 void Server::Start() {
   if (running()) return;
   const auto load = [&] {
-    return server::LoadStore(disk, threads, fmt::format("boot {}", boots_),
-                             DiskId{world_.random().Bits() | 1});
+    return server::LoadStore(
+        disk, {threads, fmt::format("boot {}", boots_), DiskId{world_.random().Bits() | 1},
+               StartId{world_.random().Bits() | 1}, from_backup});
   };
   auto stored = load();
   if (stored.status().code() == Code::kDataLoss) {
@@ -118,8 +119,12 @@ void Server::ReplaceDisk() {
   disk.CopyFrom(SimDisk(world_));
 }
 
-Manager::Manager(World& world, membership::ManagerConfig initial)
-    : machine(world.AddMachine()), disk(world), config(std::move(initial)), world_(world) {}
+Manager::Manager(World& world, membership::ManagerConfig initial, std::string_view listen)
+    : machine(world.AddMachine()),
+      disk(world),
+      config(std::move(initial)),
+      address(listen),
+      world_(world) {}
 
 void Manager::Start() {
   if (running()) return;
@@ -127,8 +132,8 @@ void Manager::Start() {
   view_ = ViewFor(*process_, disk);
   const membership::ManagerIds ids{ClusterId{world_.random().Bits() | 1},
                                    world_.random().Bits() | 1};
-  node_ = Unwrap(membership::Manager::Create(config, ids, *process_, *view_));
-  process_->Start(*node_, {std::string(kManagerAddress)});
+  node_ = Unwrap(membership::Manager::Create(config, ids, *process_, *view_, disk));
+  process_->Start(*node_, {address});
 }
 
 void Manager::Crash() {
@@ -221,9 +226,25 @@ Server& Cluster::AddServer() {
   return server;
 }
 
-Client& Cluster::AddClient() {
+Server& Cluster::AddClone(const SimDisk& folder) {
+  Server& clone = clones.emplace_back(world, options_.tuning);
+  clone.threads = options_.threads;
+  clone.disk.CopyFrom(folder);
+  clone.Start();
+  return clone;
+}
+
+Manager& Cluster::AddManagerClone(const SimDisk& folder) {
+  Manager& clone = manager_clones.emplace_back(world, membership::ManagerConfig{.grace = 50ms},
+                                               fmt::format("copy{}:7400", manager_clones.size()));
+  clone.disk.CopyFrom(folder);
+  clone.Start();
+  return clone;
+}
+
+Client& Cluster::AddClient(std::string_view manager_address) {
   worker::NodeOptions options = options_.client;
-  options.managers = {std::string(kManagerAddress)};
+  options.managers = {std::string(manager_address)};
   options.label = fmt::format("client{}", clients.size());
   options.seed = world.random().Bits();
   return clients.emplace_back(world, std::move(options));

@@ -52,6 +52,7 @@ class Server {
   SimDisk disk;
   std::uint32_t threads = 1;  // Takes effect at the next start, as does the zone.
   std::string zone;
+  bool from_backup = false;
   std::int64_t free_bytes = replication::kNoLimit;  // What its memory gauge shows.
 
  private:
@@ -76,7 +77,8 @@ class Server {
 // A machine that runs the manager.
 class Manager {
  public:
-  Manager(World& world, membership::ManagerConfig initial);
+  Manager(World& world, membership::ManagerConfig initial,
+          std::string_view listen = kManagerAddress);
   ~Manager() { Crash(); }
 
   void Start();
@@ -93,6 +95,7 @@ class Manager {
   const Machine machine;
   SimDisk disk;
   membership::ManagerConfig config;  // Takes effect at the next start.
+  const std::string address;
 
  private:
   World& world_;
@@ -157,7 +160,10 @@ class Cluster {
   explicit Cluster(const ClusterOptions& options);
 
   Server& AddServer();
-  Client& AddClient();
+  // These start a copy of a folder on a machine of its own. Healthy() does not wait for it.
+  Server& AddClone(const SimDisk& folder);
+  Manager& AddManagerClone(const SimDisk& folder);
+  Client& AddClient(std::string_view manager_address = kManagerAddress);
   // A connected client for the test's own use, the same each time.
   Client& admin();
 
@@ -186,6 +192,8 @@ class Cluster {
   World world;
   Manager manager;
   std::deque<Server> servers;
+  std::deque<Server> clones;
+  std::deque<Manager> manager_clones;
   std::deque<Client> clients;
 
  private:

@@ -72,17 +72,17 @@ TEST_F(Revival, RemovedMemberCannotReviveTheChainUnlessAnOperatorSaysSo) {
 }
 
 TEST_F(Revival, WholenessLostInARebootStaysLostOverARestart) {
-  Begin({.settings = {.min_copies = 1}});
+  Begin({.settings = {.min_copies = 1, .durability = Durability::kLog}});
   AwaitOk(Push(2));
-  cluster().manager.Crash();
   b().Crash();
   c().Crash();
   a().LosePower(false);
+  world().Block(a().machine, cluster().manager.machine);
   a().Start();
   Settle();
   a().Crash();
   a().Start();
-  cluster().manager.Start();
+  world().UnblockAll();
   world().RunFor(10s);
   EXPECT_FALSE(cluster().map().Alive(chain().members[0]));
 
@@ -92,7 +92,7 @@ TEST_F(Revival, WholenessLostInARebootStaysLostOverARestart) {
 }
 
 TEST_F(Revival, WithNoWholeMemberTheMostAdvancedWinsAndSessionsEnd) {
-  Begin();
+  Begin({.settings = {.durability = Durability::kLog}});
   AwaitOk(Push(1));
   ASSERT_TRUE(c().disk.WriteNow({.sync = true}).ok());
   AwaitOk(Push(2));
@@ -108,8 +108,8 @@ TEST_F(Revival, WithNoWholeMemberTheMostAdvancedWinsAndSessionsEnd) {
   EXPECT_THAT(MessageOf(cluster().Await(client(), Push(4))), HasSubstr("roll"));
 }
 
-TEST_F(Revival, FsyncSurvivesALossOfPowerEverywhere) {
-  Begin({.settings = {.durability = Durability::kFsync}});
+TEST_F(Revival, TheDefaultSurvivesALossOfPowerEverywhere) {
+  Begin();
   AwaitOk(Push(2));
   for (Server& server : cluster().servers) server.LosePower(false);
   for (Server& server : cluster().servers) server.Start();

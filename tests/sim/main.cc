@@ -42,7 +42,7 @@ ClusterOptions ChooseCluster(Random& random, bool sequential) {
                    .replicas = replicas,
                    .min_copies = random.OneIn(3) ? random.Between(1, replicas) : (replicas + 1) / 2,
                    .durability = random.Pick({Durability::kAsync, Durability::kLog,
-                                              Durability::kLog, Durability::kFsync}),
+                                              Durability::kFsync, Durability::kFsync}),
                    .flush_interval = random.Pick<Duration>({20ms, 1s}),
                    .failure_timeout = 300ms,
                    .copy_bytes_per_second = random.Pick({20'000U, 1'000'000'000U})},
@@ -120,7 +120,14 @@ std::uint64_t RunSeed(std::uint64_t seed, Tally& tally) {
   try {
     nemesis.Heal();
     for (const auto& load : loads) AwaitDone(cluster, *load);
+    // A client may be the first to show a loss, and a server then turn out to hold it back.
+    nemesis.Heal();
+    for (const auto& load : loads) load->CheckFinal();
   } catch (const Violation& violation) {
+    if (nemesis.unwitnessed()) {
+      ++tally["runs in which a copy lacked updates that the manager never heard of"];
+      return cluster.world.trace();
+    }
     // A new table is on the manager's disk alone until a server has stored the map. If it is lost
     // from both, calls on it must fail.
     const bool lost = nemesis.recovered() && nemesis.MayRollBack() && RolledBack(cluster.map()) &&
@@ -130,13 +137,12 @@ std::uint64_t RunSeed(std::uint64_t seed, Tally& tally) {
     ++tally["runs that lost a new table with every disk that had it"];
     return cluster.world.trace();
   }
-  cluster.AwaitHealthy();
 
+  Require(!nemesis.intruded(), "a client of a copied manager reached the live cluster");
   if (RolledBack(cluster.map())) {
     Require(nemesis.MayRollBack(), "a rollback, though no fault could have lost anything");
     ++tally["runs with a rollback"];
   }
-  for (const auto& load : loads) load->CheckFinal();
   cluster.RequireEqualReplicas();
   if (RolledBack(cluster.map())) {
     // The old sessions have ended, so it takes a new one to show that the cluster works.

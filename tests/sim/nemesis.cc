@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/log.h"
+#include "core/proto/manager.pb.h"
 
 namespace cr::sim {
 
@@ -40,6 +41,10 @@ Nemesis::Nemesis(Cluster& cluster, std::vector<Client*> clients, std::vector<Cli
       {"freeze the manager", &Nemesis::FreezeManager},
       {"recover the manager", &Nemesis::RecoverManager},
       {"change the durability", &Nemesis::ChangeDurability},
+      {"start a copy of a server beside it", &Nemesis::CloneServer},
+      {"start a copy of a server in its place", &Nemesis::RestoreServer},
+      {"start a copy of the manager beside it", &Nemesis::CloneManager},
+      {"start a copy of the manager in its place", &Nemesis::RestoreManager},
       {"freeze a client", &Nemesis::FreezeClient},
       {"kill a client", &Nemesis::KillClient},
   };
@@ -50,6 +55,7 @@ Nemesis::Nemesis(Cluster& cluster, std::vector<Client*> clients, std::vector<Cli
   }
   NoteDurability(cluster.map().settings().durability);
   world_.tap = [this](Machine, Machine, const Frame& frame) {
+    WatchCopies();
     const bool work = frame.type == FrameType::kPush || frame.type == FrameType::kChain ||
                       frame.type == FrameType::kReply || frame.type == FrameType::kMapUpdate;
     if (!work || frames_left_ == 0 || --frames_left_ > 0) return;
@@ -244,7 +250,7 @@ void Nemesis::FreezeManager() {
 
 // A recovery waits for every server, and may end sessions that no server had heard of.
 void Nemesis::RecoverManager() {
-  if (destroyed_ || mortal_.empty()) return;
+  if (destroyed_ || copied_ || mortal_.empty()) return;
   recovered_ = true;
   CrashManager();
   cluster_.manager.disk.CopyFrom(SimDisk(world_));
@@ -268,22 +274,35 @@ void Nemesis::KillClient() {
   if (!mortal_.empty()) mortal_[random_.Below(mortal_.size())]->Kill();
 }
 
+void Nemesis::PlayOperator() {
+  ++tally_["an operator steps in"];
+  Client& admin = cluster_.admin();
+  if (destroyed_) cluster_.Await(admin, admin.node().manager().Revive({}, true)).IgnoreError();
+  pb::Request settle;
+  if (random_.OneIn(2)) {
+    settle.mutable_revive()->set_discard(true);
+  } else {
+    settle.mutable_revive()->set_from(Raw(cluster_.IdOf(AnyServer())));
+  }
+  cluster_.Await(admin, admin.node().manager().Ask(settle)).IgnoreError();
+}
+
 void Nemesis::Heal() {
   cluster_.Await([this] { return strikes_left_ == 0 && undoing_ == 0; }, "the faults to end");
   world_.UnblockAll();
   // Servers that were told to stop, or whose disk failed, may still be about to.
-  for (int attempt = 0; attempt < 300; ++attempt) {
-    for (Server& server : cluster_.servers) server.Start();
+  for (int attempt = 0; attempt < 600; ++attempt) {
+    for (Server& server : cluster_.servers) {
+      // A folder that is refused is all that is left of its server.
+      server.from_backup = destroyed_ && absl::IsFailedPrecondition(server.outcome());
+      server.Start();
+    }
     const bool settled = std::none_of(cluster_.servers.begin(), cluster_.servers.end(),
                                       [](const Server& server) { return server.stopping(); });
     Require(cluster_.manager.halted().ok(), "the manager halted: {}",
             MessageOf(cluster_.manager.halted()));
     if (settled && cluster_.Healthy()) return;
-    if (destroyed_ && attempt % 40 == 39) {
-      ++tally_["an operator revives"];
-      cluster_.Await(cluster_.admin(), cluster_.admin().node().manager().Revive({}, true))
-          .IgnoreError();
-    }
+    if (MayRollBack() && attempt % 40 == 39) PlayOperator();
     world_.RunFor(50ms);
   }
   throw Violation("the cluster does not heal\n" + cluster_.Describe());

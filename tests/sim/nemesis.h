@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <string>
 #include <vector>
@@ -28,6 +29,11 @@ class Nemesis {
   }
   // Whether the manager's disk was lost.
   bool recovered() const { return recovered_; }
+  // Whether a copy of a folder revived an arc, when the manager had stored no later commit of it.
+  // The last moments before a crash may be known to no process that is left.
+  bool unwitnessed() const { return unwitnessed_; }
+  // Whether a client of a copied manager got an answer from the live cluster.
+  bool intruded() const { return intruded_; }
 
  private:
   struct Fault {
@@ -68,6 +74,15 @@ class Nemesis {
   void FreezeClient();
   void KillClient();
 
+  const SimDisk& CopyOf(const SimDisk& folder);
+  void CloneServer();
+  void RestoreServer();
+  void CloneManager();
+  void RestoreManager();
+  // Before each frame: notes what copies have been taken for.
+  void WatchCopies();
+  void PlayOperator();
+
   Cluster& cluster_;
   World& world_;
   Random random_;
@@ -88,6 +103,13 @@ class Nemesis {
   bool async_ = false;
   bool recovered_ = false;
   bool drained_ = false;
+
+  std::deque<SimDisk> folder_copies_;
+  std::vector<const Server*> suspects_;  // Those that have run on a copy.
+  ClusterMap watched_;
+  bool copied_ = false;  // A server's folder was.
+  bool unwitnessed_ = false;
+  bool intruded_ = false;
 };
 
 }  // namespace cr::sim

@@ -17,12 +17,14 @@ struct Life {
   std::shared_ptr<worker::GroupWorker> worker;
   SessionId session{};
   worker::OpPtr waiting;
+  MapVersion took_under{};  // When it asked for its latest chunk.
   bool over = false;
 };
 
 struct Chunk {
   std::vector<const Life*> takers;
-  bool finished = false;  // The manager has said so.
+  // The map under which it was last taken, if the manager has since said that it is done.
+  std::optional<MapVersion> finished;
 };
 
 class ShareChunksWorkload final : public Workload {
@@ -65,8 +67,7 @@ class ShareChunksWorkload final : public Workload {
     const std::vector<float> rows = cluster_.Pull(table_, keys);
     for (const Key key : keys) {
       const std::size_t takers = chunks_[key / kKeysAChunk].takers.size();
-      Require(rows[key] >= 1 || RolledBack(cluster_.map()), "chunk {} is done, but lacks a push",
-              key / kKeysAChunk);
+      Require(rows[key] >= 1, "chunk {} is done, but lacks a push", key / kKeysAChunk);
       Require(rows[key] <= static_cast<float>(takers),
               "chunk {} was taken {} times, and learned {}", key / kKeysAChunk, takers, rows[key]);
     }
@@ -135,6 +136,7 @@ class ShareChunksWorkload final : public Workload {
   }
 
   void Take(Life& life) {
+    life.took_under = life.client->map().version;
     pb::Request request;
     Ask(life, request, *request.mutable_take_chunk(), [this, &life](const pb::Response& response) {
       if (response.has_chunk()) return Learn(life, response.chunk());
@@ -165,7 +167,7 @@ class ShareChunksWorkload final : public Workload {
     finish.set_input(given.input());
     finish.set_index(given.index());
     Ask(life, request, finish, [this, &life, number](const pb::Response&) {
-      chunks_[number].finished = true;
+      chunks_[number].finished = life.took_under;
       Take(life);
     });
   }
@@ -175,7 +177,8 @@ class ShareChunksWorkload final : public Workload {
     // A session that has ended may yet read an old answer, but can push nothing.
     const ClusterMap& map = cluster_.map();
     if (!Recovered() && map.Find(life.session) != nullptr) {
-      Require(!chunk.finished, "chunk {} is done, and is handed out again", number);
+      Require(!chunk.finished || map.root.rollback.version > *chunk.finished,
+              "chunk {} is done, and is handed out again", number);
       for (const Life* earlier : chunk.takers) {
         Require(life.client->map().Find(earlier->session) == nullptr,
                 "chunk {} is handed out again, and its worker is not gone", number);

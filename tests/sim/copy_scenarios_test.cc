@@ -1,0 +1,473 @@
+// Scenarios about copies of folders: backups, snapshots of disks, and clones.
+
+#include "core/proto/manager.pb.h"
+#include "tests/sim/scenario.h"
+
+namespace cr::sim {
+namespace {
+
+using ::testing::Contains;
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+
+class Copies : public Scenario {
+ protected:
+  void BeginAlone() { Begin({.servers = 1, .settings = {.replicas = 1}}); }
+
+  const SimDisk& CopyOf(const SimDisk& folder) {
+    SimDisk& copy = copies_.emplace_back(world());
+    copy.CopyFrom(folder);
+    return copy;
+  }
+  static void StartOn(Server& server, const SimDisk& folder) {
+    server.Crash();
+    server.disk.CopyFrom(folder);
+    server.Start();
+  }
+  void AwaitRefusal(Server& server, const std::string& words) {
+    cluster().Await([&] { return !server.running(); }, "a refusal");
+    EXPECT_THAT(MessageOf(server.outcome()), HasSubstr(words));
+  }
+  void CrashAll() {
+    for (Server& server : cluster().servers) server.Crash();
+  }
+  bool Down() { return !cluster().map().Alive(chain().members[0]); }
+
+  Status Ask(pb::Request request) {
+    return cluster().Await(cluster().admin(), cluster().admin().node().manager().Ask(request));
+  }
+  Status Revive(ServerId from = {}, bool discard = false) {
+    pb::Request request;
+    request.mutable_revive()->set_from(Raw(from));
+    request.mutable_revive()->set_discard(discard);
+    return Ask(request);
+  }
+  std::vector<std::string> Problems() {
+    const worker::ManagerPtr report = cluster().admin().node().manager().GetReport();
+    cluster().AwaitOk(cluster().admin(), report);
+    return report->report.problems;
+  }
+
+  // The key is 3 on B and C, and the chain goes on from a copy of A in which it is 1. The manager
+  // cannot know, since it has heard nothing of the second push.
+  void ReviveFromACopyThatNobodyPresentCanFault(std::uint32_t servers) {
+    Begin({.servers = servers, .settings = {.min_copies = 1}, .rebuild_after = 10ms});
+    AwaitOk(Push(1));
+    const SimDisk& copy = CopyOf(a().disk);
+    world().tap = [](Machine, Machine, Frame& frame) {
+      pb::Heartbeat heartbeat;
+      if (frame.type != FrameType::kHeartbeat || !ParseHeader(frame, heartbeat)) return;
+      heartbeat.clear_commits();
+      frame.header = Bytes::Copy(heartbeat.SerializeAsString());
+    };
+    AwaitOk(Push(2));
+    Settle();
+    CrashAll();
+    Settle();
+    world().tap = nullptr;
+    StartOn(a(), copy);
+    cluster().Await([&] { return !Down(); }, "a revival");
+    ASSERT_EQ(Value(), 1);
+    ASSERT_FALSE(RolledBack());
+  }
+
+ private:
+  std::deque<SimDisk> copies_;
+};
+
+TEST_F(Copies, ABackupIsRefusedHoweverOftenItIsStarted) {
+  Begin();
+  Remove(a());
+  const SimDisk& backup = CopyOf(a().disk);
+  a().Start();
+  cluster().AwaitHealthy();
+  const SimDisk& original = CopyOf(a().disk);
+  StartOn(a(), backup);
+  for (int attempt = 0; attempt < 100; ++attempt) {
+    a().Start();
+    AwaitRefusal(a(), "not the one that last started");
+  }
+  StartOn(a(), original);
+  cluster().AwaitHealthy();
+}
+
+TEST_F(Copies, AFolderIsKnownAfterAnyNumberOfStartsThatNoManagerHeard) {
+  Begin();
+  cluster().manager.Crash();
+  for (int attempt = 0; attempt < 100; ++attempt) {
+    a().Crash();
+    a().Start();
+  }
+  cluster().manager.Start();
+  cluster().AwaitHealthy();
+}
+
+TEST_F(Copies, TheManagerKnowsASnapshotOfADiskEvenAfterItsOwnRestart) {
+  BeginAlone();
+  AwaitOk(Push(1));
+  const SimDisk& snapshot = CopyOf(a().disk);
+  AwaitOk(Push(9));
+  world().RunFor(500ms);
+  cluster().manager.Crash();
+  a().Crash();
+  const SimDisk& original = CopyOf(a().disk);
+  cluster().manager.Start();
+  StartOn(a(), snapshot);
+  AwaitRefusal(a(), "lacks acknowledged updates of arc 0");
+
+  StartOn(a(), original);
+  EXPECT_EQ(Value(), 10);
+  EXPECT_FALSE(RolledBack());
+}
+
+TEST_F(Copies, AnOperatorCanGoBackToABackupAndThatIsARollback) {
+  BeginAlone();
+  AwaitOk(Push(1));
+  const SimDisk& backup = CopyOf(a().disk);
+  a().Crash();
+  a().Start();
+  AwaitOk(Push(9));
+  a().from_backup = true;
+  StartOn(a(), backup);
+  cluster().AwaitHealthy();
+  EXPECT_EQ(Value(), 1);
+  EXPECT_TRUE(RolledBack());
+}
+
+TEST_F(Copies, OneFolderRevivesNothingOnItsOwnWord) {
+  Begin({.settings = {.min_copies = 1}});
+  AwaitOk(Push(1));
+  const SimDisk& snapshot = CopyOf(a().disk);
+  cluster().manager.Crash();
+  AwaitOk(Push(2));
+  CrashAll();
+  cluster().manager.Start();
+  StartOn(a(), snapshot);
+  world().RunFor(20s);
+  EXPECT_TRUE(Down());
+
+  b().Start();
+  c().Start();
+  cluster().AwaitHealthy();
+  EXPECT_EQ(Value(), 3);
+  EXPECT_FALSE(RolledBack());
+}
+
+TEST_F(Copies, OfSeveralTheMostAdvancedWinsThoughItComesAMomentLater) {
+  Begin();
+  AwaitOk(Push(1));
+  const SimDisk& snapshot = CopyOf(a().disk);
+  AwaitOk(Push(2));
+  CrashAll();
+  StartOn(a(), snapshot);
+  Settle();
+  b().Start();
+  EXPECT_EQ(Value(), 3);
+  EXPECT_FALSE(RolledBack());
+}
+
+TEST_F(Copies, CommittedUpdatesThatARevivalWentWithoutWaitForAnOperator) {
+  ReviveFromACopyThatNobodyPresentCanFault(3);
+  b().Start();
+  c().Start();
+  world().RunFor(20s);
+  EXPECT_TRUE(RolledBack());
+  EXPECT_THAT(Problems(), Contains(HasSubstr("revive --from")));
+  EXPECT_FALSE(InChain(b()) || InChain(c()));
+
+  b().Crash();
+  b().Start();
+  world().RunFor(1s);
+  EXPECT_EQ(Revive(cluster().IdOf(b())), Ok());
+  cluster().AwaitHealthy();
+  EXPECT_EQ(Value(), 3);
+  cluster().RequireEqualReplicas();
+}
+
+TEST_F(Copies, AnOperatorCanGiveThoseUpdatesUp) {
+  ReviveFromACopyThatNobodyPresentCanFault(3);
+  b().Start();
+  cluster().Await([&] { return RolledBack(); }, "a rollback");
+  EXPECT_EQ(Revive({}, true), Ok());
+  c().Start();
+  cluster().AwaitHealthy();
+  EXPECT_EQ(Value(), 1);
+  cluster().RequireEqualReplicas();
+}
+
+TEST_F(Copies, ThoseUpdatesAreKeptThoughTheChainIsFullWithoutThem) {
+  ReviveFromACopyThatNobodyPresentCanFault(5);
+  for (Server& server : cluster().servers) {
+    if (&server != &b() && &server != &c()) server.Start();
+  }
+  cluster().AwaitHealthy();
+  b().Start();
+  world().RunFor(20s);
+  EXPECT_EQ(Revive(cluster().IdOf(b())), Ok());
+  EXPECT_EQ(Value(), 3);
+}
+
+TEST_F(Copies, ACloneDisplacesNeitherARunningServerNorLaterItsFolder) {
+  Begin();
+  Server& clone = cluster().AddClone(a().disk);
+  const Chain before = chain();
+  AwaitRefusal(clone, "which is running at " + a().address());
+  EXPECT_EQ(chain(), before);
+
+  Remove(a());
+  world().RunFor(1s);
+  clone.Start();
+  AwaitRefusal(clone, "copy or an old backup");
+  a().Start();
+  cluster().AwaitHealthy();
+}
+
+TEST_F(Copies, ACloneThatReachesAStartingManagerFirstWaitsForTheOriginal) {
+  Begin();
+  cluster().manager.Crash();
+  Server& clone = cluster().AddClone(a().disk);
+  world().Block(a().machine, cluster().manager.machine);
+  cluster().manager.Start();
+  world().RunFor(300ms);
+  world().UnblockAll();
+  AwaitRefusal(clone, "which is running");
+  cluster().AwaitHealthy();
+}
+
+// Both count the same number of starts, and clients bring the copy the map that lists that number.
+TEST_F(Copies, ACopyAtTheOriginalsAddressAnswersNothingWhileNoManagerHasTakenIt) {
+  BeginAlone();
+  a().Crash();
+  const SimDisk& backup = CopyOf(a().disk);
+  a().Start();
+  AwaitOk(Push(1));
+  cluster().manager.Crash();
+  StartOn(a(), backup);
+  const worker::ReadPtr pull = client().Pull(table(), {kKey});
+  world().RunFor(5s);
+  EXPECT_FALSE(pull->done);
+}
+
+TEST_F(Copies, ACopyOfTheManagerAndItsClientsNeverReachTheServers) {
+  Begin();
+  const TableId other = cluster().CreateTable({});
+  AwaitOk(Push(1));
+  Manager& copy = cluster().AddManagerClone(cluster().manager.disk);
+  Client& stranger = cluster().AddClient(copy.address);
+  cluster().AwaitOk(stranger, stranger.node().connected());
+  cluster().AwaitOk(stranger, stranger.node().manager().DropTable(other));
+  const worker::OpPtr push = stranger.Write(table(), {kKey}, {5});
+  const worker::ReadPtr pull = stranger.Pull(table(), {kKey + 1});
+  world().RunFor(2s);
+  // Now the live map is the newer one.
+  for (int table = 0; table < 10; ++table) cluster().CreateTable({});
+  world().RunFor(2s);
+  EXPECT_FALSE(push->done || pull->done);
+  EXPECT_EQ(cluster().manager.halted(), Ok());
+  EXPECT_EQ(Value(), 1);
+  EXPECT_THAT(cluster().Pull(other, {kKey}), ElementsAre(0));
+}
+
+TEST_F(Copies, ACopyOfTheManagerGivesNoClientTheMapThatItLoaded) {
+  Begin();
+  Manager& copy = cluster().AddManagerClone(cluster().manager.disk);
+  copy.disk.Stall(true);
+  Client& stranger = cluster().AddClient(copy.address);
+  world().RunFor(1s);
+  EXPECT_FALSE(stranger.map().known());
+}
+
+TEST_F(Copies, ARecoveryPassesOverTheVersionsThatACopyMadeAlone) {
+  Begin();
+  Manager& copy = cluster().AddManagerClone(cluster().manager.disk);
+  Client& stranger = cluster().AddClient(copy.address);
+  cluster().AwaitOk(stranger, stranger.node().connected());
+  cluster().AwaitOk(stranger, stranger.node().manager().DropTable(table()));
+  cluster().AwaitOk(stranger, stranger.node().manager().CreateTable({.name = "drill"}));
+  const TableId later = cluster().CreateTable({});
+  Settle();
+  cluster().manager.Crash();
+  cluster().manager.disk.CopyFrom(copy.disk);
+  cluster().manager.config.recover = true;
+  cluster().manager.Start();
+  cluster().AwaitHealthy();
+  EXPECT_NE(cluster().map().Find(table()), nullptr);
+  EXPECT_NE(cluster().map().Find(later), nullptr);
+}
+
+// B returns with every acknowledged update, and is sent a copy because A has applied one more.
+class OldCopy : public Copies, public ::testing::WithParamInterface<Durability> {
+ protected:
+  std::vector<Key> BeginToRejoin() {
+    Begin({.settings = {.durability = GetParam(),
+                        .flush_interval = 10ms,
+                        .copy_bytes_per_second = 2000},
+           .tuning = {.page_bytes = 64, .log_bytes_min = 256}});
+    Remove(c());
+    std::vector<Key> keys = Fill(200, 2);
+    Settle();
+    Remove(b());
+    Push(1);
+    Settle();
+    const auto kept = Watch(Probe::kOldCopyKept);
+    b().Start();
+    cluster().Await([&] { return kept() > 0; }, "a copy to begin");
+    client().Kill();
+    return keys;
+  }
+  void LoseTheSourceAndRevive() {
+    a().ReplaceDisk();
+    c().Start();
+    world().RunFor(1s);
+    ASSERT_EQ(Revive(), Ok());
+    a().Start();
+    cluster().AwaitHealthy();
+    cluster().RequireEqualReplicas();
+  }
+};
+
+TEST_P(OldCopy, OutlastsANewOneThatIsNeverFinished) {
+  const std::vector<Key> keys = BeginToRejoin();
+  Settle();
+  LoseTheSourceAndRevive();
+  EXPECT_THAT(cluster().Pull(table(), keys), Each(2));
+  CrashAll();
+  for (Server& server : cluster().servers) server.Start();
+  EXPECT_THAT(cluster().Pull(table(), keys), Each(2));
+}
+
+TEST_P(OldCopy, IsRevivedFromMemoryWhileTheDiskHasYetToTakeIt) {
+  const std::vector<Key> keys = BeginToRejoin();
+  b().disk.Stall(true);
+  world().After(1500ms, [&] { b().disk.Stall(false); });
+  LoseTheSourceAndRevive();
+  EXPECT_THAT(cluster().Pull(table(), keys), Each(2));
+}
+
+TEST_P(OldCopy, OutlastsACrashAtAnyMomentOfTheCopy) {
+  for (Duration after = 0ms; after < 2s; after += 1ms + after / 2) {
+    SCOPED_TRACE(after.count());
+    const std::vector<Key> keys = BeginToRejoin();
+    world().RunFor(after);
+    a().Crash();
+    b().Crash();
+    b().Start();
+    LoseTheSourceAndRevive();
+    ASSERT_THAT(cluster().Pull(table(), keys), Each(2));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(AtEachLevel, OldCopy,
+                         ::testing::Values(Durability::kAsync, Durability::kLog,
+                                           Durability::kFsync));
+
+using SilentLoss = Copies;
+
+TEST_F(SilentLoss, ARollbackStaysInTheStatusUntilItIsAcknowledged) {
+  Begin({.servers = 1, .settings = {.replicas = 1, .durability = Durability::kAsync}});
+  const MapVersion before = cluster().map().version;
+  a().Crash();
+  a().Start();
+  cluster().AwaitHealthy();
+  cluster().manager.Crash();
+  cluster().manager.Start();
+  cluster().AwaitHealthy();
+  EXPECT_THAT(Problems(), ElementsAre(HasSubstr("chainring acknowledge")));
+
+  pb::Request request;
+  request.mutable_acknowledge()->set_version(Raw(before));
+  EXPECT_THAT(MessageOf(Ask(request)), HasSubstr("another rollback"));
+  request.mutable_acknowledge()->set_version(Raw(cluster().map().version));
+  EXPECT_EQ(Ask(request), Ok());
+  EXPECT_THAT(Problems(), IsEmpty());
+}
+
+TEST_F(SilentLoss, LogSyncsWithinASecond) {
+  Begin({.servers = 1, .settings = {.replicas = 1, .durability = Durability::kLog}});
+  AwaitOk(Push(1));
+  world().RunFor(1s);
+  a().LosePower(false);
+  a().Start();
+  EXPECT_EQ(Value(), 1);
+}
+
+TEST_F(SilentLoss, HeadsThatAreCutOffStopAnswering) {
+  Begin({.settings = {.min_copies = 1}});
+  AwaitOk(Push(1));
+  // Its successor is on its side, so only the whole chain can tell it that it is not deposed.
+  for (const Machine inside : {a().machine, b().machine, client().machine}) {
+    cluster().Partition(inside, c().machine);
+    cluster().Partition(inside, cluster().manager.machine);
+  }
+  world().RunFor(cluster().map().settings().failure_timeout + 100ms);
+  const worker::ReadPtr pull = client().Pull(table(), {kKey});
+  AwaitRemoval(a());
+  Client& outside = Connect();
+  cluster().AwaitOk(outside, outside.Write(table(), {kKey}, {99}));
+  EXPECT_FALSE(pull->done);
+
+  world().UnblockAll();
+  AwaitOk(pull);
+  EXPECT_THAT(pull->rows, ElementsAre(100));
+}
+
+TEST_F(SilentLoss, AHeadThatHearsItsChainNeedsNoManagerToAnswer) {
+  Begin();
+  cluster().manager.Crash();
+  const auto doubted = Watch(Probe::kHeadInDoubt);
+  for (int pull = 0; pull < 100; ++pull) {
+    AwaitOk(client().Pull(table(), {kKey}));
+    world().RunFor(50ms);
+  }
+  EXPECT_EQ(doubted(), 0);
+}
+
+class SlowServer : public Copies {
+ protected:
+  // Pushes on, while `hold` stops something for 0.9 s of each second.
+  void Stutter(int seconds, const std::function<void(bool)>& hold) {
+    for (int second = 0; second < seconds; ++second) {
+      hold(true);
+      Push(1);
+      world().RunFor(900ms);
+      hold(false);
+      world().RunFor(20ms);
+    }
+  }
+};
+
+TEST_F(SlowServer, IsNamedAndReplacedAndLaterTakenBack) {
+  Begin({.servers = 4});
+  Stutter(8, [&](bool held) { a().Freeze(held); });
+  EXPECT_FALSE(InChain(a()));
+  EXPECT_EQ(chain().InSyncCount(), 3);
+  EXPECT_THAT(Problems(),
+              ElementsAre(HasSubstr(fmt::format("server {}: slow", Raw(cluster().IdOf(a()))))));
+  world().RunFor(15s);
+  EXPECT_THAT(Problems(), IsEmpty());
+  EXPECT_EQ(Value(), 8);
+}
+
+TEST_F(SlowServer, LeavesForItsDiskAndReturnsWhenTheChainCannotSpareIt) {
+  Begin();
+  Stutter(8, [&](bool held) { b().disk.Stall(held); });
+  EXPECT_FALSE(InChain(b()));
+  c().Crash();
+  const worker::OpPtr push = Push(1);
+  world().RunFor(1s);
+  EXPECT_TRUE(push->done);
+  EXPECT_THAT(Problems(), Contains(HasSubstr("slow")));
+}
+
+TEST_F(SlowServer, IsNobodyWhenAllAreLate) {
+  Begin();
+  Stutter(8, [&](bool held) {
+    for (Server& server : cluster().servers) server.disk.Stall(held);
+  });
+  EXPECT_THAT(Problems(), IsEmpty());
+}
+
+}  // namespace
+}  // namespace cr::sim
