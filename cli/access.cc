@@ -45,10 +45,15 @@ void RequireAuthorities(const AccessFlags& access) {
 transport::Options TransportOptions(const AccessFlags& access, const std::string& listen) {
   RefuseOpenDoor(access, listen);
   transport::Options options{.secret = SecretIn(access.secret_file),
-                             .read_secret = SecretIn(access.read_secret_file)};
+                             .read_secret = SecretIn(access.read_secret_file),
+                             .plaintext = access.plaintext,
+                             .insecure = access.insecure};
   if (access.connections_max) options.connections_max = *access.connections_max;
   if (!access.tls_ca.empty() && access.tls_cert.empty()) {
     throw BadUsage("--tls-ca needs --tls-cert and --tls-key in a process that listens");
+  }
+  if (access.plaintext && !access.tls_cert.empty()) {
+    throw BadUsage("--plaintext cannot go with --tls-cert, which encrypts; give only one");
   }
   if (!access.tls_cert.empty() || !access.tls_key.empty()) {
     options.tls = OrThrow(transport::Tls::Load({access.tls_cert, access.tls_key, access.tls_ca}));
@@ -59,7 +64,9 @@ transport::Options TransportOptions(const AccessFlags& access, const std::string
 chainring::ConnectOptions ClientOptions(const AccessFlags& access) {
   return {.transport = chainring::Transport::kTcp,
           .secret_file = access.secret_file,
-          .tls_ca_file = access.tls_ca};
+          .tls_ca_file = access.tls_ca,
+          .plaintext = access.plaintext,
+          .insecure = access.insecure};
 }
 
 std::vector<std::string> AsArguments(const AccessFlags& access) {
@@ -74,6 +81,7 @@ std::vector<std::string> AsArguments(const AccessFlags& access) {
   add_file("--tls-key", access.tls_key);
   add_file("--tls-ca", access.tls_ca);
   if (access.insecure) arguments.emplace_back("--insecure");
+  if (access.plaintext) arguments.emplace_back("--plaintext");
   if (access.connections_max) {
     arguments.insert(arguments.end(),
                      {"--max-connections", std::to_string(*access.connections_max)});

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <charconv>
 #include <filesystem>
+#include <tuple>
 
 #include "cli/errors.h"
+#include "core/private_files.h"
 #include "transport/address.h"
 
 namespace cr::cli {
@@ -39,10 +41,22 @@ std::string ClusterFolder::ServerName(std::uint32_t number) {
   return fmt::format("server-{}", number);
 }
 
-void ClusterFolder::Reserve(std::uint32_t servers) const {
-  std::error_code error;
-  fs::create_directories(PathOf(ServerName(servers)), error);
+void ClusterFolder::Create() const {
+  std::error_code error = CreatePrivateFolder(path_);
   if (error) {
+    throw Failure("cannot create the folder {}: {}", path_, transport::ErrorText(error.value()));
+  }
+  for (fs::directory_iterator entry(path_, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string stem = entry->path().stem().string();
+    if (stem != ManagerName() && !stem.starts_with("server-")) return;
+  }
+  // This fails on a volume that belongs to root, which is no reason to stop.
+  if (!error) std::ignore = MakePrivate(path_);
+}
+
+void ClusterFolder::Reserve(std::uint32_t servers) const {
+  if (const std::error_code error = CreatePrivateFolder(PathOf(ServerName(servers)))) {
     throw Failure("cannot write to the folder {}: {}", path_, transport::ErrorText(error.value()));
   }
 }

@@ -23,6 +23,9 @@ class ClusterFolder {
   static std::string ManagerName() { return "manager"; }
   static std::string ServerName(std::uint32_t number);
 
+  // Makes the folder if it is missing. Closes it to other users, unless it also holds things that
+  // are not the cluster's; the stores and logs in it are private in any case.
+  void Create() const;
   // Records the number of servers before any starts, so that a first start which is cut short does
   // not leave a cluster with fewer servers than replicas.
   void Reserve(std::uint32_t servers) const;

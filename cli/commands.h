@@ -58,6 +58,7 @@ struct ServerFlags {
   std::string zone;
   std::uint64_t memory_limit = 0;
   std::vector<std::string> plugins;
+  bool from_backup = false;
   std::string metrics;
 };
 void RunServer(const ServerFlags& flags);

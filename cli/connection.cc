@@ -17,10 +17,8 @@ using std::chrono::milliseconds;
 // Enough to tell a manager that is there that the session is over.
 constexpr chainring::Seconds kCloseTimeout{1};
 
-ManagerFlags EmbeddedManagerFlags(const ClientFlags& flags, const ClusterFolder& folder) {
-  ManagerFlags manager{.dir = folder.PathOf(ClusterFolder::ManagerName()),
-                       .listen = "127.0.0.1:0",
-                       .access = {flags.connect.secret_file}};
+ManagerFlags EmbeddedManagerFlags(const ClusterFolder& folder) {
+  ManagerFlags manager{.dir = folder.PathOf(ClusterFolder::ManagerName()), .listen = "127.0.0.1:0"};
   if (folder.servers() == 0) manager.config.settings.replicas = 1;
   return manager;
 }
@@ -29,8 +27,8 @@ ManagerFlags EmbeddedManagerFlags(const ClientFlags& flags, const ClusterFolder&
 
 class EmbeddedCluster {
  public:
-  EmbeddedCluster(const ClientFlags& flags, const ClusterFolder& folder)
-      : manager_(StartManager(EmbeddedManagerFlags(flags, folder))) {}
+  explicit EmbeddedCluster(const ClusterFolder& folder)
+      : manager_(StartManager(EmbeddedManagerFlags(folder))) {}
 
   // The manager goes first, so that it does not take the servers' stops for failures.
   ~EmbeddedCluster() {
@@ -46,7 +44,6 @@ class EmbeddedCluster {
     for (std::uint32_t number = 1; number <= std::max(folder.servers(), 1U); ++number) {
       servers_.push_back(StartServer({.dir = folder.PathOf(ClusterFolder::ServerName(number)),
                                       .managers = {address()},
-                                      .access = {flags.connect.secret_file},
                                       .transport = flags.connect.transport}));
     }
   }
@@ -94,10 +91,14 @@ Connection::Connection(const ClientFlags& flags, IfNoCluster absent) {
     throw Failure("there is no cluster in the folder {}; `table create`, `train` or `up` makes one",
                   flags.dir);
   }
-  embedded_ = std::make_unique<EmbeddedCluster>(flags, folder);
-  // Connecting first shows that a new cluster's settings are stored before it gets a server.
+  folder.Create();
+  embedded_ = std::make_unique<EmbeddedCluster>(folder);
+  // This cluster admits only its user. Any secret or authority is for one elsewhere, which a
+  // setting may describe.
   chainring::ConnectOptions options = flags.connect;
-  options.tls_ca_file.clear();  // That is for a cluster elsewhere, which a setting may describe.
+  options.secret_file.clear();
+  options.tls_ca_file.clear();
+  // Connecting first shows that a new cluster's settings are stored before it gets a server.
   client_.emplace(chainring::Connect(embedded_->address(), options));
   embedded_->StartServers(flags, folder);
   embedded_->AwaitServers(*client_, flags.connect.timeout);

@@ -86,9 +86,6 @@ ServerDaemon StartServer(const ServerFlags& flags, server::Observer observer) {
   if (options.tls != nullptr && !(numeric && numeric->wildcard())) {
     OrThrow(options.tls->CheckOwnName(reached.host));
   }
-  if (options.tls != nullptr && options.kind == transport::Kind::kVerbs) {
-    Log(LogLevel::kWarning, "TLS covers only TCP: traffic over verbs is not encrypted");
-  }
   return ServerDaemon(OrThrow(server::ServerProcess::Start({
       .dir = flags.dir,
       .managers = flags.managers,
@@ -99,6 +96,7 @@ ServerDaemon StartServer(const ServerFlags& flags, server::Observer observer) {
       .zone = flags.zone,
       .memory_limit = flags.memory_limit,
       .plugins = flags.plugins,
+      .from_backup = flags.from_backup,
       .observer = std::move(observer),
   })));
 }

@@ -74,12 +74,18 @@ void CommandLine::AddClientFlags(const Parser& command) {
       Store(client_.connect.transport, ParseTransport));
   add("--secret-file", "FILE", "The cluster's secret, or its read-only one",
       Store(client_.connect.secret_file));
-  add("--tls-ca", "FILE", "Use TLS, and trust the certificates that these sign",
+  add("--tls-ca", "FILE", "For a cluster with certificates: trust those that these sign",
       Store(client_.connect.tls_ca_file));
-  flags.Switch("--json", "Print one JSON object", [this] {
-    client_flag_given_ = "--json";
-    client_.json = true;
-  });
+  const auto add_switch = [&](Text name, Text help, bool& value) {
+    flags.Switch(name, help, [this, name, &value] {
+      client_flag_given_ = name;
+      value = true;
+    });
+  };
+  add_switch("--plaintext", "For a cluster that was started with it", client_.connect.plaintext);
+  add_switch("--insecure", "Trust another user's --insecure cluster on loopback",
+             client_.connect.insecure);
+  add_switch("--json", "Print one JSON object", client_.json);
   AddLogFlags(command);
 }
 

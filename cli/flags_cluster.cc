@@ -40,7 +40,7 @@ class ClusterCommands {
                  Store(settings.min_copies, Between(1, kReplicasMax)));
     AddShared(flags, typed, "--arcs", "N", "A power of two, fixed once the cluster exists (64)",
               Store(settings.arcs, Between(1, kArcsMax)));
-    AddShared(flags, typed, "--durability", "async|log|fsync", "What a copy survives (log)",
+    AddShared(flags, typed, "--durability", "async|log|fsync", "What a copy survives (fsync)",
               Store(settings.durability, ParseDurability));
     AddShared(flags, typed, "--flush-seconds", "SECONDS", "How often async writes to disk (1)",
               Store(settings.flush_interval, PositiveDuration));
@@ -75,13 +75,15 @@ class ClusterCommands {
 
   void AddAccess(const Parser& command) {
     const Parser flags = command.Under("Access");
-    flags.Option("--secret-file", "FILE", "A secret that every peer must also have",
+    flags.Option("--secret-file", "FILE", "A secret that every peer must have; it also encrypts",
                  Store(access_.secret_file));
     flags.Option("--read-secret-file", "FILE", "A second secret, for clients that may only read",
                  Store(access_.read_secret_file));
-    flags.Switch("--insecure", "Listen beyond loopback with no secret, open to anyone",
+    flags.Switch("--plaintext", "The secret does not encrypt; for a trusted network",
+                 [this] { access_.plaintext = true; });
+    flags.Switch("--insecure", "With no secret, admit anyone, and not just this user on loopback",
                  [this] { access_.insecure = true; });
-    flags.Option("--tls-cert", "FILE", "Use TLS, with this certificate", Store(access_.tls_cert));
+    flags.Option("--tls-cert", "FILE", "Encrypt with this certificate", Store(access_.tls_cert));
     flags.Option("--tls-key", "FILE", "Its private key", Store(access_.tls_key));
     flags.Option("--tls-ca", "FILE", "Trust the certificates that these sign",
                  Store(access_.tls_ca));
@@ -161,6 +163,8 @@ class ClusterCommands {
                    Store(server_.advertise, ParseAddress));
     command.Option("--zone", "NAME", "Replicas go to different zones where they can",
                    Store(server_.zone));
+    command.Switch("--from-backup", "The folder is an old copy; take it. May cause a rollback",
+                   [this] { server_.from_backup = true; });
     AddMetrics(command, server_.metrics);
     AddAccess(command);
     AddServerTuning(command);

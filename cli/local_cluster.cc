@@ -14,6 +14,7 @@
 #include <fstream>
 #include <span>
 #include <thread>
+#include <tuple>
 
 #include "cli/access.h"
 #include "cli/errors.h"
@@ -21,6 +22,7 @@
 #include "core/log.h"
 #include "core/log_event.h"
 #include "core/log_settings.h"
+#include "core/private_files.h"
 #include "transport/address.h"
 #include "worker/admin.h"
 
@@ -115,8 +117,10 @@ void Child::SetFlag(const std::string& flag, const std::string& value) {
 void Child::Start() {
   std::vector<char*> argv(arguments_.size() + 1);
   for (std::size_t i = 0; i < arguments_.size(); ++i) argv[i] = arguments_[i].data();
-  const int log = open(log_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+  const int log = open(log_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
   if (log < 0) throw Failure("cannot write to {}: {}", log_, transport::ErrorText(errno));
+  // A log from an earlier start may be open to others. One that is a link to a device stays so.
+  if (std::error_code ignored; fs::is_regular_file(log_, ignored)) std::ignore = MakePrivate(log_);
   int ends[2] = {-1, -1};
   const pid_t parent = getpid();
   pid_ = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
@@ -239,12 +243,7 @@ bool LocalCluster::Start() {
   TransportOptions(flags_.access, flags_.listen);
   if (!flags_.metrics.empty())
     RefuseOpenMetrics(flags_.access, MetricsAddress(flags_.metrics, servers_));
-  std::error_code error;
-  fs::create_directories(flags_.dir, error);
-  if (error) {
-    throw Failure("cannot create the folder {}: {}", flags_.dir,
-                  transport::ErrorText(error.value()));
-  }
+  folder_.Create();
   const auto start = [&](const std::string& name, std::vector<std::string> arguments) {
     std::ranges::move(AsArguments(flags_.access), std::back_inserter(arguments));
     std::ranges::move(LogArguments(), std::back_inserter(arguments));

@@ -393,6 +393,8 @@ Client Connect(const std::string& manager, const nb::dict& settings) {
   Read(settings, "filter_cache_bytes", options.filter_cache_bytes);
   Read(settings, "residual_bytes", options.residual_bytes);
   Read(settings, "tls_ca_file", options.tls_ca_file);
+  Read(settings, "plaintext", options.plaintext);
+  Read(settings, "insecure", options.insecure);
   return Own([&] { return chainring::Connect(manager, options); });
 }
 

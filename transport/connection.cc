@@ -24,7 +24,11 @@ void Connection::Start(std::unique_ptr<Stream> stream, Handshake handshake) {
 Status Connection::Greet() {
   while (handshake_->pending()) {
     const Result<std::size_t> size = stream_->Read(handshake_->Space());
-    if (!size.ok()) return size.status();
+    if (!size.ok()) {
+      if (!stream_->refused()) return size.status();
+      handshake_->Refuse(size.status());
+      break;
+    }
     if (*size == 0) break;
     handshake_->Bind(stream_->binding());
     handshake_->Commit(*size);

@@ -20,8 +20,8 @@ class Connection {
 
   // Starts over on this stream. Frames wait for a handshake to pass, so none is lost or repeated.
   void Start(std::unique_ptr<Stream> stream, Handshake handshake);
-  // Takes the handshake as far as it goes now. Fails if the stream does; a refusal shows in
-  // handshake().
+  // Takes the handshake as far as it goes now. Fails if the stream breaks; a refusal, the stream's
+  // own included, shows in handshake().
   Status Greet();
 
   Status Send(OutFrame frame);

@@ -18,12 +18,13 @@ constexpr Duration kComplaintInterval = std::chrono::seconds(10);
 }  // namespace
 
 Door::Door(std::unique_ptr<Acceptor> acceptor, std::vector<EventLoop*> lanes, Crowding crowding,
-           const Seats& seats)
+           const Seats& seats, std::string user_secret)
     : acceptor_(std::move(acceptor)),
       lanes_(std::move(lanes)),
       home_(*lanes_.front()),
       crowding_(crowding),
-      seats_(seats) {
+      seats_(seats),
+      user_secret_(std::move(user_secret)) {
   home_.AddGuest(this);
 }
 
@@ -79,12 +80,11 @@ void Door::Admit() {
 
 void Door::Add(Accepted accepted) {
   const Options& options = home_.options();
-  if (options.tls != nullptr && !accepted.stream->verbs()) {
-    accepted.stream = options.tls->Accept(std::move(accepted.stream));
-  }
+  if (options.tls != nullptr) accepted.stream = options.tls->Accept(std::move(accepted.stream));
   Handshake handshake =
       Handshake::Accepting(options.secret, static_cast<std::uint32_t>(lanes_.size()));
   handshake.AdmitReaders(options.read_secret);
+  if (!user_secret_.empty()) handshake.RequireUserSecret(user_secret_);
   const auto stranger =
       strangers_.insert(strangers_.end(), {Connection(accepted.peer), home_.now()});
   stranger->connection.Start(std::move(accepted.stream), std::move(handshake));
@@ -111,13 +111,10 @@ bool Door::Serve(Connection& connection) {
   Handshake& handshake = connection.handshake();
   if (handshake.pending()) {
     handshake.SetOccupancy(seats_.taken(), seats_.most);
-    const Status status = connection.Greet();
-    // Of the stream's failures, only those of TLS are refusals.
-    const Status& refusal = status.code() == Code::kUnauthenticated ? status : handshake.refusal();
-    if (!refusal.ok()) {
+    if (!connection.Greet().ok()) return true;
+    if (const Status& refusal = handshake.refusal(); !refusal.ok()) {
       Complain(fmt::format("refused {}, which {}", connection.peer(), MessageOf(refusal)));
     }
-    if (!status.ok()) return true;
   }
   if (connection.open()) {
     connection.stream().Unwatch();

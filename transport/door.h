@@ -27,9 +27,9 @@ class Door final : public EventLoop::Guest {
     std::uint32_t taken() const { return static_cast<std::uint32_t>(token.use_count() - 1); }
   };
 
-  // `seats` must outlive it.
+  // `seats` must outlive it. Peers must have `user_secret`, unless that is empty.
   Door(std::unique_ptr<Acceptor> acceptor, std::vector<EventLoop*> lanes, Crowding crowding,
-       const Seats& seats);
+       const Seats& seats, std::string user_secret);
   ~Door() override;
 
   Status Open();
@@ -62,6 +62,7 @@ class Door final : public EventLoop::Guest {
   EventLoop& home_;
   Crowding crowding_;
   const Seats& seats_;
+  std::string user_secret_;
   std::list<Stranger> strangers_;  // Oldest first.
   std::list<Place> ready_;
   bool knocked_ = false;

@@ -52,10 +52,18 @@ Result<std::unique_ptr<Loop>> Loop::Create(const Options& options) {
     return Fail(Code::kInvalidArgument,
                 "--read-secret-file needs a --secret-file that holds another secret");
   }
+  if (options.plaintext && options.tls != nullptr) {
+    return Fail(Code::kInvalidArgument,
+                "--plaintext cannot go with --tls-ca or --tls-cert, which encrypt; give only one");
+  }
   Result<std::unique_ptr<Reactor>> reactor = Reactor::Create();
   if (!reactor.ok()) return reactor.status();
   Options chosen = options;
-  if (options.tls != nullptr && options.kind == Kind::kAuto) chosen.kind = Kind::kTcp;
+  if (options.tls == nullptr && !options.secret.empty() && !options.plaintext) {
+    Result<std::shared_ptr<const Tls>> tls = Tls::FromSecrets(options.secret, options.read_secret);
+    if (!tls.ok()) return tls.status();
+    chosen.tls = *std::move(tls);
+  }
   auto loop = std::make_unique<EventLoop>(std::move(chosen), *std::move(reactor));
   if (options.kind == Kind::kVerbs && !loop->verbs().ok()) {
     return Fail(Code::kFailedPrecondition, "cannot use verbs: {}, or use --transport tcp",
@@ -248,12 +256,19 @@ void EventLoop::OnLookedUp(const std::string& address,
 void EventLoop::TryNextRoute(Entry& entry) {
   Result<std::unique_ptr<Stream>> stream = dialer_.Next(*entry.dial, now_);
   if (!stream.ok()) return FailSoon(entry, stream.status());
-  if (options_.tls != nullptr && !(*stream)->verbs()) {
+  if (options_.tls != nullptr) {
     stream =
         options_.tls->Connect(*std::move(stream), ParseAddress(entry.dial->endpoint.address)->host);
   }
-  entry.connection.Start(*std::move(stream),
-                         Handshake::Connecting(options_.secret, entry.dial->endpoint.lane));
+  Handshake handshake = Handshake::Connecting(options_.secret, entry.dial->endpoint.lane);
+  handshake.ChooseSecretWith(
+      [this, &entry](std::optional<std::uint32_t> fingerprint) -> Result<std::string> {
+        const Result<std::optional<uid_t>> user = entry.connection.stream().PeerUser();
+        if (!user.ok()) return user.status();
+        return user_secrets_.SecretFor({entry.dial->route->address.loopback(), *user, fingerprint},
+                                       options_.insecure);
+      });
+  entry.connection.Start(*std::move(stream), std::move(handshake));
   Watch(entry);
 }
 
@@ -286,7 +301,7 @@ Status EventLoop::Serve(Entry& entry) {
   if (entry.dial) CR_RETURN_IF_ERROR(Greet(entry));
 
   std::size_t budget = kReadBytesPerTurn;
-  if (connection.open()) {
+  if (connection.open() || connection.stream().refused()) {
     if (!entry.close_deadline) {
       CR_RETURN_IF_ERROR(Deliver(entry, budget));
     } else if (connection.Linger(budget)) {
@@ -302,10 +317,6 @@ Status EventLoop::Serve(Entry& entry) {
 Status EventLoop::Greet(Entry& entry) {
   Connection& connection = entry.connection;
   if (const Status status = connection.Greet(); !status.ok()) {
-    // The peer was reached, and what another of its addresses says would hide the cause.
-    if (status.code() == Code::kUnauthenticated) {
-      return Fail(status.code(), "{} {}", connection.peer(), MessageOf(status));
-    }
     dialer_.OnFailed(*entry.dial, status);
     TryNextRoute(entry);
   } else if (connection.open()) {
@@ -313,7 +324,13 @@ Status EventLoop::Greet(Entry& entry) {
     entry.dial.reset();
     if (!entry.close_deadline) timed_.erase(entry.id);
   } else if (const Status& refusal = connection.handshake().refusal(); !refusal.ok()) {
-    return Fail(refusal.code(), "{} {}", connection.peer(), MessageOf(refusal));
+    // The peer was reached, and what another of its addresses says would hide the cause.
+    Status failure = Fail(refusal.code(), "{} {}", connection.peer(), MessageOf(refusal));
+    if (entry.close_deadline || !connection.stream().refused()) return failure;
+    // Cutting a verbs connection off would lose the TLS alert that tells the peer why.
+    entry.dial.reset();
+    entry.close_deadline = now_ + kLinger;
+    node_->OnClosed(entry.id, failure);
   }
   return Ok();
 }

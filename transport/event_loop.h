@@ -14,6 +14,7 @@
 #include "transport/dialer.h"
 #include "transport/loop.h"
 #include "transport/reactor.h"
+#include "transport/user_secret.h"
 
 namespace cr::transport {
 
@@ -48,6 +49,7 @@ class EventLoop final : public Loop {
   void RemoveGuest(Guest* guest) { std::erase(guests_, guest); }
 
   const Options& options() const { return options_; }
+  UserSecrets& user_secrets() { return user_secrets_; }
   Reactor& reactor() { return *reactor_; }
   Result<Verbs*> verbs() { return dialer_.verbs(); }
   // The sum of all ticks, so that no deadline passes while the loop is not running.
@@ -61,7 +63,7 @@ class EventLoop final : public Loop {
     ConnectionId id;
     Connection connection;
     std::unique_ptr<Dial> dial;              // Until an outgoing handshake passes.
-    std::optional<Duration> close_deadline;  // Once the Node has closed it.
+    std::optional<Duration> close_deadline;  // Once the Node is done with it.
     Status failure;                          // To be reported when it is next served.
     bool ready = false;                      // In ready_.
     bool unflushed = false;                  // In unflushed_.
@@ -92,6 +94,7 @@ class EventLoop final : public Loop {
 
   pid_t creator_ = getpid();
   Options options_;
+  UserSecrets user_secrets_;
   std::unique_ptr<Reactor> reactor_;  // Before all that uses it.
   Dialer dialer_;
   std::shared_ptr<Mailbox> mailbox_;

@@ -8,11 +8,14 @@
 #include <algorithm>
 #include <cstring>
 
+#include "transport/user_secret.h"
+
 namespace cr::transport {
 namespace {
 
 constexpr std::array<char, 8> kMagic{'C', 'H', 'A', 'I', 'N', 'R', 'N', 'G'};
-constexpr std::uint32_t kHasSecret = 1;
+constexpr std::uint32_t kHasSecret = 1;  // One that it was given.
+constexpr std::uint32_t kAsksForUserSecret = 2;
 // A TLS record starts with its type and its major version.
 constexpr char kTlsAlert = 21;
 constexpr char kTlsHandshake = 22;
@@ -29,6 +32,23 @@ bool Same(const std::array<std::uint8_t, 32>& a, const std::array<std::uint8_t, 
 
 Status WrongSecret() {
   return Fail(Code::kUnauthenticated, "has another secret; give both ends the same --secret-file");
+}
+
+Status OtherVersion(std::uint32_t theirs, std::uint32_t ours) {
+  return Fail(Code::kFailedPrecondition,
+              "speaks protocol version {} and this process version {}; upgrade the older one",
+              theirs, ours);
+}
+
+Status OnlyTheyHaveASecret(bool connecting) {
+  return Fail(Code::kUnauthenticated,
+              "{} a secret and this process has none; give both ends the same --secret-file",
+              connecting ? "needs" : "has");
+}
+
+Status OnlyWeHaveASecret() {
+  return Fail(Code::kUnauthenticated,
+              "has no secret and this process has one; give both ends the same --secret-file");
 }
 
 }  // namespace
@@ -50,6 +70,32 @@ Handshake Handshake::Accepting(std::string secret, std::uint32_t lanes, std::uin
   Handshake handshake(false, std::move(secret), version);
   handshake.lanes_ = lanes;
   return handshake;
+}
+
+Status Handshake::RefuseUnencrypted(std::span<const std::byte> bytes, bool connecting,
+                                    bool certificates) {
+  Greeting greeting{};
+  std::memcpy(&greeting, bytes.data(), std::min(bytes.size(), sizeof(greeting)));
+  const bool has_version = greeting.magic == kMagic && bytes.size() >= offsetof(Greeting, flags);
+  if (has_version && greeting.version != kProtocolVersion) {
+    return OtherVersion(greeting.version, kProtocolVersion);
+  }
+  if (certificates) {
+    return Fail(Code::kUnauthenticated, "does not use TLS and this process does; {}",
+                connecting ? "give --tls-cert and --tls-key there, or no --tls-ca here"
+                           : "give it --tls-ca");
+  }
+  if ((greeting.flags & kHasSecret) == 0) return OnlyWeHaveASecret();
+  return Fail(Code::kUnauthenticated,
+              "does not encrypt and this process does; give --plaintext to both ends, or to "
+              "neither");
+}
+
+void Handshake::RequireUserSecret(std::string secret) {
+  CR_CHECK(!connecting_ && secret_.empty() && !secret.empty());
+  ours().flags |= kAsksForUserSecret;
+  ours().fingerprint = FingerprintOf(secret);
+  secret_ = std::move(secret);
 }
 
 std::span<std::byte> Handshake::Incoming() {
@@ -97,13 +143,20 @@ Status Handshake::OnStranger() {
   if (!record || start[1] != kTlsMajorVersion) {
     return Fail(Code::kFailedPrecondition, "is not a Chainring process; check the address");
   }
+  const bool has_secret = (ours().flags & kHasSecret) != 0;
   if (connecting_) {
-    return Fail(Code::kUnauthenticated, "needs TLS and this process has none; give it --tls-ca");
+    if (received_ < kNeedsSharedKeyAlert.size()) return Ok();
+    if (std::string_view(start.data(), kNeedsSharedKeyAlert.size()) != kNeedsSharedKeyAlert) {
+      return Fail(Code::kUnauthenticated, "needs TLS and this process has none; give it --tls-ca");
+    }
+    if (!has_secret) return OnlyTheyHaveASecret(connecting_);
+  } else {
+    output_.Put(ours());
   }
-  output_.Put(ours());
-  return Fail(Code::kUnauthenticated,
-              "uses TLS and this process does not; give --tls-cert and --tls-key here, or no "
-              "--tls-ca there");
+  return Fail(Code::kUnauthenticated, "uses TLS and this process does not; {}",
+              has_secret ? "give --plaintext to both ends, or to neither"
+                         : "give both ends the same --secret-file, and certificates to both or to "
+                           "neither");
 }
 
 // Judges each field as it arrives: a stranger, or another version, may never send as much as we do.
@@ -116,21 +169,8 @@ Status Handshake::OnGreeting() {
   if (same_version && received_ < sizeof(Greeting)) return Ok();
 
   if (!connecting_) output_.Put(ours());
-  if (!same_version) {
-    return Fail(Code::kFailedPrecondition,
-                "speaks protocol version {} and this process version {}; upgrade the older one",
-                theirs().version, ours().version);
-  }
-  const bool they_have_secret = (theirs().flags & kHasSecret) != 0;
-  if (they_have_secret && secret_.empty()) {
-    return Fail(Code::kUnauthenticated,
-                "{} a secret and this process has none; give both ends the same --secret-file",
-                connecting_ ? "needs" : "has");
-  }
-  if (!they_have_secret && !secret_.empty()) {
-    return Fail(Code::kUnauthenticated,
-                "has no secret and this process has one; give both ends the same --secret-file");
-  }
+  if (!same_version) return OtherVersion(theirs().version, ours().version);
+  CR_RETURN_IF_ERROR(AgreeOnSecret());
   // The connecting side proves itself first, so a stranger who connects gets nothing to test
   // guesses against.
   if (connecting_) {
@@ -142,6 +182,19 @@ Status Handshake::OnGreeting() {
   return Ok();
 }
 
+Status Handshake::AgreeOnSecret() {
+  const bool they_have_one = (theirs().flags & kHasSecret) != 0;
+  if (they_have_one != ((ours().flags & kHasSecret) != 0)) {
+    return they_have_one ? OnlyTheyHaveASecret(connecting_) : OnlyWeHaveASecret();
+  }
+  if (they_have_one || !choose_secret_) return Ok();
+  const bool asked = (theirs().flags & kAsksForUserSecret) != 0;
+  Result<std::string> chosen =
+      choose_secret_(asked ? std::optional(theirs().fingerprint) : std::nullopt);
+  if (chosen.ok()) secret_ = *std::move(chosen);
+  return chosen.status();
+}
+
 Status Handshake::OnProof() {
   const bool reader = !Same(transcript_.proof, ConnectingProof());
   // We answer under the secret that the peer has, and it accepts no other. So a reader cannot pose
@@ -149,7 +202,10 @@ Status Handshake::OnProof() {
   if (reader && !read_secret_.empty()) secret_ = read_secret_;
   if (reader && !Same(transcript_.proof, ConnectingProof())) {
     output_.Put(Verdict{.outcome = Outcome::kWrongSecret});
-    return WrongSecret();
+    if ((ours().flags & kAsksForUserSecret) == 0) return WrongSecret();
+    return Fail(Code::kUnauthenticated,
+                "lacks the secret of this process's user; for other users, give the cluster and "
+                "its clients a --secret-file");
   }
   const std::uint32_t allowed = connections_max_ - (reader ? connections_max_ / 4 : 0);
   Verdict& verdict = transcript_.verdict;

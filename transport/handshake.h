@@ -3,8 +3,11 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "core/bytes.h"
 #include "core/limits.h"
@@ -12,6 +15,11 @@
 #include "transport/stream.h"
 
 namespace cr::transport {
+
+// What an accepting side with TLS answers to a greeting in the clear: a fatal TLS alert, from which
+// the peer can tell what it lacks. The last byte is handshake_failure, or unknown_psk_identity.
+inline constexpr std::string_view kNeedsCertificatesAlert{"\x15\x03\x03\x00\x02\x02\x28", 7};
+inline constexpr std::string_view kNeedsSharedKeyAlert{"\x15\x03\x03\x00\x02\x02\x73", 7};
 
 // One side of the exchange that opens every connection; docs/transport.md gives the format. It does
 // no I/O and holds a fixed amount of memory: write out TakeOutput(), fill Space(), Commit, and
@@ -24,6 +32,18 @@ class Handshake {
   static Handshake Accepting(std::string secret, std::uint32_t lanes,
                              std::uint32_t version = kProtocolVersion);
 
+  // Why the peer that sent `bytes`, the start of a greeting, cannot talk to this process, which
+  // uses TLS with `certificates` or else with its secret. Reads on from the peer's name.
+  static Status RefuseUnencrypted(std::span<const std::byte> bytes, bool connecting,
+                                  bool certificates);
+
+  // For a connecting side with no secret, when the peer was given none either. `choose` gets the
+  // fingerprint of the user's secret that the peer asks for, or nothing if the peer is open to all.
+  // It gives the secret to sign with, or a refusal.
+  using SecretChooser = std::function<Result<std::string>(std::optional<std::uint32_t>)>;
+  void ChooseSecretWith(SecretChooser choose) { choose_secret_ = std::move(choose); }
+  // For an accepting side with no secret: it admits only peers that have this user's secret.
+  void RequireUserSecret(std::string secret);
   // For the accepting side: it also admits a peer that has this secret, as read-only.
   void AdmitReaders(std::string read_secret) { read_secret_ = std::move(read_secret); }
   // Likewise: it refuses a peer once `taken` has reached `most`, and a read-only one at three
@@ -40,6 +60,8 @@ class Handshake {
   void Commit(std::size_t size);
   // There may be some after a refusal too, which tells the peer why.
   Bytes TakeOutput();
+  // While pending: ends it with a refusal that came from the stream.
+  void Refuse(Status refusal) { refusal_ = std::move(refusal); }
 
   bool pending() const { return step_ != Step::kDone && refusal_.ok(); }
   bool passed() const { return step_ == Step::kDone && refusal_.ok(); }
@@ -66,9 +88,9 @@ class Handshake {
   struct Greeting {
     std::array<char, 8> magic;
     std::uint32_t version;
-    std::uint32_t flags;  // Unknown ones are ignored, so later releases can offer more.
-    std::uint32_t lane;   // Zero from the accepting side.
-    std::uint32_t reserved;
+    std::uint32_t flags;        // Unknown ones are ignored, so later releases can offer more.
+    std::uint32_t lane;         // Zero from the accepting side.
+    std::uint32_t fingerprint;  // Of the user's secret, if the accepting side asks for that.
     Digest nonce;
   };
   struct Verdict {
@@ -96,12 +118,14 @@ class Handshake {
 
   Status OnStranger();
   Status OnGreeting();
+  Status AgreeOnSecret();
   Status OnProof();
   Status OnVerdict();
 
   bool connecting_;
   std::string secret_;  // The one that signs: the read-only one, once the peer has shown that.
   std::string read_secret_;
+  SecretChooser choose_secret_;
   std::uint32_t lanes_ = 0;
   std::uint32_t connections_ = 0;
   std::uint32_t connections_max_ = UINT32_MAX;

@@ -39,10 +39,12 @@ class DoorListener final : public Listener {
   }
 
   Status Open(HostPort address, const std::vector<SocketAddress>& resolved) {
-    const Kind kind = lanes_.front()->options().kind;
-    if (const auto& tls = lanes_.front()->options().tls; tls != nullptr && !tls->can_accept()) {
+    const Options& options = lanes_.front()->options();
+    const Kind kind = options.kind;
+    if (options.tls != nullptr && !options.tls->can_accept()) {
       return Fail(Code::kInvalidArgument, "TLS needs --tls-cert and --tls-key here");
     }
+    if (options.secret.empty() && !options.insecure) CR_RETURN_IF_ERROR(CloseToOthers(resolved));
     Result<std::unique_ptr<TcpAcceptor>> tcp;
     Status no_verbs;
     // TCP and verbs count their ports apart, so one that TCP picked may be taken for verbs.
@@ -61,7 +63,7 @@ class DoorListener final : public Listener {
     if (!no_verbs.ok()) {
       Log(LogLevel::kInfo, "listening on {} over TCP only: {}", address_, MessageOf(no_verbs));
     }
-    tcp_ = std::make_unique<Door>(*std::move(tcp), lanes_, tcp_crowding_, seats_);
+    tcp_ = std::make_unique<Door>(*std::move(tcp), lanes_, tcp_crowding_, seats_, user_secret_);
     return tcp_->Open();
   }
 
@@ -69,12 +71,30 @@ class DoorListener final : public Listener {
   bool verbs() const override { return verbs_ != nullptr; }
 
  private:
+  Status CloseToOthers(const std::vector<SocketAddress>& addresses) {
+    if (!std::ranges::all_of(addresses, &SocketAddress::loopback)) {
+      return Fail(Code::kInvalidArgument, "beyond loopback it needs --secret-file, or --insecure");
+    }
+    Result<std::string> secret = lanes_.front()->user_secrets().ReadOrCreate();
+    if (!secret.ok()) return secret.status();
+    user_secret_ = *std::move(secret);
+    for (EventLoop* lane : lanes_) lane->user_secrets().Remember(user_secret_);
+    return Ok();
+  }
+
   Status OpenVerbs(const SocketAddress& address) {
+    // RDMA traffic goes around the machine's firewall, on which an open cluster may well rely.
+    const Options& options = lanes_.front()->options();
+    if (options.secret.empty() && options.kind != Kind::kVerbs) {
+      return Fail(Code::kFailedPrecondition,
+                  "with no secret, verbs is used only if --transport verbs asks for it");
+    }
     const Result<Verbs*> devices = lanes_.front()->verbs();
     if (!devices.ok()) return devices.status();
     Result<std::unique_ptr<Acceptor>> acceptor = (*devices)->Listen(address);
     if (!acceptor.ok()) return acceptor.status();
-    auto door = std::make_unique<Door>(*std::move(acceptor), lanes_, kVerbsCrowding, seats_);
+    auto door =
+        std::make_unique<Door>(*std::move(acceptor), lanes_, kVerbsCrowding, seats_, user_secret_);
     CR_RETURN_IF_ERROR(door->Open());
     verbs_ = std::move(door);
     return Ok();
@@ -83,6 +103,7 @@ class DoorListener final : public Listener {
   std::vector<EventLoop*> lanes_;
   Door::Crowding tcp_crowding_{};
   Door::Seats seats_;
+  std::string user_secret_;  // Empty if a secret was given, or anyone may come in.
   std::string address_;
   std::unique_ptr<Door> tcp_;
   std::unique_ptr<Door> verbs_;

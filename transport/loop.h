@@ -18,20 +18,26 @@ enum class Kind { kAuto, kVerbs, kTcp };
 struct Options {
   // Which transport reaches an Endpoint that offers verbs. kAuto falls back to TCP and logs why;
   // kVerbs does not. Other endpoints, the manager's for one, are always reached over TCP.
-  // With `tls`, kAuto means kTcp, since verbs traffic is not encrypted.
+  // Without a secret, only kVerbs makes a Listener listen for verbs.
   Kind kind = Kind::kAuto;
-  std::string secret;  // Empty for none. Both ends must have the same.
+  // Both ends must have the same. It also encrypts, over TCP and verbs alike. With none, a Listener
+  // is for loopback and admits only its own user: see transport/user_secret.h.
+  std::string secret;
   // For the look-up of a name, the connection and its handshake together.
   Duration connect_timeout = std::chrono::seconds(10);
   // A Listener also admits peers that have this secret, and marks their frames read_only. Needs
   // `secret`, and must differ from it.
   std::string read_secret;
-  std::shared_ptr<const Tls> tls;  // For all TCP connections, or null. See transport/tls.h.
+  // Certificates, or null. They then encrypt in place of the secret. See transport/tls.h.
+  std::shared_ptr<const Tls> tls;
   // What a Listener admits over all its lanes; fewer where `ulimit -n` is low.
   std::uint32_t connections_max = 65536;
+  bool plaintext = false;  // The secret only authenticates. Cannot go with `tls`.
+  // With no secret, a Listener admits anyone, and such a Listener is trusted whoever runs it.
+  bool insecure = false;
 };
 
-// The contents of a --secret-file, less trailing white space. An empty file is an error.
+// The contents of a --secret-file, less trailing white space. Under 16 bytes is an error.
 Result<std::string> ReadSecretFile(const std::string& path);
 
 // One event loop with its connections, which drives one Node. Any thread may use it, but one at a
@@ -41,7 +47,8 @@ Result<std::string> ReadSecretFile(const std::string& path);
 // an inherited Loop may only be destroyed, which leaves the parent's connections alone.
 class Loop : public Network {
  public:
-  // Fails, and says why, if kVerbs is asked for and there is no usable device.
+  // Fails, and says why, if options contradict each other, or if kVerbs is asked for and there is
+  // no usable device.
   static Result<std::unique_ptr<Loop>> Create(const Options& options);
 
   // Before the first turn. The Node must outlive the last one.

@@ -27,6 +27,7 @@
 
 #include "core/limits.h"
 #include "transport/poll_policy.h"
+#include "transport/socket_owner.h"
 
 namespace cr::transport {
 namespace {
@@ -251,6 +252,7 @@ class TcpStream final : public Stream {
            unacknowledged <= (shut_down_ ? 1 : 0);
   }
 
+  Result<std::optional<uid_t>> PeerUser() const override { return OwnerOfOtherEnd(descriptor_); }
   bool verbs() const override { return false; }
 
  private:

@@ -8,6 +8,7 @@
 namespace cr::transport {
 
 Result<std::string> ReadSecretFile(const std::string& path) {
+  constexpr std::size_t kSecretBytesMin = 16;
   constexpr std::size_t kSecretBytesMax = 64 * kKiB;
   std::string secret(kSecretBytesMax + 1, '\0');
   std::FILE* file = std::fopen(path.c_str(), "re");
@@ -25,13 +26,15 @@ Result<std::string> ReadSecretFile(const std::string& path) {
     return Fail(Code::kInvalidArgument, "the secret file {} is over {} KiB; check --secret-file",
                 path, kSecretBytesMax / kKiB);
   }
-  secret.erase(secret.find_last_not_of(" \t\n\v\f\r") + 1);
-  if (secret.empty()) {
+  const std::size_t size = secret.find_last_not_of(" \t\n\v\f\r") + 1;
+  // One recorded handshake lets guesses be tested offline.
+  if (size < kSecretBytesMin) {
     return Fail(Code::kInvalidArgument,
-                "the secret file {} is empty; fill it, for example from `openssl rand -hex 32`",
-                path);
+                "the secret in {} has {} bytes, and needs at least {}; make one with `openssl rand "
+                "-hex 32`",
+                path, size, kSecretBytesMin);
   }
-  return secret;
+  return secret.substr(0, size);
 }
 
 }  // namespace cr::transport

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "core/bytes.h"
@@ -47,11 +50,16 @@ class Stream {
   // Whether all that was written has reached the peer's machine.
   virtual bool Delivered() = 0;
 
-  // These two only once Read has given something.
+  // These three only once Read has given something.
   virtual ChannelBinding binding() const { return {}; }
+  // The user whose process is the other end, where that is known: see transport/socket_owner.h.
+  virtual Result<std::optional<uid_t>> PeerUser() const { return std::nullopt; }
   // From now on neither end reaches into the other's memory.
   virtual void ForbidLoans() {}
 
+  // Whether Read has failed because the two ends came to no terms, in words that read on from the
+  // peer's name. Later Reads give nothing until the peer has closed, so that it can learn why.
+  virtual bool refused() const { return false; }
   virtual bool verbs() const = 0;
 };
 

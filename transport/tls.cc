@@ -5,6 +5,7 @@
 #include <openssl/x509v3.h>
 
 #include "transport/address.h"
+#include "transport/tls_shared_key.h"
 #include "transport/tls_stream.h"
 
 namespace cr::transport {
@@ -37,6 +38,8 @@ SslPtr NewSsl(SSL_CTX* context) {
 Tls::Tls(Files files)
     : files_(std::move(files)), context_(SSL_CTX_new(TLS_method()), SSL_CTX_free) {}
 
+Tls::~Tls() = default;
+
 Result<std::shared_ptr<const Tls>> Tls::Load(const Files& files) {
   if (files.certificate.empty() != files.key.empty()) {
     return Fail(Code::kInvalidArgument, "--tls-cert and --tls-key go together");
@@ -47,12 +50,23 @@ Result<std::shared_ptr<const Tls>> Tls::Load(const Files& files) {
   return tls;
 }
 
+Result<std::shared_ptr<const Tls>> Tls::FromSecrets(const std::string& secret,
+                                                    const std::string& read_secret) {
+  CR_CHECK(!secret.empty());
+  ERR_clear_error();
+  const std::shared_ptr<Tls> tls(new Tls({}));
+  CR_RETURN_IF_ERROR(tls->Configure());
+  tls->keys_ = std::make_unique<SharedKeys>(secret, read_secret);
+  tls->keys_->Install(tls->context_.get());
+  return tls;
+}
+
 Status Tls::Configure() {
   SSL_CTX* const context = context_.get();
   if (context == nullptr || SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) != 1) {
     return Fail(Code::kInvalidArgument, "OpenSSL offers no TLS 1.3: {}", TakeTlsError());
   }
-  // No resumption, so that every connection checks a certificate.
+  // No resumption, so that every connection checks a certificate or a key.
   SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
   SSL_CTX_set_num_tickets(context, 0);
   SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
@@ -60,7 +74,7 @@ Status Tls::Configure() {
   // Or OpenSSL would ask for a pass phrase on the terminal.
   SSL_CTX_set_default_passwd_cb(context, [](char*, int, int, void*) { return -1; });
 
-  if (can_accept()) {
+  if (!files_.certificate.empty()) {
     if (SSL_CTX_use_certificate_chain_file(context, files_.certificate.c_str()) != 1) {
       return Unusable("--tls-cert", files_.certificate, "a certificate");
     }
@@ -77,7 +91,7 @@ Status Tls::Configure() {
 }
 
 Status Tls::CheckOwnName(const std::string& host) const {
-  CR_CHECK(can_accept());
+  CR_CHECK(!files_.certificate.empty());
   X509* const certificate = SSL_CTX_get0_certificate(context_.get());
   const std::string name = AsCertified(host);
   const int as_address = X509_check_ip_asc(certificate, name.c_str(), 0);
@@ -104,15 +118,16 @@ std::unique_ptr<Stream> Tls::Connect(std::unique_ptr<Stream> stream,
     CR_CHECK(X509_VERIFY_PARAM_set1_host(checks, name.data(), name.size()) == 1);
     SSL_set_tlsext_host_name(ssl.get(), name.c_str());
   }
+  // With a shared key no authority is trusted, so a peer that shows a certificate instead fails.
   SSL_set_verify(ssl.get(), SSL_VERIFY_PEER, nullptr);
   SSL_set_connect_state(ssl.get());
-  return MakeTlsStream(std::move(ssl), std::move(stream));
+  return MakeTlsStream(std::move(ssl), std::move(stream), /*certificates=*/keys_ == nullptr);
 }
 
 std::unique_ptr<Stream> Tls::Accept(std::unique_ptr<Stream> stream) const {
   SslPtr ssl = NewSsl(context_.get());
   SSL_set_accept_state(ssl.get());
-  return MakeTlsStream(std::move(ssl), std::move(stream));
+  return MakeTlsStream(std::move(ssl), std::move(stream), /*certificates=*/keys_ == nullptr);
 }
 
 }  // namespace cr::transport

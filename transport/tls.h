@@ -10,8 +10,11 @@ struct ssl_ctx_st;
 
 namespace cr::transport {
 
-// What a process needs for TLS 1.3. The accepting side shows a certificate, and the connecting side
-// checks it; the secret then shows who is connecting. Thread-safe.
+class SharedKeys;
+
+// What a process needs for TLS 1.3. Either both sides have a key that comes from the secret, or the
+// accepting side shows a certificate that the connecting side checks. In both cases the handshake
+// that follows shows who is connecting. Thread-safe, and must outlive its streams' negotiations.
 class Tls {
  public:
   // Paths of PEM files.
@@ -24,12 +27,16 @@ class Tls {
   // Fails with kInvalidArgument.
   static Result<std::shared_ptr<const Tls>> Load(const Files& files);
 
-  bool can_accept() const { return !files_.certificate.empty(); }
+  // With no certificates. The accepting side also takes `read_secret`, unless that is empty.
+  static Result<std::shared_ptr<const Tls>> FromSecrets(const std::string& secret,
+                                                        const std::string& read_secret);
+  ~Tls();
+
+  bool can_accept() const { return keys_ != nullptr || !files_.certificate.empty(); }
   // Fails unless our certificate is one that a peer which connects to `host` could take.
   Status CheckOwnName(const std::string& host) const;
 
-  // Read fails with kUnauthenticated if the two ends do not come to terms, in words that read on
-  // from the peer's name. `host` is the name or address that the peer's certificate must hold.
+  // `host` is the name or address that the peer's certificate must hold, if it is to show one.
   std::unique_ptr<Stream> Connect(std::unique_ptr<Stream> stream, const std::string& host) const;
   std::unique_ptr<Stream> Accept(std::unique_ptr<Stream> stream) const;
 
@@ -38,6 +45,7 @@ class Tls {
   Status Configure();
 
   Files files_;
+  std::unique_ptr<SharedKeys> keys_;  // Null with certificates.
   std::unique_ptr<ssl_ctx_st, void (*)(ssl_ctx_st*)> context_;
 };
 

@@ -9,6 +9,7 @@
 
 #include "core/limits.h"
 #include "transport/address.h"
+#include "transport/handshake.h"
 
 namespace cr::transport {
 namespace {
@@ -19,15 +20,15 @@ constexpr std::size_t kRecordOverheadBytes = 32;
 constexpr std::size_t kSealedBytesMax = 8 * kRecordBytes;
 constexpr std::size_t kReadAheadBytes = 64 * kKiB;
 constexpr std::string_view kBindingLabel = "EXPORTER-Channel-Binding";  // RFC 9266.
-// A fatal handshake_failure, from which a peer without TLS can tell why it gets no further.
-constexpr std::string_view kAlert{"\x15\x03\x03\x00\x02\x02\x28", 7};
+// A refused peer that sends more than this is not waiting to hear why.
+constexpr std::size_t kDiscardedBytesMax = 4 * kKiB;
 
 // OpenSSL reads from the inner stream, and writes to a queue that never refuses. It sends no
 // close_notify: frames carry their sizes, so a stream that is cut short misleads nobody.
 class TlsStream final : public Stream {
  public:
-  TlsStream(SslPtr ssl, std::unique_ptr<Stream> inner)
-      : inner_(std::move(inner)), ssl_(std::move(ssl)) {
+  TlsStream(SslPtr ssl, std::unique_ptr<Stream> inner, bool certificates)
+      : inner_(std::move(inner)), ssl_(std::move(ssl)), certificates_(certificates) {
     BIO* const bio = BIO_new(Method());
     if (bio == nullptr) throw std::bad_alloc();
     BIO_set_data(bio, this);
@@ -42,11 +43,12 @@ class TlsStream final : public Stream {
   void Unwatch() override { inner_->Unwatch(); }
 
   void Arm() override {
-    if (intake_left_ == 0 || !failure_.ok()) return on_ready_();
+    if (!refused_ && (intake_left_ == 0 || !failure_.ok())) return on_ready_();
     inner_->Arm();
   }
 
   Result<std::size_t> Read(std::span<std::byte> space) override {
+    if (refused_) return Discard(space);
     intake_left_ = space.size() + kReadAheadBytes;
     ERR_clear_error();
     if (!established_ && failure_.ok()) Negotiate();
@@ -63,6 +65,9 @@ class TlsStream final : public Stream {
     if (filled > 0 || failure_.ok()) return filled;
     return failure_;
   }
+
+  // Records are never lent. A peer that lends all the same makes the inner stream fail here.
+  Bytes TakeFrame() override { return inner_->TakeFrame(); }
 
   std::size_t Write(const SendQueue& queue) override {
     Push();
@@ -99,7 +104,9 @@ class TlsStream final : public Stream {
 
   bool Delivered() override { return sealed_.empty() && inner_->Delivered(); }
   ChannelBinding binding() const override { return binding_; }
-  bool verbs() const override { return false; }
+  Result<std::optional<uid_t>> PeerUser() const override { return inner_->PeerUser(); }
+  bool refused() const override { return refused_; }
+  bool verbs() const override { return inner_->verbs(); }
 
  private:
   static TlsStream& Of(BIO* bio) { return *static_cast<TlsStream*>(BIO_get_data(bio)); }
@@ -136,7 +143,7 @@ class TlsStream final : public Stream {
     if (!size.ok() || *size == 0) return 0;
     // The first letter of our greeting, with which no TLS record starts.
     if (!std::exchange(heard_, true) && space[0] == std::byte{'C'}) {
-      inner_failure_ = OnPlainPeer();
+      inner_failure_ = OnPlainPeer(space.first(*size));
       return 0;
     }
     intake_left_ -= std::min(intake_left_, *size);
@@ -163,8 +170,10 @@ class TlsStream final : public Stream {
   void Negotiate() {
     if (const int result = SSL_do_handshake(ssl_.get()); result != 1) {
       failure_ = WhyStopped(result);
+      refused_ = refused_ || failure_.code() == Code::kUnauthenticated;
       return;
     }
+    inner_->ForbidLoans();
     CR_CHECK(SSL_export_keying_material(ssl_.get(), binding_.data(), binding_.size(),
                                         kBindingLabel.data(), kBindingLabel.size(), nullptr, 0,
                                         0) == 1);
@@ -172,14 +181,24 @@ class TlsStream final : public Stream {
     established_ = true;
   }
 
-  Status OnPlainPeer() {
-    if (SSL_is_server(ssl_.get()) == 0) {
-      return Fail(Code::kUnauthenticated,
-                  "does not use TLS and this process does; give --tls-cert and --tls-key there, or "
-                  "no --tls-ca here");
+  Result<std::size_t> Discard(std::span<std::byte> space) {
+    for (;;) {
+      const Result<std::size_t> size = inner_->Read(space);
+      if (!size.ok() || (discarded_ += *size) > kDiscardedBytesMax) return failure_;
+      if (*size == 0) break;
     }
-    sealed_.Append(Bytes::Copy(kAlert));
-    return Fail(Code::kUnauthenticated, "does not use TLS and this process does; give it --tls-ca");
+    Push();
+    return 0;
+  }
+
+  bool connecting() const { return SSL_is_server(ssl_.get()) == 0; }
+
+  Status OnPlainPeer(std::span<const std::byte> greeting) {
+    if (!connecting()) {
+      sealed_.Append(Bytes::Copy(certificates_ ? kNeedsCertificatesAlert : kNeedsSharedKeyAlert));
+    }
+    refused_ = true;
+    return Handshake::RefuseUnencrypted(greeting, connecting(), certificates_);
   }
 
   // OK if OpenSSL only waits for more.
@@ -187,28 +206,58 @@ class TlsStream final : public Stream {
     const int error = SSL_get_error(ssl_.get(), result);
     if (error == SSL_ERROR_WANT_READ) return inner_failure_;
     if (error == SSL_ERROR_ZERO_RETURN) return {Code::kUnavailable, "closed by the other end"};
-    const bool alerted = ERR_GET_REASON(ERR_peek_error()) > SSL_AD_REASON_OFFSET;
+    const int reason = ERR_GET_REASON(ERR_peek_error());
     const std::string cause = TakeTlsError();
     if (established_) return Fail(Code::kUnavailable, "TLS failed: {}", cause);
+    const std::string why =
+        certificates_ ? CertificateFault(reason, cause) : SharedKeyFault(reason);
+    if (!why.empty()) return {Code::kUnauthenticated, why};
+    return Fail(Code::kUnauthenticated, "does not speak TLS 1.3: {}; check the address", cause);
+  }
+
+  // These two explain a failed negotiation, or give nothing if OpenSSL's `reason` is none of
+  // theirs.
+  std::string CertificateFault(int reason, const std::string& cause) const {
     if (const long verdict = SSL_get_verify_result(ssl_.get()); verdict != X509_V_OK) {
       const bool misnamed =
           verdict == X509_V_ERR_HOSTNAME_MISMATCH || verdict == X509_V_ERR_IP_ADDRESS_MISMATCH;
-      return Fail(Code::kUnauthenticated, "has a certificate that fails its check: {}; {}",
-                  X509_verify_cert_error_string(verdict),
-                  misnamed ? "reach it by a name or address in the certificate"
-                           : "check its --tls-cert against --tls-ca here");
+      return fmt::format("has a certificate that fails its check: {}; {}",
+                         X509_verify_cert_error_string(verdict),
+                         misnamed ? "reach it by a name or address in the certificate"
+                                  : "check its --tls-cert against --tls-ca here");
     }
-    if (alerted && SSL_is_server(ssl_.get()) != 0) {
-      return Fail(Code::kUnauthenticated,
-                  "broke off TLS: {}; check --tls-cert here against its --tls-ca and the address "
-                  "that it uses",
-                  cause);
+    if (connecting()) {
+      if (reason != SSL_R_SSLV3_ALERT_HANDSHAKE_FAILURE) return "";
+      return "shows no certificate; give --tls-cert and --tls-key there, or no --tls-ca here";
     }
-    return Fail(Code::kUnauthenticated, "does not speak TLS 1.3: {}; check the address", cause);
+    if (reason <= SSL_AD_REASON_OFFSET) return "";
+    return fmt::format(
+        "broke off TLS: {}; it needs a --tls-ca that suits --tls-cert here, and an address in that "
+        "certificate",
+        cause);
+  }
+
+  std::string SharedKeyFault(int reason) const {
+    if (SSL_get_verify_result(ssl_.get()) != X509_V_OK) {
+      return "needs TLS with certificates and this process has none; give it --tls-ca";
+    }
+    // Releases of OpenSSL differ in which of these alerts answers a wrong key.
+    if (reason == SSL_R_BINDER_DOES_NOT_VERIFY || reason == SSL_R_SSLV3_ALERT_ILLEGAL_PARAMETER ||
+        reason == SSL_R_TLSV1_ALERT_DECRYPT_ERROR) {
+      return "has another secret; give both ends the same --secret-file";
+    }
+    if (reason != SSL_R_NO_SUITABLE_SIGNATURE_ALGORITHM && reason != SSL_R_NO_SHARED_CIPHER &&
+        reason != SSL_R_NO_SHARED_SIGNATURE_ALGORITHMS) {
+      return "";
+    }
+    return "expects a certificate and this process has none; give --tls-cert and --tls-key here, "
+           "or "
+           "no --tls-ca there";
   }
 
   std::unique_ptr<Stream> inner_;
   SslPtr ssl_;
+  bool certificates_;
   std::function<void()> on_ready_;
   SendQueue sealed_;
   Buffer room_;  // For the records of one Write.
@@ -218,6 +267,8 @@ class TlsStream final : public Stream {
   ChannelBinding binding_{};
   bool heard_ = false;
   bool established_ = false;
+  bool refused_ = false;
+  std::size_t discarded_ = 0;  // Since the refusal.
   bool shut_down_ = false;
   Status inner_failure_;  // Becomes ours once OpenSSL has used up what came before it.
   Status failure_;
@@ -225,8 +276,9 @@ class TlsStream final : public Stream {
 
 }  // namespace
 
-std::unique_ptr<Stream> MakeTlsStream(SslPtr ssl, std::unique_ptr<Stream> inner) {
-  return std::make_unique<TlsStream>(std::move(ssl), std::move(inner));
+std::unique_ptr<Stream> MakeTlsStream(SslPtr ssl, std::unique_ptr<Stream> inner,
+                                      bool certificates) {
+  return std::make_unique<TlsStream>(std::move(ssl), std::move(inner), certificates);
 }
 
 std::string TakeTlsError() {

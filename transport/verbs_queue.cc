@@ -287,7 +287,8 @@ void VerbsQueue::SendControl() {
 void VerbsQueue::StartFetches() {
   if (!inbox_.fetches_left() || !failure_.ok()) return;
   if (loans_forbidden_) {
-    failure_ = Fail(Code::kDataLoss, "the other end lent a frame on a read-only connection");
+    failure_ =
+        Fail(Code::kDataLoss, "the other end lent a frame on a read-only or encrypted connection");
     return;
   }
   const Region* region = NeedArena();

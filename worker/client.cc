@@ -1,3 +1,5 @@
+#include <absl/strings/match.h>
+#include <absl/strings/numbers.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -26,11 +28,23 @@ std::string Variable(const char* name) {
   return value == nullptr ? "" : value;
 }
 
-// The environment's secret and authorities are for the environment's cluster, and no other.
+// The same words as in the settings of the `chainring` program.
+bool SwitchVariable(const char* name) {
+  const std::string value = Variable(name);
+  bool on = false;
+  if (absl::EqualsIgnoreCase(value, "on")) return true;
+  if (value.empty() || absl::EqualsIgnoreCase(value, "off") || absl::SimpleAtob(value, &on))
+    return on;
+  throw InvalidArgument(fmt::format("{}: expected true or false, not '{}'", name, value));
+}
+
+// The environment's settings for access are for the environment's cluster, and no other.
 ConnectOptions WithEnvironment(const std::string& manager, ConnectOptions options) {
   if (!manager.empty() && manager != Variable("CHAINRING_MANAGER")) return options;
   if (options.secret_file.empty()) options.secret_file = Variable("CHAINRING_SECRET_FILE");
   if (options.tls_ca_file.empty()) options.tls_ca_file = Variable("CHAINRING_TLS_CA");
+  options.plaintext = options.plaintext || SwitchVariable("CHAINRING_PLAINTEXT");
+  options.insecure = options.insecure || SwitchVariable("CHAINRING_INSECURE");
   return options;
 }
 
@@ -72,7 +86,7 @@ cr::worker::NodeOptions NodeOptionsOf(const std::string& manager, const ConnectO
 }
 
 std::unique_ptr<cr::transport::Loop> NewLoop(const ConnectOptions& options) {
-  cr::transport::Options transport;
+  cr::transport::Options transport{.plaintext = options.plaintext, .insecure = options.insecure};
   if (options.transport == Transport::kVerbs) transport.kind = cr::transport::Kind::kVerbs;
   if (options.transport == Transport::kTcp) transport.kind = cr::transport::Kind::kTcp;
   if (!options.secret_file.empty()) {
@@ -84,6 +98,7 @@ std::unique_ptr<cr::transport::Loop> NewLoop(const ConnectOptions& options) {
     transport.tls = ValueOrThrow(cr::transport::Tls::Load({.authorities = options.tls_ca_file}));
   }
   cr::Result<std::unique_ptr<cr::transport::Loop>> loop = cr::transport::Loop::Create(transport);
+  if (loop.status().code() == cr::Code::kInvalidArgument) ThrowIfError(loop.status());
   if (!loop.ok()) throw ConnectionError(cr::MessageOf(loop.status()));
   return *std::move(loop);
 }

@@ -132,6 +132,8 @@ def connect(
     transport: Literal["auto", "verbs", "tcp"] = "auto",
     secret_file: str | os.PathLike[str] | None = None,
     tls_ca_file: str | os.PathLike[str] | None = None,
+    plaintext: bool = False,
+    insecure: bool = False,
     session_timeout: float | None = None,
     filter_cache_bytes: int | None = None,
     residual_bytes: int | None = None,
@@ -142,8 +144,10 @@ def connect(
         manager: HOST:PORT, or several with commas (CHAINRING_MANAGER, else 127.0.0.1:7400).
         timeout: Seconds; bounds every wait that is given no timeout of its own.
         transport: "auto" uses verbs where both ends have a device, and otherwise TCP.
-        secret_file: The cluster's --secret-file.
-        tls_ca_file: Switches TLS on: the authorities that sign the cluster's certificates.
+        secret_file: The cluster's --secret-file. This user's clusters on loopback need none.
+        tls_ca_file: For a cluster that has certificates: the authorities that sign them.
+        plaintext: For a cluster that was started with --plaintext.
+        insecure: Trusts an --insecure cluster on loopback even if another user runs it.
         session_timeout: Seconds that this process may be frozen before its sessions end (10).
         filter_cache_bytes: The most memory for what filters keep about servers (64 MiB).
         residual_bytes: The most for what lossy pushes have yet to deliver (256 MiB).
@@ -155,6 +159,8 @@ def connect(
         "transport": _TRANSPORTS.index(transport),
         "secret_file": secret_file and os.fspath(secret_file),
         "tls_ca_file": tls_ca_file and os.fspath(tls_ca_file),
+        "plaintext": plaintext,
+        "insecure": insecure,
         "session_timeout": session_timeout,
         "filter_cache_bytes": filter_cache_bytes,
         "residual_bytes": residual_bytes,

@@ -71,6 +71,8 @@ class Process:
             raise Error("the local cluster has been stopped")
         # Only the manager must be found where it was; a server's old port may be taken by now.
         listen = self.address if self is self._cluster.manager else "127.0.0.1:0"
+        self.log.touch(0o600)
+        self.log.chmod(0o600)
         with self.log.open("ab") as log:
             self._child = subprocess.Popen(
                 [PROGRAM, *self._arguments, "--listen", listen],
@@ -243,6 +245,7 @@ def local_cluster(
     replicas: int = 3,
     dir: str | os.PathLike[str] | None = None,
     secret_file: str | os.PathLike[str] | None = None,
+    plaintext: bool = False,
     manager_args: Sequence[Argument] = (),
     server_args: Sequence[Argument] = (),
     timeout: float = 60,
@@ -255,7 +258,8 @@ def local_cluster(
         servers: How many server processes.
         replicas: Copies of each row, capped at the number of servers.
         dir: A folder to keep the cluster in, and to resume it from (a temporary one).
-        secret_file: A secret that clients must also have.
+        secret_file: A secret that clients must also have. With none, only this user gets in.
+        plaintext: The secret does not encrypt. Clients must then ask for that too.
         manager_args: More for `chainring manager`, such as ["--durability", "fsync"].
         server_args: More for `chainring server`, such as ["--plugin", path].
         timeout: Seconds; bounds the start, and every later wait.
@@ -265,12 +269,13 @@ def local_cluster(
     # The user's variables and configuration file are about some other cluster.
     common = ["--flags-only"]
     common += ["--secret-file", os.path.abspath(secret_file)] if secret_file else []
+    common += ["--plaintext"] if plaintext else []
     settings = _words(["--replicas", min(replicas, servers), "--initial-servers", servers])
     folder = None if dir is None else Path(dir).absolute()
     if folder:
         if (folder / f"server-{servers + 1}").exists():
             raise InvalidArgument(f"the cluster in {folder} has more than {servers} servers")
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return LocalCluster(
         servers,
         [*settings, *common, *_words(manager_args)],

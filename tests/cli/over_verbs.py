@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from cluster import Cluster, Host
-from support import Case
+from support import PATIENT, Case
 
 VERBS = ["--transport", "verbs"]
 
@@ -19,31 +19,43 @@ def packets_sent():
 
 
 class OverVerbs(Case):
-    def setUp(self):
-        super().setUp()
+    def start_cluster(self, *access):
         host = Host(os.environ["RDMA_ADDR"])
-        self.cluster = self.enterContext(
+        cluster = self.enterContext(
             Cluster(
                 [host] * 3,
                 # An emulated machine is slow enough to look dead.
-                manager_flags=["--arcs", 8, "--failure-timeout", 30],
-                server_flags=VERBS,
-                client_flags=[*VERBS, "--timeout", 120],
+                manager_flags=["--arcs", 8, "--failure-timeout", 30, *access],
+                server_flags=[*VERBS, *access],
+                client_flags=[*VERBS, "--timeout", 120, *access],
             )
         )
-        transports = [server["transport"] for server in self.cluster.status()["servers"]]
+        transports = [server["transport"] for server in cluster.status()["servers"]]
         self.assertEqual(transports, ["verbs"] * 3)
+        return cluster
+
+    def assert_a_kill_loses_nothing(self, cluster):
+        victim = cluster.servers[0]
+        self.assert_pushes_survive(cluster, victim.kill, keys=50, pause=0.05)
+        victim.start()
+        cluster.wait_healthy()
+        self.assertEqual(cluster.json("verify")["copies"], 24)
 
     def test_no_push_is_lost_when_a_server_is_killed(self):
-        victim = self.cluster.servers[0]
-        self.assert_pushes_survive(self.cluster, victim.kill, keys=50, pause=0.05)
-        victim.start()
-        self.cluster.wait_healthy()
-        self.assertEqual(self.cluster.json("verify")["copies"], 24)
+        self.assert_a_kill_loses_nothing(self.start_cluster())
+
+    def test_no_push_is_lost_under_encryption(self):
+        secret = self.write("secret", os.urandom(16).hex())
+        self.assert_a_kill_loses_nothing(self.start_cluster("--secret-file", secret))
+
+    def test_an_insecure_server_offers_verbs_only_on_request(self):
+        with Cluster([Host(os.environ["RDMA_ADDR"])], manager_flags=PATIENT) as cluster:
+            self.assertEqual(cluster.status()["servers"][0]["transport"], "tcp")
 
     def test_a9a_crosses_the_device(self):
+        cluster = self.start_cluster()
         before = packets_sent()
-        report = self.assert_reaches_reference(self.cluster, "a9a")
+        report = self.assert_reaches_reference(cluster, "a9a")
         packets = packets_sent() - before
         print(f"{packets} packets for {report['pushes']} pushes")
         # Each worker waits for a pull before each push: a request and a reply, for 3 servers.

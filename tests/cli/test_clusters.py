@@ -162,8 +162,8 @@ class Mistakes(Case):
             self.assert_error(done, 1, "--replicas")
 
     def test_secrets(self):
-        right = ["--secret-file", self.write("right", "open sesame\n")]
-        wrong = ["--secret-file", self.write("wrong", "open barley\n")]
+        right = ["--secret-file", self.write("right", "open sesame, I say\n")]
+        wrong = ["--secret-file", self.write("wrong", "open barley, I say\n")]
         with Cluster(1, manager_flags=right, server_flags=right, client_flags=right) as cluster:
             filled(cluster)
             for flags in (wrong, []):
@@ -178,7 +178,7 @@ class Mistakes(Case):
     def test_verbs_with_no_device(self):
         with Cluster(1, manager_flags=SMALL) as cluster:
             self.assertEqual(cluster.status()["servers"][0]["transport"], "tcp")
-            self.assertIn("RDMA device", cluster.servers[0].log.read_text())
+            self.assertIn("over TCP only", cluster.servers[0].log.read_text())
             for command in (
                 ["status", "--manager", cluster.address],
                 ["server", "--manager", cluster.address, "--dir", self.folder / "server"],
@@ -215,7 +215,7 @@ class OneMachine(Case):
         return json.loads(run("status", "--json", *self.client, *flags).stdout)
 
     def test_up_tells_how_to_restart_a_dead_child_and_stops_cleanly(self):
-        secret = ["--secret-file", self.write("it's secret", "sesame")]
+        secret = ["--secret-file", self.write("it's secret", "open sesame, I say")]
         up = self.up(*SMALL, "--threads", 2, *secret)
         status = self.status(*secret)
         self.assertEqual((status["healthy"], status["replicas"], status["arcs"]), (True, 3, 8))

@@ -94,8 +94,9 @@ class Machine:
         """Does what systemd would with the unit's user, folder and command."""
         text = self.run(f"cat /usr/lib/systemd/system/chainring-{role}.service")
         unit = dict(re.findall(r"^(\w+)=(.*)$", text, re.MULTILINE))
-        user, state = unit["User"], f"/var/lib/{unit['StateDirectory']}"
-        self.run(f"install -d -o {user} -g {user} -m {unit['StateDirectoryMode']} {state}")
+        user, mode = unit["User"], unit["StateDirectoryMode"]
+        for state in unit["StateDirectory"].split():
+            self.run(f"install -d -o {user} -g {user} -m {mode} /var/lib/{state}")
         # Deaths here reset connections, so a busy machine need not look like one.
         self.start(user, unit["ExecStart"], before="export CHAINRING_FAILURE_TIMEOUT=30")
 
@@ -131,7 +132,9 @@ class Package(Case):
 
     def test_the_pages_cluster_outlives_its_leader_and_a_server(self):
         try:
-            self.make_machines()
+            if etcd_program() is None:
+                raise Unavailable(NO_ETCD)
+            self.make_machines(["etcd1", *MANAGERS, *SERVERS, *WORKERS])
         except Unavailable as reason:
             print(f"SKIPPED the cluster in namespaces: {reason}")
             self.skipTest(str(reason))
@@ -149,17 +152,27 @@ class Package(Case):
                 print(f"== {log.name}\n{log.read_text()[-3000:]}")
             raise
 
-    def make_machines(self):
-        if etcd_program() is None:
-            raise Unavailable(NO_ETCD)
+    def test_the_original_settings_admit_only_the_units_user(self):
+        try:
+            self.make_machines(["alone"])
+        except Unavailable as reason:
+            self.skipTest(str(reason))
+        machine = self.machines["alone"]
+        machine.folder.mkdir()
+        machine.run(f"{DPKG} --install {self.package}")
+        machine.start_unit("manager")
+        owner = "setpriv --reuid chainring --regid chainring --init-groups"
+        machine.run(f"cd /; {owner} chainring table list --timeout {PATIENCE_SECONDS}")
+        self.assertIn("belongs to the user chainring", machine.run("! chainring table list 2>&1"))
+        # The units do not share /tmp, so the secret must be in the home.
+        machine.run("test -s /var/lib/chainring/.chainring/secret")
+
+    def make_machines(self, names):
         for program in ("openssl", "setpriv", "systemd-sysusers"):
             tool(program)
         cleanup = self.enterContext(ExitStack())
         network = Network(cleanup)
-        self.machines = {
-            name: Machine(cleanup, network, self.folder / name)
-            for name in ["etcd1", *MANAGERS, *SERVERS, *WORKERS]
-        }
+        self.machines = {name: Machine(cleanup, network, self.folder / name) for name in names}
 
     def start_cluster(self):
         script = page("Make secrets and certificates") + page("Write the settings")
@@ -227,7 +240,10 @@ class Package(Case):
 
     def assert_strangers_are_refused(self):
         status = "chainring status --manager manager1:7400,manager2:7400 --flags-only"
-        for flags, lacking in {"--tls-ca ca.pem": "secret", "--secret-file secret": "TLS"}.items():
+        for flags, lacking in {
+            "": "needs a secret",
+            "--secret-file secret --plaintext": "TLS",
+        }.items():
             self.assertIn(lacking, self.client(f"! {status} {flags} 2>&1"))
 
     def assert_faults_lose_nothing(self):

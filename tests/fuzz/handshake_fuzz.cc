@@ -44,6 +44,13 @@ void Fuzz(Choices input) {
   Handshake connecting = Handshake::Connecting(shown, lane);
   Handshake accepting = Handshake::Accepting(needed, 2);
   if (readers) accepting.AdmitReaders("read");
+  // With no secret given, the accepting side may ask for its user's, which the other may have.
+  const bool closed = needed.empty() && input.Yes();
+  const bool same_user = input.Yes();
+  if (closed) accepting.RequireUserSecret("user");
+  connecting.ChooseSecretWith([&](std::optional<std::uint32_t> fingerprint) {
+    return std::string(fingerprint && same_user ? "user" : "");
+  });
   accepting.SetOccupancy(full ? 8 : 0, 8);
 
   bool untouched = true;
@@ -52,10 +59,12 @@ void Fuzz(Choices input) {
     untouched = Pass(input, accepting, connecting) && untouched;
   }
   const bool reader = readers && shown == "read";
-  const bool due = (shown == needed || reader) && lane < 2 && !full;
+  const bool due = (shown == needed || reader) && (!closed || same_user) && lane < 2 && !full;
   if (untouched) CR_CHECK(connecting.passed() == due && accepting.passed() == due);
   if (accepting.passed()) CR_CHECK(accepting.lane() < 2);
-  if (!needed.empty() && accepting.passed()) CR_CHECK(due && accepting.read_only() == reader);
+  if ((closed || !needed.empty()) && accepting.passed()) {
+    CR_CHECK(due && accepting.read_only() == reader);
+  }
   if (!shown.empty() && connecting.passed()) CR_CHECK(due && accepting.passed());
 }
 

@@ -4,6 +4,7 @@ import os
 import signal
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from numpy.testing import assert_array_equal
@@ -160,6 +161,21 @@ class LocalClusters(ClusterCase):
                 self.assertRaises(chainring.ConnectionError, chainring.connect, cluster.address)
                 with chainring.connect(cluster.address, secret_file=secret) as client:
                     self.assertEqual(client.table("t").push_pull([1], [1]).wait().item(), total)
+
+    def test_plaintext_is_an_option_or_a_variable_and_is_needed_at_both_ends(self):
+        secret = Path(self.enterContext(tempfile.TemporaryDirectory())) / "secret"
+        secret.write_text("0123456789abcdef")
+        address = self.enterContext(start_cluster(secret_file=secret, plaintext=True)).address
+        with self.assertRaisesRegex(chainring.ConnectionError, "--plaintext"):
+            chainring.connect(address, secret_file=secret)
+        with chainring.connect(address, secret_file=secret, plaintext=True) as client:
+            client.table("t").push([1], [2]).wait()
+        variables = {"CHAINRING_MANAGER": address, "CHAINRING_SECRET_FILE": str(secret)}
+        with mock.patch.dict(os.environ, variables, CHAINRING_PLAINTEXT="on"):
+            with chainring.connect() as client:
+                self.assertEqual(client.table("t").pull([1]).item(), 2)
+            os.environ["CHAINRING_PLAINTEXT"] = "perhaps"
+            self.assertRaisesRegex(chainring.InvalidArgument, "PLAINTEXT", chainring.connect)
 
     def test_servers_take_a_plugin_and_a_memory_limit(self):
         arguments = ["--plugin", os.environ["CHAINRING_TEST_PLUGIN"], "--memory-limit", "64M"]

@@ -17,10 +17,13 @@ using ::testing::IsEmpty;
 // Connects with a bare Stream, to send what no Loop would.
 class RawPeer {
  public:
-  RawPeer(const Endpoint& endpoint, const Options& options) {
+  RawPeer(const Endpoint& endpoint, const Options& options) : tls_(options.tls) {
     const SocketAddress address = *NumericAddress(Must(ParseAddress(endpoint.address)));
     stream_ = Must(endpoint.verbs ? Must(Verbs::Open(*reactor_))->Dial(address) : DialTcp(address));
-    if (options.tls != nullptr) stream_ = options.tls->Connect(std::move(stream_), address.host());
+    if (tls_ == nullptr && !options.plaintext && !options.secret.empty()) {
+      tls_ = Must(Tls::FromSecrets(options.secret, ""));
+    }
+    if (tls_ != nullptr) stream_ = tls_->Connect(std::move(stream_), address.host());
     stream_->Watch(*reactor_, [] {});
   }
 
@@ -44,7 +47,7 @@ class RawPeer {
     return false;
   }
 
-  void Greet(Host& server, const std::string& secret = "") {
+  Status Greet(Host& server, const std::string& secret) {
     Handshake handshake = Handshake::Connecting(secret, 0);
     while (handshake.pending()) {
       Write(handshake.TakeOutput());
@@ -54,11 +57,13 @@ class RawPeer {
       handshake.Bind(stream_->binding());
       handshake.Commit(space.size());
     }
+    return handshake.refusal();
   }
 
   const std::string& input() const { return input_; }
 
  private:
+  std::shared_ptr<const Tls> tls_;
   std::unique_ptr<Reactor> reactor_ = Must(Reactor::Create());
   std::unique_ptr<Stream> stream_;
   SendQueue output_;
@@ -67,10 +72,10 @@ class RawPeer {
 
 TEST_P(LoopTest, WrongAndMissingSecretsAreRefusedInSoManyWords) {
   Host guarded(With("right"));
-  Host unguarded(With());
+  Host unguarded(With(""));
   const Endpoint endpoint = guarded.Listen(AnyPort());
   Host wrong(With("wrong"));
-  Host none(With());
+  Host none(With(""));
   Host right(With("right"));
   EXPECT_THAT(FailureOf(wrong, endpoint, {&guarded}),
               Fails(Code::kUnauthenticated, endpoint.address + " has another secret"));
@@ -107,7 +112,7 @@ TEST_P(LoopTest, AStrangerIsToldNothingAndHarmsNobody) {
 TEST_P(LoopTest, GarbageAfterTheHandshakeEndsTheConnection) {
   Host server(With());
   RawPeer peer(server.Listen(AnyPort()), With());
-  peer.Greet(server);
+  ASSERT_EQ(peer.Greet(server, With().secret), Ok());
   SendQueue good;
   ASSERT_TRUE(FrameEncoder().Encode(Numbered(7), good).ok());
   peer.Write(good.pieces().front());
@@ -128,10 +133,10 @@ TEST_P(LoopTest, BulkGarbageIsNotFetchedBeforeTheHandshakeNorBelievedAfter) {
 
   Host server(With());
   RawPeer peer(server.Listen(AnyPort()), With());
-  peer.Greet(server);
+  ASSERT_EQ(peer.Greet(server, With().secret), Ok());
   peer.WriteAsFrame(Pattern(kBulkBytesMin, 1));
   RunUntil({&server}, [&] { return peer.Ended(); });
-  EXPECT_EQ((Tally::Now() - before).reads, verbs() ? 1 : 0);
+  EXPECT_EQ((Tally::Now() - before).reads, lends() ? 1 : 0);
   EXPECT_THAT(server.closed[server.accepted.at(0)], Fails(Code::kUnavailable, "damaged"));
 }
 
@@ -152,7 +157,7 @@ TEST_P(LoopTest, AReadersFramesAreMarkedAndNothingIsLentOnItsConnection) {
     EXPECT_EQ(server.frames.back().read_only, reader);
     EXPECT_FALSE(client.frames[0].read_only);
     EXPECT_TRUE(IsNumbered(client.frames[0], 1, 5, 100 * kKiB));
-    EXPECT_EQ((Tally::Now() - before).reads > 0, verbs() && !reader);
+    EXPECT_EQ((Tally::Now() - before).reads > 0, lends() && !reader);
   }
   Host wrong(With("wrong"));
   EXPECT_THAT(FailureOf(wrong, endpoint, {&server}), Fails(Code::kUnauthenticated, "another"));
@@ -175,14 +180,14 @@ TEST_P(LoopTest, OnlyAReadersHeaderIsLimitedToAMebibyte) {
 
 TEST_P(LoopTest, NothingIsFetchedFromAReader) {
   Host server(AdmittingReaders(With("full")));
-  RawPeer reader(server.Listen(AnyPort()), With());
-  reader.Greet(server, "read");
+  RawPeer reader(server.Listen(AnyPort()), With("read"));
+  ASSERT_EQ(reader.Greet(server, "read"), Ok());
   reader.WriteAsFrame(Pattern(kBulkBytesMin, 1));
   const Tally before = Tally::Now();
   RunUntil({&server}, [&] { return reader.Ended(); });
   EXPECT_EQ((Tally::Now() - before).reads, 0);
   EXPECT_THAT(server.closed[server.accepted.at(0)],
-              Fails(Code::kUnavailable, verbs() ? "read-only" : "damaged"));
+              Fails(Code::kUnavailable, lends() ? "read-only" : "damaged"));
 }
 
 TEST_P(LoopTest, AFullListenerSaysSoAndKeepsAQuarterFromReaders) {
@@ -201,6 +206,13 @@ TEST_P(LoopTest, AFullListenerSaysSoAndKeepsAQuarterFromReaders) {
   writer.loop->Close(last);
   RunUntil({&writer, &server}, [&] { return !server.closed.empty(); });
   Open(writer, server, endpoint);
+}
+
+TEST(NoSecret, APeerThatLacksTheUsersIsRefused) {
+  Host server({Kind::kTcp});
+  RawPeer stranger(server.Listen("127.0.0.1:0"), {});
+  EXPECT_THAT(stranger.Greet(server, ""), Fails(Code::kUnauthenticated, "another secret"));
+  EXPECT_THAT(server.accepted, IsEmpty());
 }
 
 TEST(ReadSecret, NeedsAFullOneThatDiffers) {

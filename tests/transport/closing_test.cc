@@ -18,7 +18,7 @@ using ::testing::IsEmpty;
 
 class EchoProcess {
  public:
-  explicit EchoProcess(std::string listen) {
+  explicit EchoProcess(std::string listen, std::string transport) {
     std::string program =
         std::filesystem::read_symlink("/proc/self/exe").replace_filename("transport_echo_server");
     std::array<int, 2> ends{};
@@ -26,7 +26,7 @@ class EchoProcess {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-    const std::array<char*, 3> arguments{program.data(), listen.data(), nullptr};
+    const std::array<char*, 4> arguments{program.data(), listen.data(), transport.data(), nullptr};
     CR_CHECK(posix_spawn(&pid_, program.c_str(), &actions, nullptr, arguments.data(), environ) ==
              0);
     posix_spawn_file_actions_destroy(&actions);
@@ -138,8 +138,8 @@ TEST_P(LoopTest, ClosingOnAPeerThatNeverReadsFreesTheBacklog) {
 }
 
 TEST_P(LoopTest, TheDeathOfThePeerEndsTheConnectionAndFreesItsPort) {
-  if (GetParam() == Carrier::kTls) GTEST_SKIP() << "the echo server has no certificate";
-  auto process = std::make_unique<EchoProcess>(AnyPort());
+  if (encrypted()) GTEST_SKIP() << "the echo server has no secret and no certificate";
+  auto process = std::make_unique<EchoProcess>(AnyPort(), verbs() ? "verbs" : "tcp");
   const Endpoint endpoint{process->address(), 0, verbs()};
   Host client(With());
   const ConnectionId idle = client.loop->Connect(endpoint);

@@ -1,5 +1,5 @@
-// Listens on the address given, prints the one it bound, and sends every frame back. It ends with
-// the process that started it.
+// Usage: ADDRESS tcp|verbs. Prints the address that it bound, and sends every frame back. It ends
+// with the process that started it.
 
 #include <unistd.h>
 
@@ -28,9 +28,10 @@ class Echo final : public Node {
   Network& network_;
 };
 
-Status Serve(const std::string& address) {
+Status Serve(const std::string& address, const std::string& transport) {
   const pid_t parent = getppid();
-  const Result<std::unique_ptr<Loop>> loop = Loop::Create({});
+  const Result<std::unique_ptr<Loop>> loop =
+      Loop::Create({.kind = transport == "verbs" ? Kind::kVerbs : Kind::kTcp, .insecure = true});
   if (!loop.ok()) return loop.status();
   Echo echo(**loop);
   (*loop)->Attach(&echo);
@@ -46,7 +47,8 @@ Status Serve(const std::string& address) {
 }  // namespace cr::transport
 
 int main(int argc, char** argv) {
-  const cr::Status status = cr::transport::Serve(argc == 2 ? argv[1] : "");
+  if (argc != 3) return 2;
+  const cr::Status status = cr::transport::Serve(argv[1], argv[2]);
   if (!status.ok()) std::fprintf(stderr, "%s\n", cr::MessageOf(status).c_str());
   return status.ok() ? 0 : 1;
 }

@@ -64,6 +64,8 @@ inline bool IsNumbered(const Frame& frame, std::uint64_t number, std::size_t hea
          reinterpret_cast<std::uintptr_t>(frame.payload.data()) % kAlignment == 0;
 }
 
+inline Options Insecure(Kind kind) { return {.kind = kind, .insecure = true}; }
+
 // A Loop with a Node that records what it hears.
 struct Host final : Node {
   explicit Host(const Options& options) : loop(Must(Loop::Create(options))) { loop->Attach(this); }

@@ -5,7 +5,7 @@
 
 namespace cr::transport {
 
-enum class Carrier { kTcp, kTls, kVerbs };
+enum class Carrier { kTcp, kTls, kSharedKey, kVerbs, kSharedKeyOverVerbs };
 
 // For what holds whatever carries the frames. loop_test.cc instantiates it.
 class LoopTest : public ::testing::TestWithParam<Carrier> {
@@ -19,10 +19,18 @@ class LoopTest : public ::testing::TestWithParam<Carrier> {
     if (keeps_arena_ == nullptr) keeps_arena_ = Loop::Create(With()).value_or(nullptr);
   }
 
-  static bool verbs() { return GetParam() == Carrier::kVerbs; }
-  static Options With(std::string secret = "") {
+  static bool verbs() { return lends() || GetParam() == Carrier::kSharedKeyOverVerbs; }
+  static bool lends() { return GetParam() == Carrier::kVerbs; }
+  static bool shared_key() {
+    return GetParam() == Carrier::kSharedKey || GetParam() == Carrier::kSharedKeyOverVerbs;
+  }
+  static bool encrypted() { return shared_key() || GetParam() == Carrier::kTls; }
+  static Options With() { return With(shared_key() ? "sesame" : ""); }
+  static Options With(std::string secret) {
     Options options{verbs() ? Kind::kVerbs : Kind::kTcp, std::move(secret),
                     std::chrono::minutes(1)};
+    options.plaintext = !encrypted();
+    options.insecure = true;
     if (GetParam() == Carrier::kTls) {
       static const std::shared_ptr<const Tls> tls = Must(Tls::Load(Authority().Issue()));
       options.tls = tls;

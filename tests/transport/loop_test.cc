@@ -298,6 +298,8 @@ TEST_P(LoopTest, ABusyPortIsNamed) {
 
 INSTANTIATE_TEST_SUITE_P(Tcp, LoopTest, ::testing::Values(Carrier::kTcp));
 INSTANTIATE_TEST_SUITE_P(Tls, LoopTest, ::testing::Values(Carrier::kTls));
+INSTANTIATE_TEST_SUITE_P(SharedKey, LoopTest, ::testing::Values(Carrier::kSharedKey));
+INSTANTIATE_TEST_SUITE_P(EncryptedVerbs, LoopTest, ::testing::Values(Carrier::kSharedKeyOverVerbs));
 INSTANTIATE_TEST_SUITE_P(Verbs, LoopTest, ::testing::Values(Carrier::kVerbs));
 
 }  // namespace

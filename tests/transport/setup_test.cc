@@ -1,6 +1,5 @@
 // Addresses, secrets, limits, and the choice between the transports.
 
-#include <fcntl.h>
 #include <linux/capability.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -10,9 +9,9 @@
 #include <array>
 #include <fstream>
 
-#include "core/log.h"
 #include "tests/support/temp_dir.h"
 #include "tests/transport/harness.h"
+#include "tests/transport/logged.h"
 #include "transport/address.h"
 #include "transport/dialer.h"
 #include "transport/frame_codec.h"
@@ -28,27 +27,7 @@ using ::testing::StartsWith;
 
 // How many lines with `text` are logged at info or above while `action` runs.
 int TimesLogged(const std::string& text, const std::function<void()>& action) {
-  struct Redirect {
-    explicit Redirect(const std::string& path) {
-      const int file = creat(path.c_str(), 0600);
-      dup2(file, STDERR_FILENO);
-      close(file);
-      SetDefaultLogLevel(LogLevel::kInfo);
-    }
-    ~Redirect() {
-      SetDefaultLogLevel(LogLevel::kWarning);
-      dup2(before, STDERR_FILENO);
-      close(before);
-    }
-    int before = dup(STDERR_FILENO);
-  };
-  const testing::TempDir dir;
-  {
-    const Redirect redirect(dir / "log");
-    action();
-  }
-  std::string log;
-  std::getline(std::ifstream(dir / "log"), log, '\0');
+  const std::string log = LoggedDuring(action);
   int count = 0;
   for (auto at = log.find(text); at != std::string::npos; at = log.find(text, at + 1)) ++count;
   return count;
@@ -162,13 +141,16 @@ TEST(Address, EachOfANamesIsTriedWithAShareOfTheTime) {
               Fails(Code::kUnavailable, "cannot reach name:1: no answer; check"));
 }
 
-TEST(SecretFile, LosesTrailingSpaceAndMustHoldSomething) {
+TEST(SecretFile, LosesTrailingSpaceAndMustHoldSixteenBytes) {
   const testing::TempDir dir;
-  std::ofstream(dir / "good") << " two words \r\n";
+  std::ofstream(dir / "good") << " just 16 of them \r\n";
+  std::ofstream(dir / "short") << "only 15 of them \n";
   std::ofstream(dir / "blank") << "\n";
   std::ofstream(dir / "huge") << std::string(kMiB, 'x');
-  EXPECT_EQ(Must(ReadSecretFile(dir / "good")), " two words");
-  EXPECT_THAT(ReadSecretFile(dir / "blank").status(), Fails(Code::kInvalidArgument, "is empty"));
+  EXPECT_EQ(Must(ReadSecretFile(dir / "good")), " just 16 of them");
+  EXPECT_THAT(ReadSecretFile(dir / "short").status(),
+              Fails(Code::kInvalidArgument, "has 15 bytes, and needs at least 16"));
+  EXPECT_THAT(ReadSecretFile(dir / "blank").status(), Fails(Code::kInvalidArgument, "has 0 bytes"));
   EXPECT_THAT(ReadSecretFile(dir / "huge").status(), Fails(Code::kInvalidArgument, "is over"));
   EXPECT_THAT(ReadSecretFile(dir / "none").status(), Fails(Code::kInvalidArgument, "no such file"));
   EXPECT_THAT(ReadSecretFile(dir.path()).status(), Fails(Code::kInvalidArgument, "a directory"));
@@ -235,8 +217,8 @@ TEST_F(WithoutDevice, InsistingSaysSo) {
 }
 
 TEST_F(WithoutDevice, AutoUsesTcpAndSaysWhyOnce) {
-  Host server({});
-  Host client({});
+  Host server({.secret = "s"});
+  Host client({.secret = "s"});
   Endpoint endpoint;
   EXPECT_EQ(TimesLogged("over TCP only", [&] { endpoint = server.Listen("127.0.0.1:0"); }), 1);
   EXPECT_FALSE(endpoint.verbs);
@@ -257,7 +239,7 @@ class VerbsTest : public ::testing::Test {
 };
 
 TEST_F(VerbsTest, IsChosenWhereBothEndsAllowItAndTcpIsAlwaysAccepted) {
-  Host server({Kind::kVerbs});
+  Host server(Insecure(Kind::kVerbs));
   const Endpoint endpoint = server.Listen(AnyPort());
   ASSERT_TRUE(endpoint.verbs);
   for (const Kind kind : {Kind::kAuto, Kind::kVerbs, Kind::kTcp}) {
@@ -290,7 +272,7 @@ const std::string kBothVersions =
     "version 99 and this process version " + std::to_string(kProtocolVersion);
 
 TEST_F(VerbsTest, AClientOfAnotherVersionIsRefusedAndToldOurs) {
-  Host server({Kind::kVerbs});
+  Host server(Insecure(Kind::kVerbs));
   SocketAddress address = Numeric(server.Listen(AnyPort()).address);
   const NewerEnd newer;
   ASSERT_EQ(Rdma().resolve_addr(newer.id.get(), nullptr, address.get(), 60'000), 0);
@@ -328,21 +310,35 @@ TEST_F(VerbsTest, LoopbackIsOnNoDevice) {
   Host insisting({Kind::kVerbs});
   EXPECT_THAT(Listener::Create("127.0.0.1:0", {insisting.loop.get()}).status(),
               Fails(Code::kFailedPrecondition, "on no RDMA device"));
-  Host server({});
+  Host server({.secret = "s"});
   EXPECT_EQ(TimesLogged("on no RDMA device", [&] { server.Listen("127.0.0.1:0"); }), 1);
   EXPECT_FALSE(server.listener->verbs());
 }
 
+TEST_F(VerbsTest, AnOpenListenerUsesItOnlyOnRequestAndOneOnLoopbackNever) {
+  for (const std::string& listen : {AnyPort(), std::string("127.0.0.1:0")}) {
+    Host server(listen == AnyPort() ? Insecure(Kind::kAuto) : Options{});
+    Endpoint endpoint;
+    EXPECT_EQ(TimesLogged("only if --transport verbs", [&] { endpoint = server.Listen(listen); }),
+              1);
+    EXPECT_FALSE(endpoint.verbs);
+    endpoint.address.replace(0, endpoint.address.find(':'), host_);
+    Host insisting({Kind::kVerbs});
+    EXPECT_THAT(FailureOf(insisting, {endpoint.address, 0, true}, {&server}),
+                Fails(Code::kUnavailable, "over verbs: connection refused"));
+  }
+}
+
 TEST_F(VerbsTest, AWildcardCoversTheDevice) {
-  Host server({});
-  Host client({Kind::kVerbs});
+  Host server({.secret = "s"});
+  Host client({Kind::kVerbs, "s"});
   Endpoint endpoint = server.Listen("0.0.0.0:0");
   endpoint.address.replace(0, endpoint.address.find(':'), host_);
   EXPECT_TRUE(client.loop->UsesVerbs(Open(client, server, endpoint)));
 }
 
 TEST_F(VerbsTest, AutoFallsBackUnseenAndSaysWhyOnce) {
-  Host server({Kind::kTcp});
+  Host server(Insecure(Kind::kTcp));
   Host client({});
   const Endpoint endpoint{server.Listen(AnyPort()).address, 0, true};
   const auto connect_thrice = [&] {
@@ -358,7 +354,7 @@ TEST_F(VerbsTest, AutoFallsBackUnseenAndSaysWhyOnce) {
 }
 
 TEST_F(VerbsTest, ASilentPathIsPassedOverEvenIfTheNodeGivesUpFirst) {
-  Host server({Kind::kTcp});
+  Host server(Insecure(Kind::kTcp));
   const Endpoint endpoint{server.Listen(AnyPort()).address, 0, true};
   const std::unique_ptr<Reactor> reactor = Must(Reactor::Create());
   const auto silent = Must(Must(Verbs::Open(*reactor))->Listen(Numeric(endpoint.address)));
@@ -381,7 +377,7 @@ TEST_F(VerbsTest, ASilentPathIsPassedOverEvenIfTheNodeGivesUpFirst) {
 
 TEST_F(VerbsTest, TwentyEightEndsAndTheArenaFitEightMiB) {
   const Limit limit(RLIMIT_MEMLOCK, 8 * kMiB);
-  Host server({Kind::kVerbs});
+  Host server(Insecure(Kind::kVerbs));
   Host client({Kind::kVerbs});
   server.EchoFrames();
   const Endpoint endpoint = server.Listen(AnyPort());
@@ -415,7 +411,7 @@ struct EchoPair {
   }
 
   Limit limit;
-  Host server{{Kind::kVerbs}};
+  Host server{Insecure(Kind::kVerbs)};
   Host client{{Kind::kVerbs}};
   ConnectionId connection;
   std::uint64_t sent = 0;
@@ -491,7 +487,7 @@ TEST_F(VerbsTest, WithNoRoomForAnArenaAllIsCopiedAndTheNeedIsNamedOnce) {
 }
 
 TEST_F(VerbsTest, TooLittleLockedMemoryIsExplainedAtEitherEnd) {
-  Host server({Kind::kVerbs});
+  Host server(Insecure(Kind::kVerbs));
   Host client({Kind::kVerbs});
   const Endpoint endpoint = server.Listen(AnyPort());
   {
@@ -512,7 +508,7 @@ TEST_F(VerbsTest, TooLittleLockedMemoryIsExplainedAtEitherEnd) {
 }
 
 TEST_F(VerbsTest, EndsWithDifferentLimitsAgreeOnASlotSize) {
-  Host server({Kind::kVerbs});
+  Host server(Insecure(Kind::kVerbs));
   Host client({Kind::kVerbs});
   server.EchoFrames();
   client.loop->Send(client.loop->Connect(server.Listen(AnyPort())), Numbered(1, 5, kMiB));

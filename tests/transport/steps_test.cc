@@ -34,8 +34,11 @@ class VerbsSteps : public ::testing::Test {
     const auto manager = Must(membership::ManagerProcess::Start(manager_options));
     std::vector<std::unique_ptr<server::ServerProcess>> servers(replicas);
     for (std::uint32_t i = 0; i < replicas; ++i) {
-      servers[i] = Must(server::ServerProcess::Start(
-          {dir / std::to_string(i), {manager->address()}, host_ + ":0", "", {Kind::kVerbs}}));
+      servers[i] = Must(server::ServerProcess::Start({dir / std::to_string(i),
+                                                      {manager->address()},
+                                                      host_ + ":0",
+                                                      "",
+                                                      Insecure(Kind::kVerbs)}));
     }
     const chainring::Seconds patience{120};
     chainring::Client client =

@@ -1,9 +1,10 @@
-// Certificates, and what only TLS promises. LoopTest runs over it too.
+// Certificates, shared keys, and what only TLS promises. LoopTest runs over it too.
 
 #include <array>
 
 #include "tests/transport/certificates.h"
 #include "tests/transport/harness.h"
+#include "tests/transport/logged.h"
 #include "transport/reactor.h"
 #include "transport/tcp.h"
 
@@ -100,26 +101,84 @@ TEST_F(TlsTest, TheCertificateMustBeCurrentAndFromOurAuthority) {
               Fails(Code::kUnauthenticated, "fails its check"));
 }
 
-TEST_F(TlsTest, AnEndWithoutItIsToldApartInBothDirections) {
-  EXPECT_THAT(FailureWith({.secret = "s"}, "localhost:0"),
-              Fails(Code::kUnauthenticated, "does not use TLS and this process does"));
-  Host server(With(authority_.Issue()));
-  Host plain({.secret = "s"});
-  EXPECT_THAT(FailureOf(plain, server.Listen("127.0.0.1:0"), {&server}),
-              Fails(Code::kUnauthenticated, "needs TLS and this process has none"));
+// Connects every kind of client to every other kind of server.
+void ExpectEachDisagreementToBeNamed(Kind kind, const std::string& host) {
+  Authority authority;
+  const std::map<std::string, Options> ends{{"certificates", With(authority.Issue("IP:" + host))},
+                                            {"key", {.secret = "s"}},
+                                            {"other key", {.secret = "t"}},
+                                            {"plaintext", {.secret = "s", .plaintext = true}},
+                                            {"no secret", {.insecure = true}}};
+  struct Case {
+    std::string client, server, client_says, server_says;
+  };
+  const std::vector<Case> cases{
+      {"key", "other key", "has another secret", "has another secret"},
+      {"key", "plaintext", "give --plaintext to both", "give --plaintext to both"},
+      {"plaintext", "key", "give --plaintext to both", "give --plaintext to both"},
+      {"key", "no secret", "has no secret", "the same --secret-file"},
+      {"no secret", "key", "needs a secret", "has no secret"},
+      {"key", "certificates", "give it --tls-ca", "needs a --tls-ca"},
+      {"certificates", "key", "shows no certificate", "expects a certificate"},
+      {"plaintext", "certificates", "needs TLS and this process has none", "give it --tls-ca"},
+      {"certificates", "plaintext", "does not use TLS", "uses TLS"}};
+  for (const Case& tried : cases) {
+    SCOPED_TRACE(tried.client + " to " + tried.server);
+    Options client_options = ends.at(tried.client);
+    Options server_options = ends.at(tried.server);
+    client_options.kind = server_options.kind = kind;
+    Host client(client_options);
+    Host server(server_options);
+    const Endpoint endpoint = server.Listen(host + ":0");
+    Status failure;
+    std::string log = LoggedDuring([&] { failure = FailureOf(client, endpoint, {&server}); });
+    // The client may be the first to know.
+    RunUntil({}, [&] {
+      log += LoggedDuring([&] { server.loop->RunOnce(Duration(1)); });
+      return log.find("refused") != std::string::npos;
+    });
+    EXPECT_THAT(log, HasSubstr(tried.server_says));
+    EXPECT_THAT(failure, Fails(Code::kUnauthenticated, tried.client_says));
+    EXPECT_THAT(server.accepted, IsEmpty());
+  }
 }
 
-TEST_F(TlsTest, TheWireShowsNothing) {
-  for (const bool encrypted : {false, true}) {
-    Host server(encrypted ? With(authority_.Issue()) : Options{.secret = "s"});
-    Host plain({.secret = "s"});
-    Host& client = encrypted ? client_ : plain;
+TEST_F(TlsTest, EndsThatDisagreeBothSaySo) {
+  ExpectEachDisagreementToBeNamed(Kind::kTcp, "127.0.0.1");
+}
+
+TEST_F(TlsTest, TheWireShowsNothingUnlessPlaintextIsAskedFor) {
+  const Options guarded{.secret = "s", .read_secret = "r"};
+  const Options certified = With(authority_.Issue());
+  const Options plain{.secret = "s", .plaintext = true};
+  for (const auto& [client_options, server_options] : {std::pair{guarded, guarded},
+                                                       {{.secret = "r"}, guarded},
+                                                       {certified, certified},
+                                                       {plain, plain}}) {
+    Host server(server_options);
+    Host client(client_options);
     Relay relay(server.Listen("127.0.0.1:0"), nullptr);
     server.on_turn_end = [&] { relay.Turn(); };
     client.loop->Send(client.loop->Connect(relay.endpoint()), {.header = "the weights"});
     RunUntil({&client, &server}, [&] { return !server.frames.empty(); });
-    EXPECT_EQ(relay.seen().find("the weights") == std::string::npos, encrypted);
+    EXPECT_EQ(relay.seen().find("the weights") != std::string::npos, client_options.plaintext);
   }
+}
+
+TEST_F(TlsTest, TheReadOnlyKeyCannotPoseAsAServer) {
+  Host server({.secret = "s", .read_secret = "r"});
+  Host client({.secret = "s"});
+  Relay relay(server.Listen("127.0.0.1:0"), Must(Tls::FromSecrets("r", "")));
+  server.on_turn_end = [&] { relay.Turn(); };
+  EXPECT_THAT(FailureOf(client, relay.endpoint(), {&server}),
+              Fails(Code::kUnauthenticated, "another secret"));
+  EXPECT_EQ(relay.seen(), "");
+}
+
+TEST_F(TlsTest, CertificatesContradictPlaintext) {
+  Options options = With(authority_.Issue());
+  options.plaintext = true;
+  EXPECT_THAT(Loop::Create(options).status(), Fails(Code::kInvalidArgument, "cannot go with"));
 }
 
 TEST_F(TlsTest, ARelayWithAGoodCertificateAndNoSecretGetsNowhere) {
@@ -150,19 +209,27 @@ TEST_F(TlsTest, BadFilesAreNamed) {
               Fails(Code::kInvalidArgument, "--tls-cert"));
 }
 
-TEST(VerbsAndTls, OnlyThoseWhoInsistLeaveTheEncryption) {
+TEST(VerbsAndTls, EndsThatDisagreeBothSaySo) {
+  std::string host;
+  RequireDevice(host);
+  if (!host.empty()) ExpectEachDisagreementToBeNamed(Kind::kVerbs, host);
+}
+
+TEST(VerbsAndTls, IsChosenWithKeysOrCertificatesAndLendsNothing) {
   std::string host;
   RequireDevice(host);
   if (host.empty()) return;
-  Options options = With(Authority().Issue("IP:" + host));
-  Host automatic(options);
-  EXPECT_FALSE(automatic.Listen(host + ":0").verbs);
-  options.kind = Kind::kVerbs;
-  Host server(options);
-  Host insisting(options);
-  const Endpoint endpoint = server.Listen(host + ":0");
-  EXPECT_TRUE(insisting.loop->UsesVerbs(Open(insisting, server, endpoint)));
-  EXPECT_FALSE(automatic.loop->UsesVerbs(Open(automatic, server, endpoint)));
+  for (const Options& options : {Options{.secret = "s"}, With(Authority().Issue("IP:" + host))}) {
+    Host server(options);
+    Host client(options);
+    const ConnectionId connection = Open(client, server, server.Listen(host + ":0"));
+    EXPECT_TRUE(client.loop->UsesVerbs(connection));
+    const Tally before = Tally::Now();
+    client.loop->Send(connection, Numbered(1, 5, kMiB));
+    RunUntil({&client, &server}, [&] { return !server.frames.empty(); });
+    EXPECT_TRUE(IsNumbered(server.frames[0], 1, 5, kMiB));
+    EXPECT_EQ((Tally::Now() - before).reads, 0);
+  }
 }
 
 }  // namespace

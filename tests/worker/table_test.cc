@@ -270,11 +270,11 @@ TEST_F(Tables, CallbacksNeedNoWaiterAndMayUseOrCloseTheClient) {
 }
 
 TEST(Connecting, BadOptionsAndAnAbsentManagerAreNamed) {
-  LocalCluster cluster({.servers = 0, .replicas = 1, .secret = "right"});
+  LocalCluster cluster({.servers = 0, .replicas = 1, .secret = "the right secret"});
   const std::string address = cluster.address();
   const cr::testing::TempDir dir;
-  std::ofstream(dir / "wrong") << "wrong";
-  std::ofstream(dir / "right") << "right";
+  std::ofstream(dir / "wrong") << "the wrong secret";
+  std::ofstream(dir / "right") << "the right secret";
   EXPECT_THAT(MessageOf<ConnectionError>([&] { Connect(address, {.secret_file = dir / "wrong"}); }),
               HasSubstr("secret"));
   EXPECT_THAT(MessageOf<InvalidArgument>([&] { Connect(address, {.secret_file = dir / "none"}); }),
@@ -285,7 +285,7 @@ TEST(Connecting, BadOptionsAndAnAbsentManagerAreNamed) {
   EXPECT_THROW(Connect(address, {.timeout = Seconds{0}}), InvalidArgument);
   EXPECT_THROW(Connect(address, {.session_timeout = Seconds{0.01}}), InvalidArgument);
 
-  const LocalCluster other({.servers = 0, .replicas = 1, .secret = "right"});
+  const LocalCluster other({.servers = 0, .replicas = 1, .secret = "the right secret"});
   cluster.StopManager();
   EXPECT_THAT(MessageOf<ConnectionError>([&] { Connect(address, {.timeout = kBrief}); }),
               HasSubstr("the manager at " + address));
