@@ -84,7 +84,7 @@ void Door::Add(Accepted accepted) {
   Handshake handshake =
       Handshake::Accepting(options.secret, static_cast<std::uint32_t>(lanes_.size()));
   handshake.AdmitReaders(options.read_secret);
-  if (!user_secret_.empty()) handshake.RequireUserSecret(user_secret_);
+  if (!user_secret_.empty()) handshake.RequireUserSecret(user_secret_, FingerprintOf(user_secret_));
   const auto stranger =
       strangers_.insert(strangers_.end(), {Connection(accepted.peer), home_.now()});
   stranger->connection.Start(std::move(accepted.stream), std::move(handshake));

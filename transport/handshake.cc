@@ -8,8 +8,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "transport/user_secret.h"
-
 namespace cr::transport {
 namespace {
 
@@ -91,10 +89,10 @@ Status Handshake::RefuseUnencrypted(std::span<const std::byte> bytes, bool conne
               "neither");
 }
 
-void Handshake::RequireUserSecret(std::string secret) {
+void Handshake::RequireUserSecret(std::string secret, std::uint32_t fingerprint) {
   CR_CHECK(!connecting_ && secret_.empty() && !secret.empty());
   ours().flags |= kAsksForUserSecret;
-  ours().fingerprint = FingerprintOf(secret);
+  ours().fingerprint = fingerprint;
   secret_ = std::move(secret);
 }
 

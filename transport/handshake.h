@@ -43,7 +43,7 @@ class Handshake {
   using SecretChooser = std::function<Result<std::string>(std::optional<std::uint32_t>)>;
   void ChooseSecretWith(SecretChooser choose) { choose_secret_ = std::move(choose); }
   // For an accepting side with no secret: it admits only peers that have this user's secret.
-  void RequireUserSecret(std::string secret);
+  void RequireUserSecret(std::string secret, std::uint32_t fingerprint);
   // For the accepting side: it also admits a peer that has this secret, as read-only.
   void AdmitReaders(std::string read_secret) { read_secret_ = std::move(read_secret); }
   // Likewise: it refuses a peer once `taken` has reached `most`, and a read-only one at three

@@ -223,7 +223,8 @@ class Access(Case):
             both = f"version 99 and this process version {ours}"
             self.assertIn(both, cluster.manager.log.read_text())
 
-        for command in (["status"], ["server", "--dir", self.folder / "server"]):
+        encrypting = ["status", "--secret-file", self.write("secret", SECRET)]
+        for command in (["status"], encrypting, ["server", "--dir", self.folder / "server"]):
             with socket.create_server(("127.0.0.1", 0)) as newer:
                 newer.settimeout(PATIENCE_SECONDS)
                 process = self.start(*command, "--manager", f"127.0.0.1:{newer.getsockname()[1]}")

@@ -47,7 +47,7 @@ void Fuzz(Choices input) {
   // With no secret given, the accepting side may ask for its user's, which the other may have.
   const bool closed = needed.empty() && input.Yes();
   const bool same_user = input.Yes();
-  if (closed) accepting.RequireUserSecret("user");
+  if (closed) accepting.RequireUserSecret("user", 1);
   connecting.ChooseSecretWith([&](std::optional<std::uint32_t> fingerprint) {
     return std::string(fingerprint && same_user ? "user" : "");
   });
