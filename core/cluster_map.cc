@@ -53,12 +53,11 @@ std::uint32_t Chain::InSyncCount() const {
 }
 
 const PastRevival* Chain::RevivalLacking(Position committed) const {
-  const PastRevival* latest = nullptr;
   for (const PastRevival& revival : revivals) {
-    if (revival.kind == PastRevival::Kind::kOrdered && committed.birth < revival.epoch) break;
-    if (revival.WentWithout(committed)) latest = &revival;
+    if (!revival.WentWithout(committed)) continue;
+    return revival.kind == PastRevival::Kind::kOrdered ? nullptr : &revival;
   }
-  return latest;
+  return nullptr;
 }
 
 const WorkerInfo* GroupInfo::Find(SessionId session) const {

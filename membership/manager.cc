@@ -107,7 +107,8 @@ class ManagerImpl final : public Manager {
     if (peer == nullptr) return;
     peer->heard = now_;
     if (frame.type == FrameType::kGoodbye) {
-      Drop(connection, Fail(Code::kUnavailable, "it said goodbye"), true);
+      // A lane that says goodbye goes on running, and may go on committing.
+      Drop(connection, Fail(Code::kUnavailable, "it said goodbye"), peer->role != Role::kLane);
     } else if (peers_.Clogged(connection)) {
       Drop(connection, Fail(Code::kUnavailable, "it does not read what it is sent"), false);
     } else if (const Status status = Dispatch(connection, peer->role, frame); !status.ok()) {
@@ -354,10 +355,15 @@ class ManagerImpl final : public Manager {
 
   Status Enroll(ConnectionId connection, MapVersion version, const pb::Register& lane) {
     if (version != MapVersion{} && !ledger_.draft().DescendsFrom(lane.run(), version)) {
+      if (roster_.RunsElsewhere(lane)) {
+        return Fail(Code::kAborted,
+                    "this folder is a copy of that of a running server, and has followed a copy of "
+                    "the manager; start with an empty --dir");
+      }
       HaltAsStale(version);
       return Ok();
     }
-    if (Status status = roster_.OnRegister(connection, lane); !status.ok()) {
+    if (Status status = roster_.OnRegister(connection, version, lane); !status.ok()) {
       Log(absl::IsUnavailable(status) ? LogLevel::kDebug : LogLevel::kWarning,
           "refused the server at {}: {}", lane.address(), MessageOf(status));
       return status;

@@ -10,10 +10,10 @@
 namespace cr::membership {
 namespace {
 
-Status OldCopy(ServerId id, const ServerInfo& listed, std::string_view evidence) {
+Status OldCopy(Code code, ServerId id, const ServerInfo& listed, std::string_view evidence) {
   Reached(Probe::kCopyOfFolderRefused);
   return Fail(
-      Code::kFailedPrecondition,
+      code,
       "this folder is a copy or an old backup of that of server {}, last seen at {}: it {}; "
       "start the original, or use an empty --dir, or --from-backup if this is all that is "
       "left",
@@ -45,7 +45,8 @@ bool Continues(const pb::Register& lane, const ServerInfo& listed) {
 Status CheckNotAnOldCopy(const pb::Register& lane, ServerId id, const ClusterMap& map,
                          const CommitMarks& marks) {
   const ServerInfo& listed = *map.Find(id);
-  if (!Continues(lane, listed)) return OldCopy(id, listed, "is not the one that last started");
+  if (!Continues(lane, listed))
+    return OldCopy(Code::kAborted, id, listed, "is not the one that last started");
   const Holdings loaded(lane.loaded());
   std::vector<ArcId> behind;
   for (std::uint32_t number = 0; number < map.chains.size(); ++number) {
@@ -58,7 +59,8 @@ Status CheckNotAnOldCopy(const pb::Register& lane, ServerId id, const ClusterMap
     }
   }
   if (behind.empty()) return Ok();
-  return OldCopy(id, listed, "lacks acknowledged updates of " + Named("arc", behind));
+  return OldCopy(Code::kAlreadyExists, id, listed,
+                 "lacks acknowledged updates of " + Named("arc", behind));
 }
 
 }  // namespace cr::membership

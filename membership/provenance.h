@@ -33,7 +33,8 @@ class Holdings {
 bool Continues(const pb::Register& lane, const ServerInfo& listed);
 
 // For a new start of a listed server: refuses a folder that has missed a start, or that claims to
-// have all that it acknowledged and lacks a delta which committed with its acknowledgement.
+// have all that it acknowledged and lacks a delta which committed with its acknowledgement. The
+// first is kAborted. The second is kAlreadyExists, which tells a folder that it is surely a copy.
 Status CheckNotAnOldCopy(const pb::Register& lane, ServerId id, const ClusterMap& map,
                          const CommitMarks& marks);
 

@@ -118,7 +118,7 @@ std::string Recovery::Awaited() const {
     seen.insert(in.lane());
     if (seen.size() == in.lanes()) present.insert(DiskId{in.disk()});
   }
-  if (registered.empty()) return "a server that is not named with --lost";
+  if (registered.empty()) return "any server that is not lost";
   if (!astray.empty()) {
     return fmt::format(
         "a choice: {} followed another copy of the manager than the rest did; name the servers of "
@@ -168,6 +168,11 @@ std::optional<ClusterMap> Recovery::Finish() {
     if (std::ranges::find(lost_, id) == lost_.end()) continue;
     server.incarnation = Next(server.incarnation);
     server.start = StartId{~Raw(server.start)};
+  }
+  // An export may have had a number that no stored map shows, and later changes then carry an
+  // earlier one. So no increment can build on any export from before now.
+  for (auto& [id, table] : map.tables) {
+    table.spec.exports = {std::min(table.spec.exports.last + kIdJump, kExportsMax), 0};
   }
   Jump(map.root.last_server, kIdJump);
   Jump(map.root.last_table, kIdJump);

@@ -63,30 +63,30 @@ std::optional<Revival> ForceReviver(const Chain& chain, std::span<const ServerId
 }
 
 void Record(const PastRevival& revival, Chain& chain) {
+  using Kind = PastRevival::Kind;
   std::vector<PastRevival>& revivals = chain.revivals;
-  const auto ordered = [](const PastRevival& past) {
-    return past.kind == PastRevival::Kind::kOrdered;
+  if (revival.kind == Kind::kOrdered) GiveUp(revival.position, chain);
+  // With no delta between two revivals, the later may say all that the earlier did.
+  const auto superseded = [&](const PastRevival& past) {
+    return revival.position.birth < past.epoch &&
+           (past.kind == Kind::kLossless ||
+            (past.kind == revival.kind && past.position == revival.position));
   };
-  if (ordered(revival)) revivals.clear();
-  // With no delta between two revivals, the later says all that the earlier did.
-  if (!revivals.empty() && !ordered(revivals.back()) &&
-      revival.position.birth < revivals.back().epoch) {
-    revivals.pop_back();
-  }
+  while (!revivals.empty() && superseded(revivals.back())) revivals.pop_back();
   revivals.push_back(revival);
   if (revivals.size() <= kRevivalsKept) return;
-  // Joined, the two oldest may hold back a replica that is merely very old, but they miss no loss.
-  const auto oldest = revivals.begin() + (ordered(revivals.front()) ? 1 : 0);
-  oldest->epoch = std::next(oldest)->epoch;
-  revivals.erase(std::next(oldest));
+  // Joined, the two oldest miss no loss. They may hold back a replica that is merely very old, so
+  // that is not taken as proof of one.
+  const bool ordered = revivals[0].kind == Kind::kOrdered && revivals[1].kind == Kind::kOrdered;
+  revivals[1] = {revivals[1].epoch, std::min(revivals[0].position, revivals[1].position),
+                 ordered ? Kind::kOrdered : Kind::kRollback};
+  revivals.erase(revivals.begin());
 }
 
 void GiveUp(Position committed, Chain& chain) {
-  const PastRevival* lacking = chain.RevivalLacking(committed);
-  if (lacking == nullptr) return;
-  chain.revivals.erase(chain.revivals.begin(),
-                       chain.revivals.begin() + (lacking - chain.revivals.data()));
-  chain.revivals.front().kind = PastRevival::Kind::kOrdered;
+  if (const PastRevival* lacking = chain.RevivalLacking(committed)) {
+    chain.revivals[lacking - chain.revivals.data()].kind = PastRevival::Kind::kOrdered;
+  }
 }
 
 }  // namespace cr::membership

@@ -43,7 +43,7 @@ std::optional<Revival> ForceReviver(const Chain& chain, std::span<const ServerId
 // Adds the chain's latest revival to its record, which stays within kRevivalsKept.
 void Record(const PastRevival& revival, Chain& chain);
 
-// Gives up the committed delta, which a revival went without, and all others lost until then.
+// Lets all be overwritten that was left out by the revival which went without this delta.
 void GiveUp(Position committed, Chain& chain);
 
 }  // namespace cr::membership

@@ -80,7 +80,7 @@ void Roster::OnNeverHeard(ServerId server) {
   LogServer("server_absent", server, "is given up on", WhyDown(server));
 }
 
-Result<ServerId> Roster::Identify(const pb::Register& lane) {
+Result<ServerId> Roster::Identify(MapVersion version, const pb::Register& lane) {
   ServerInfo info{DiskId{lane.disk()}, Incarnation{lane.incarnation()},
                   lane.address(),      lane.zone(),
                   lane.lanes(),        lane.pid(),
@@ -107,9 +107,7 @@ Result<ServerId> Roster::Identify(const pb::Register& lane) {
                   Raw(id));
     }
     if (Status status = CheckNotAnOldCopy(lane, id, ledger_.draft(), marks_); !status.ok()) {
-      // It may be the original, with updates that a copy in its place never had.
-      const Holdings loaded(lane.loaded());
-      for (const auto& [arc, holding] : loaded.listed()) NoteLoss(arc, holding.committed);
+      HearRefused(version, lane);
       return status;
     }
     CR_RETURN_IF_ERROR(CheckReplaceable(id, lane));
@@ -149,6 +147,27 @@ Status Roster::CheckReplaceable(ServerId id, const pb::Register& lane) {
   return Fail(Code::kUnavailable, "server {} may still be running at {}", Raw(id), address);
 }
 
+// A folder that is refused may be the original, with updates that the copy in its place never had.
+void Roster::HearRefused(MapVersion version, const pb::Register& lane) {
+  // A server that a recovery went without may have numbered its deltas in a history of its own.
+  const auto recovered_since = [&](const ManagerRun& run) {
+    return run.recovered && run.first > version;
+  };
+  if (std::ranges::any_of(ledger_.draft().root.runs, recovered_since)) return;
+  for (const Holdings& holdings : {Holdings(lane.loaded()), Holdings(lane.holdings())}) {
+    for (const auto& [arc, holding] : holdings.listed()) {
+      marks_.Hear(arc, holding.committed);
+      NoteLoss(arc, holding.committed);
+    }
+  }
+}
+
+bool Roster::RunsElsewhere(const pb::Register& lane) const {
+  const ClusterMap& map = ledger_.draft();
+  const ServerInfo* listed = map.Find(map.ServerWithDisk(DiskId{lane.disk()}));
+  return listed != nullptr && listed->up && listed->start != StartId{lane.start()};
+}
+
 void Roster::NoteLoss(ArcId arc, Position committed) {
   if (Raw(arc) >= ledger_.draft().chains.size()) return;
   const PastRevival* revival = ledger_.draft().chain(arc).RevivalLacking(committed);
@@ -169,8 +188,8 @@ void Roster::ReadCommits(ServerId id, Lane& lane, std::map<ArcId, Position> comm
   }
 }
 
-Status Roster::OnRegister(ConnectionId connection, const pb::Register& lane) {
-  const Result<ServerId> id = Identify(lane);
+Status Roster::OnRegister(ConnectionId connection, MapVersion version, const pb::Register& lane) {
+  const Result<ServerId> id = Identify(version, lane);
   if (!id.ok()) return id.status();
   std::vector<Lane>& lanes = servers_[*id].lanes;
   Lane& added = lanes[lane.lane()];

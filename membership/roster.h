@@ -65,9 +65,11 @@ class Roster {
   void OnNeverHeard(ServerId server);
 
   // For a lane of this cluster that passed CheckRegister. An error is the reason to refuse it.
-  Status OnRegister(ConnectionId connection, const pb::Register& lane);
+  Status OnRegister(ConnectionId connection, MapVersion version, const pb::Register& lane);
+  // Whether another process is up as the server whose folder the lane has.
+  bool RunsElsewhere(const pb::Register& lane) const;
   void OnHeartbeat(ConnectionId connection, MapVersion version, const pb::Heartbeat& heartbeat);
-  // `closed` says that the lane closed the connection, as against falling silent.
+  // `closed` says that the connection closed with no word, as when the process has ended.
   void OnGone(ConnectionId connection, std::string_view why, bool closed);
   void OnPublished();
   void OnTick();
@@ -160,7 +162,8 @@ class Roster {
     PollNumber poll = 0;
   };
 
-  Result<ServerId> Identify(const pb::Register& lane);
+  Result<ServerId> Identify(MapVersion version, const pb::Register& lane);
+  void HearRefused(MapVersion version, const pb::Register& lane);
   Status CheckReplaceable(ServerId id, const pb::Register& lane);
   void NoteLoss(ArcId arc, Position committed);
   void ReadCommits(ServerId id, Lane& lane, std::map<ArcId, Position> commits);

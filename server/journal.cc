@@ -50,6 +50,8 @@ void Journal::OnMap(const ClusterMap& map, const Bytes& update) {
   } else {
     map_log_.Append(map, update, writer_.batch());
   }
+  // A recovery of the manager has only the servers' maps to go by.
+  if (map.settings().durability == Durability::kFsync) writer_.batch().sync = true;
   flush_interval_ = map.settings().flush_interval;
   if (durability_ != map.settings().durability) SetDurability(map.settings().durability);
 }

@@ -90,10 +90,10 @@ class LaneImpl final : public Lane,
     peers_.OnTick(elapsed);
     journal_.OnTick(elapsed);
     if (!manager_.OnTick(elapsed)) {
-      Drop(manager_.connection(), Fail(Code::kUnavailable, "the manager does not answer"));
+      Dismiss(manager_.connection(), Fail(Code::kUnavailable, "the manager does not answer"));
     } else if (DiskHangs() && manager_.connection() != ConnectionId{}) {
       Log(LogLevel::kWarning, "the disk finishes no write; leaving the cluster until it does");
-      Drop(manager_.connection(), Fail(Code::kUnavailable, "the disk hangs"));
+      Dismiss(manager_.connection(), Fail(Code::kUnavailable, "the disk hangs"));
     }
     context_.room.OnTick(elapsed);
     if (now_ >= announce_at_) AnnounceCommits();
@@ -176,15 +176,15 @@ class LaneImpl final : public Lane,
   }
 
   void OnMap(const MapChanges& changes, const Bytes& update) override {
-    if (!FindSelf()) return;
-    if (std::exchange(rollback_, map().root.rollback.version) != map().root.rollback.version) {
-      context_.missing_pushes.clear();
-    }
     for (const TableId table : changes.tables) {
       for (auto& [id, arc] : arcs_) arc->OnTableChanged(table);
       if (map().Find(table) != nullptr) continue;
       context_.overflowed.erase(table);
       meter_.OnTableDropped(table);
+    }
+    if (!FindSelf()) return;
+    if (std::exchange(rollback_, map().root.rollback.version) != map().root.rollback.version) {
+      context_.missing_pushes.clear();
     }
     journal_.OnMap(map(), update);
     for (const ServerId server : changes.servers) peers_.OnServerChanged(server);

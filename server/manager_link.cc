@@ -116,10 +116,10 @@ Status ManagerLink::OnClosed(const Status& reason) {
   const bool refused = reason.code() != Code::kUnavailable;
   refusals_ += refused ? 1 : 0;
   // One that is already serving goes on: the fault may well be the manager's.
-  if (!ever_accepted_ && reason.code() == Code::kAlreadyExists) {
-    // The folder is a clone, and must not pass for the original once that has stopped.
-    context_.journal.SetStarts({});
-    return Status(Code::kFailedPrecondition, reason.message());
+  // A folder that is surely a copy must not pass for the original once that has stopped.
+  if (reason.code() == Code::kAlreadyExists) context_.journal.SetStarts({});
+  if (reason.code() == Code::kAlreadyExists || reason.code() == Code::kAborted) {
+    return {Code::kFailedPrecondition, reason.message()};
   }
   if (!ever_accepted_ && refusals_ >= options_.managers.size()) return reason;
   if (complaints_.size() >= kComplaintsMax) complaints_.clear();

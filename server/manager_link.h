@@ -34,7 +34,8 @@ class ManagerLink {
   // Any frame at all came.
   void OnHeard() { silent_ = {}; }
   Status OnPoll(const Frame& frame);
-  // Returns an error if the server should give up: no manager has ever taken it, and none will.
+  // Returns an error if the server should give up: another folder is this server, or no manager has
+  // ever taken it and none will.
   Status OnClosed(const Status& reason);
   // Returns false if the manager has been silent so long that the connection should be closed.
   bool OnTick(Duration elapsed);

@@ -337,13 +337,15 @@ Result<std::vector<std::shared_ptr<StoredLane>>> LoadStore(storage::Disk& disk,
   }
   Result<Starts> starts = loader.ReadStarts();
   if (!starts.ok()) return starts.status();
+  // A start that was never accepted says nothing of whether the original still runs.
+  const bool stopped_cleanly = last.clean_stop != 0 && starts->recent.front() == starts->accepted;
   std::shift_right(starts->recent.begin(), starts->recent.end(), 1);
   starts->recent.front() = options.start;
   CR_RETURN_IF_ERROR(loader.Begin(identity, *starts));
 
   identity.lanes = lanes;
   if (lanes != last.lanes || loader.log_damaged()) CR_RETURN_IF_ERROR(loader.Rewrite(identity));
-  return loader.Share(identity, {*starts, last.clean_stop != 0, options.from_backup});
+  return loader.Share(identity, {*starts, stopped_cleanly, options.from_backup});
 }
 
 Status MarkCleanStop(storage::Disk& disk) {

@@ -141,6 +141,21 @@ TEST(PastRevivals, HoldBackExactlyTheCommittedDeltasThatTheyWentWithout) {
   EXPECT_NE(chain.RevivalLacking(at(98, 991)), nullptr);
 }
 
+TEST(PastRevivals, NeitherAnOrderNorARestartChangesWhatAnEarlierOneHoldsBack) {
+  const Position revived{Epoch{3}, DeltaIndex{10}};
+  const Position held{Epoch{3}, DeltaIndex{11}};
+  Chain chain;
+  Record({Epoch{5}, revived, PastRevival::Kind::kRollback}, chain);
+  Record({Epoch{6}, revived, PastRevival::Kind::kLossless}, chain);
+  ASSERT_NE(chain.RevivalLacking(held), nullptr);
+  EXPECT_EQ(chain.RevivalLacking(held)->kind, PastRevival::Kind::kRollback);
+  Record({Epoch{8}, {Epoch{7}, DeltaIndex{20}}, PastRevival::Kind::kOrdered}, chain);
+  EXPECT_NE(chain.RevivalLacking(held), nullptr);
+  EXPECT_EQ(chain.RevivalLacking({Epoch{7}, DeltaIndex{21}}), nullptr);
+  Record({Epoch{9}, held, PastRevival::Kind::kOrdered}, chain);
+  EXPECT_EQ(chain.RevivalLacking(held), nullptr);
+}
+
 using Restarts = Stage;
 
 TEST_F(Restarts, WithAllServersPresentTakeNoTimeAndChangeOnlyTheRuns) {
@@ -261,7 +276,7 @@ TEST_F(Restarts, RecoveryAdoptsTheNewestMapOnceItsServersAreThere) {
   Restart(4);
   Start();
   Run(5s);
-  EXPECT_THAT(server(4).refusal, Fails(Code::kFailedPrecondition, "empty --dir"));
+  EXPECT_THAT(server(4).refusal, Fails(Code::kAborted, "empty --dir"));
   EXPECT_EQ(manager->halted(), Ok());
   EXPECT_TRUE(Healthy());
   EXPECT_EQ(map().root.rollback.version, MapVersion{});
@@ -302,7 +317,7 @@ TEST_F(Restarts, RecoveryLeavesTheChoiceBetweenTwoHistoriesToTheOperator) {
   Start();
   Run(1s);
   EXPECT_EQ(Leads(2) + Leads(3), 16);
-  EXPECT_THAT(server(1).refusal, Fails(Code::kFailedPrecondition, "empty --dir"));
+  EXPECT_THAT(server(1).refusal, Fails(Code::kAborted, "empty --dir"));
 }
 
 TEST_F(Restarts, ADamagedMapNamesTheRemedyAndAFailedDiskHalts) {

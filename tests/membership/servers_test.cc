@@ -169,7 +169,7 @@ TEST_F(Servers, ACopiedOrOldFolderIsRefusedAndALaterStartTakesOver) {
     copy.incarnation = incarnation;
     copy.earlier_starts = server(1).earlier_starts;
     Settle();
-    EXPECT_THAT(copy.refusal, Fails(Code::kFailedPrecondition, "copy or an old backup"));
+    EXPECT_THAT(copy.refusal, Fails(Code::kAborted, "copy or an old backup"));
     EXPECT_TRUE(Healthy());
   }
   server(1).silent = true;

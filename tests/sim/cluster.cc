@@ -34,8 +34,7 @@ Server::Server(World& world, const server::Tuning& tuning)
     : machine(world.AddMachine()),
       disk(world),
       world_(world),
-      options_{.managers = {std::string(kManagerAddress)},
-               .address = fmt::format("machine{}:7401", Raw(machine)),
+      options_{.address = fmt::format("machine{}:7401", Raw(machine)),
                .tuning = tuning,
                .memory = [this] { return free_bytes; }} {}
 
@@ -55,6 +54,7 @@ void Server::Start() {
   if (!stored.ok()) return disk.Crash();
   ++options_.pid;
   options_.zone = zone;
+  options_.managers = {manager_address};
   for (std::uint32_t lane = 0; lane < threads; ++lane) {
     Thread& thread = lanes_.emplace_back();
     thread.process = std::make_shared<Process>(world_, machine);
@@ -278,7 +278,7 @@ std::vector<Server*> Cluster::ChainOf(ArcId arc) {
 }
 
 bool Cluster::Healthy() const {
-  if (!manager.running() || !map().known()) return false;
+  if (!manager.running() || manager.recovering() || !map().known()) return false;
   if (!std::all_of(map().chains.begin(), map().chains.end(),
                    [&](const Chain& chain) { return map().Healthy(chain); })) {
     return false;
@@ -355,6 +355,11 @@ std::vector<float> Cluster::Pull(TableId table, const std::vector<Key>& keys) {
   Client& reader = AddClient();
   AwaitOk(reader, reader.node().connected());
   const worker::ReadPtr op = reader.Pull(table, keys);
+  if (absl::IsDataLoss(Await(reader, op))) {
+    // There has been a rollback since it connected.
+    reader.Kill();
+    return Pull(table, keys);
+  }
   AwaitOk(reader, op);
   reader.Kill();
   return op->rows;

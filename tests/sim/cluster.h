@@ -53,6 +53,7 @@ class Server {
   std::uint32_t threads = 1;  // Takes effect at the next start, as does the zone.
   std::string zone;
   bool from_backup = false;
+  std::string manager_address{kManagerAddress};
   std::int64_t free_bytes = replication::kNoLimit;  // What its memory gauge shows.
 
  private:
@@ -86,6 +87,7 @@ class Manager {
   void Freeze(bool frozen);
 
   bool running() const { return node_ != nullptr; }
+  bool recovering() const { return running() && config.recover && !node_->map().known(); }
   Status halted() const { return running() ? node_->halted() : Ok(); }
   // The newest that it stored, also while it is not running.
   const ClusterMap& map() const {

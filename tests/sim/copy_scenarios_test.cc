@@ -224,6 +224,73 @@ TEST_F(Copies, ACloneDisplacesNeitherARunningServerNorLaterItsFolder) {
   cluster().AwaitHealthy();
 }
 
+TEST_F(Copies, ACloneOfABusyServerStaysRefusedOnceThatHasLeftItsChains) {
+  Begin();
+  const SimDisk& copy = CopyOf(a().disk);
+  AwaitOk(Push(1));
+  Settle();
+  Server& clone = cluster().AddClone(copy);
+  AwaitRefusal(clone, "lacks acknowledged updates");
+  Remove(a());
+  world().RunFor(1s);
+  clone.Start();
+  AwaitRefusal(clone, "copy or an old backup");
+}
+
+TEST_F(Copies, AnOriginalThatWentOnWhileCutOffShowsWhatItsCopyLacksAndStops) {
+  BeginAlone();
+  AwaitOk(Push(1));
+  Settle();
+  cluster().Partition(a().machine, cluster().manager.machine);
+  cluster().Partition(client().machine, cluster().manager.machine);
+  const SimDisk& copy = CopyOf(a().disk);
+  AwaitOk(Push(2));
+  client().Kill();
+  world().RunFor(2s);
+  cluster().AddClone(copy);
+  world().RunFor(1s);
+  ASSERT_FALSE(RolledBack());
+  world().UnblockAll();
+  AwaitRefusal(a(), "--from-backup");
+  cluster().Await([&] { return RolledBack(); }, "a rollback");
+}
+
+TEST_F(Copies, WhatARefusedOriginalHasShownKeepsCopiesFromRevivingTheChain) {
+  Begin();
+  AwaitOk(Push(1));
+  cluster().manager.Crash();
+  const SimDisk& copy_of_a = CopyOf(a().disk);
+  const SimDisk& copy_of_b = CopyOf(b().disk);
+  AwaitOk(Push(2));
+  Settle();
+  CrashAll();
+  cluster().manager.Start();
+  cluster().AddClone(copy_of_a);
+  world().RunFor(4s);
+  a().Start();
+  AwaitRefusal(a(), "not the one that last started");
+  StartOn(b(), copy_of_b);
+  AwaitRefusal(b(), "lacks acknowledged updates");
+  EXPECT_TRUE(Down());
+}
+
+TEST_F(Copies, AManagerThatServersGaveUpOnHasNotSeenTheirChainEnd) {
+  Begin({.settings = {.min_copies = 1}});
+  cluster().manager.Freeze(true);
+  world().RunFor(5s);
+  const SimDisk& snapshot = CopyOf(a().disk);
+  for (Server& server : cluster().servers) world().Block(server.machine, cluster().manager.machine);
+  AwaitOk(Push(2));
+  for (Server& server : cluster().servers) server.LosePower();
+  cluster().manager.Freeze(false);
+  world().RunFor(5s);
+  world().UnblockAll();
+  Settle();
+  StartOn(a(), snapshot);
+  world().RunFor(5s);
+  EXPECT_TRUE(Down());
+}
+
 TEST_F(Copies, ACloneThatReachesAStartingManagerFirstWaitsForTheOriginal) {
   Begin();
   cluster().manager.Crash();
@@ -277,6 +344,21 @@ TEST_F(Copies, ACopyOfTheManagerGivesNoClientTheMapThatItLoaded) {
   Client& stranger = cluster().AddClient(copy.address);
   world().RunFor(1s);
   EXPECT_FALSE(stranger.map().known());
+}
+
+TEST_F(Copies, ACloneThatFollowedACopyOfTheManagerDoesNotHaltTheOriginal) {
+  Begin();
+  Manager& copy = cluster().AddManagerClone(cluster().manager.disk);
+  Server& clone = cluster().AddClone(a().disk);
+  clone.Crash();
+  clone.manager_address = copy.address;
+  clone.Start();
+  world().RunFor(2s);
+  clone.Crash();
+  clone.manager_address = kManagerAddress;
+  clone.Start();
+  AwaitRefusal(clone, "followed a copy of the manager");
+  EXPECT_EQ(cluster().manager.halted(), Ok());
 }
 
 TEST_F(Copies, ARecoveryPassesOverTheVersionsThatACopyMadeAlone) {

@@ -130,8 +130,7 @@ std::uint64_t RunSeed(std::uint64_t seed, Tally& tally) {
     }
     // A new table is on the manager's disk alone until a server has stored the map. If it is lost
     // from both, calls on it must fail.
-    const bool lost = nemesis.recovered() && nemesis.MayRollBack() && RolledBack(cluster.map()) &&
-                      cluster.map().tables.size() < tables;
+    const bool lost = nemesis.MayLoseMaps() && cluster.map().tables.size() < tables;
     if (!lost || !std::string_view(violation.what()).ends_with(MessageOf(worker::TableGone())))
       throw;
     ++tally["runs that lost a new table with every disk that had it"];

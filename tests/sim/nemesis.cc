@@ -56,6 +56,7 @@ Nemesis::Nemesis(Cluster& cluster, std::vector<Client*> clients, std::vector<Cli
   NoteDurability(cluster.map().settings().durability);
   world_.tap = [this](Machine, Machine, const Frame& frame) {
     WatchCopies();
+    if (frame.type == FrameType::kRegister) NoteRegistration(frame);
     const bool work = frame.type == FrameType::kPush || frame.type == FrameType::kChain ||
                       frame.type == FrameType::kReply || frame.type == FrameType::kMapUpdate;
     if (!work || frames_left_ == 0 || --frames_left_ > 0) return;
@@ -302,7 +303,8 @@ void Nemesis::Heal() {
     Require(cluster_.manager.halted().ok(), "the manager halted: {}",
             MessageOf(cluster_.manager.halted()));
     if (settled && cluster_.Healthy()) return;
-    if (MayRollBack() && attempt % 40 == 39) PlayOperator();
+    if (recovered_ && attempt % 40 == 39) ChooseAHistory();
+    if (MayRollBack() && attempt % 40 == 19 && attempt > 40) PlayOperator();
     world_.RunFor(50ms);
   }
   throw Violation("the cluster does not heal\n" + cluster_.Describe());

@@ -27,8 +27,8 @@ class Nemesis {
   bool MayRollBack() const {
     return destroyed_ || (lost_power_ && not_synced_) || (crashed_ && async_);
   }
-  // Whether the manager's disk was lost.
-  bool recovered() const { return recovered_; }
+  // Whether the manager's disk was lost, and servers may also have lost a map before storing it.
+  bool MayLoseMaps() const { return recovered_ && (crashed_ || lost_power_); }
   // Whether a copy of a folder revived an arc, when the manager had stored no later commit of it.
   // The last moments before a crash may be known to no process that is left.
   bool unwitnessed() const { return unwitnessed_; }
@@ -81,7 +81,10 @@ class Nemesis {
   void RestoreManager();
   // Before each frame: notes what copies have been taken for.
   void WatchCopies();
+  void NoteRegistration(const Frame& frame);
   void PlayOperator();
+  // Names with --lost the servers that have followed another copy of the manager than the last.
+  void ChooseAHistory();
 
   Cluster& cluster_;
   World& world_;
@@ -107,7 +110,8 @@ class Nemesis {
   std::deque<SimDisk> folder_copies_;
   std::vector<const Server*> suspects_;  // Those that have run on a copy.
   ClusterMap watched_;
-  bool copied_ = false;  // A server's folder was.
+  std::map<DiskId, std::pair<std::uint64_t, MapVersion>> followed_;  // The run and map of each.
+  bool copied_ = false;                                              // A server's folder was.
   bool unwitnessed_ = false;
   bool intruded_ = false;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/proto/manager.pb.h"
 #include "membership/commit_marks.h"
 #include "tests/sim/nemesis.h"
 
@@ -72,6 +73,27 @@ void Nemesis::RestoreManager() {
       CrashManager();
     });
   });
+}
+
+void Nemesis::NoteRegistration(const Frame& frame) {
+  pb::Register lane;
+  if (ParseHeader(frame, lane)) followed_[DiskId{lane.disk()}] = {lane.run(), frame.map_version};
+}
+
+void Nemesis::ChooseAHistory() {
+  Manager& manager = cluster_.manager;
+  if (!manager.recovering()) return;
+  const ClusterMap& map = manager.map();
+  for (const auto& [id, info] : map.servers) {
+    const auto [run, version] = followed_[info.disk];
+    if (!map.DescendsFrom(run, version)) manager.config.lost.push_back(id);
+  }
+  if (manager.config.lost.empty()) return;
+  ++tally_["an operator chooses between two histories"];
+  destroyed_ = true;
+  manager.Crash();
+  manager.Start();
+  manager.config.lost.clear();
 }
 
 void Nemesis::WatchCopies() {
