@@ -1,7 +1,8 @@
 """A mix of faults for --seconds, chosen by --seed, up to three of them at a time.
 
-Any number of processes may be dead, frozen or cut off at once, since `log` promises to survive
-that. A disk is lost only while every arc has another complete copy.
+Any number of processes may be dead, frozen or cut off at once, since the default durability
+promises to survive that. A disk is lost only while every arc has another complete copy. Folders are
+copied in the middle of other faults, and each copy is started some time later.
 """
 
 import signal
@@ -11,6 +12,7 @@ from functools import partial
 from random import Random
 
 from cluster import Process
+from copies import Copy
 from isolation import Unavailable
 from trial import Trial, Undo
 
@@ -23,6 +25,7 @@ class Mix:
         self.servers = list(self.cluster.servers)
         self.counts: Counter[str] = Counter()
         self.overlaps = 0
+        self.copies: list[Copy] = []
 
     def overlapping(self) -> None:
         """Faults on different processes, undone in another order."""
@@ -38,6 +41,24 @@ class Mix:
         for undo in undos:
             undo()
             self.pause()
+        if len(self.copies) < 3:
+            self.copies.append(Copy(self.trial, self.random.choice(victims)))
+
+    def start_a_copy(self) -> None:
+        if not self.copies:
+            return
+        copy = self.copies.pop(self.random.randrange(len(self.copies)))
+        if self.random.random() < 0.5:
+            self.counts[f"copy beside a {copy.original.role}"] += 1
+            copy.start_beside()
+        else:
+            self.counts[f"copy in place of a {copy.original.role}"] += 1
+            copy.start_in_place(copy.original.role == "server" and self.random.random() < 0.5)
+
+    def wipe(self, server: Process) -> None:
+        """It will start as a new server, of which the earlier copies are no copies."""
+        self.trial.wipe(server)
+        self.copies = [copy for copy in self.copies if copy.original is not server]
 
     def strike(self, victim: Process) -> Undo:
         trial, name = self.trial, victim.folder.name
@@ -80,7 +101,7 @@ class Mix:
         # A wrong suspicion may just have made it the only copy of some arc.
         if all(set(chain["in_sync"]) - {number} for chain in self.trial.chains()):
             self.counts["lost disk"] += 1
-            self.trial.wipe(victim)
+            self.wipe(victim)
         restart()
         self.trial.healthy()
 
@@ -90,7 +111,7 @@ class Mix:
         self.trial.healthy()
         self.trial.drain(server)
         restart = self.trial.kill(server, how=signal.SIGTERM)
-        self.trial.wipe(server)
+        self.wipe(server)
         restart()
 
 
@@ -105,7 +126,7 @@ def run(trial: Trial) -> None:
 
     mix = Mix(trial)
     episodes = [mix.kill_everything, mix.hand_over, mix.lose_disk, mix.drain_and_join]
-    episodes += [mix.overlapping] * 16
+    episodes += [mix.start_a_copy] * 6 + [mix.overlapping] * 16
     end = time.monotonic() + trial.options.seconds
     try:
         while time.monotonic() < end:

@@ -28,3 +28,6 @@ def run(trial: Trial) -> None:
     trial.mark("revive", fault=False)
     expect(len(cluster.json("revive")["revived"]) == 16, "every arc is revived")
     trial.rolled_back()
+    expect(len(cluster.status()["rollback"]["arcs"]) == 16, "the status keeps the rollback")
+    cluster.run("acknowledge")
+    expect(cluster.status()["rollback"] is None, "acknowledging clears it")
