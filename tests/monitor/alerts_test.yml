@@ -25,29 +25,37 @@ tests:
           - exp_labels: {severity: critical, job: chainring, instance: a, state: stalled}
             exp_annotations: {summary: "2 arcs of chainring have fewer than --min-copies, so pushes wait."}
 
+  # The manager restarts at minute 100, and an operator acknowledges at minute 200.
   - interval: 1m
     input_series:
-      - {series: 'chainring_rollbacks_total{job="chainring", instance="a"}', values: 0x69 1x9}
-      - {series: 'chainring_start_time_seconds{job="chainring", instance="a"}', values: 0x79}
+      - {series: 'chainring_arcs_rolled_back{job="chainring", instance="a"}', values: 0x9 3x89 stale 3x98 0x9}
     alert_rule_test:
-      - {alertname: ChainringRollback, eval_time: 69m, exp_alerts: []}
+      - {alertname: ChainringRollback, eval_time: 9m, exp_alerts: []}
       - alertname: ChainringRollback
-        eval_time: 71m
-        exp_alerts:
-          - exp_labels: {severity: critical, job: chainring, instance: a}
+        eval_time: 100m
+        exp_alerts: &rollback
+          - exp_labels: {severity: critical, job: chainring}
             exp_annotations: {summary: "chainring has revived arcs that may lack acknowledged updates."}
+      - {alertname: ChainringRollback, eval_time: 199m, exp_alerts: *rollback}
+      - {alertname: ChainringRollback, eval_time: 201m, exp_alerts: []}
 
   - interval: 1m
     input_series:
-      - {series: 'chainring_rollbacks_total{job="chainring", instance="a"}', values: 1x79}
-      - {series: 'chainring_start_time_seconds{job="chainring", instance="a"}', values: 0x79}
+      - {series: 'chainring_server_arcs_held_back{job="chainring", server="2"}', values: 0x4 7x4}
+      - {series: 'chainring_server_slow{job="chainring", server="2"}', values: 0x4 1 0x9}
     alert_rule_test:
-      - {alertname: ChainringRollback, eval_time: 70m, exp_alerts: []}
-      - alertname: ChainringRollback
-        eval_time: 5m
+      - {alertname: ChainringUpdatesHeldBack, eval_time: 4m, exp_alerts: []}
+      - alertname: ChainringUpdatesHeldBack
+        eval_time: 6m
         exp_alerts:
-          - exp_labels: {severity: critical, job: chainring, instance: a}
-            exp_annotations: {summary: "chainring has revived arcs that may lack acknowledged updates."}
+          - exp_labels: {severity: critical, job: chainring, server: "2"}
+            exp_annotations: {summary: "Server 2 of chainring holds updates that 7 arcs were revived without."}
+      - alertname: ChainringServerSlow
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: chainring, server: "2"}
+            exp_annotations: {summary: "Server 2 of chainring is slow, and kept out of the chains that can spare it."}
+      - {alertname: ChainringServerSlow, eval_time: 12m, exp_alerts: []}
 
   - interval: 1m
     input_series:

@@ -114,10 +114,18 @@ class Figures(WatchedCase):
         wait_until(lambda: total(running, "copy_sent_bytes_total") > 0, "the copies to count")
         self.assertEqual(total(manager, "rollbacks_total"), 0)
 
-    def test_a_rollback_is_counted(self):
+    def test_a_rollback_is_counted_and_stays_until_it_is_acknowledged(self):
         cluster = self.start_cluster(1, "--durability", "async")
         cluster.servers[0].restart()
         self.await_total([cluster.manager], "rollbacks_total", 1)
+        cluster.manager.restart()
+        self.await_total([cluster.manager], "arcs_rolled_back", 8)
+        self.assertEqual(cluster.wait_healthy()["rollback"]["arcs"], list(range(8)))
+        self.assertIn("chainring acknowledge", cluster.run("status").stdout)
+
+        self.assertEqual(cluster.json("acknowledge"), {"acknowledged": list(range(8))})
+        self.await_total([cluster.manager], "arcs_rolled_back", 0)
+        self.assertIsNone(cluster.status()["rollback"])
 
 
 class Routes(WatchedCase):
