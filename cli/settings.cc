@@ -11,6 +11,8 @@
 #include "cli/errors.h"
 #include "cli/settings_file.h"
 #include "cli/values.h"
+#include "core/check.h"
+#include "core/log.h"
 #include "learn/text.h"
 
 namespace cr::cli {
@@ -20,11 +22,12 @@ using Names = std::set<std::string>;
 
 constexpr std::string_view kPrefix = "CHAINRING_";
 constexpr std::string_view kClientSection = "client";
+constexpr std::size_t kShortNameMax = 4;
 // Left in a file or an environment, these would do harm at some later start.
-constexpr std::array<std::string_view, 5> kTypedOnly{"recover", "lost", "empty", "stop-tracking",
-                                                     "flags-only"};
+constexpr std::array<std::string_view, 6> kTypedOnly{"recover", "from-backup",   "lost",
+                                                     "empty",   "stop-tracking", "flags-only"};
 // Variables that are read elsewhere: by the log, by launched commands, by builds and tests, and by
-// people's own scripts, to find the program.
+// people's own scripts, to find the program. None of them is taken for a misspelt option.
 constexpr auto kOtherVariables = std::to_array<std::string_view>(
     {"log", "group-size", "rank", "require-verbs", "ps-lite", "sanitize", "tests", "werror", "bin",
      "binary", "build-dir", "home", "path", "prefix", "repo", "root", "src", "version"});
@@ -96,15 +99,21 @@ std::string Suggestion(const std::string& near_miss) {
   return near_miss.empty() ? "" : fmt::format("; did you mean {}?", near_miss);
 }
 
-// Kubernetes makes such variables for every service, and one may well be called chainring.
+// Kubernetes makes such variables for every service, and one may well be called chainring. No
+// option may have such a name, or it would take a service's address for its value.
 bool DescribesAService(const std::string& name) {
   const std::string words = "-" + name + "-";
   return words.find("-service-host-") != std::string::npos ||
          words.find("-port-") != std::string::npos;
 }
 
-Layer FromEnvironment(const CommandInfo& root) {
-  Names known = FlagNames(root);
+// Anybody may set a variable with our prefix, so an unknown one stops nothing. One that looks
+// misspelt is added to `warnings`.
+Layer FromEnvironment(const CommandInfo& root, std::vector<std::string>& warnings) {
+  const Names known = FlagNames(root);
+  CR_CHECK(std::ranges::none_of(known, DescribesAService));
+  Names suggested = known;
+  suggested.insert("log");
   Layer layer;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
@@ -116,10 +125,12 @@ Layer FromEnvironment(const CommandInfo& root) {
       layer.push_back({name, {std::string(text.substr(equals + 1))}, variable});
     } else if (!Among(kOtherVariables, name) && !name.starts_with("test-") &&
                !DescribesAService(name)) {
-      known.insert("log");
-      const std::string near_miss = NearMiss(name, known);
-      throw BadUsage("the variable {} is no setting{}", variable,
-                     Suggestion(near_miss.empty() ? "" : AsVariable(near_miss)));
+      const std::string near_miss = NearMiss(name, suggested);
+      // Any short word is near to some option.
+      if (near_miss.empty() || name.size() <= kShortNameMax) continue;
+      warnings.push_back(fmt::format("the variable {} is no setting, and is passed over{}",
+                                     learn::Printable(variable),
+                                     Suggestion(AsVariable(near_miss))));
     }
   }
   return layer;
@@ -227,7 +238,8 @@ std::set<std::string> ApplySettings(const Invocation& invocation) {
     if (given.contains("config")) throw BadUsage("give --config or --flags-only, not both");
     return given;
   }
-  std::vector<Layer> layers{FromEnvironment(*invocation.path.front())};
+  std::vector<std::string> warnings;
+  std::vector<Layer> layers{FromEnvironment(*invocation.path.front(), warnings)};
   const char* const file = given.contains("config") ? invocation.typed.at("config").c_str()
                                                     : std::getenv("CHAINRING_CONFIG");
   if (file != nullptr && *file != '\0') {
@@ -249,6 +261,8 @@ std::set<std::string> ApplySettings(const Invocation& invocation) {
       }
     }
   }
+  // Last, so that the settings for the log apply to these too.
+  for (const std::string& warning : warnings) Log(LogLevel::kWarning, "{}", warning);
   return given;
 }
 

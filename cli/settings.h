@@ -17,7 +17,8 @@ struct Invocation {
 };
 
 // Calls the chosen command's setters, and returns the names of all flags that have been given in
-// any way. Throws chainring::InvalidArgument for a bad value, or a setting that no command has.
+// any way. Throws chainring::InvalidArgument for a bad value, or a setting in the file that no
+// command has.
 std::set<std::string> ApplySettings(const Invocation& invocation);
 
 }  // namespace cr::cli

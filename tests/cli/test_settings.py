@@ -44,7 +44,10 @@ class Settings(Case):
         config = self.write(
             "c.toml", '[up]\nservers = 1\narcs = 4\n[server]\nzone = "a"\n[manager]\narcs = 8\n'
         )
-        shared = {"DIR": self.folder / "up", "SECRET_FILE": self.write("secret", "sesame")}
+        shared = {
+            "DIR": self.folder / "up",
+            "SECRET_FILE": self.write("secret", "open sesame, please"),
+        }
         with variables(CONFIG=config, LISTEN="127.0.0.1:0", ADVERTISE="localhost", **shared):
             with variables(MANAGER=self.held_port(listening=False)):
                 address = read_line(self.start("up", *PATIENT).stdout)
@@ -72,7 +75,6 @@ class Settings(Case):
                 done = run(*command, "--config", self.write("c.toml", text), check=False)
                 self.assert_error(done, 2, *words)
         for values, *words in [
-            ({"SECRETFILE": "x"}, "CHAINRING_SECRETFILE", "did you mean CHAINRING_SECRET_FILE?"),
             ({"THREADS": "many"}, "CHAINRING_THREADS", "many"),
             ({"CONFIG": self.folder / "absent"}, "absent"),
         ]:
@@ -85,9 +87,28 @@ class Settings(Case):
         self.assertFalse((self.folder / "new").exists())
 
     def test_other_programs_variables_are_passed_over(self):
-        service = {"PORT": "tcp://x:1", "MANAGER_SERVICE_HOST": "x", "PORT_7400_TCP_ADDR": "x"}
-        with variables(LOG="error", TEST_ANYTHING=1, RANK=0, **service):
-            run("completion", "bash")
+        others = {"LOG": "warning", "TEST_ANYTHING": 1, "RANK": 0, "IMAGE_TAG": "v1", "": "x"}
+        # As Kubernetes sets them for services, and Docker for linked containers.
+        for service in ("", "MANAGER_", "SERVER_", "METRICS_", "ETCD_"):
+            for name, value in {
+                "PORT": "tcp://127.0.0.1:1",
+                "SERVICE_HOST": "127.0.0.1",
+                "SERVICE_PORT": 1,
+                "SERVICE_PORT_METRICS": 1,
+                "PORT_7400_TCP": "tcp://127.0.0.1:1",
+                "PORT_7400_TCP_PROTO": "tcp",
+                "PORT_7400_TCP_PORT": 1,
+                "PORT_7400_TCP_ADDR": "127.0.0.1",
+                "ENV_THREADS_WANTED": "many",
+            }.items():
+                others[service + name] = value
+        with variables(**others), Cluster(1, manager_flags=PATIENT) as cluster:
+            self.assertEqual(cluster.run("table", "create", "t").stderr, "")
+
+    def test_a_misspelt_variable_only_earns_a_warning(self):
+        with variables(SECRETFILE="x"):
+            said = run("table", "create", "t", "--dir", self.folder / "store").stderr
+        self.assertRegex(said, "CHAINRING_SECRETFILE .* did you mean CHAINRING_SECRET_FILE")
 
 
 class Completion(Case):
