@@ -1,3 +1,4 @@
+#include "cli/errors.h"
 #include "cli/flags.h"
 
 namespace cr::cli {
@@ -15,8 +16,17 @@ void AddEtcdFlags(const Parser& command, membership::EtcdOptions& etcd) {
   flags.Option("--etcd-cert-file", "FILE", "A client certificate to show etcd",
                Store(etcd.cert_file));
   flags.Option("--etcd-key-file", "FILE", "Its private key", Store(etcd.key_file));
-  flags.Switch("--etcd-keep-history", "Leave it to others to compact etcd",
-               [&etcd] { etcd.compact = false; });
+  using Compaction = membership::EtcdCompaction;
+  const auto choose = [&etcd](Compaction wanted) {
+    if (etcd.compaction != Compaction::kUnlessShared && etcd.compaction != wanted) {
+      throw BadUsage("give --etcd-keep-history or --etcd-compact-shared, not both");
+    }
+    etcd.compaction = wanted;
+  };
+  flags.Switch("--etcd-keep-history", "Never compact etcd, even if only Chainring uses it",
+               [choose] { choose(Compaction::kNever); });
+  flags.Switch("--etcd-compact-shared", "Compact etcd even if other programs' keys lose history",
+               [choose] { choose(Compaction::kAlways); });
 }
 
 }  // namespace cr::cli

@@ -159,6 +159,18 @@ Result<Page> Gateway::Read(const Transaction::Range& range, std::size_t limit, R
   });
 }
 
+Result<std::optional<std::string>> Gateway::FirstKey(const std::string& begin, Revision at) {
+  // To etcd, a range that ends at a zero byte has no end.
+  Json request = Ranged({begin, std::string(1, '\0')});
+  request["limit"] = "1";
+  request["keys_only"] = true;
+  request["revision"] = std::to_string(Raw(at));
+  return Call("/v3/kv/range", request, [](const Json& answer) {
+    const std::vector<Entry> entries = EntriesOf(answer);
+    return entries.empty() ? std::nullopt : std::optional(entries.front().key);
+  });
+}
+
 Result<Outcome> Gateway::Commit(const Transaction& transaction) {
   Json request;
   Json unchanged = Keyed(transaction.key);

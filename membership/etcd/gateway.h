@@ -80,6 +80,8 @@ class Gateway {
   // At most `limit` entries from `begin` to before `end`, as they were `at` a revision, or are now.
   Result<Page> Read(const Transaction::Range& range, std::size_t limit, Revision at = {});
   Result<Page> Read(const std::string& key) { return Read({key, ""}, 1); }
+  // The least key from `begin` on, `at` a revision or now. It reads no value.
+  Result<std::optional<std::string>> FirstKey(const std::string& begin, Revision at = {});
   Result<Outcome> Commit(const Transaction& transaction);
   // Discards every key's history before that revision.
   Status Compact(Revision revision);

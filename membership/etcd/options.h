@@ -8,11 +8,14 @@
 
 namespace cr::membership {
 
+// When the leader compacts etcd, which discards the old history of all its users' keys.
+enum class EtcdCompaction { kUnlessShared, kNever, kAlways };
+
 struct EtcdOptions {
   std::vector<std::string> urls;  // None: the manager keeps the map in its own folder.
   std::string prefix = "/chainring";
   std::chrono::seconds lease{3};
-  bool compact = true;  // Whether to discard etcd's old history, which is all its users'.
+  EtcdCompaction compaction = EtcdCompaction::kUnlessShared;
   std::string ca_file;  // Empty: the system's authorities.
   std::string cert_file;
   std::string key_file;

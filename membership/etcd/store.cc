@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "core/log.h"
+#include "membership/etcd/foreign_keys.h"
 
 namespace cr::membership::etcd {
 namespace {
@@ -26,6 +27,7 @@ constexpr std::size_t kPartsPerPage = 64;
 constexpr std::size_t kWriteOverheadBytes = 512;
 
 struct Head {
+  std::uint64_t version = kFormatVersion;
   std::uint64_t first = 0;  // Records are numbered from 1.
   std::uint64_t last = 0;
   std::uint64_t checksum = 0;  // Of each record in turn, seeded with that of those before it.
@@ -33,7 +35,7 @@ struct Head {
   std::uint64_t bytes_since_mark = 0;
 
   std::string Text() const {
-    return fmt::format("chainring {} {} {} {} {} {}", kFormatVersion, first, last, checksum, mark,
+    return fmt::format("chainring {} {} {} {} {} {}", version, first, last, checksum, mark,
                        bytes_since_mark);
   }
 };
@@ -145,14 +147,17 @@ class Store final : public storage::Disk {
     std::istringstream in(text);
     std::string product;
     std::uint64_t version = 0;
-    if (in >> product >> version && product == "chainring" && version != kFormatVersion) {
-      return Fail(Code::kFailedPrecondition,
-                  "the map under {} in etcd has format version {}, but this program knows only "
-                  "version {}; use the release of Chainring that wrote it, or a later one",
-                  members_.options.prefix, version, kFormatVersion);
+    if (in >> product >> version && product == "chainring" && version > kFormatVersion) {
+      return Fail(
+          Code::kFailedPrecondition,
+          "the map under {} in etcd has format version {}, but this program reads only up to "
+          "version {}; use the release of Chainring that wrote it, or a later one",
+          members_.options.prefix, version, kFormatVersion);
     }
+    head_.version = version;
     in >> head_.first >> head_.last >> head_.checksum >> head_.mark >> head_.bytes_since_mark;
-    const bool sound = head_.Text() == text && head_.first != 0 && head_.first <= head_.last;
+    const bool sound =
+        head_.Text() == text && version != 0 && head_.first != 0 && head_.first <= head_.last;
     return sound ? Ok() : Damaged("its head is malformed");
   }
 
@@ -202,7 +207,7 @@ class Store final : public storage::Disk {
       const Status status = Append(Encode(whole ? contents_ : added).text(), whole);
       if (!status.ok()) term_->End();
       if (done) done(status);
-      if (head_.mark != mark && mark != 0 && members_.options.compact) Compact(Revision{mark});
+      if (head_.mark != mark && mark != 0) Compact(Revision{mark});
       lock.lock();
     }
   }
@@ -224,6 +229,7 @@ class Store final : public storage::Disk {
 
   Status Append(std::string_view record, bool whole) {
     Head head = head_;
+    head.version = kFormatVersion;
     ++head.last;
     if (whole) head.first = head.last;
     head.checksum = Checksum(record, whole ? 0 : head.checksum);
@@ -282,9 +288,27 @@ class Store final : public storage::Disk {
 
   // If this fails, the next one makes up for it.
   void Compact(Revision revision) {
+    if (!MayCompact(revision)) return;
     const Status status = gateway_.Compact(revision);
     if (status.ok() || !term_->Held()) return;
     Log(LogLevel::kWarning, "cannot compact {}", MessageOf(status));
+  }
+
+  bool MayCompact(Revision revision) {
+    const EtcdCompaction compaction = members_.options.compaction;
+    if (compaction != EtcdCompaction::kUnlessShared) return compaction == EtcdCompaction::kAlways;
+    // A key that has been deleted since `revision` still has a history to lose.
+    Result<bool> shared = HoldsForeignKeys(gateway_);
+    if (shared.ok() && !*shared) shared = HoldsForeignKeys(gateway_, revision);
+    if (shared.ok() && !*shared) return true;
+    // With kOutOfRange, somebody has compacted further already.
+    if (!term_->Held() || absl::IsOutOfRange(shared.status())) return false;
+    Log(LogLevel::kWarning,
+        "etcd is not compacted, since {}; unless it compacts itself (--auto-compaction-retention), "
+        "it will reach its quota",
+        shared.ok() ? "other programs' keys would lose their history"
+                    : "it cannot be told whose keys it holds (" + MessageOf(shared.status()) + ")");
+    return false;
   }
 
   const Members members_;

@@ -12,8 +12,9 @@
 
 namespace cr::membership::etcd {
 
-// Goes up with any change to what etcd holds.
-inline constexpr std::uint32_t kFormatVersion = 1;
+// Goes up with any change to what etcd holds. Version 1, whose map has fewer fields, is read too,
+// and the first write raises it.
+inline constexpr std::uint32_t kFormatVersion = 2;
 
 struct StoreLimits {
   std::size_t part_bytes = 256 * kKiB;    // Well under etcd's 1.5 MiB a request.

@@ -184,22 +184,77 @@ TEST_F(StoreTest, AnotherFormatIsRefusedWithBothVersions) {
   Set(Key("head"), "chainring 7 whatever follows");
   const Status status = Stored().status();
   EXPECT_EQ(status.code(), Code::kFailedPrecondition);
-  EXPECT_THAT(MessageOf(status), testing::ContainsRegex("version 7.*version 1"));
+  EXPECT_THAT(MessageOf(status), testing::ContainsRegex("version 7.*version 2"));
 }
 
-TEST_F(StoreTest, OldHistoryIsCompactedOverShortTermsUnlessItIsToBeKept) {
-  for (const bool compact : {false, true}) {
-    members_.options.compact = compact;
-    const Revision start = Must(etcd_.Read("any")).revision;
-    for (int term = 0; term < 6; ++term) {
-      const auto store = Lead({.history_bytes = 2000});
-      ASSERT_EQ(store->WriteNow(Replace("a", Noise(500))), Ok());
-      ASSERT_EQ(store->WriteNow(Put("b", "")), Ok());
-    }
-    EXPECT_EQ(etcd_.Read({"any", ""}, 1, start).status().code(),
-              compact ? Code::kOutOfRange : Code::kOk);
-    EXPECT_EQ(Must(Stored()).size(), 2);
+TEST_F(StoreTest, FormatOneIsReadAndRaisedByTheFirstWrite) {
+  const auto head = [&] { return Must(etcd_.Read(Key("head"))).entries.at(0).value; };
+  ASSERT_EQ(Lead()->WriteNow(Put("a", "1")), Ok());
+  Set(Key("head"), head().replace(0, 11, "chainring 1"));
+  EXPECT_EQ(Must(Stored()), (Model{{"a", "1"}}));
+  ASSERT_EQ(Lead()->WriteNow(Put("b", "2")), Ok());
+  EXPECT_THAT(head(), testing::StartsWith("chainring 2 "));
+  EXPECT_EQ(Must(Stored()), (Model{{"a", "1"}, {"b", "2"}}));
+}
+
+// Each test begins with an etcd that holds no keys.
+class CompactionTest : public StoreTest {
+ protected:
+  void SetUp() override { Erase({std::string(1, '\0'), "\xff\xff"}); }
+
+  void Erase(const Transaction::Range& range) {
+    ASSERT_TRUE(Must(etcd_.Commit({.key = "absent", .erases = {range}})).applied);
   }
+
+  // Writes enough, over short terms, for several compactions.
+  bool Compacts() { return Compacts(members_); }
+  bool Compacts(const Members& members) {
+    const Revision start = Must(etcd_.Read("any")).revision;
+    for (int term = 0; term < 8; ++term) {
+      const auto store = Lead(members, {.history_bytes = 2000});
+      EXPECT_EQ(store->WriteNow(Replace("a", Noise(500))), Ok());
+      EXPECT_EQ(store->WriteNow(Put("b", "")), Ok());
+      // The writer takes this one only once it is done with any compaction.
+      EXPECT_EQ(store->WriteNow(Put("b", "")), Ok());
+    }
+    EXPECT_EQ(Must(Stored()).size(), 2);
+    return absl::IsOutOfRange(etcd_.Read({"any", ""}, 1, start).status());
+  }
+};
+
+TEST_F(CompactionTest, AnEtcdOfOurOwnIsCompactedUnlessItsHistoryIsToBeKept) {
+  EXPECT_TRUE(Compacts());
+  members_.options.compaction = EtcdCompaction::kNever;
+  EXPECT_FALSE(Compacts());
+}
+
+TEST_F(CompactionTest, OtherClustersNeedNoHistory) {
+  EXPECT_TRUE(Compacts());
+  members_.options.prefix += "2";
+  EXPECT_TRUE(Compacts());
+}
+
+TEST_F(CompactionTest, AnyKeyOfAnotherProgramKeepsAllHistory) {
+  for (const std::string& key : {std::string("/registry/pods"), std::string("\xff"), Key("mine"),
+                                 std::string("queue:head"), std::string("queue:leader")}) {
+    Set(key, "old");
+    const Revision old = Must(etcd_.Read(key)).revision;
+    Set(key, "new");
+    EXPECT_FALSE(Compacts()) << key;
+    EXPECT_EQ(Must(etcd_.Read({key, ""}, 1, old)).entries.at(0).value, "old");
+    Erase({key, ""});
+  }
+  EXPECT_TRUE(Compacts());
+}
+
+TEST_F(CompactionTest, ASharedEtcdIsCompactedOnRequest) {
+  Set("theirs", "value");
+  members_.options.compaction = EtcdCompaction::kAlways;
+  EXPECT_TRUE(Compacts());
+}
+
+TEST_F(CompactionTest, AnEtcdThatHidesKeysKeepsAllHistory) {
+  EXPECT_FALSE(Compacts(At("RESTRICTED_ETCD_URL")));
 }
 
 }  // namespace

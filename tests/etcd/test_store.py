@@ -1,6 +1,8 @@
 """Runs store_test.cc, with an etcd and a way to it that loses messages."""
 
+import base64
 import itertools
+import json
 import os
 import subprocess
 import time
@@ -29,9 +31,17 @@ class Store(EtcdCase):
                 return None
             return answer
 
+        def restricted(path, body):
+            """As for a user whose role covers just a cluster's own keys."""
+            if path.endswith("range") and b":" not in base64.b64decode(json.loads(body)["key"]):
+                denial = "etcdserver: permission denied"
+                return 403, json.dumps({"error": denial, "message": denial, "code": 7}).encode()
+            return etcd.post(path, body)
+
         urls = {
             "ETCD_URL": etcd.urls,
             "LOSSY_ETCD_URL": self.start_relay(lossy),
+            "RESTRICTED_ETCD_URL": self.start_relay(restricted),
             "SILENT_URL": self.start_relay(lambda *_: time.sleep(0.2)),
         }
         done = subprocess.run([PROGRAM], env=os.environ | urls, check=False)

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "core/status.h"
+#include "membership/etcd/gateway.h"
+
+namespace cr::membership::etcd {
+
+// Whether etcd holds any key that is no Chainring cluster's, `at` a revision or now. Clusters need
+// no history, so those that share an etcd may compact it for each other. Fails if etcd does not
+// show all of its keys.
+Result<bool> HoldsForeignKeys(Gateway& gateway, Revision at = {});
+
+}  // namespace cr::membership::etcd
