@@ -182,7 +182,8 @@ class ClusterCommands {
         "CHAINRING_GROUP_SIZE and CHAINRING_RANK set. The others end once all workers have.",
         "chainring launch --secret-file secret -- python3 train.py");
     command.Rest([this](std::vector<std::string> words) { launch_.command = std::move(words); });
-    command.Option("--dir", "DIR", "Keep the stores here (a temporary folder)", Store(launch_.dir));
+    command.Option("--dir", "DIR", "Keep the tables here (a new ./chainring-job-ID)",
+                   Store(launch_.dir));
     command.Option("--start-timeout", "SECONDS", "How long to wait for all the others (600)",
                    [this](Text value) { launch_.start_timeout = ParseSeconds(value); });
     command.Option("--timeout", "SECONDS", "A server gives up on a silent scheduler (30)",
