@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple, Self
 
 from . import _native
@@ -37,6 +37,8 @@ class Client:
         self._native = native
         self._timeout = timeout
         self._closed = False
+        # Each is called with the timeout of `close`, while it can still write.
+        self._before_close: set[Callable[[float | None], None]] = set()
         _clients.add(self)
 
     def __enter__(self) -> Self:
@@ -121,6 +123,8 @@ class Client:
     def close(self, timeout: float | None = None) -> None:
         """Finishes its workers, flushes, and disconnects. Does nothing in a forked child."""
         if not self._native.inherited():
+            for callback in list(self._before_close):
+                callback(timeout)
             self._closed = True
             self._native.close(timeout)
 

@@ -194,6 +194,22 @@ class Modules(ClusterCase):
             self.assertEqual(outs[0][:, 0].tolist(), [0, 0, -1])
             self.assertEqual(outs[1].to_dense()[:, 0].tolist(), [1, 0, 0])
 
+    def test_a_kvstore_rounds_no_integer_of_a_tensor(self):
+        with kvstore.create(client=self.client, job=self.name) as store:
+            out, large = torch.zeros(1, dtype=torch.int64), torch.tensor([2**24 + 1])
+            store.broadcast("step", torch.tensor([257]), out)
+            self.assertEqual(out.item(), 257)
+            for call, *arguments in (
+                (store.init, "seed", large),
+                (store.push, "step", large),
+                (store.push, "step", large.to_sparse()),
+                (store.pull, "step", torch.zeros(1, dtype=torch.uint8)),
+                (store.pull, "step", torch.zeros(1, dtype=torch.bfloat16)),
+                (store.pushpull, "step", torch.tensor([0.5]), out),
+            ):
+                self.assertRaisesRegex(chainring.InvalidArgument, "float", call, *arguments)
+            self.assertEqual(out.item(), 257)
+
 
 class DeepFm(unittest.TestCase):
     def test_it_comes_near_the_reference_on_criteo_while_a_server_is_killed(self):
