@@ -3,6 +3,7 @@
 #include "cli/errors.h"
 #include "cli/json.h"
 #include "cli/terminal.h"
+#include "cli/transfer/import_history.h"
 #include "cli/transfer/import_source.h"
 #include "cli/transfer/row_parser.h"
 #include "cli/transfers.h"
@@ -88,7 +89,7 @@ class Export {
     const ClusterMap map = CheckedMap();
     rollback_ = map.root.rollback;
     info_.spec = *map.Find(id_);
-    info_.spec.attributes.erase(kImportedAttribute);
+    ImportHistory::RemoveFrom(info_.spec.attributes);
     if (flags.no_token || flags.stop_tracking) return;
     info_.token = Token{map.cluster, id_, worker::BeginExport(table), rollback_.version};
   }

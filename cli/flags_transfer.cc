@@ -54,16 +54,19 @@ class TransferCommands {
     line_.AsClient(to_file,
                    [this](const ClientFlags& client) { RunExport(client, table_, export_); });
 
-    const Parser from_file =
-        root.Command("import",
-                     "Set a table's rows from safetensors or text\n"
-                     "Checks the whole file first, and creates the table if there is none.",
-                     "chainring import model model.safetensors");
+    const Parser from_file = root.Command(
+        "import",
+        "Set a table's rows from safetensors or text\n"
+        "Checks the whole file first, and creates the table if there is none. A full export\n"
+        "replaces all of the table's rows. Increments must follow it in order.",
+        "chainring import model model.safetensors");
     from_file.Option("NAME", "", "The table", Store(table_), Count::kRequired);
     from_file.Option("FILE", "", "An export, or lines of \"KEY V1 .. Vdim\"; - is standard input",
                      Store(path_), Count::kRequired);
+    from_file.Switch("--merge", "Keep the table's rows that do not come from the export",
+                     [this] { merge_ = true; });
     line_.AsClient(from_file,
-                   [this](const ClientFlags& client) { RunImport(client, table_, path_); });
+                   [this](const ClientFlags& client) { RunImport(client, table_, path_, merge_); });
   }
 
   CommandLine& line_;
@@ -71,6 +74,7 @@ class TransferCommands {
   std::string path_;
   RestoreFlags restore_;
   ExportFlags export_;
+  bool merge_ = false;
 };
 
 }  // namespace

@@ -26,10 +26,9 @@ struct ExportFlags {
   bool stop_tracking = false;
 };
 void RunExport(const ClientFlags& client, const std::string& table, const ExportFlags& flags);
-void RunImport(const ClientFlags& client, const std::string& table, const std::string& file);
-
-// In a table that `import` fills: the token of the export that it has come up to.
-inline constexpr const char* kImportedAttribute = "imported_token";
+// With `merge`, rows that do not come from the export stay.
+void RunImport(const ClientFlags& client, const std::string& table, const std::string& file,
+               bool merge);
 
 // From now on a signal to stop, or a file that grows past its limit, is an error like any other.
 void PrepareToTransfer();

@@ -18,7 +18,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr mode_t kMode = 0666;
+// Rows are private to their user, here as in a store.
+constexpr mode_t kMode = 0600;
 
 [[noreturn]] void Throw(std::string_view verb, const std::string& name, int error = errno) {
   const std::string message =

@@ -1,9 +1,11 @@
 #include "cli/transfer/snapshot_folder.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <set>
 
 #include "cli/errors.h"
@@ -120,9 +122,10 @@ Manifest DecodeManifest(const Bytes& bytes, const std::string& name) {
   }
   ByteReader in(bytes.span());
   in.GetArray<char>(kMagic.size());
-  if (const auto version = in.Get<std::uint64_t>(); in.ok() && version != kSnapshotVersion) {
-    throw BadUsage("{} is of snapshot format version {}, and this program reads version {}", name,
-                   version, kSnapshotVersion);
+  if (const auto version = in.Get<std::uint64_t>();
+      in.ok() && (version == 0 || version > kSnapshotVersion)) {
+    throw BadUsage("{} is of snapshot format version {}, and this program reads up to version {}",
+                   name, version, kSnapshotVersion);
   }
   const auto header = in.Get<ManifestHeader>();
   const auto arcs = in.GetArray<Manifest::ArcFile>(header.arcs);
@@ -160,8 +163,11 @@ void SnapshotWriter::Claim() {
   if (made_folders_.empty() && !fs::is_directory(folder_, error)) {
     throw BadUsage("{} exists, and is not a folder", NameOf(folder_));
   }
-  fs::create_directories(folder_, error);
-  if (error) throw Failure("cannot make the folder {}: {}", NameOf(folder_), error.message());
+  for (auto at = made_folders_.rbegin(); at != made_folders_.rend(); ++at) {
+    if (mkdir(at->c_str(), S_IRWXU) == 0 || errno == EEXIST) continue;
+    const std::string cause = std::generic_category().message(errno);
+    throw Failure("cannot make the folder {}: {}", NameOf(folder_), cause);
+  }
   if (!Exists(folder_ / kUnfinishedName)) RefuseUnlessEmpty(folder_, /*claimed=*/false);
   std::optional<File> claim = File::CreateNew(folder_ / kUnfinishedName);
   if (!claim) {

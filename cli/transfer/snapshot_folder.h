@@ -18,7 +18,8 @@
 // wrong with a snapshot that is read is thrown as chainring::InvalidArgument.
 namespace cr::cli {
 
-inline constexpr std::uint64_t kSnapshotVersion = 1;
+// Version 1 differs only in that its records of tables have fewer fields.
+inline constexpr std::uint64_t kSnapshotVersion = 2;
 
 struct Manifest {
   struct ArcFile {

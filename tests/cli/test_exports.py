@@ -200,7 +200,7 @@ class Increments(ExportCase):
         self.cluster.run("push", name, stdin="4 1\n")
         wait_until(lambda: not self.rows(name), "the rows to expire")
         increment = self.export(name, "txt", "--since", full["token"])
-        self.cluster.run("import", copy, increment["file"])
+        self.cluster.run("import", copy, increment["file"], "--merge")
         self.assertEqual(self.rows(copy), "3 1\n")
 
     def test_an_increment_out_of_turn_is_refused(self):
@@ -259,6 +259,153 @@ class Increments(ExportCase):
         refused(name, token, "too old", "rollback")
 
 
+class Histories(ExportCase):
+    def setUp(self):
+        super().setUp()
+        self.source = self.table(rows="1 1\n2 2\n")
+        self.full = self.latest = self.export(self.source, "safetensors")
+
+    def increment(self, rows, *flags):
+        """Edits the source, and gives the file of its changes since the last token."""
+        self.cluster.run("import", self.source, "-", stdin=rows)
+        done = self.export(self.source, "txt", "--since", self.latest["token"], *flags)
+        self.latest = done if done["token"] else self.latest
+        return done["file"]
+
+    def assert_changes_nothing(self, copy, file, *flags, words):
+        before = self.rows(copy)
+        self.assert_refused("import", copy, file, *flags, words=words)
+        self.assertEqual(self.rows(copy), before)
+
+    def test_a_full_export_replaces_all_rows_unless_it_is_merged(self):
+        others = lines({key: [9] for key in [0, *range(2, 3000), KEY_MAX]})
+        for ending, flags in [("safetensors", []), ("csv", ["--no-token"])]:
+            file = self.export(self.source, ending, *flags)["file"]
+            copy = self.table(rows=others)
+            self.assertEqual(self.cluster.json("import", copy, file, "--merge")["removed"], 0)
+            self.assertTrue(self.rows(copy).startswith("0 9\n1 1\n2 2\n3 9\n"))
+            self.assertEqual(self.cluster.json("import", copy, file)["removed"], 2999)
+            self.assertEqual(self.rows(copy), "1 1\n2 2\n")
+        dense = self.table("--dense", 4, rows="0 9\n3 9\n")
+        self.cluster.run("import", dense, self.full["file"])
+        self.assertEqual(self.rows(dense), "0 0\n1 1\n2 2\n3 0\n")
+        self.cluster.run("import", copy, self.export(self.table(), "txt")["file"])
+        self.assertEqual(self.rows(copy), "")
+
+    def test_a_table_with_other_initial_rows_is_told_of(self):
+        flags = ["--init", "normal:0:1", "--seed"]
+        file = self.export(self.table(*flags, 1), "txt")["file"]
+        self.assertEqual(self.cluster.run("import", self.table(*flags, 1), file).stderr, "")
+        self.assertIn("seed 2", self.cluster.run("import", self.table(*flags, 2), file).stderr)
+
+    def test_an_increment_needs_its_full_export(self):
+        tokenless = self.export(self.source, "txt", "--no-token")["file"]
+        first, absent = self.increment("3 3\n"), self.name()
+        self.assert_refused("import", absent, first, words=["no table", "full export"])
+        self.assert_error(self.cluster.run("pull", absent, "--all", check=False), 1, "no table")
+        for copy in (self.table(), self.imported(self.full["file"], tokenless)):
+            for flags in ([], ["--merge"]):
+                self.assert_changes_nothing(copy, first, *flags, words=["full export first"])
+
+    def test_a_source_that_was_made_again_or_restored_is_another(self):
+        copy = self.imported(self.full["file"])
+        self.cluster.run("snapshot", self.folder / "snapshot")
+        for again in (["table", "create"], ["restore", self.folder / "snapshot", "--table"]):
+            self.cluster.run("table", "drop", self.source)
+            self.cluster.run(*again, self.source)
+            self.latest = self.export(self.source, "txt")
+            self.assert_changes_nothing(copy, self.increment("3 3\n"), words=["another table"])
+
+    def test_no_increment_crosses_a_rollback_of_the_source_or_of_the_copy(self):
+        steady, first = self.cluster, self.increment("3 3\n")
+        self.cluster = self.enterContext(Cluster(1, manager_flags=[*PATIENT, "--arcs", 1]))
+        shaky_copy = self.imported(self.full["file"])
+        self.source, copy = self.table(rows="1 1\n"), self.name()
+        steady.run("import", copy, self.export(self.source, "txt")["file"])
+        self.cluster.servers[0].kill()
+        self.cluster.add_server()
+        revive = ["revive", "--empty"]
+        wait_until(lambda: self.cluster.run(*revive, check=False).returncode == 0, "revival")
+
+        self.assert_refused("import", shaky_copy, first, "--merge", words=["rollback"])
+        self.latest = self.export(self.source, "txt")
+        done = steady.run("import", copy, self.increment("3 3\n"), check=False)
+        self.assert_error(done, 2, "rollback", "full export")
+
+    def test_a_copy_that_was_written_to_takes_increments_only_by_merge(self):
+        first, second = self.increment("3 3\n"), self.increment("4 4\n")
+        other = self.export(self.table(rows="9 9\n"), "txt")["file"]
+        for prepare, write, kept in [
+            ([], ["push", "9 9\n"], "1 1\n2 2\n3 3\n4 4\n9 9\n"),
+            ([], ["import", "1 deleted\n"], "2 2\n3 3\n4 4\n"),
+            (["export", self.folder / "own.txt"], ["push", "1 1\n"], "1 2\n2 2\n3 3\n4 4\n"),
+        ]:
+            copy = self.imported(self.full["file"])
+            if prepare:
+                self.cluster.run(prepare[0], copy, prepare[1])
+            self.cluster.run(write[0], copy, "-", stdin=write[1])
+            for file in (first, second):
+                self.assert_changes_nothing(copy, file, words=["written to", "--merge"])
+                self.cluster.run("import", copy, file, "--merge")
+            self.assertEqual(self.rows(copy), kept)
+            for file in (self.full["file"], first, second):
+                self.cluster.run("import", copy, file)
+            self.assertEqual(self.rows(copy), self.rows(self.source))
+
+        merged = self.imported(other)
+        self.cluster.run("import", merged, self.full["file"], "--merge")
+        self.assert_changes_nothing(merged, first, words=["merged into", "--merge"])
+        self.assert_changes_nothing(merged, second, "--merge", words=["first"])
+
+    def test_a_copy_is_not_tracked_but_may_be_the_source_of_another(self):
+        copy = self.imported(self.full["file"])
+        listed = self.cluster.json("table", "list")["tables"]
+        self.assertFalse(next(table for table in listed if table["name"] == copy)["tracks_changes"])
+        own = self.export(copy, "txt")
+        self.cluster.run("import", copy, self.increment("1 deleted\n3 3\n"))
+        self.cluster.run("import", copy, self.increment("4 4\n"))
+        changes = self.export(copy, "txt", "--since", own["token"])
+        self.assertEqual(self.rows(self.imported(own["file"], changes["file"])), "2 2\n3 3\n4 4\n")
+
+    def test_an_increment_with_no_token_cannot_go_back_in_time(self):
+        tokenless, later = self.increment("1 5\n", "--no-token"), self.increment("1 6\n")
+        copy = self.imported(self.full["file"], later)
+        self.assert_changes_nothing(copy, tokenless, words=["no token"])
+        copy = self.imported(self.full["file"], tokenless)
+        self.assertEqual(self.rows(copy), "1 5\n2 2\n")
+        self.assert_changes_nothing(copy, later, words=["no token"])
+
+    def test_an_interrupted_import_is_finished_before_any_other(self):
+        first = self.increment("1 5\n")
+        self.latest = self.full
+        both = self.increment("1 6\n")
+        self.cluster = self.enterContext(Cluster(1, manager_flags=[*PATIENT, "--arcs", 1]))
+        server = self.cluster.servers[0]
+
+        def interrupt(copy, file, begun):
+            def attributes():
+                return self.cluster.json("table", "list")["tables"][0]["attributes"]
+
+            server.send(signal.SIGSTOP)
+            process = self.spawn(self.cluster.command("import", copy, file, "--merge"))
+            wait_until(lambda: begun(attributes()), "the import to begin")
+            self.assert_error(self.cluster.run("import", copy, file, check=False), 1, "under way")
+            process.send_signal(signal.SIGINT)
+            self.assert_error(self.finish(process), 1, "signal", "import it again")
+            server.send(signal.SIGCONT)
+
+        copy = self.imported(self.full["file"])
+        interrupt(copy, self.full["file"], lambda seen: "imported_token" not in seen)
+        self.assert_refused("import", copy, first, "--merge", words=["full export first"])
+        # A merged table needs no look at its rows, which the frozen server would hold up.
+        self.cluster.run("import", copy, self.full["file"], "--merge")
+        interrupt(copy, both, lambda seen: "imported_unfinished" in seen)
+        self.assert_refused("import", copy, first, "--merge", words=["interrupted"])
+        self.assert_refused("import", copy, both, words=["merged into"])
+        self.cluster.run("import", copy, both, "--merge")
+        self.assertEqual(self.rows(copy), "1 6\n2 2\n")
+
+
 class Files(ExportCase):
     CLEAN = "1 0.5 2\n20 -1.25 30\n"
     FORMS: ClassVar = {
@@ -288,6 +435,15 @@ class Files(ExportCase):
                 pushed = self.table("--dim", 2)
                 self.cluster.run("push", pushed, path)
                 self.assertEqual(self.rows(pushed), self.CLEAN)
+
+    def test_exports_and_snapshots_are_private_whatever_the_umask(self):
+        self.addCleanup(os.umask, os.umask(0))
+        name = self.table(rows="1 1\n")
+        for ending in ("safetensors", "txt"):
+            self.export(name, ending)
+        self.cluster.run("snapshot", f"{self.folder}/backups/monday/")
+        made = {(path.is_dir(), path.stat().st_mode & 0o777) for path in self.folder.rglob("*")}
+        self.assertEqual(made, {(True, 0o700), (False, 0o600)})
 
     def test_a_folder_of_parts(self):
         for name, content in {

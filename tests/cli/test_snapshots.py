@@ -158,7 +158,7 @@ class Refusals(SnapshotCase):
             (edit("manifest", lambda old: b""), ["damaged", "manifest"]),
             (
                 edit("manifest", lambda old: old[:16] + struct.pack("<Q", 7) + old[24:]),
-                ["version 7", "version 1"],
+                ["version 7", "version 2"],
             ),
             (lambda at: shutil.copy(at / other, at / arc), ["damaged", arc]),
             (lambda at: (at / arc).unlink(), [arc, "missing"]),

@@ -148,6 +148,22 @@ TEST_F(LongRun, AnIncrementHasJustWhatChangedAlsoAfterAFailover) {
   EXPECT_THAT(*Since(2), ElementsAre(Pair(3, 5)));
 }
 
+TEST_F(LongRun, AnUntrackedTableStillTellsWhetherItWasWrittenSinceAnExport) {
+  Begin();
+  Fill(10, 1);
+  Export(1);
+  Export(0);
+  EXPECT_THAT(*Since(1), IsEmpty());
+  AwaitOk(Push(2, 1001));
+  Export(2);
+  Export(0);
+  Remove(a());
+  EXPECT_EQ(Since(1).status().code(), Code::kOutOfRange);
+  EXPECT_THAT(*Since(2), IsEmpty());
+  Erase({1002});
+  EXPECT_EQ(Since(2).status().code(), Code::kOutOfRange);
+}
+
 TEST_F(LongRun, ADenseTableTellsOfAnErasedRowAsAChangedOne) {
   Begin({}, {.dense_size = 100});
   AwaitOk(client().Write(table(), {7, 8}, {1, 1}));
