@@ -62,6 +62,8 @@ class Retention(Case):
         flood = self.write("flood", ones(range(1, 2 * limit // 3072), 256))
         self.assert_error(cluster.run("push", "wide", flood, check=False), 1, "memory limit")
         self.assertGreater(cluster.status()["tables"][0]["rows"], limit / 8 / 3072)
+        named = f"server {cluster.status_of(limited)['id']}: full"
+        wait_until(lambda: named in cluster.run("status").stdout, "the status to name it")
         cluster.run("push", "wide", stdin=ones([0], 256))
         self.assertLess(peak_bytes(limited.pid), limit)
 

@@ -69,6 +69,20 @@ class Jobs : public Clients {
   std::uint64_t Done(std::uint64_t input) const { return map().inputs.at(InputId{input}).done(); }
 };
 
+TEST_F(Jobs, ARollbackHasEveryChunkLearnedAgain) {
+  ASSERT_EQ(Do(1, Offer(1, {{"a", 2}})), Ok());
+  ASSERT_EQ(Take(1), "a/0");
+  ASSERT_EQ(Do(1, Finish(1, 1, 0)), Ok());
+  ASSERT_EQ(Take(2), "a/1");
+  for (std::size_t number = 1; number <= servers.size(); ++number) {
+    server(number).holding = Holding{.complete = true, .whole = false};
+    Restart(number);
+  }
+  Run(1s);
+  EXPECT_EQ(map().inputs.at(InputId{1}).next, 0);
+  EXPECT_THAT(map().inputs.at(InputId{1}).open, ::testing::IsEmpty());
+}
+
 TEST_F(Jobs, ChunksAreHandedOutInOrderAndOneToAWorker) {
   EXPECT_EQ(Take(1), "none");
   ASSERT_EQ(Do(1, Offer(1, {{"b", 2}, {"empty", 0}, {"b", 2}})), Ok());

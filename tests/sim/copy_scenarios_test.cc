@@ -50,18 +50,27 @@ class Copies : public Scenario {
     return report->report.problems;
   }
 
+  void HideCommitsFromTheManager() {
+    world().tap = [](Machine, Machine, Frame& frame) {
+      pb::Heartbeat heartbeat;
+      pb::Register lane;
+      if (frame.type == FrameType::kHeartbeat && ParseHeader(frame, heartbeat)) {
+        heartbeat.clear_commits();
+        frame.header = Bytes::Copy(heartbeat.SerializeAsString());
+      } else if (frame.type == FrameType::kRegister && ParseHeader(frame, lane)) {
+        lane.clear_holdings();
+        frame.header = Bytes::Copy(lane.SerializeAsString());
+      }
+    };
+  }
+
   // The key is 3 on B and C, and the chain goes on from a copy of A in which it is 1. The manager
   // cannot know, since it has heard nothing of the second push.
   void ReviveFromACopyThatNobodyPresentCanFault(std::uint32_t servers) {
     Begin({.servers = servers, .settings = {.min_copies = 1}, .rebuild_after = 10ms});
     AwaitOk(Push(1));
     const SimDisk& copy = CopyOf(a().disk);
-    world().tap = [](Machine, Machine, Frame& frame) {
-      pb::Heartbeat heartbeat;
-      if (frame.type != FrameType::kHeartbeat || !ParseHeader(frame, heartbeat)) return;
-      heartbeat.clear_commits();
-      frame.header = Bytes::Copy(heartbeat.SerializeAsString());
-    };
+    HideCommitsFromTheManager();
     AwaitOk(Push(2));
     Settle();
     CrashAll();
@@ -186,6 +195,18 @@ TEST_F(Copies, CommittedUpdatesThatARevivalWentWithoutWaitForAnOperator) {
   cluster().RequireEqualReplicas();
 }
 
+TEST_F(Copies, TheirHolderTakesNoCopyEvenIfTheManagerMakesItAJoiner) {
+  ReviveFromACopyThatNobodyPresentCanFault(3);
+  HideCommitsFromTheManager();
+  b().Start();
+  world().RunFor(2s);
+  EXPECT_TRUE(Joining(b()));
+  world().tap = nullptr;
+  AwaitRemoval(b());
+  EXPECT_EQ(Revive(cluster().IdOf(b())), Ok());
+  EXPECT_EQ(Value(), 3);
+}
+
 TEST_F(Copies, AnOperatorCanGiveThoseUpdatesUp) {
   ReviveFromACopyThatNobodyPresentCanFault(3);
   b().Start();
@@ -277,15 +298,17 @@ TEST_F(Copies, WhatARefusedOriginalHasShownKeepsCopiesFromRevivingTheChain) {
 TEST_F(Copies, AManagerThatServersGaveUpOnHasNotSeenTheirChainEnd) {
   Begin({.settings = {.min_copies = 1}});
   cluster().manager.Freeze(true);
+  // The servers close their connections, and never get through again.
+  world().tap = [](Machine, Machine, Frame& frame) {
+    if (frame.type == FrameType::kRegister) frame.type = FrameType::kGoodbye;
+  };
   world().RunFor(5s);
   const SimDisk& snapshot = CopyOf(a().disk);
-  for (Server& server : cluster().servers) world().Block(server.machine, cluster().manager.machine);
   AwaitOk(Push(2));
   for (Server& server : cluster().servers) server.LosePower();
   cluster().manager.Freeze(false);
   world().RunFor(5s);
-  world().UnblockAll();
-  Settle();
+  world().tap = nullptr;
   StartOn(a(), snapshot);
   world().RunFor(5s);
   EXPECT_TRUE(Down());
