@@ -120,13 +120,15 @@ Survey Surveyor::Measure() const {
 
   std::map<ServerId, Places> places = PlacesOf(map);
   survey.arc_bytes = EstimateArcBytes(places, memories);
-  // A head refuses for the member with the least room, which may still have a little.
-  std::uint64_t refused_bytes = 1;
+  std::uint64_t refused_bytes = 0;
   for (const auto& [id, memory] : memories)
     refused_bytes = std::max(refused_bytes, memory.refused_bytes);
   for (const auto& [id, memory] : memories) {
     if (!memory.free_bytes) continue;
-    if (std::cmp_less(*memory.free_bytes, refused_bytes)) survey.full.insert(id);
+    // A head refuses a push that any member lacks room for. Some room returns as soon as the
+    // buffers of that moment are freed, and that does not make a server any less full.
+    const std::uint64_t enough = refused_bytes == 0 ? 1 : refused_bytes + memory.used_bytes / 4;
+    if (std::cmp_less(*memory.free_bytes, enough)) survey.full.insert(id);
     if (*memory.free_bytes < 0) survey.over.insert(id);
     if (survey.arc_bytes == 0) {
       survey.unknown.insert(id);

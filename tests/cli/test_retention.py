@@ -63,7 +63,13 @@ class Retention(Case):
         self.assert_error(cluster.run("push", "wide", flood, check=False), 1, "memory limit")
         self.assertGreater(cluster.status()["tables"][0]["rows"], limit / 8 / 3072)
         named = f"server {cluster.status_of(limited)['id']}: full"
-        wait_until(lambda: named in cluster.run("status").stdout, "the status to name it")
+
+        # The first refusal may come while buffers take room that rows can have later.
+        def flooded_until_named():
+            cluster.run("push", "wide", flood, check=False)
+            return named in cluster.run("status").stdout
+
+        wait_until(flooded_until_named, "the status to name it")
         cluster.run("push", "wide", stdin=ones([0], 256))
         self.assertLess(peak_bytes(limited.pid), limit)
 

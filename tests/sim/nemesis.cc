@@ -276,6 +276,7 @@ void Nemesis::KillClient() {
 }
 
 void Nemesis::PlayOperator() {
+  if (cluster_.manager.recovering()) return;
   ++tally_["an operator steps in"];
   Client& admin = cluster_.admin();
   if (destroyed_) cluster_.Await(admin, admin.node().manager().Revive({}, true)).IgnoreError();

@@ -83,7 +83,7 @@ class Nemesis {
   void WatchCopies();
   void NoteRegistration(const Frame& frame);
   void PlayOperator();
-  // Names with --lost the servers that have followed another copy of the manager than the last.
+  // Names with --lost the servers that have followed another copy of the manager than the first.
   void ChooseAHistory();
 
   Cluster& cluster_;
@@ -110,8 +110,8 @@ class Nemesis {
   std::deque<SimDisk> folder_copies_;
   std::vector<const Server*> suspects_;  // Those that have run on a copy.
   ClusterMap watched_;
-  std::map<DiskId, std::pair<std::uint64_t, MapVersion>> followed_;  // The run and map of each.
-  bool copied_ = false;                                              // A server's folder was.
+  std::map<DiskId, std::uint64_t> followed_;  // The ManagerRun of each one's map.
+  bool copied_ = false;                       // A server's folder was.
   bool unwitnessed_ = false;
   bool intruded_ = false;
 };

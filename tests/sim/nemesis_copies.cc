@@ -77,16 +77,16 @@ void Nemesis::RestoreManager() {
 
 void Nemesis::NoteRegistration(const Frame& frame) {
   pb::Register lane;
-  if (ParseHeader(frame, lane)) followed_[DiskId{lane.disk()}] = {lane.run(), frame.map_version};
+  if (ParseHeader(frame, lane)) followed_[DiskId{lane.disk()}] = lane.run();
 }
 
 void Nemesis::ChooseAHistory() {
   Manager& manager = cluster_.manager;
   if (!manager.recovering()) return;
-  const ClusterMap& map = manager.map();
-  for (const auto& [id, info] : map.servers) {
-    const auto [run, version] = followed_[info.disk];
-    if (!map.DescendsFrom(run, version)) manager.config.lost.push_back(id);
+  const std::map<ServerId, ServerInfo>& servers = manager.map().servers;
+  for (const auto& [id, info] : servers) {
+    if (followed_[info.disk] != followed_[servers.begin()->second.disk])
+      manager.config.lost.push_back(id);
   }
   if (manager.config.lost.empty()) return;
   ++tally_["an operator chooses between two histories"];
