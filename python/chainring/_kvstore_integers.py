@@ -38,7 +38,7 @@ def check_given(key: object, given: Any, floats: Rows) -> None:
         rounded = _greatest(floats) > EXACT_MAX
     elif isinstance(given, list | tuple):  # NumPy makes floats of all if one is a float.
         large = np.abs(floats) > EXACT_MAX
-        rounded = large.any() and any(
+        rounded = bool(large.any()) and any(
             isinstance(each, Integral) for each in np.array(given, object)[large]
         )
     else:

@@ -101,6 +101,15 @@ class Launch(Case):
             self.assertEqual(run("pull", "t", "--all", "--dir", folder).stdout, f"{key} 5\n")
             self.assertEqual(os.stat(folder).st_mode & 0o777, 0o700)
 
+    def test_a_folder_that_is_given_again_goes_on_with_its_tables(self):
+        folder = self.folder / "job"
+        script = '"$0" table create t >/dev/null && echo 1 5 | "$0" push t'
+        line = ["--dir", folder, "--", "sh", "-c", script, BINARY]
+        for _ in range(2):
+            job = [self.launch(role, *line) for role in ("scheduler", "server", "worker")]
+            self.assertEqual(self.folder_named_by(self.assert_all_end_well(job)[0]), str(folder))
+        self.assertEqual(run("pull", "t", "--all", "--dir", folder).stdout, "1 10\n")
+
     def test_the_folders_of_several_machines_can_be_put_together(self):
         self.job["DMLC_NUM_SERVER"] = "2"
         script = '"$0" table create t && seq 20 | sed "s/$/ 5/" | "$0" push t'
