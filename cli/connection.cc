@@ -98,9 +98,11 @@ Connection::Connection(const ClientFlags& flags, IfNoCluster absent) {
   chainring::ConnectOptions options = flags.connect;
   options.secret_file.clear();
   options.tls_ca_file.clear();
-  // Connecting first shows that a new cluster's settings are stored before it gets a server.
-  client_.emplace(chainring::Connect(embedded_->address(), options));
+  // Connecting first shows that a new cluster's settings are stored before it gets a server. But a
+  // manager that has had servers admits no client until they are back.
+  if (folder.servers() == 0) client_.emplace(chainring::Connect(embedded_->address(), options));
   embedded_->StartServers(flags, folder);
+  if (!client_) client_.emplace(chainring::Connect(embedded_->address(), options));
   embedded_->AwaitServers(*client_, flags.connect.timeout);
 }
 

@@ -263,10 +263,11 @@ bool LocalCluster::Start() {
   transport::HostPort manager = OrThrow(transport::ParseAddress(*bound));
   if (!flags_.advertise.empty()) manager.host = flags_.advertise;
   address_ = manager.ToString();
-  // Connecting first shows that a new cluster's settings are stored before it gets servers.
-  client_.emplace(chainring::Connect(address_, ClientOptions(flags_.access)));
-
+  // Connecting first shows that a new cluster's settings are stored before it gets servers. But a
+  // manager that has had servers admits no client until they are back.
   const bool fresh = folder_.servers() == 0;
+  if (fresh) client_.emplace(chainring::Connect(address_, ClientOptions(flags_.access)));
+
   folder_.Reserve(servers_);
   for (std::uint32_t number = 1; number <= servers_; ++number) {
     start(ClusterFolder::ServerName(number), ServerArguments(listen.host));
@@ -285,6 +286,7 @@ bool LocalCluster::Start() {
 
 LocalCluster::Health LocalCluster::CheckHealth() {
   try {
+    if (!client_) client_.emplace(chainring::Connect(address_, ClientOptions(flags_.access)));
     const auto [map, report] = worker::GetReport(*client_, chainring::Seconds(1));
     Health health{.problems = report.problems};
     for (const Child& child : std::span(children_).subspan(1)) {
