@@ -9,7 +9,8 @@ add_library(chainring_sdk SHARED ${PROJECT_BINARY_DIR}/sdk.cc)
 add_library(chainring::chainring ALIAS chainring_sdk)
 target_link_libraries(chainring_sdk PRIVATE
                       $<BUILD_INTERFACE:$<LINK_LIBRARY:WHOLE_ARCHIVE,chainring_worker>>)
-target_link_options(chainring_sdk PRIVATE
+# It registers exit handlers, so dlclose must not unload it.
+target_link_options(chainring_sdk PRIVATE LINKER:-z,nodelete
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/worker/exports.map)
 target_compile_features(chainring_sdk PUBLIC cxx_std_20)
 target_include_directories(chainring_sdk PUBLIC

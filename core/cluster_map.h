@@ -126,6 +126,14 @@ struct WorkerInfo {
   bool operator==(const WorkerInfo&) const = default;
 };
 
+// A worker that died, fell silent, or left without finishing.
+struct LostRank {
+  std::uint32_t rank = 0;
+  std::string label;  // Its session's.
+
+  bool operator==(const LostRank&) const = default;
+};
+
 // A group lasts as long as it has workers.
 struct GroupInfo {
   std::string name;
@@ -136,6 +144,9 @@ struct GroupInfo {
   // Tables that any of its workers has used; all of them end their iterations there. A sequential
   // table is listed by at most one group, the only one that may push to it.
   std::vector<TableId> tables;
+  std::vector<LostRank> lost;  // Since it started, in that order, less the ranks taken again.
+  // It has both a lost rank and a sequential table. No round runs, and its workers are to leave.
+  bool failed = false;
 
   const WorkerInfo* Find(SessionId session) const;
   bool Uses(TableId table) const;

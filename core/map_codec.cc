@@ -121,6 +121,12 @@ void Encode(const GroupInfo& group, Update::Group& out) {
     added.set_suspended(worker.suspended);
   }
   for (const TableId table : group.tables) out.add_tables(Raw(table));
+  for (const LostRank& lost : group.lost) {
+    Update::Group::LostRank& added = *out.add_lost();
+    added.set_rank(lost.rank);
+    added.set_label(lost.label);
+  }
+  out.set_failed(group.failed);
 }
 
 Result<GroupInfo> Decode(const Update::Group& in) {
@@ -135,6 +141,11 @@ Result<GroupInfo> Decode(const Update::Group& in) {
         {SessionId{worker.session()}, worker.rank(), worker.start(), worker.suspended()});
   }
   for (const std::uint32_t table : in.tables()) group.tables.push_back(TableId{table});
+  for (const auto& lost : in.lost()) group.lost.push_back({lost.rank(), lost.label()});
+  group.failed = in.failed();
+  if (group.failed && group.lost.empty()) {
+    return Fail(Code::kInvalidArgument, "group {} has failed but has lost no rank", in.id());
+  }
   return group;
 }
 

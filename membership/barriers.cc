@@ -56,7 +56,7 @@ void Barriers::Check(GroupId id) {
     if (!worker.suspended) slowest = std::min(slowest.value_or(number), number);
   }
   const std::uint64_t passed = slowest.value_or(fastest);
-  if (group.started && passed > group.barriers_passed) {
+  if (group.started && !group.failed && passed > group.barriers_passed) {
     ledger_.Edit().groups[id].barriers_passed = passed;
   }
 }

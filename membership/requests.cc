@@ -40,7 +40,7 @@ void Requests::OnRequest(ConnectionId connection, const pb::Request& request, bo
   const Ticket ticket{connection, request.id()};
   pb::Response response;
   if (const std::optional<Status> status =
-          read_only ? ServeReader(ticket, request) : Serve(ticket, request, response)) {
+          read_only ? ServeReader(ticket, request, response) : Serve(ticket, request, response)) {
     Answer(ticket, *status, response);
   }
 }
@@ -53,8 +53,21 @@ void Requests::OnGone(ConnectionId connection) {
   parts_.barriers.OnGone(connection);
 }
 
-std::optional<Status> Requests::ServeReader(Ticket ticket, const pb::Request& request) {
+std::optional<Status> Requests::ServeReader(Ticket ticket, const pb::Request& request,
+                                            pb::Response& response) {
   if (request.has_sync()) return Ok();
+  // A table that exists is only opened by this request.
+  if (const pb::TableSpec& spec = request.create_table().spec();
+      spec.staged_by() == 0 && CheckName("table", spec.name()).ok()) {
+    const TableId table = parts_.ledger.draft().TableNamed(spec.name());
+    response.set_table(Raw(table));
+    if (table != TableId{}) return Ok();
+    return Fail(
+        Code::kPermissionDenied,
+        "there is no table '{}', and this client has the read-only secret, which cannot create "
+        "one; check the name, or connect with the cluster's full secret",
+        spec.name());
+  }
   // It waits for the next regular round of polls, so that it makes no work for the servers.
   if (request.has_report()) return Hold(HeldReport{ticket, parts_.roster.next_poll(), parts_.now});
   return Fail(Code::kPermissionDenied,
@@ -81,7 +94,8 @@ std::optional<Status> Requests::Serve(Ticket ticket, const pb::Request& request,
       return status;
     }
     case pb::Request::kCloseSession:
-      return parts_.sessions.Close(SessionId{request.close_session().session()});
+      return parts_.sessions.Close(SessionId{request.close_session().session()},
+                                   request.close_session().unfinished());
     case pb::Request::kUseTable:
       return parts_.sessions.UseTable(heard(request.use_table().session()),
                                       TableId{request.use_table().table()});
@@ -104,6 +118,9 @@ std::optional<Status> Requests::Serve(Ticket ticket, const pb::Request& request,
       return table.status();
     }
     case pb::Request::kConfigureTable:
+      CR_RETURN_IF_ERROR(
+          parts_.sessions.CheckInOrder(SessionId{request.configure_table().session()}, request.id(),
+                                       TableId{request.configure_table().table()}));
       return ConfigureTable(parts_.ledger, request.configure_table());
     case pb::Request::kDropTable:
       return DropTable(parts_.ledger, TableId{request.drop_table().table()});

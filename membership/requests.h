@@ -70,7 +70,8 @@ class Requests {
 
   // Nothing if the request is held.
   std::optional<Status> Serve(Ticket ticket, const pb::Request& request, pb::Response& response);
-  std::optional<Status> ServeReader(Ticket ticket, const pb::Request& request);
+  std::optional<Status> ServeReader(Ticket ticket, const pb::Request& request,
+                                    pb::Response& response);
   std::optional<Status> Hold(HeldReport report);
   std::optional<Status> Hold(HeldRevive revive);
   // These say whether they answered.

@@ -20,7 +20,7 @@ Status Overtaken();
 class SessionWatch {
  public:
   // Requests that would do harm if they came late, on a connection that their client has given up.
-  enum class Step : std::uint8_t { kSuspend, kOffer, kTake, kStage, kPublish };
+  enum class Step : std::uint8_t { kSuspend, kOffer, kTake, kStage, kPublish, kConfigure };
 
   // `now` is the manager's clock.
   explicit SessionWatch(const Duration& now) : now_(now) {}

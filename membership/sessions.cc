@@ -102,6 +102,11 @@ Result<WorkerInfo> Sessions::Seat(const Opening& opening, const GroupInfo& group
         group.name, worker.rank, map().Find(worker.session)->label);
   };
   if (Abandoned(group)) return wait_for(group.workers.front());
+  if (group.failed) {
+    return Fail(Code::kUnavailable,
+                "the group '{}' has failed, and its rank {} ({}) has yet to leave", group.name,
+                group.workers.front().rank, map().Find(group.workers.front().session)->label);
+  }
   if (opening.size != group.size) {
     return Fail(Code::kAlreadyExists, "the group '{}' has size {}, not {}", group.name, group.size,
                 opening.size);
@@ -159,6 +164,7 @@ Status Sessions::Open(const Opening& opening) {
     const auto before = [&](const WorkerInfo& other) { return other.rank < worker->rank; };
     group.workers.insert(std::partition_point(group.workers.begin(), group.workers.end(), before),
                          *worker);
+    std::erase_if(group.lost, [&](const LostRank& lost) { return lost.rank == worker->rank; });
     LogEvent(
         {"worker_joined", {}, group.name, worker->rank},
         fmt::format("rank {} ({}) joins the group '{}'", worker->rank, opening.label, group.name),
@@ -179,29 +185,47 @@ Status Sessions::Open(const Opening& opening) {
   return Ok();
 }
 
-void Sessions::End(SessionId session) {
+void Sessions::FailIfSequentialAndShort(GroupInfo& group) const {
+  const TableSpec* table = SequentialTable(group);
+  if (group.failed || group.lost.empty() || table == nullptr) return;
+  group.failed = true;
+  const LostRank& lost = group.lost.front();
+  LogEvent({"group_failed", {}, group.name, lost.rank, LogLevel::kWarning},
+           fmt::format("the group '{}' fails", group.name),
+           fmt::format("it uses the sequential table '{}', and has lost rank {} ({})", table->name,
+                       lost.rank, lost.label));
+}
+
+void Sessions::End(SessionId session, bool unfinished) {
   ClusterMap& draft = ledger_.Edit();
   const GroupId group = draft.sessions.at(session).group;
+  const std::string label = draft.sessions.at(session).label;
   draft.sessions.erase(session);
   watch_.Remove(session);
   DropOrphanedTables(ledger_);
   if (group == GroupId{}) return;
-  std::vector<WorkerInfo>& workers = draft.groups.at(group).workers;
-  std::erase_if(workers, [&](const WorkerInfo& worker) { return worker.session == session; });
-  if (workers.empty()) {
-    LogGroupEnded(draft.groups.at(group));
+  GroupInfo& info = draft.groups.at(group);
+  if (unfinished && info.started && !info.failed)
+    info.lost.push_back({info.Find(session)->rank, label});
+  std::erase_if(info.workers, [&](const WorkerInfo& worker) { return worker.session == session; });
+  if (info.workers.empty()) {
+    LogGroupEnded(info);
     draft.groups.erase(group);
+  } else {
+    FailIfSequentialAndShort(info);
   }
   barriers_.Recheck(group);
 }
 
-Status Sessions::Close(SessionId session) {
+Status Sessions::Close(SessionId session, bool unfinished) {
   if (map().Find(session) == nullptr) return Ok();
   CR_RETURN_IF_ERROR(ledger_.Admit());
   if (map().GroupOf(session) != nullptr) {
-    LogDeparture(map(), session, "leaves", "it has closed its session");
+    LogDeparture(
+        map(), session, "leaves",
+        unfinished ? "it has closed its session without finishing" : "it has closed its session");
   }
-  End(session);
+  End(session, unfinished);
   return Ok();
 }
 
@@ -215,7 +239,7 @@ void Sessions::Expire(PollNumber answered) {
                "nobody hears it");
     }
     ++expired_;
-    End(session);
+    End(session, /*unfinished=*/true);
   }
 }
 
@@ -234,6 +258,14 @@ void Sessions::EndAll() {
   DropOrphanedTables(ledger_);
 }
 
+Status Sessions::CheckInOrder(SessionId session, std::uint64_t request, TableId table) {
+  if (map().Find(session) == nullptr || map().Find(table) == nullptr) return Ok();
+  std::uint64_t& latest = watch_.Latest(session, SessionWatch::Step::kConfigure, table);
+  if (request < latest) return Overtaken();
+  latest = request;
+  return Ok();
+}
+
 Status Sessions::CheckWorker(SessionId session) const {
   if (map().Find(session) == nullptr) return SessionEnded();
   if (map().GroupOf(session) != nullptr) return Ok();
@@ -249,6 +281,12 @@ Status Sessions::UseTable(SessionId session, TableId table) {
   if (spec->mode == Mode::kSequential) {
     for (const auto& [id, other] : map().groups) {
       if (!other.Uses(table)) continue;
+      if (other.failed) {
+        return Fail(Code::kUnavailable,
+                    "the sequential table '{}' is in use by the group '{}', which has failed and "
+                    "is about to end",
+                    spec->name, other.name);
+      }
       const bool abandoned = Abandoned(other);
       return Fail(abandoned ? Code::kUnavailable : Code::kFailedPrecondition,
                   "the sequential table '{}' is in use by the group '{}', {}", spec->name,
@@ -264,7 +302,9 @@ Status Sessions::UseTable(SessionId session, TableId table) {
     }
   }
   CR_RETURN_IF_ERROR(ledger_.Admit(kTableUseBytes));
-  ledger_.Edit().groups.at(map().Find(session)->group).tables.push_back(table);
+  GroupInfo& changed = ledger_.Edit().groups.at(map().Find(session)->group);
+  changed.tables.push_back(table);
+  FailIfSequentialAndShort(changed);
   return Ok();
 }
 

@@ -31,10 +31,13 @@ class Sessions {
   void Start();
 
   Status Open(const Opening& opening);
-  Status Close(SessionId session);
+  Status Close(SessionId session, bool unfinished);
   Status UseTable(SessionId session, TableId table);
   // Passes over a `request` that a later one has overtaken.
   Status Suspend(SessionId session, std::uint64_t request, bool suspended, Iteration iteration);
+  // Refuses a request to configure the table that a later one has overtaken. A copy that comes
+  // late, on a connection that its client has given up, would otherwise bring back an old rate.
+  Status CheckInOrder(SessionId session, std::uint64_t request, TableId table);
   // OK if it is a worker's.
   Status CheckWorker(SessionId session) const;
 
@@ -53,7 +56,9 @@ class Sessions {
   const TableSpec* SequentialTable(const GroupInfo& group) const;
   // Whether none of its workers' clients is connected, so that it will probably soon end.
   bool Abandoned(const GroupInfo& group) const;
-  void End(SessionId session);
+  void End(SessionId session, bool unfinished);
+  // A sequential table's sums would go on without a lost rank, so its group must not.
+  void FailIfSequentialAndShort(GroupInfo& group) const;
 
   Ledger& ledger_;
   SessionWatch& watch_;

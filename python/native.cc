@@ -13,6 +13,8 @@
 #include <chainring/job.h>
 
 #include "python/interpreter.h"
+#include "worker/closing.h"
+#include "worker/process_exit.h"
 
 namespace cr::python {
 namespace {
@@ -340,7 +342,8 @@ void BindWorker(nb::module_& module) {
       .def("barrier", Waiting(&chainring::Worker::Barrier), kOrNone)
       .def("suspend", Waiting(&chainring::Worker::Suspend), kOrNone)
       .def("resume", Waiting(&chainring::Worker::Resume), kOrNone)
-      .def("finish", Waiting(&chainring::Worker::Finish), kOrNone);
+      .def("finish", Waiting(&chainring::Worker::Finish), kOrNone)
+      .def("abandon", Waiting(&chainring::Worker::Abandon), kOrNone);
 }
 
 void BindJob(nb::module_& module) {
@@ -438,7 +441,15 @@ void BindClient(nb::module_& module) {
              return nb::make_tuple(traffic.bytes_sent, traffic.bytes_received);
            })
       .def("flush", Waiting(&chainring::Client::Flush), kOrNone)
-      .def("close", Waiting(&chainring::Client::Close), kOrNone);
+      .def("close", Waiting(&chainring::Client::Close), kOrNone)
+      .def("abandon", Waiting(&chainring::Client::Abandon), kOrNone)
+      .def("release", [](const Client& self) {
+        WithoutGil([&] {
+          ReleaseClient(chainring::internal::Access::Of(*self),
+                        chainring::internal::Ending::kFinish, {});
+        });
+      });
+  module.def("loss_reported", &chainring::internal::LossReported);
   module.def("connect", &Connect);
 }
 

@@ -58,7 +58,7 @@ void Arc::Reconfigure() {
   } else if (!head_) {
     head_.emplace(id_, state_, replica_,
                   Head::Shared{context_.map, context_.tuning, context_.replies, context_.room,
-                               context_.overflowed});
+                               context_.overflowed, context_.missing_pushes});
   }
   if (self.server != ServerId{} && me == nullptr) Tidy(chain, held_back);
 }

@@ -90,9 +90,11 @@ void Head::OnWrite(Write write) {
       write.previous == stored || (rounds != rounds_.end() && rounds->second.Continues(write));
   if (!in_order || TooManyRefusals(record, write)) {
     Reached(Probe::kPushOutOfOrder);
+    if (stored < write.previous && write.previous <= write.confirmed) missing_pushes_.insert(arc_);
     replies_.Resend(write.origin);
     return;
   }
+  if (BehindPull(write)) return replies_.BehindPull(write.origin);
 
   if (write.ends && write.ends->range != kAllKeys && record != nullptr &&
       record->clock.segments().size() >= kSegmentsMax) {
@@ -109,6 +111,17 @@ void Head::OnWrite(Write write) {
   } else {
     Apply(std::move(write), *spec, shard);
   }
+}
+
+bool Head::BehindPull(const Write& write) const {
+  const ConnectionId connection = write.origin.connection;
+  return std::any_of(write.follows.begin(), write.follows.end(), [&](std::uint64_t ticket) {
+    const auto is_it = [&](const Parked& parked) {
+      return parked.read.origin.connection == connection && parked.read.origin.ticket == ticket;
+    };
+    return replies_.MayHaveSentBack(connection, ticket) ||
+           std::any_of(parked_.begin(), parked_.end(), is_it);
+  });
 }
 
 bool Head::Vet(Write& write, const TableSpec& spec, const Shard& shard) {

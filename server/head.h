@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <map>
+#include <set>
 #include <variant>
 #include <vector>
 
@@ -29,14 +30,17 @@ class Head {
     Replies& replies;
     Room& room;
     OverflowCounts& overflowed;
+    std::set<ArcId>& missing_pushes;  // Arcs that lack a push which its client had acknowledged.
   };
 
   Head(ArcId arc, ArcState& state, replication::Replica& replica, const Shared& shared)
-      : state_(state),
+      : arc_(arc),
+        state_(state),
         replica_(replica),
         map_(shared.map),
         replies_(shared.replies),
         overflowed_(shared.overflowed),
+        missing_pushes_(shared.missing_pushes),
         editor_(arc, state, shared.map, shared.tuning),
         budget_(shared.room, replica) {}
 
@@ -78,6 +82,8 @@ class Head {
     int ticks = 0;
   };
 
+  // Whether one of the pulls that `write` follows has yet to read its rows.
+  bool BehindPull(const Write& write) const;
   // False if it has to be sent again later.
   bool Vet(Write& write, const TableSpec& spec, const Shard& shard);
   void Apply(Write write, const TableSpec& spec, Shard& shard);
@@ -99,11 +105,13 @@ class Head {
   void Wake(SessionId session);
   void AnswerOnceCommitted(Outcome outcome, bool repeatable = false);
 
+  const ArcId arc_;
   ArcState& state_;
   replication::Replica& replica_;
   const ClusterMap& map_;
   Replies& replies_;
   OverflowCounts& overflowed_;
+  std::set<ArcId>& missing_pushes_;
   Editor editor_;
   Budget budget_;
 

@@ -1,5 +1,7 @@
 #include "server/replies.h"
 
+#include <algorithm>
+
 #include "core/limits.h"
 #include "core/packed_answer.h"
 #include "core/probe.h"
@@ -18,6 +20,7 @@ struct Replies::Client {
   std::size_t payload_bytes = 0;
   std::array<std::size_t, 3> charged{};  // By Account.
   std::size_t reserved = 0;              // For the answers in `reply`.
+  std::uint64_t pull_sent_back = 0;      // The highest ticket of a pull that is to be sent again.
   std::map<TableId, Lz4Backoff> lz4;
 
   int items() const { return reply.acknowledged_size() + reply.answers_size(); }
@@ -97,6 +100,9 @@ pb::Answer* Replies::AddAnswer(const Origin& origin, int outcome) {
   Client* client = Answering(origin);
   if (client == nullptr) return nullptr;
   pb::Answer* answer = client->reply.add_answers();
+  if (origin.kind == Origin::Kind::kPull && outcome != pb::Answer::REFUSED) {
+    client->pull_sent_back = std::max(client->pull_sent_back, origin.ticket);
+  }
   answer->set_ticket(origin.ticket);
   answer->set_outcome(static_cast<pb::Answer::Outcome>(outcome));
   return answer;
@@ -165,6 +171,13 @@ void Replies::NotHead(const Origin& origin) {
 
 void Replies::Resend(const Origin& origin) {
   if (AddAnswer(origin, pb::Answer::RESEND) != nullptr) ++meter_.counts().resends;
+}
+
+void Replies::BehindPull(const Origin& origin) { AddAnswer(origin, pb::Answer::BEHIND_PULL); }
+
+bool Replies::MayHaveSentBack(ConnectionId connection, std::uint64_t ticket) const {
+  const auto found = clients_.find(connection);
+  return found == clients_.end() || ticket <= found->second->pull_sent_back;
 }
 
 void Replies::KeysUnknown(const Origin& origin) {

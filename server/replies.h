@@ -62,6 +62,9 @@ class Replies {
   void NotHead(const Origin& origin);
   void Resend(const Origin& origin);
   void KeysUnknown(const Origin& origin);
+  void BehindPull(const Origin& origin);
+  // False if no pull with that ticket or a later one has been sent back on the connection.
+  bool MayHaveSentBack(ConnectionId connection, std::uint64_t ticket) const;
   void Verified(const Origin& origin, std::span<const replication::Digest> digests);
   // Not an answer: one still follows.
   void Waiting(const Origin& origin, const Blocker& blocker);

@@ -1,6 +1,7 @@
 #include "server/requests.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/floats.h"
 #include "core/limits.h"
@@ -13,6 +14,7 @@ namespace {
 
 // What a held slice costs beyond its keys and values.
 constexpr std::size_t kSliceOverheadBytes = 256;
+constexpr std::size_t kFollowsMax = 64;  // Each is looked for among the parked pulls.
 constexpr std::size_t kAnswerBytesMax = kPayloadBytesMax / 2;
 constexpr std::size_t kCapturePageBytes = 512 * kKiB;  // About.
 
@@ -158,6 +160,8 @@ Status Requests::OnPush(ConnectionId connection, const Frame& frame) {
       replies_.KeysUnknown(write.origin);
       continue;
     }
+    if (std::cmp_greater(slice.follows_size(), kFollowsMax)) return Malformed("push");
+    write.follows.assign(slice.follows().begin(), slice.follows().end());
     if (slice.has_ends()) {
       write.ends = Decode(slice.ends());
       if (!write.ends || write.ends->iteration < 0) return Malformed("clock");

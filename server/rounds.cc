@@ -87,7 +87,7 @@ std::optional<Rounds::Round> Rounds::TakeReady(const Shard& shard, const Cluster
   std::optional<Blocker> blocker;
   for (auto& [session, slot] : slots_) {
     const GroupInfo* group = map.GroupOf(session);
-    if (!slot.ends() || group == nullptr || !group->started) continue;
+    if (!slot.ends() || group == nullptr || !group->started || group->failed) continue;
     if (checked != slot.ends()) blocker = BlockerOf(slot, *group, shard);
     checked = slot.ends();
     if (blocker) {

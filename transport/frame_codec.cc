@@ -1,5 +1,6 @@
 #include "transport/frame_codec.h"
 
+#define XXH_STATIC_LINKING_ONLY  // For the size of XXH3_state_t.
 #ifdef CHAINRING_XXH_DISPATCH
 #include <xxh_x86dispatch.h>  // Redirects the XXH3 names.
 #else
@@ -22,11 +23,10 @@ constexpr std::size_t kReadBytesMin = 4 * kKiB;
 constexpr std::array<std::byte, kAlignment> kZeros{};
 
 XXH3_state_t* FreshHashState() {
-  thread_local const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(
-      XXH3_createState(), &XXH3_freeState);
-  CR_CHECK(state != nullptr);
-  XXH3_64bits_reset(state.get());
-  return state.get();
+  // It has no destructor, because a thread that calls exit runs those before it flushes clients.
+  thread_local XXH3_state_t state{};
+  XXH3_64bits_reset(&state);
+  return &state;
 }
 
 std::span<const std::byte> PaddingAfter(std::size_t size) {

@@ -4,22 +4,24 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdlib>
 #include <random>
 
 #include "core/log.h"
-#include "core/proto/manager.pb.h"
 #include "transport/tls.h"
+#include "worker/closing.h"
+#include "worker/process_exit.h"
 #include "worker/sdk_state.h"
 #include "worker/settings.h"
 
 namespace chainring {
 namespace {
 
-using cr::worker::OpPtr;
 using internal::Access;
 using internal::ClientState;
 using internal::Driver;
+using internal::Ending;
 using internal::ThrowIfError;
 using internal::ValueOrThrow;
 
@@ -65,6 +67,13 @@ std::vector<std::string> ManagerAddresses(std::string list) {
   return addresses;
 }
 
+// Unlike std::thread::id, it is never used again for another thread.
+cr::worker::Caller CallingThread() {
+  static std::atomic<std::uint64_t> last = 0;
+  thread_local const cr::worker::Caller caller{++last};
+  return caller;
+}
+
 cr::worker::NodeOptions NodeOptionsOf(const std::string& manager, const ConnectOptions& options) {
   constexpr Seconds kSessionTimeoutMin = 3 * cr::kPingInterval;
   constexpr Seconds kSessionTimeoutMax = std::chrono::hours(24 * 365);
@@ -82,6 +91,7 @@ cr::worker::NodeOptions NodeOptionsOf(const std::string& manager, const ConnectO
       options.transport == Transport::kVerbs};
   node.filter_cache_bytes = options.filter_cache_bytes;
   node.residual_bytes = options.residual_bytes;
+  node.caller = CallingThread;
   return node;
 }
 
@@ -121,24 +131,10 @@ const cr::ClusterMap& FreshMap(ClientState& client, Driver::Lock& lock) {
   return client.node().map();
 }
 
-// The manager decides what takes effect, since workers open a table at the same time.
-void GiveRateAndDelay(ClientState& client, Driver::Lock& lock, cr::TableId table,
-                      const cr::worker::TableChange& given) {
-  cr::pb::Request request;
-  cr::pb::Request::ConfigureTable& configure = *request.mutable_configure_table();
-  configure.set_table(cr::Raw(table));
-  configure.set_opening(true);
-  if (given.lr) configure.set_lr(*given.lr);
-  if (given.mode) configure.set_mode(cr::Raw(*given.mode));
-  configure.set_delay(given.delay);
-  client.Call(lock, *client.node().manager().Ask(request), client.After({}));
-}
-
 }  // namespace
 
-Table internal::CreateTable(const Client& client, const std::string& name,
-                            const TableOptions& options, bool /*strict*/) {
-  const std::shared_ptr<ClientState>& state = Access::Of(client);
+Table Client::Table(const std::string& name, const TableOptions& options) {
+  const std::shared_ptr<ClientState>& state = Access::Of(*this);
   const cr::TableSpec wanted = ValueOrThrow(cr::worker::SpecOf(name, options));
   Driver::Lock lock = state->driver.lock();
   const cr::worker::ManagerPtr op = state->node().manager().CreateTable(wanted);
@@ -149,14 +145,24 @@ Table internal::CreateTable(const Client& client, const std::string& name,
     throw SettingsMismatch(
         fmt::format("table '{}' exists with {}; drop it, or use another name", name, fixed));
   }
-  const cr::worker::TableChange given =
+  cr::worker::TableChange given =
       ValueOrThrow(cr::worker::ChangeOf(actual, cr::worker::RateAndDelayIn(options)));
-  if (!cr::worker::AlreadyGiven(actual, given)) GiveRateAndDelay(*state, lock, op->table, given);
+  // The manager decides what takes effect, since workers open a table at the same time.
+  given.opening = true;
+  const cr::Status changed = cr::worker::AlreadyGiven(actual, given)
+                                 ? cr::Ok()
+                                 : internal::ChangeTable(*state, lock, op->table, given);
+  // A reader makes no push and joins no group, so neither setting affects it.
+  const bool reader = absl::IsPermissionDenied(changed);
+  if (!reader) ThrowIfError(changed);
 
   // The map may have been replaced during that call.
   const cr::TableSpec& opened = SpecOrThrow(state->node().map(), op->table, name);
   const std::string kept = cr::worker::Compare(opened, wanted, options).changeable;
-  if (!kept.empty()) {
+  if (!kept.empty() && reader) {
+    cr::Log(cr::LogLevel::kWarning, "table '{}' keeps its {}: this client has the read-only secret",
+            name, kept);
+  } else if (!kept.empty()) {
     cr::Log(cr::LogLevel::kWarning,
             "table '{}' keeps its {}: it was given that before, and has been configured since; "
             "configure it again (chainring table set) to go back",
@@ -178,6 +184,7 @@ Client Connect(const std::string& manager, const ConnectOptions& options) {
   lock.unlock();
   if (status.code() == cr::Code::kInvalidArgument) ThrowIfError(status);
   if (!status.ok()) throw ConnectionError(cr::MessageOf(status));
+  internal::FlushAtExit(state);
   return Access::Wrap<Client>(std::move(state));
 }
 
@@ -190,15 +197,13 @@ Client& Client::operator=(Client&& other) noexcept {
 }
 
 Client::~Client() {
-  try {
-    if (state_ != nullptr) Close();
-  } catch (const std::exception& error) {
-    cr::Log(cr::LogLevel::kWarning, "a client did not close cleanly: {}", error.what());
+  if (state_ == nullptr) return;
+  if (state_->Inherited()) {
+    internal::NeverDestroy(std::move(state_));
+    return;
   }
-}
-
-Table Client::Table(const std::string& name, const TableOptions& options) {
-  return internal::CreateTable(*this, name, options, false);
+  const bool unwinding = std::uncaught_exceptions() > state_->exceptions_at_start;
+  internal::ReleaseClient(state_, unwinding ? Ending::kAbandon : Ending::kFinish, {});
 }
 
 Table Client::OpenTable(const std::string& name) {
@@ -213,7 +218,9 @@ Table Client::OpenTable(const std::string& name) {
 void Client::DropTable(const std::string& name) {
   const chainring::Table table = OpenTable(name);
   Driver::Lock lock = state_->driver.lock();
-  state_->Call(lock, *state_->node().manager().DropTable(Access::Of(table).id), state_->After({}));
+  const internal::Deadline deadline = state_->After({});
+  state_->Call(lock, *state_->node().BeforeDrop(Access::Of(table).id), deadline);
+  state_->Call(lock, *state_->node().manager().DropTable(Access::Of(table).id), deadline);
 }
 
 std::vector<TableSettings> Client::Tables() {
@@ -259,34 +266,11 @@ void Client::Flush(OptionalTimeout timeout) {
 }
 
 void Client::Close(OptionalTimeout timeout) {
-  // A callback that runs before this returns may destroy the Client.
-  const std::shared_ptr<ClientState> state = Access::Of(*this);
-  ClientState& client = *state;
-  const internal::Deadline deadline = client.After(timeout);
-  Driver::Lock lock = client.driver.lock();
-  if (std::exchange(client.closing, true)) return;
+  ThrowIfError(internal::CloseClient(Access::Of(*this), timeout));
+}
 
-  // All start before any is waited for, because a worker may need the others to end their
-  // iterations.
-  std::vector<OpPtr> ops;
-  for (const auto& worker : client.node().workers()) {
-    const bool joined = worker->joined()->done;
-    OpPtr op = internal::StartFinishing(client, lock, *worker);
-    if (joined) ops.push_back(std::move(op));
-  }
-  ops.push_back(client.node().plain().Flush());
-  cr::Status status;
-  for (const OpPtr& op : ops) status.Update(client.Await(lock, *op, deadline));
-
-  // Sessions that are left would hold up their groups until they timed out.
-  const cr::Status closed = cr::Fail(cr::Code::kAborted, "the client is closed");
-  ops = {client.node().plain().Close(closed)};
-  for (const auto& worker : client.node().workers()) ops.push_back(worker->Close(closed));
-  for (const OpPtr& op : ops) client.Await(lock, *op, deadline).IgnoreError();
-  lock.unlock();
-  client.driver.Stop(closed);
-  client.callbacks.Stop();
-  ThrowIfError(status);
+void Client::Abandon(OptionalTimeout timeout) {
+  internal::ReleaseClient(Access::Of(*this), Ending::kAbandon, timeout);
 }
 
 }  // namespace chainring

@@ -16,8 +16,9 @@ ClientNode::ClientNode(NodeOptions options, Network& network)
     : context_(std::move(options), network, *this),
       manager_(context_),
       data_(std::make_unique<DataPath>(context_, manager_)),
+      order_(context_, *this),
       random_(context_.options.seed),
-      plain_(std::make_shared<PlainSession>(context_, manager_, *data_)) {
+      plain_(std::make_shared<PlainSession>(context_, manager_, *data_, order_)) {
   CR_CHECK(!context_.options.managers.empty());
   connected_->why = [this] {
     const std::string trouble = manager_.Trouble();
@@ -35,14 +36,19 @@ const std::shared_ptr<const Layout>& ClientNode::layout() { return data_->layout
 
 SessionId ClientNode::NewSessionId() { return SessionId{std::max<std::uint64_t>(random_(), 1)}; }
 
-Status ClientNode::Usable(TableId table) const {
+Status ClientNode::Usable() const {
   CR_RETURN_IF_ERROR(shut_down_);
   CR_RETURN_IF_ERROR(plain_->ended());
+  return rolled_back_;
+}
+
+Status ClientNode::Usable(TableId table) const {
+  CR_RETURN_IF_ERROR(Usable());
   return map().Find(table) == nullptr ? TableGone() : Ok();
 }
 
 OpPtr ClientNode::OpenPlain() {
-  if (!plain_->ended().ok()) return DoneOp(plain_->ended());
+  if (const Status usable = Usable(); !usable.ok()) return DoneOp(usable);
   if (plain_->id() == SessionId{}) {
     context_.plain = NewSessionId();
     plain_->Open(context_.plain, std::nullopt);
@@ -58,15 +64,22 @@ OpPtr ClientNode::Write(TableId table, WriteBatch batch) {
                        "table '{}' is sequential, so only a worker may push to it; join a group",
                        spec.name));
   }
-  if (!batch.slices.empty()) OpenPlain();
-  return plain_->Write(table, std::move(batch));
+  if (!batch.slices.empty()) {
+    OpenPlain();
+    AwaitGroups(table);
+  }
+  return plain_->Write(table, std::move(batch), {});
 }
 
 void ClientNode::Pull(TableId table, ReadPlan plan, const ReadPtr& op, bool exact) {
   if (const Status usable = Usable(table); !usable.ok()) {
     return context_.completions.Complete(*op, usable);
   }
-  data_->Pull(SessionId{}, table, std::move(plan), op, exact);
+  CallOrder::Call call{.kind = CallOrder::Kind::kPull, .range = plan.range};
+  order_.Submit(table, std::move(call), op,
+                [this, table, plan = std::move(plan), op, exact]() mutable {
+                  data_->Pull(SessionId{}, table, std::move(plan), op, exact);
+                });
 }
 
 void ClientNode::Couple(const ReadPtr& pull, Op& write) {
@@ -81,12 +94,14 @@ ReadPtr ClientNode::ScanPage(TableId table, ArcId arc, KeyRange range, std::uint
   if (const Status usable = Usable(table); !usable.ok()) return DoneOp<ReadOp>(usable);
   auto op = std::make_shared<ReadOp>();
   op->since = since;
-  data_->Scan(table, arc, range, rows_max, op);
+  order_.Submit(table, {CallOrder::Kind::kScan}, op, [this, table, arc, range, rows_max, op] {
+    data_->Scan(table, arc, range, rows_max, op);
+  });
   return op;
 }
 
 ReadPtr ClientNode::CapturePage(ArcId arc, std::uint64_t id, std::uint64_t page) {
-  if (!shut_down_.ok()) return DoneOp<ReadOp>(shut_down_);
+  if (const Status usable = Usable(); !usable.ok()) return DoneOp<ReadOp>(usable);
   auto op = std::make_shared<ReadOp>();
   op->capture = id;
   op->capture_page = page;
@@ -101,13 +116,66 @@ ReadPtr ClientNode::Verify(ArcId arc) {
   return op;
 }
 
+bool ClientNode::HasSeveralWorkers() const {
+  return std::count_if(workers_.begin(), workers_.end(),
+                       [](const auto& worker) { return worker->ended().ok(); }) > 1;
+}
+
+void ClientNode::AwaitGroups(TableId table) {
+  for (const auto& worker : workers_) {
+    if (!HasSeveralWorkers() || worker->caller() == context_.caller()) worker->AwaitGroup(table);
+  }
+}
+
+OpPtr ClientNode::After(TableId table, CallOrder::Kind kind) {
+  auto op = std::make_shared<Op>();
+  order_.Submit(table, {kind}, op, nullptr);
+  return op;
+}
+
+// A head takes a rate from its map, whenever that comes. So the earlier pushes are applied before
+// the manager hears of it, and the later ones name a map that has it. A sequential table's next
+// round cannot run on any arc without this client's end of the iteration, which names that map too.
+OpPtr ClientNode::BeforeChange(TableId table, const TableChange& change) {
+  const TableSpec* spec = map().Find(table);
+  // A new delay waits for nothing, because it is the way to release pulls that the old one holds.
+  if (spec == nullptr || (!change.lr && change.attributes.empty())) return DoneOp(Ok());
+  if (!change.lr || spec->mode != Mode::kSequential)
+    return After(table, CallOrder::Kind::kAfterWrites);
+  AwaitGroups(table);
+  return After(table, CallOrder::Kind::kAfterAll);
+}
+
+OpPtr ClientNode::BeforeDrop(TableId table) {
+  return map().Find(table) == nullptr ? DoneOp(Ok()) : After(table, CallOrder::Kind::kDrop);
+}
+
+OpPtr ClientNode::BeforeCapture() {
+  return order_.SubmitEverywhere({CallOrder::Kind::kAfterWrites});
+}
+
+ManagerPtr ClientNode::ConfigureTable(TableId table, TableChange change) {
+  const std::vector<std::shared_ptr<GroupWorker>> live = workers();
+  change.session = live.empty() ? plain_->id() : live.front()->id();
+  return manager_.ConfigureTable(table, change);
+}
+
+bool ClientNode::Lags(TableId table, const GroupWait& wait, SessionId worker,
+                      std::optional<Caller> caller) const {
+  return std::any_of(workers_.begin(), workers_.end(), [&](const auto& candidate) {
+    const bool counts = worker != SessionId{} ? candidate->id() == worker
+                                              : !caller || candidate->caller() == *caller;
+    return counts && candidate->Lags(table, wait);
+  });
+}
+
 std::shared_ptr<GroupWorker> ClientNode::Join(const GroupRequest& group) {
-  auto worker = std::make_shared<GroupWorker>(context_, manager_, *data_);
-  if (shut_down_.ok()) {
+  auto worker = std::make_shared<GroupWorker>(context_, manager_, *data_, order_);
+  if (const Status& refusal = shut_down_.ok() ? rolled_back_ : shut_down_; refusal.ok()) {
     worker->Join(NewSessionId(), group);
     workers_.push_back(worker);
   } else {
-    worker->End(shut_down_);
+    worker->End(refusal);
   }
   return worker;
 }
@@ -116,6 +184,26 @@ std::vector<std::shared_ptr<GroupWorker>> ClientNode::workers() const {
   std::vector<std::shared_ptr<GroupWorker>> live = workers_;
   std::erase_if(live, [](const auto& worker) { return !worker->ended().ok(); });
   return live;
+}
+
+Status ClientNode::GroupFailure() const {
+  for (const auto& worker : workers_) CR_RETURN_IF_ERROR(worker->GroupFailure());
+  return Ok();
+}
+
+Status ClientNode::Unreported() const {
+  for (const auto& worker : workers_) CR_RETURN_IF_ERROR(worker->Unreported());
+  return plain_->Unreported();
+}
+
+void ClientNode::NoteReported(const Status& error) {
+  for (const auto& worker : workers_) worker->NoteReported(error);
+  plain_->NoteReported(error);
+}
+
+void ClientNode::NoteAllReported() {
+  for (const auto& worker : workers_) worker->NoteAllReported();
+  plain_->NoteAllReported();
 }
 
 std::string ClientNode::Explain(const Op& op) const { return data_->Explain(op); }
@@ -212,15 +300,33 @@ void ClientNode::OnMap(const MapChanges& changes, const Bytes& /*update*/) {
     }
     context_.completions.Complete(*connected_, status);
   }
+  if (connected_at_ == MapVersion{}) connected_at_ = map().version;
+  if (rolled_back_.ok() && map().root.rollback.version > connected_at_) OnRollback();
+  for (const TableId table : changes.tables) {
+    if (map().Find(table) == nullptr) order_.FailTable(table, TableGone());
+  }
   data_->OnMap(changes);
   plain_->OnMap(changes);
   for (const auto& worker : workers_) worker->OnMap(changes);
 }
 
+// Every answer names its head's map, so this comes before any row that was rolled back. A client
+// that has no session only loses its reads, and may still ask the manager and close cleanly.
+void ClientNode::OnRollback() {
+  rolled_back_ = RolledBack(map().root.rollback);
+  if (plain_->id() != SessionId{}) plain_->Close(rolled_back_);
+  for (const auto& worker : workers_) worker->Close(rolled_back_);
+  order_.FailWorker(SessionId{}, rolled_back_);
+  data_->Drop(SessionId{}, rolled_back_);
+}
+
 void ClientNode::OnTick(Duration elapsed) {
   if (!shut_down_.ok()) return;
   context_.now += elapsed;
-  std::erase_if(workers_, [](const auto& worker) { return !worker->ended().ok(); });
+  std::erase_if(workers_, [](const auto& worker) {
+    return !worker->ended().ok() && worker->Unreported().ok() && worker->GroupFailure().ok();
+  });
+  order_.OnTick();
   manager_.OnTick();
   data_->OnTick();
   if (context_.now < next_ping_) return;
@@ -231,7 +337,7 @@ void ClientNode::OnTick(Duration elapsed) {
 void ClientNode::Ping() {
   std::vector<std::pair<SessionId, Iteration>> sessions;
   if (plain_->id() != SessionId{}) sessions.emplace_back(plain_->id(), 0);
-  for (const auto& worker : workers_) sessions.emplace_back(worker->id(), worker->Progress());
+  for (const auto& worker : workers()) sessions.emplace_back(worker->id(), worker->Progress());
   const std::string header = EncodePing(sessions);
   data_->Ping(header);
   // With no other to try, a first connection gets all the time that looking up its name takes.

@@ -24,7 +24,7 @@ namespace cr::worker {
 //
 //   Result<WriteBatch> batch = CutWrite(Shape(spec), *node.layout(), WriteKind::kUpdate, keys, v);
 //   node.Then(*node.Write(table, *std::move(batch)), [](const Status& status) { ... });
-class ClientNode final : public Node, private MapFollower::Owner {
+class ClientNode final : public Node, private MapFollower::Owner, private CallOrder::Owner {
  public:
   ClientNode(NodeOptions options, Network& network);
   // Calls no callbacks.
@@ -61,14 +61,28 @@ class ClientNode final : public Node, private MapFollower::Owner {
   std::uint64_t NewCaptureId() { return std::max<std::uint64_t>(random_(), 1); }
   ReadPtr Verify(ArcId arc);
 
+  // Manager requests and captures do not pass through the order of calls, so a caller first waits
+  // for one of these. Each is done once the earlier calls that would notice are.
+  OpPtr BeforeChange(TableId table, const TableChange& change);
+  OpPtr BeforeDrop(TableId table);
+  OpPtr BeforeCapture();
+  // As the manager link's, but a copy of an earlier request that comes late cannot undo it.
+  ManagerPtr ConfigureTable(TableId table, TableChange change);
+
   std::shared_ptr<GroupWorker> Join(const GroupRequest& group);
   // Those that have not ended.
   std::vector<std::shared_ptr<GroupWorker>> workers() const;
+  // Why the group of a worker has failed, if Finish has not been called to say so.
+  Status GroupFailure() const;
+  // These three are Session's, over all sessions, those that have ended included.
+  Status Unreported() const;
+  void NoteReported(const Status& error);
+  void NoteAllReported();
 
   // Calls back once, even if `op` is already done.
   void Then(Op& op, Op::Callback callback) { context_.completions.Then(op, std::move(callback)); }
   // What `op` is waiting for, in words.
-  std::string Explain(const Op& op) const;
+  std::string Explain(const Op& op) const override;
   // Fails it with kCancelled. Not for writes, which cannot be taken back.
   void Cancel(Op& op);
   // Passes over nulls.
@@ -90,7 +104,16 @@ class ClientNode final : public Node, private MapFollower::Owner {
   void OnCurrentFrame(ConnectionId connection, Frame frame) override;
   void OnPeerGone(ConnectionId connection, const Status& reason) override;
 
+  bool HasSeveralWorkers() const override;
+  bool Lags(TableId table, const GroupWait& wait, SessionId worker,
+            std::optional<Caller> caller) const override;
+
+  Status Usable() const;
   Status Usable(TableId table) const;
+  OpPtr After(TableId table, CallOrder::Kind kind);
+  // Keeps what the calling thread does next to a sequential table between two of its rounds.
+  void AwaitGroups(TableId table);
+  void OnRollback();
   SessionId NewSessionId();
   void Ping();
   void FailAll(const Status& reason);
@@ -98,12 +121,15 @@ class ClientNode final : public Node, private MapFollower::Owner {
   Context context_;
   ManagerLink manager_;
   std::unique_ptr<DataPath> data_;
+  CallOrder order_;
   std::mt19937_64 random_;
   OpPtr connected_ = std::make_shared<Op>();
   std::shared_ptr<PlainSession> plain_;
   std::vector<std::shared_ptr<GroupWorker>> workers_;
   Duration next_ping_ = kPingInterval;
   Status shut_down_;
+  MapVersion connected_at_{};
+  Status rolled_back_;  // Since then.
 };
 
 }  // namespace cr::worker

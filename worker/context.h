@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,9 @@
 #include "worker/op.h"
 
 namespace cr::worker {
+
+// Tells apart the threads that call one client.
+enum class Caller : std::uint64_t {};
 
 struct NodeOptions {
   std::vector<std::string> managers;  // At least one.
@@ -27,6 +31,8 @@ struct NodeOptions {
   // As in chainring::ConnectOptions.
   std::size_t filter_cache_bytes = 64 * kMiB;
   std::size_t residual_bytes = 256 * kMiB;
+  // Names the thread that makes the current call. Without it, all calls are one thread's.
+  std::function<Caller()> caller;
 };
 
 // What the parts of one ClientNode share.
@@ -35,6 +41,7 @@ struct Context {
       : options(std::move(node_options)), network(node_network), follower(node_network, owner) {}
 
   const ClusterMap& map() const { return follower.map(); }
+  Caller caller() const { return options.caller ? options.caller() : Caller{}; }
 
   const NodeOptions options;
   Network& network;
@@ -52,5 +59,12 @@ struct Context {
 };
 
 inline Status TableGone() { return Fail(Code::kNotFound, "the table has been dropped"); }
+
+inline Status RolledBack(const Rollback& rollback) {
+  return Fail(Code::kDataLoss,
+              "the session has ended: arc {} lost all of its copies and was rolled back, so "
+              "acknowledged pushes may be missing; connect again",
+              Raw(rollback.arc));
+}
 
 }  // namespace cr::worker

@@ -136,7 +136,18 @@ void DataPath::Pull(SessionId worker, TableId table, ReadPlan plan, const ReadPt
   if (plan.rows == 0) return context_.completions.Complete(*op, Ok());
   const Channels writers = WritersSeenBy(channel);
   op->order = std::move(plan.order);
+  op->streams = &channel.reads;
   for (Slice& slice : plan.slices) Read(channel, writers, std::move(slice), op, exact);
+}
+
+void DataPath::AwaitGroup(SessionId worker, TableId table, const ReadPtr& op) {
+  Channel& channel = ChannelOf(worker, table);
+  op->streams = &channel.reads;
+  const std::uint64_t size = channel.scope.shape.dense_size;
+  for (const ArcId arc : layout()->arcs) {
+    const std::optional<KeyRange> keys = size == 0 ? kAllKeys : layout()->ring.DenseKeys(arc, size);
+    if (keys) Read(channel, {}, {.arc = arc, .range = *keys}, op);
+  }
 }
 
 void DataPath::Scan(TableId table, ArcId arc, KeyRange range, std::uint32_t rows_max,
@@ -148,7 +159,9 @@ void DataPath::Scan(TableId table, ArcId arc, KeyRange range, std::uint32_t rows
 
 void DataPath::Verify(ArcId arc, const ReadPtr& op) {
   op->kind = ReadOp::Kind::kVerify;
-  Read(ChannelOf(SessionId{}, TableId{}), {}, {arc}, op);
+  // A comparison shows no rows, so a rollback must not drop it with the client's reads.
+  constexpr SessionId kApart{~std::uint64_t{0}};
+  Read(ChannelOf(kApart, TableId{}), {}, {arc}, op);
 }
 
 void DataPath::Capture(ArcId arc, const ReadPtr& op) {
@@ -162,7 +175,7 @@ void DataPath::DropIf(Predicate doomed, const Status& reason) {
   for (Stream* stream : streams_) {
     if (stream_doomed(stream)) stream->Fail(reason);
   }
-  for (std::vector<Stream*>* list : {&streams_, &scheduled_, &paused_}) {
+  for (std::vector<Stream*>* list : {&streams_, &scheduled_, &paused_, &behind_pulls_}) {
     std::erase_if(*list, stream_doomed);
   }
   std::erase_if(channels_, [&](const auto& entry) { return doomed(entry.second.scope); });
@@ -200,6 +213,11 @@ void DataPath::ScheduleAll() {
   for (Stream* stream : streams_) {
     if (stream->HasUnsent()) Schedule(*stream);
   }
+}
+
+void DataPath::ScheduleBehindPulls() {
+  for (Stream* stream : behind_pulls_) Schedule(*stream);
+  behind_pulls_.clear();
 }
 
 // Until the next tick, at least.
@@ -263,15 +281,26 @@ void DataPath::OnTurnEnd() {
     (stream->pushes() ? link->pushes : link->reads).push_back(stream);
   }
   scheduled_.clear();
-  for (ServerLink* link : busy_) {
-    outbox_.Begin(link->link.connection());
-    for (std::vector<Stream*>* streams : {&link->pushes, &link->reads}) {
-      for (Stream* stream : *streams) stream->Pump();
-      streams->clear();
-    }
-    outbox_.Flush();
-  }
+  for (ServerLink* link : busy_) Pump(*link);
   busy_.clear();
+}
+
+// Pushes go first, so that the pulls that include them need not be parked. Those that follow a pull
+// go after it.
+void DataPath::Pump(ServerLink& link) {
+  const auto behind_pull = [](Stream* stream) {
+    return static_cast<PushStream*>(stream)->behind_pull();
+  };
+  outbox_.Begin(link.link.connection());
+  for (Stream* stream : link.pushes) stream->Pump();
+  for (Stream* stream : link.reads) stream->Pump();
+  for (Stream* stream : link.pushes) {
+    if (behind_pull(stream)) stream->Pump();
+    if (behind_pull(stream)) behind_pulls_.push_back(stream);
+  }
+  outbox_.Flush();
+  link.pushes.clear();
+  link.reads.clear();
 }
 
 // With the head and the manager both gone, only the rest of the chain can know of a newer map.
@@ -315,6 +344,7 @@ Status DataPath::OnReply(const ServerLink& from, const Frame& frame) {
       Pause(*stream);
     }
   }
+  ScheduleBehindPulls();
   return Ok();
 }
 
@@ -340,7 +370,9 @@ void DataPath::OnLost(ServerLink& link, const Status& reason) {
 
 void DataPath::OnMap(const MapChanges& changes) {
   for (const TableId table : changes.tables) OnTableChanged(table);
-  if (!changes.arcs.empty() || !changes.servers.empty()) OnRoutesChanged();
+  // A server checks a client's history only in its Hello, which must so name the manager's new run.
+  const bool new_run = std::exchange(run_, context_.map().run()) != context_.map().run();
+  if (new_run || !changes.arcs.empty() || !changes.servers.empty()) OnRoutesChanged(new_run);
 }
 
 void DataPath::OnTableChanged(TableId table) {
@@ -358,14 +390,14 @@ void DataPath::OnTableChanged(TableId table) {
   }
 }
 
-void DataPath::OnRoutesChanged() {
+void DataPath::OnRoutesChanged(bool drop_all_links) {
   layout_ = nullptr;
   routes_.clear();
   for (auto at = links_.begin(); at != links_.end();) {
     const auto& [id, incarnation, lane] = at->first;
     const ServerInfo* server = context_.map().Find(id);
-    if (server != nullptr && server->incarnation == incarnation && lane < server->lanes &&
-        server->EndpointOf(lane) == at->second.endpoint) {
+    if (!drop_all_links && server != nullptr && server->incarnation == incarnation &&
+        lane < server->lanes && server->EndpointOf(lane) == at->second.endpoint) {
       ++at;
       continue;
     }
@@ -387,6 +419,7 @@ void DataPath::OnRoutesChanged() {
 }
 
 void DataPath::OnTick() {
+  ScheduleBehindPulls();  // A pull may have been cancelled, or have failed.
   std::erase_if(paused_, [&](Stream* stream) {
     if (stream->backoff.Pausing(context_.now)) return false;
     stream->paused = false;
@@ -423,6 +456,9 @@ std::string DataPath::Trouble(const Stream& stream, const Blocker& blocker) cons
 std::string DataPath::Explain(const Op& op) const {
   if (op.step != nullptr && !op.step->done) return Explain(*op.step);
   if (op.why) return op.why();
+  for (const ReadPtr& pull : op.follows) {
+    if (!pull->done) return "an earlier call on the table comes first: " + Explain(*pull);
+  }
   std::string reason;
   const Stream* first = nullptr;
   for (const Stream* stream : streams_) {

@@ -40,6 +40,8 @@ class DataPath {
   void End(SessionId session, TableId table, const RangeIteration& ends, const OpPtr& op);
   // `worker` may be none.
   void Pull(SessionId worker, TableId table, ReadPlan plan, const ReadPtr& op, bool exact = false);
+  // A pull of no rows from every arc: done once the worker's group has reached `op`'s clock.
+  void AwaitGroup(SessionId worker, TableId table, const ReadPtr& op);
   void Scan(TableId table, ArcId arc, KeyRange range, std::uint32_t rows_max, const ReadPtr& op);
   void Verify(ArcId arc, const ReadPtr& op);
   void Capture(ArcId arc, const ReadPtr& op);
@@ -89,6 +91,8 @@ class DataPath {
   void DropIf(Predicate doomed, const Status& reason);
 
   void Schedule(Stream& stream);
+  void ScheduleBehindPulls();
+  void Pump(ServerLink& link);
   void Pause(Stream& stream);
   void Restart(Stream& stream);
   void OnProgress(Stream& stream);
@@ -98,7 +102,7 @@ class DataPath {
   bool Open(ServerLink& link);
   void SeekMap(ArcId arc);
   void OnTableChanged(TableId table);
-  void OnRoutesChanged();
+  void OnRoutesChanged(bool drop_all_links);
   std::string Trouble(const Stream& stream, const Blocker& blocker) const;
 
   Context& context_;
@@ -106,11 +110,13 @@ class DataPath {
   Outbox outbox_;
   std::unique_ptr<pb::Reply> reply_;
   std::shared_ptr<const Layout> layout_;
+  std::uint64_t run_ = 0;  // The manager's, when the links were opened.
 
   std::map<std::pair<TableId, SessionId>, Channel> channels_;
   std::vector<Stream*> streams_;
   std::vector<Stream*> scheduled_;
   std::vector<Stream*> paused_;
+  std::vector<Stream*> behind_pulls_;  // Push streams to pump again once a pull has moved.
 
   std::map<std::tuple<ServerId, Incarnation, std::uint32_t>, ServerLink> links_;
   absl::flat_hash_map<ConnectionId, ServerLink*> connections_;

@@ -12,6 +12,31 @@ constexpr Iteration kStartMax = kIterationFinished / 2;
 
 Status Finished() { return Fail(Code::kAborted, "the worker has finished"); }
 
+Status GroupFailed(const GroupInfo& group) {
+  const LostRank& lost = group.lost.front();
+  return Fail(
+      Code::kAborted,
+      "the group '{}' has failed: it uses a sequential table, and rank {} ({}) died or left "
+      "without finishing; see why, and start all ranks again",
+      group.name, lost.rank, lost.label);
+}
+
+KeyRange RangeOf(const WriteBatch& batch) {
+  KeyRange range{kKeyMax, 0};
+  const auto widen = [&](Key key) {
+    range = {std::min(range.first, key), std::max(range.last, key)};
+  };
+  for (const Slice& slice : batch.slices) {
+    if (slice.run) {
+      widen(slice.range.first);
+      widen(slice.range.last);
+    } else {
+      for (const Key key : ByteReader(slice.payload.span()).GetArray<Key>(slice.rows)) widen(key);
+    }
+  }
+  return range;
+}
+
 }  // namespace
 
 std::shared_ptr<GroupWorker> GroupWorker::self() {
@@ -19,6 +44,7 @@ std::shared_ptr<GroupWorker> GroupWorker::self() {
 }
 
 void GroupWorker::Join(SessionId id, const GroupRequest& group) {
+  caller_ = context_.caller();
   Open(id, group);
   joined_->why = [this] {
     if (!opening()->done) return data_.Explain(*opening());
@@ -67,7 +93,7 @@ GroupWorker::TableUse& GroupWorker::Learn(TableId table) {
   const auto [at, fresh] = tables_.try_emplace(table);
   TableUse& use = at->second;
   if (!fresh) return use;
-  use.clock = RangeClock(finished_ == nullptr ? iteration_ : kIterationFinished);
+  use.clock = RangeClock(finished_ == nullptr || abandoned_ ? iteration_ : kIterationFinished);
   if (const TableSpec& spec = *context_.map().Find(table); spec.mode == Mode::kSequential) {
     use.lockstep = std::make_unique<Lockstep>(context_.completions, Shape(spec));
   }
@@ -95,46 +121,93 @@ Result<GroupWorker::TableUse*> GroupWorker::Use(TableId table) {
 // The group will end no iterations there, so pulls must not wait for any.
 void GroupWorker::OnRefused(TableId table, const Status& reason) {
   if (tables_.at(table).lockstep != nullptr) refusals_[table] = reason;
-  Abandon(table, reason);
+  Forget(table, reason);
   data_.DropNeeds(id(), table);
 }
 
-void GroupWorker::Abandon(TableId table, const Status& reason) {
+void GroupWorker::Forget(TableId table, const Status& reason) {
   const TableUse use = std::move(tables_.extract(table).mapped());
   if (use.request != nullptr) context_.completions.Complete(*use.request, Ok());
   if (use.lockstep == nullptr) return;
   for (const OpPtr& push : use.lockstep->Fail(reason)) Track(push, 0, 0);
 }
 
+bool GroupWorker::Lags(TableId table, const GroupWait& wait) const {
+  if (wait.group != group_ || !ended().ok() || finished_ != nullptr || Suspended()) return false;
+  const auto use = tables_.find(table);
+  return (use == tables_.end() ? iteration_ : use->second.clock.Min(wait.range)) < wait.iteration;
+}
+
 OpPtr GroupWorker::Push(TableId table, WriteBatch batch) {
+  caller_ = context_.caller();
   if (const Status active = Active(); !active.ok()) return DoneOp(active);
   const Result<TableUse*> use = Use(table);
   if (!use.ok()) return DoneOp(use.status());
   if (batch.held.count > 0) return (*use)->lockstep->Hold(std::move(batch.held));
-  return Write(table, std::move(batch));
+  // A range that lags must hold up no other. Only where ranges are ended is that worth a pass over
+  // the keys.
+  const KeyRange range = (*use)->clock.segments().size() > 1 ? RangeOf(batch) : kAllKeys;
+  return Write(table, std::move(batch), {.worker = id(), .range = range});
+}
+
+CallOrder::Call GroupWorker::PullCall(TableId table, const TableUse& use, KeyRange range,
+                                      ReadOp& op) const {
+  const Iteration delay = context_.map().Find(table)->delay;
+  CallOrder::Call call{CallOrder::Kind::kPull, id(), range};
+  use.clock.ForEach(range, [&](KeyRange part, Iteration iteration) {
+    op.clock.push_back({part, iteration});
+    if (iteration > delay) call.group_waits.push_back({group_, part, iteration - delay});
+  });
+  return call;
+}
+
+void GroupWorker::AwaitGroup(TableId table) {
+  const auto use = tables_.find(table);
+  if (!Usable().ok() || use == tables_.end() || use->second.lockstep == nullptr) return;
+  if (use->second.group_reached == use->second.clock) return;
+  const auto op = std::make_shared<ReadOp>();
+  SubmitPull(table, PullCall(table, use->second, kAllKeys, *op), op,
+             [this, table, op] { data_.AwaitGroup(id(), table, op); });
+  context_.completions.Then(
+      *op, [keep = self(), table, clock = use->second.clock](const Status& status) {
+        if (status.ok() && keep->tables_.contains(table))
+          keep->tables_.at(table).group_reached = clock;
+      });
+}
+
+void GroupWorker::SubmitPull(TableId table, CallOrder::Call call, const ReadPtr& op,
+                             std::function<void()> start) {
+  order_.Submit(table, std::move(call), op, [this, table, op, start = std::move(start)] {
+    // The manager may have refused the table meanwhile; see OnRefused.
+    if (!tables_.contains(table)) op->clock.clear();
+    start();
+  });
 }
 
 void GroupWorker::Pull(TableId table, ReadPlan plan, const ReadPtr& op) {
+  caller_ = context_.caller();
   if (const Status usable = Usable(); !usable.ok()) {
     return context_.completions.Complete(*op, usable);
   }
   const TableSpec* spec = context_.map().Find(table);
   if (spec == nullptr) return context_.completions.Complete(*op, TableGone());
+  CallOrder::Call call{CallOrder::Kind::kPull, id(), plan.range};
   // Another group's sequential table is read as by any client.
   if (const Result<TableUse*> use = Use(table); use.ok() && spec->mode != Mode::kEventual) {
-    (*use)->clock.ForEach(plan.range, [&](KeyRange range, Iteration iteration) {
-      op->clock.push_back({range, iteration});
-    });
+    call = PullCall(table, **use, plan.range, *op);
     if ((*use)->lockstep != nullptr) {
       (*use)->lockstep->NotePull(op);
       context_.completions.Then(*op, [keep = self()](const Status&) { keep->SendRounds(); });
     }
   }
-  data_.Pull(id(), table, std::move(plan), op);
+  SubmitPull(table, std::move(call), op, [this, table, plan = std::move(plan), op]() mutable {
+    data_.Pull(id(), table, std::move(plan), op);
+  });
 }
 
 Status GroupWorker::NextIteration(std::vector<RoundPtr>* uncut) {
   CR_RETURN_IF_ERROR(Active());
+  caller_ = context_.caller();
   ++iteration_;
   ranges_only_ = false;
   for (auto& [table, use] : tables_)
@@ -144,6 +217,7 @@ Status GroupWorker::NextIteration(std::vector<RoundPtr>* uncut) {
 
 Status GroupWorker::NextIteration(TableId table, KeyRange range, std::vector<RoundPtr>* uncut) {
   CR_RETURN_IF_ERROR(Active());
+  caller_ = context_.caller();
   const Result<TableUse*> use = Use(table);
   if (!use.ok()) return use.status();
   EndRange(table, **use, {range, (*use)->clock.Max(range) + 1}, uncut);
@@ -152,18 +226,23 @@ Status GroupWorker::NextIteration(TableId table, KeyRange range, std::vector<Rou
 
 void GroupWorker::EndRange(TableId table, TableUse& use, const RangeIteration& ends,
                            std::vector<RoundPtr>* uncut) {
-  use.clock.Raise(ends.range, ends.iteration);
-  if (context_.map().Find(table)->mode == Mode::kEventual) {
+  if (use.lockstep != nullptr) {
+    EndRound(table, use, ends, uncut);
+  } else if (context_.map().Find(table)->mode == Mode::kEventual) {
     use.behind = true;
-    return;
-  }
-  if (use.lockstep == nullptr) {
+  } else {
     auto op = std::make_shared<Op>();
     op->observed = true;  // It fails only along with the table or the session.
-    data_.End(id(), table, ends, op);
-    if (op->parts > 0) Track(op, 0, op->parts);
-    return;
+    order_.Submit(table, {CallOrder::Kind::kEnd, id()}, op,
+                  [this, table, ends, op] { data_.End(id(), table, ends, op); });
+    if (!op->done) Track(op, 0, op->parts);
   }
+  // The clock rises last, since the round must not wait for calls that wait for it.
+  use.clock.Raise(ends.range, ends.iteration);
+}
+
+void GroupWorker::EndRound(TableId table, TableUse& use, const RangeIteration& ends,
+                           std::vector<RoundPtr>* uncut) {
   std::vector<OpPtr> pushes;
   const RoundPtr round = use.lockstep->End(ends, data_.layout(), pushes);
   std::size_t bytes = 0;
@@ -174,6 +253,15 @@ void GroupWorker::EndRange(TableId table, TableUse& use, const RangeIteration& e
     push->why = [this, op = round->op] { return data_.Explain(*op); };
     Track(push, 0, 0);
   }
+  CallOrder::Call call{
+      CallOrder::Kind::kRound, id(), ends.range, {{group_, ends.range, ends.iteration}}};
+  // CatchUp only tells the heads of iterations that ended long ago, and later calls may wait for
+  // it.
+  if (use.clock.Min(ends.range) >= ends.iteration) call = {CallOrder::Kind::kEnd, id()};
+  order_.Submit(table, std::move(call), round->op, [this, round] {
+    round->in_turn = true;
+    SendRounds();
+  });
   if (uncut != nullptr && !round->rows.empty()) return uncut->push_back(round);
   round->Cut();
   OnCut({round});
@@ -222,12 +310,15 @@ OpPtr GroupWorker::NewCall() {
 OpPtr GroupWorker::Barrier() {
   if (const Status active = Active(); !active.ok()) return DoneOp(active);
   OpPtr op = NewCall();
-  context_.completions.Follow(op, Flush(), [this, keep = self(), op, number = barriers_ + 1] {
+  const auto arrive = [this, keep = self(), op, number = barriers_ + 1] {
     context_.completions.Follow(op, Arrive(number), [this, keep, op, number] {
       barriers_ = std::max(barriers_, number);
       context_.completions.Complete(*op, Ok());
     });
-  });
+  };
+  context_.completions.Follow(
+      op, order_.SubmitEverywhere({CallOrder::Kind::kBarrier, id()}),
+      [this, op, arrive] { context_.completions.Follow(op, Flush(), arrive); });
   return op;
 }
 
@@ -283,24 +374,46 @@ OpPtr GroupWorker::Finish(std::vector<RoundPtr>* uncut) {
     if (ended().ok()) context_.completions.Complete(*joined_, Finished());
     return finished_ = DoneOp(usable);
   }
-  finished_ = std::make_shared<Op>();
-  finished_->why = [this] { return Explain(); };
+  Departure departure = Departure::kFinished;
   for (auto& [table, use] : tables_) {
+    if (use.lockstep != nullptr && size_ > 1) departure = Departure::kFinishedInLockstep;
     if (use.lockstep != nullptr && use.lockstep->holds_rows()) {
       EndRange(table, use, {kAllKeys, use.clock.Max(kAllKeys) + 1}, uncut);
     }
     EndRange(table, use, {kAllKeys, kIterationFinished}, uncut);
   }
-  context_.completions.Then(*Flush(),
-                            [keep = self()](const Status& status) { keep->Leave(status); });
+  FlushAndLeave(departure);
   return finished_;
 }
 
-void GroupWorker::Leave(const Status& outcome) {
-  finished_->why = [] { return "waiting for the manager to close the session"; };
-  context_.completions.Then(*Close(Finished()), [this, keep = self(), outcome](const Status&) {
-    context_.completions.Complete(*finished_, outcome);
+OpPtr GroupWorker::Abandon() {
+  if (finished_ != nullptr || !Usable().ok()) return Finish();
+  abandoned_ = true;
+  for (auto& [table, use] : tables_) {
+    if (use.lockstep == nullptr) continue;
+    use.lockstep->DropHeld(Fail(Code::kAborted, "the worker left before it ended this iteration"));
+  }
+  FlushAndLeave(Departure::kUnfinished);
+  return finished_;
+}
+
+void GroupWorker::FlushAndLeave(Departure departure) {
+  finished_ = std::make_shared<Op>();
+  finished_->why = [this] { return Explain(); };
+  context_.completions.Then(*Flush(), [this, keep = self(), departure](const Status& outcome) {
+    finished_->why = [] { return "waiting for the manager to close the session"; };
+    context_.completions.Then(*Close(Finished(), departure), [this, keep, outcome](const Status&) {
+      context_.completions.Complete(*finished_, outcome);
+    });
   });
+}
+
+Status GroupWorker::Unreported() const {
+  return group_failed_ && !end_reported_ ? ended() : Session::Unreported();
+}
+
+Status GroupWorker::GroupFailure() const {
+  return group_failed_ && finished_ == nullptr ? ended() : Ok();
 }
 
 void GroupWorker::OnListed(const MapChanges& changes) {
@@ -310,10 +423,16 @@ void GroupWorker::OnListed(const MapChanges& changes) {
     Close(Fail(Code::kAborted, "the manager lists this worker in no group"));
     return;
   }
+  if (group->failed) {
+    group_failed_ = true;
+    Close(GroupFailed(*group));
+    return;
+  }
+  group_ = map.Find(id())->group;
   for (const TableId table : changes.tables) {
     if (map.Find(table) != nullptr) continue;
     refusals_.erase(table);
-    if (tables_.contains(table)) Abandon(table, TableGone());
+    if (tables_.contains(table)) Forget(table, TableGone());
   }
 
   const WorkerInfo& me = *group->Find(id());
@@ -349,7 +468,7 @@ void GroupWorker::OnEnded() {
   context_.completions.Complete(*joined_, ended());
   for (const OpPtr& call : std::exchange(calls_, {})) context_.completions.Complete(*call, ended());
   if (correction_ != nullptr) context_.completions.Complete(*correction_, ended());
-  while (!tables_.empty()) Abandon(tables_.begin()->first, ended());
+  while (!tables_.empty()) Forget(tables_.begin()->first, ended());
   context_.completions.Complete(*arrival_.request, ended());
 }
 

@@ -41,9 +41,20 @@ class GroupWorker final : public Session {
   OpPtr Resume();
   // Every call returns the same operation, which must not be cancelled.
   OpPtr Finish(std::vector<RoundPtr>* uncut = nullptr);
+  // In place of Finish, and with the same operation.
+  OpPtr Abandon();
+  Status Unreported() const override;
 
   // For the node.
   void Join(SessionId id, const GroupRequest& group);
+  // The thread that last pushed, pulled or ended an iteration.
+  Caller caller() const { return caller_; }
+  bool Lags(TableId table, const GroupWait& wait) const;
+  // If the table is sequential, submits a pull that waits until the whole group has ended the
+  // iterations that this worker has, and until all those rounds have committed.
+  void AwaitGroup(TableId table);
+  // Why its group has failed, until Finish or Abandon is called.
+  Status GroupFailure() const;
 
  private:
   struct TableUse {
@@ -51,6 +62,7 @@ class GroupWorker final : public Session {
     bool behind = true;                  // The heads lack some of `clock`.
     OpPtr request;                       // To list the table for the group.
     std::unique_ptr<Lockstep> lockstep;  // If it is sequential.
+    RangeClock group_reached;            // As far as AwaitGroup has shown.
   };
 
   struct Arrival {
@@ -68,14 +80,20 @@ class GroupWorker final : public Session {
   // Fails for a sequential table that the manager has said is another group's.
   Result<TableUse*> Use(TableId table);
   void OnRefused(TableId table, const Status& reason);
-  void Abandon(TableId table, const Status& reason);
+  void Forget(TableId table, const Status& reason);
   void EndRange(TableId table, TableUse& use, const RangeIteration& ends,
                 std::vector<RoundPtr>* uncut);
+  void EndRound(TableId table, TableUse& use, const RangeIteration& ends,
+                std::vector<RoundPtr>* uncut);
+  void SubmitPull(TableId table, CallOrder::Call call, const ReadPtr& op,
+                  std::function<void()> start);
   void CatchUp(TableId table, TableUse& use);
   void SendRounds();
   std::string ExplainRounds(TableId table) const;
   OpPtr Arrive(std::uint64_t number);
-  void Leave(const Status& outcome);
+  void FlushAndLeave(Departure departure);
+  // Notes in `op` the worker's clock over `range`, and describes the pull.
+  CallOrder::Call PullCall(TableId table, const TableUse& use, KeyRange range, ReadOp& op) const;
 
   void OnListed(const MapChanges& changes) override;
   void OnLost(const Status& reason, bool harmless) override;
@@ -83,8 +101,12 @@ class GroupWorker final : public Session {
 
   OpPtr joined_ = std::make_shared<Op>();
   OpPtr finished_;
+  bool abandoned_ = false;
   std::vector<OpPtr> calls_;  // Barriers, suspensions and resumptions.
 
+  Caller caller_{};
+  GroupId group_{};
+  bool group_failed_ = false;
   std::uint32_t rank_ = 0;
   std::uint32_t size_ = 0;
   Iteration start_ = 0;

@@ -72,7 +72,7 @@ class Call {
 
   // Says better than the manager can why the worker or the table is gone.
   void Check() const {
-    ThrowIfError(state_.worker->ended());
+    ThrowIfError(state_.client->Reported(state_.worker->ended()));
     if (map().Find(table_.id) != nullptr) return;
     throw NotFound(fmt::format("table '{}' has been dropped", table_.shape.name));
   }

@@ -49,7 +49,8 @@ RoundPtr Lockstep::End(const RangeIteration& ends, std::shared_ptr<const Layout>
 }
 
 RoundPtr Lockstep::TakeReady() {
-  if (rounds_.empty() || !rounds_.front()->cut || AwaitedPull() != nullptr) return nullptr;
+  if (rounds_.empty() || AwaitedPull() != nullptr) return nullptr;
+  if (!rounds_.front()->cut || !rounds_.front()->in_turn) return nullptr;
   RoundPtr round = std::move(rounds_.front());
   rounds_.pop_front();
   return round;
@@ -60,6 +61,10 @@ const Op* Lockstep::AwaitedPull() const {
   std::deque<OpPtr>& pulls = rounds_.front()->pulls;
   while (!pulls.empty() && pulls.front()->done) pulls.pop_front();
   return pulls.empty() ? nullptr : pulls.front().get();
+}
+
+void Lockstep::DropHeld(const Status& reason) {
+  for (const Held& held : std::exchange(held_, {})) completions_.Complete(*held.op, reason);
 }
 
 std::vector<OpPtr> Lockstep::Fail(const Status& reason) {

@@ -22,6 +22,7 @@ struct Round {
   // The node's own.
   RangeIteration ends;
   bool cut = false;
+  bool in_turn = false;  // The thread's earlier calls on the table are out of its way.
   OpPtr op;
   std::deque<OpPtr> pulls;  // Made before it, and so not allowed to see it.
 };
@@ -41,11 +42,13 @@ class Lockstep {
   // `ended`.
   RoundPtr End(const RangeIteration& ends, std::shared_ptr<const Layout> layout,
                std::vector<OpPtr>& ended);
-  // The oldest round, if it is cut and the pulls before it have returned.
+  // The oldest round, if it is cut and in turn, and the pulls before it have returned.
   RoundPtr TakeReady();
   // A pull that the oldest round waits for, or null.
   const Op* AwaitedPull() const;
 
+  // Fails the pushes of iterations that have not ended, which nobody need be told of.
+  void DropHeld(const Status& reason);
   // Returns the pushes that were still held.
   std::vector<OpPtr> Fail(const Status& reason);
 

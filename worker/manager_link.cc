@@ -6,12 +6,15 @@ namespace cr::worker {
 namespace {
 
 constexpr Duration kClosePatience = std::chrono::seconds(1);
+// Long enough for a manager to restart or for a standby to take over, and within a call's timeout.
+constexpr Duration kLockstepClosePatience = std::chrono::seconds(10);
 
 Report Decode(const pb::Report& in) {
   Report report{in.healthy(), {in.problems().begin(), in.problems().end()}};
   for (const pb::Report::Server& server : in.servers()) {
-    report.servers[ServerId{server.id()}] = {server.heard(), server.rows_led(),
-                                             server.memory_bytes(), server.copies_sent()};
+    report.servers[ServerId{server.id()}] = {
+        server.heard(), server.rows_led(), server.memory_bytes(),  server.copies_sent(),
+        server.slow(),  server.full(),     server.arcs_held_back()};
   }
   for (const pb::Report::Table& table : in.tables()) {
     report.tables[TableId{table.id()}] = {table.rows(), table.overflowed()};
@@ -43,6 +46,8 @@ ManagerPtr ManagerLink::ConfigureTable(TableId table, const TableChange& change)
   if (change.lr) configure.set_lr(*change.lr);
   if (change.mode) configure.set_mode(Raw(*change.mode));
   configure.set_delay(change.delay);
+  configure.set_opening(change.opening);
+  configure.set_session(Raw(change.session));
   for (const auto& [name, value] : change.attributes) {
     pb::TableSpec::Attribute& attribute = *configure.add_attributes();
     attribute.set_name(name);
@@ -105,14 +110,16 @@ ManagerPtr ManagerLink::OpenSession(SessionId session, const std::optional<Group
   return Ask(request);
 }
 
-OpPtr ManagerLink::CloseSession(SessionId session) {
+OpPtr ManagerLink::CloseSession(SessionId session, Departure departure) {
   pb::Request request;
   request.mutable_close_session()->set_session(Raw(session));
+  request.mutable_close_session()->set_unfinished(departure == Departure::kUnfinished);
   const ManagerPtr asked = Ask(request);
-  if (asked->done || !link_.error().ok()) return DoneOp(Ok());
+  const bool patient = departure == Departure::kFinishedInLockstep;
+  if (asked->done || (!patient && !link_.error().ok())) return DoneOp(Ok());
   auto brief = std::make_shared<Op>();
   brief->why = [] { return "waiting for the manager to close the session"; };
-  brief_.emplace_back(context_.now + kClosePatience, brief);
+  brief_.emplace_back(context_.now + (patient ? kLockstepClosePatience : kClosePatience), brief);
   context_.completions.Then(
       *asked, [this, brief](const Status&) { context_.completions.Complete(*brief, Ok()); });
   return brief;

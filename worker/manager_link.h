@@ -25,6 +25,17 @@ struct TableChange {
   std::optional<Mode> mode;
   Iteration delay = 0;
   std::map<std::string, std::string> attributes;
+  bool opening = false;
+  SessionId session{};
+};
+
+// How a session is closed. Only a worker's group minds.
+enum class Departure {
+  kUnfinished,
+  kFinished,
+  // The same, in a group that would fail if the session timed out instead. So the wait for the
+  // manager is longer.
+  kFinishedInLockstep,
 };
 
 // The connection to whichever manager answers, and the requests that wait for it. A request is
@@ -50,7 +61,7 @@ class ManagerLink {
   // The rest is for the node and its sessions.
   ManagerPtr OpenSession(SessionId session, const std::optional<GroupRequest>& group);
   // Never fails, and is soon done even with no answer; the request goes on without it.
-  OpPtr CloseSession(SessionId session);
+  OpPtr CloseSession(SessionId session, Departure departure);
   ManagerPtr UseTable(SessionId session, TableId table);
   ManagerPtr Barrier(SessionId session, std::uint64_t number);
   ManagerPtr Suspend(SessionId session, bool suspended, Iteration iteration);

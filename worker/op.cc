@@ -25,6 +25,7 @@ void Completions::Complete(Op& op, const Status& status) {
     due_.emplace_back(std::move(callback), op.status);
   }
   op.why = nullptr;
+  op.follows.clear();
   if (const OpPtr step = std::exchange(op.step, nullptr)) Cancel(*step);
 }
 

@@ -15,6 +15,9 @@
 
 namespace cr::worker {
 
+class ReadStream;
+struct ReadOp;
+
 // Something asked of a ClientNode. One that is refused outright is done when it is returned.
 struct Op {
   using Callback = std::function<void(const Status&)>;
@@ -29,6 +32,8 @@ struct Op {
   std::shared_ptr<Op> step;  // What it is doing now. Cancelled along with it.
   std::function<std::string()> why;
   std::vector<Callback> then;
+  // Of a push: the earlier pulls that were unanswered when it started, and that must not see it.
+  std::vector<std::shared_ptr<ReadOp>> follows;
 };
 using OpPtr = std::shared_ptr<Op>;
 
@@ -80,6 +85,8 @@ struct ReadOp : Op {
   std::uint64_t capture_page = 0;
   Bytes order;
   std::vector<RangeIteration> clock;  // The worker's, when it asked.
+  // Where a pull's slices are, by arc. Valid from its start until it is done.
+  const std::vector<std::unique_ptr<ReadStream>>* streams = nullptr;
 };
 using ReadPtr = std::shared_ptr<ReadOp>;
 

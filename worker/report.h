@@ -16,6 +16,9 @@ struct Report {
     std::uint64_t rows_led = 0;
     std::uint64_t memory_bytes = 0;
     std::uint32_t copies_sent = 0;
+    bool slow = false;
+    bool full = false;
+    std::uint32_t arcs_held_back = 0;
   };
   struct Table {
     std::uint64_t rows = 0;

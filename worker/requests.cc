@@ -74,12 +74,13 @@ OpPtr Requests::Queue(Driver::Lock& lock, WriteBatch batch) const {
     const Deadline deadline = client_.After({});
     if (!client_.driver.Wait(
             lock, [&] { return session.HasRoom(); }, deadline.end)) {
-      ThrowIfError(deadline.Missed("the queue of writes is full: " + session.Explain()));
+      ThrowIfError(
+          client_.Reported(deadline.Missed("the queue of writes is full: " + session.Explain())));
     }
   }
   OpPtr op = worker_ != nullptr ? worker_->Push(table_.id, std::move(batch))
                                 : client_.node().Write(table_.id, std::move(batch));
-  if (op->done) ThrowIfError(op->status);
+  if (op->done) ThrowIfError(client_.Reported(op->status));
   return op;
 }
 
@@ -89,7 +90,7 @@ void Requests::Queue(ReadPlan plan, const ReadPtr& op, bool exact) const {
   } else {
     client_.node().Pull(table_.id, std::move(plan), op, exact);
   }
-  if (op->done) ThrowIfError(op->status);
+  if (op->done) ThrowIfError(client_.Reported(op->status));
 }
 
 Pending Requests::Write(WriteKind kind, Keys keys, std::span<const float> values) const {

@@ -65,20 +65,27 @@ std::shared_ptr<const cr::worker::Layout> ClientState::Layout() {
   return node().layout();
 }
 
-cr::Status ClientState::Await(Driver::Lock& lock, const cr::worker::Op& op,
-                              const Deadline& deadline) {
+cr::Status ClientState::Reported(cr::Status status) {
+  if (!status.ok()) node().NoteReported(status);
+  timed_out = timed_out || absl::IsDeadlineExceeded(status);
+  return status;
+}
+
+cr::Status ClientState::AwaitUnreported(Driver::Lock& lock, const cr::worker::Op& op,
+                                        const Deadline& deadline) {
   driver.Wait(
       lock, [&] { return op.done; }, deadline.end);
   return op.done ? op.status : deadline.Missed(node().Explain(op));
 }
 
-void ClientState::Call(Driver::Lock& lock, cr::worker::Op& op, const Deadline& deadline) {
-  const cr::Status status = Await(lock, op, deadline);
+cr::Status ClientState::AwaitOrCancel(Driver::Lock& lock, cr::worker::Op& op,
+                                      const Deadline& deadline) {
+  cr::Status status = Await(lock, op, deadline);
   if (!op.done) {
     node().Cancel(op);
     driver.Kick(lock);
   }
-  ThrowIfError(status);
+  return status;
 }
 
 const std::shared_ptr<ClientState>& Access::Of(const Client& client) {

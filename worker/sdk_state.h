@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <exception>
 #include <memory>
 #include <string_view>
@@ -42,15 +44,30 @@ struct ClientState {
   cr::worker::ClientNode& node() { return driver.node(); }
   std::shared_ptr<const cr::worker::Layout> Layout();
 
+  // Under the lock, for an outcome that is on its way to the application. Returns it.
+  cr::Status Reported(cr::Status status);
   // The outcome of `op`, or a time-out that says what it is waiting for.
-  cr::Status Await(Driver::Lock& lock, const cr::worker::Op& op, const Deadline& deadline);
-  // The same, but a time-out cancels it, and failures are thrown.
-  void Call(Driver::Lock& lock, cr::worker::Op& op, const Deadline& deadline);
+  cr::Status AwaitUnreported(Driver::Lock& lock, const cr::worker::Op& op,
+                             const Deadline& deadline);
+  cr::Status Await(Driver::Lock& lock, const cr::worker::Op& op, const Deadline& deadline) {
+    return Reported(AwaitUnreported(lock, op, deadline));
+  }
+  // The same, but a time-out cancels it.
+  cr::Status AwaitOrCancel(Driver::Lock& lock, cr::worker::Op& op, const Deadline& deadline);
+  void Call(Driver::Lock& lock, cr::worker::Op& op, const Deadline& deadline) {
+    ThrowIfError(AwaitOrCancel(lock, op, deadline));
+  }
+
+  // Whether this is a forked child, which must leave the parent's connections alone.
+  bool Inherited() const { return process != getpid(); }
 
   const Seconds timeout;
+  const pid_t process = getpid();
+  const int exceptions_at_start = std::uncaught_exceptions();
   cr::worker::CallbackThread callbacks;
   Driver driver;
-  bool closing = false;  // Under the driver's lock.
+  bool closing = false;    // Under the driver's lock.
+  bool timed_out = false;  // Likewise. The application has had a Timeout.
 };
 
 struct TableState {
@@ -63,6 +80,7 @@ struct WorkerState {
   std::shared_ptr<ClientState> client;
   std::shared_ptr<cr::worker::GroupWorker> worker;
   bool finish_called = false;  // Under the driver's lock.
+  int exceptions_at_start = std::uncaught_exceptions();
 };
 
 struct Operation {
@@ -119,12 +137,8 @@ class Requests {
   cr::worker::GroupWorker* worker_ = nullptr;
 };
 
-// Starts finishing, and leaves the wait to the caller.
-cr::worker::OpPtr StartFinishing(ClientState& client, Driver::Lock& lock,
-                                 cr::worker::GroupWorker& worker);
-
-// If `strict`, settings that may change must match too.
-Table CreateTable(const Client& client, const std::string& name, const TableOptions& options,
-                  bool strict);
+// Makes the change after the calling thread's earlier calls on the table.
+cr::Status ChangeTable(ClientState& client, Driver::Lock& lock, cr::TableId table,
+                       const cr::worker::TableChange& change);
 
 }  // namespace chainring::internal

@@ -43,25 +43,27 @@ void Session::OnMap(const MapChanges& changes) {
 
 Status Session::WhyUnlisted() const {
   const Rollback& rollback = context_.map().root.rollback;
-  if (rollback.version > std::max(asked_, opened_)) {
-    return Fail(Code::kDataLoss,
-                "the session has ended: arc {} lost all of its copies and was rolled back, so "
-                "acknowledged pushes may be missing; connect again",
-                Raw(rollback.arc));
-  }
+  return rollback.version > std::max(asked_, opened_) ? RolledBack(rollback) : TimedOut();
+}
+
+Status Session::TimedOut() const {
   return Fail(Code::kAborted,
               "the session timed out: the cluster heard nothing from this process for {} s; "
               "connect again, with a longer session_timeout if such pauses are expected",
               std::chrono::duration<double>(context_.options.session_timeout).count());
 }
 
-OpPtr Session::Write(TableId table, WriteBatch batch) {
+OpPtr Session::Write(TableId table, WriteBatch batch, CallOrder::Call call) {
   if (batch.slices.empty()) return DoneOp(Ok());
   std::size_t bytes = 0;
   for (const Slice& slice : batch.slices) bytes += slice.payload.size();
   auto op = std::make_shared<Op>();
   Track(op, bytes, batch.slices.size());
-  data_.Write(id_, table, std::move(batch), op);
+  call.kind =
+      batch.kind == WriteKind::kUpdate ? CallOrder::Kind::kPush : CallOrder::Kind::kOverwrite;
+  order_.Submit(table, std::move(call), op, [this, table, batch = std::move(batch), op]() mutable {
+    data_.Write(id_, table, std::move(batch), op);
+  });
   return op;
 }
 
@@ -91,9 +93,35 @@ void Session::OnWritten(std::uint64_t number, std::size_t bytes) {
 
 Status Session::TakeFailure() {
   for (const OpPtr& failure : std::exchange(failures_, {})) {
-    if (!failure->observed) return failure->status;
+    if (!failure->observed) return flushed_failure_ = failure->status;
   }
   return Ok();
+}
+
+Status Session::Unreported() const {
+  if (end_reported_) return Ok();
+  CR_RETURN_IF_ERROR(flushed_failure_);
+  for (const OpPtr& failure : failures_) {
+    if (!failure->observed) return failure->status;
+  }
+  for (const auto& [number, op] : writes_) {
+    if (op->observed || (op->done && op->status.ok())) continue;
+    if (op->done) return op->status;
+    return Fail(Code::kDeadlineExceeded, "a write was not acknowledged in time: {}", Explain());
+  }
+  return Ok();
+}
+
+void Session::NoteReported(const Status& error) {
+  if (error == flushed_failure_) flushed_failure_ = Ok();
+  if (!ended_.ok() && error == ended_) end_reported_ = true;
+}
+
+void Session::NoteAllReported() {
+  flushed_failure_ = Ok();
+  failures_.clear();
+  for (const auto& [number, op] : writes_) op->observed = true;
+  end_reported_ = !ended_.ok();
 }
 
 OpPtr Session::Flush() {
@@ -113,10 +141,10 @@ std::string Session::Explain() const {
   return "waiting for earlier writes";
 }
 
-OpPtr Session::Close(const Status& reason) {
+OpPtr Session::Close(const Status& reason, Departure departure) {
   const SessionId id = id_;
   End(reason);
-  return id == SessionId{} ? DoneOp(Ok()) : manager_.CloseSession(id);
+  return id == SessionId{} ? DoneOp(Ok()) : manager_.CloseSession(id, departure);
 }
 
 void Session::End(const Status& reason) {
@@ -131,6 +159,7 @@ void Session::End(const Status& reason) {
 
 void Session::Reset(const Status& reason) {
   if (id_ == SessionId{}) return;
+  order_.FailWorker(id_, reason);
   data_.Drop(std::exchange(id_, {}), reason);
   opened_ = {};
   context_.completions.Complete(*opening_, reason);
@@ -149,6 +178,7 @@ void PlainSession::OnLost(const Status& reason, bool harmless) {
 
 void PlainSession::OnEnded() {
   // They could no longer promise to include this client's writes.
+  order_.FailWorker(SessionId{}, ended());
   data_.Drop(SessionId{}, ended());
   Forget();
 }

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "worker/call_order.h"
 #include "worker/manager_link.h"
 #include "worker/slices.h"
 
@@ -18,8 +19,8 @@ class DataPath;
 // ClientNode, and must not be used once that is gone.
 class Session : public std::enable_shared_from_this<Session> {
  public:
-  Session(Context& context, ManagerLink& manager, DataPath& data)
-      : context_(context), manager_(manager), data_(data) {}
+  Session(Context& context, ManagerLink& manager, DataPath& data, CallOrder& order)
+      : context_(context), manager_(manager), data_(data), order_(order) {}
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   virtual ~Session() = default;
@@ -35,18 +36,28 @@ class Session : public std::enable_shared_from_this<Session> {
   std::string Explain() const;
   // Done once the writes so far are, with the first failure among those that nobody observed.
   OpPtr Flush();
+  // A failure that the application has not been told of, or else a write that it takes to be on its
+  // way. If there is one when the client goes, the application would take a loss for success.
+  virtual Status Unreported() const;
+  // The application has been given this error, which may be the session's.
+  void NoteReported(const Status& error);
+  // The application has been told what Unreported gave.
+  void NoteAllReported();
 
   // The rest is for the node.
   void Open(SessionId id, const std::optional<GroupRequest>& group);
   // Done once the map lists it.
   const OpPtr& opening() const { return opening_; }
-  OpPtr Write(TableId table, WriteBatch batch);
+  OpPtr Write(TableId table, WriteBatch batch, CallOrder::Call call);
   // Ends it, and tells the manager.
-  OpPtr Close(const Status& reason);
+  OpPtr Close(const Status& reason, Departure departure = Departure::kUnfinished);
   void End(const Status& reason);
   void OnMap(const MapChanges& changes);
   // How far it has come, as the manager is told.
   virtual Iteration Progress() const { return 0; }
+  // The error of a session that has been silent for too long.
+  Status TimedOut() const;
+  Duration timeout() const { return context_.options.session_timeout; }
 
  protected:
   // Makes `op` one of the writes that Flush waits for.
@@ -63,6 +74,8 @@ class Session : public std::enable_shared_from_this<Session> {
   Context& context_;
   ManagerLink& manager_;
   DataPath& data_;
+  CallOrder& order_;
+  bool end_reported_ = false;  // That error stands for all that failed with the session.
 
  private:
   void OnWritten(std::uint64_t number, std::size_t bytes);
@@ -79,6 +92,7 @@ class Session : public std::enable_shared_from_this<Session> {
   std::uint64_t last_write_ = 0;
   std::size_t queued_bytes_ = 0;
   std::vector<OpPtr> failures_;
+  Status flushed_failure_;  // What a flush has taken from those, until it is reported.
   std::deque<std::pair<std::uint64_t, OpPtr>> flushes_;  // With the last write that each covers.
 };
 

@@ -141,10 +141,28 @@ bool PushStream::MaySend(const Item& item) const {
   return HasCredit(item.slice.payload.size());
 }
 
+// A slice goes right behind its pulls only once. If the head has sent it back, or has changed, it
+// waits for their answers.
+std::optional<Stream::Tickets> PushStream::PullsBefore(const Item& item) const {
+  // The most that a server takes, which keeps a frame's header small however large the pulls are.
+  constexpr std::size_t kTicketsMax = 64;
+  Tickets tickets;
+  for (const ReadPtr& pull : item.op->follows) {
+    const ReadStream* stream = pull->done ? nullptr : (*pull->streams)[Raw(arc_)].get();
+    if (stream != nullptr && !stream->AddTicketsOf(*pull, tickets)) return std::nullopt;
+  }
+  if (tickets.size() > (item.ever_sent ? 0 : kTicketsMax)) return std::nullopt;
+  return tickets;
+}
+
 void PushStream::Pump() {
+  behind_pull_ = false;
   if (scope_.session == scope_.context.plain && !scope_.context.plain_open) return;
   for (; next_ != items_.end() && MaySend(*next_); ++next_) {
     Item& item = *next_;
+    const std::optional<Tickets> follows = PullsBefore(item);
+    behind_pull_ = !follows;
+    if (behind_pull_) return;
     item.ticket = scope_.outbox.Issue(this);
     ++slices_out_;
     bytes_out_ += item.slice.payload.size();
@@ -157,6 +175,7 @@ void PushStream::Pump() {
       scope_.outbox.Attach(item.values.bytes);
     }
     item.ever_sent = true;
+    item.follows_pulls = !follows->empty();
     out.set_ticket(item.ticket);
     out.set_session(Raw(scope_.session));
     out.set_sequence(Raw(item.sequence));
@@ -166,6 +185,7 @@ void PushStream::Pump() {
     out.set_width(item.slice.width);
     EncodeKeys(item.slice, scope_.table, out);
     if (item.ends) Encode(*item.ends, *out.mutable_ends());
+    out.mutable_follows()->Add(follows->begin(), follows->end());
   }
 }
 
@@ -211,6 +231,10 @@ Stream::Verdict PushStream::OnAnswer(const pb::Answer& answer, Payload /*payload
       if (!Find(answer.ticket())->keys_left_out) return Verdict::kMalformed;
       Rewind();
       return Verdict::kGoOn;
+    case pb::Answer::BEHIND_PULL:
+      if (!Find(answer.ticket())->follows_pulls) return Verdict::kMalformed;
+      Rewind();
+      return Verdict::kGoOn;
     default:
       return Verdict::kMalformed;
   }
@@ -242,6 +266,15 @@ void ReadStream::Sweep() {
 
 void ReadStream::ForgetClocks() {
   for (const Item& item : unsent_) item.op->clock.clear();
+}
+
+bool ReadStream::AddTicketsOf(const Op& op, Tickets& tickets) const {
+  const auto of_op = [&](const Item& item) { return item.op.get() == &op; };
+  for (const Item& item : sent_) {
+    if (of_op(item)) tickets.push_back(item.ticket);
+  }
+  return std::none_of(unsent_.begin(), unsent_.end(), of_op) &&
+         std::none_of(held_.begin(), held_.end(), of_op);
 }
 
 std::size_t ReadStream::AnswerBytes(const Item& item) const {
@@ -287,7 +320,7 @@ void ReadStream::SendPull(Item& item) {
   const std::vector<RangeIteration>& clock = item.op->clock;
   pb::PullSlice& out =
       scope_.outbox.AddPull(item.slice.payload.size(), AnswerBytes(item), clock.size());
-  if (scope_.encoder == nullptr) {
+  if (scope_.encoder == nullptr || item.slice.rows == 0) {
     scope_.outbox.Attach(item.slice.payload);
   } else {
     FilterPull(item, out);

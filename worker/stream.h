@@ -89,6 +89,7 @@ class Stream {
  public:
   enum class Verdict { kGoOn, kPause, kMalformed };
   using Payload = std::span<const std::byte>;
+  using Tickets = absl::InlinedVector<std::uint64_t, 8>;
 
   Stream(const StreamScope& scope, ArcId arc) : scope_(scope), arc_(arc) {}
   Stream(const Stream&) = delete;
@@ -142,6 +143,8 @@ class PushStream final : public Stream {
 
   bool pushes() const override { return true; }
   bool HasUnsent() const override { return next_ != items_.end(); }
+  // Whether the last Pump stopped at a slice that waits for an earlier pull.
+  bool behind_pull() const { return behind_pull_; }
   void Pump() override;
   void Rewind() override;
   void OnAcknowledged(std::uint64_t ticket) { Settle(Find(ticket), Ok()); }
@@ -160,6 +163,7 @@ class PushStream final : public Stream {
     std::uint64_t ticket = 0;
     bool ever_sent = false;
     bool keys_left_out = false;  // When it was last sent.
+    bool follows_pulls = false;  // Likewise.
     WireArray values;            // With filters. Made once, so that every sending has the same.
   };
   using Position = std::list<Item>::iterator;
@@ -170,6 +174,8 @@ class PushStream final : public Stream {
   Sequence Confirmed() const { return items_.empty() ? last_ : items_.front().previous; }
   Position Find(std::uint64_t ticket);
   bool MaySend(const Item& item) const;
+  // The unanswered slices that `item` follows, or nothing if it has to wait for one of them.
+  std::optional<Tickets> PullsBefore(const Item& item) const;
   void Settle(Position item, const Status& status);
 
   std::list<Item> items_;
@@ -177,6 +183,7 @@ class PushStream final : public Stream {
   Sequence last_{};
   Sequence last_rows_{};
   Blocker blocker_;
+  bool behind_pull_ = false;
 };
 
 // One reader's pulls and queries, which may be answered in any order.
@@ -191,6 +198,8 @@ class ReadStream final : public Stream {
   void Sweep();
   // Of the unsent slices' operations.
   void ForgetClocks();
+  // Adds the tickets of the unanswered slices of `op`. Returns false if one of them is unsent.
+  bool AddTicketsOf(const Op& op, Tickets& tickets) const;
 
   bool pushes() const override { return false; }
   bool HasUnsent() const override { return !unsent_.empty(); }

@@ -51,6 +51,14 @@ void ScanRange(const Table& table, cr::KeyRange range, const Table::Visitor& vis
 
 }  // namespace
 
+cr::Status internal::ChangeTable(ClientState& client, Driver::Lock& lock, cr::TableId table,
+                                 const cr::worker::TableChange& change) {
+  const Deadline deadline = client.After({});
+  CR_RETURN_IF_ERROR(
+      client.AwaitOrCancel(lock, *client.node().BeforeChange(table, change), deadline));
+  return client.AwaitOrCancel(lock, *client.node().ConfigureTable(table, change), deadline);
+}
+
 const std::string& Table::Name() const { return Access::Of(*this).shape.name; }
 
 std::uint32_t Table::Dim() const { return Access::Of(*this).shape.dim; }
@@ -66,7 +74,7 @@ void Table::Configure(const TableChanges& changes) const {
   ClientState& client = *table.client;
   Driver::Lock lock = client.driver.lock();
   const auto change = internal::ValueOrThrow(cr::worker::ChangeOf(SpecNow(table), changes));
-  client.Call(lock, *client.node().manager().ConfigureTable(table.id, change), client.After({}));
+  internal::ThrowIfError(internal::ChangeTable(client, lock, table.id, change));
 }
 
 Pending Table::Push(std::span<const Key> keys, std::span<const float> values) const {

@@ -116,6 +116,11 @@ void CheckNoRollback(const Rollback& before, const Rollback& after, std::string_
 }
 
 void CaptureArcs(const chainring::Client& client, CaptureSink& sink) {
+  {
+    ClientState& state = *Access::Of(client);
+    Driver::Lock lock = state.driver.lock();
+    state.Call(lock, *state.node().BeforeCapture(), state.After({}));
+  }
   // With the newest map, no deposed head can answer from rows that are out of date.
   const std::uint32_t arcs = CurrentMap(client).settings().arcs;
   Captures captures(*Access::Of(client), sink);
@@ -124,7 +129,29 @@ void CaptureArcs(const chainring::Client& client, CaptureSink& sink) {
   }
 }
 
+template <typename Step>
+auto Loader::Explained(Step step) {
+  try {
+    return step();
+  } catch (const chainring::Error&) {
+    ClientState& state = *Access::Of(client_);
+    const Driver::Lock lock = state.driver.lock();
+    const Session& session = state.node().plain();
+    if (session_ == SessionId{} || session.id() == session_) throw;
+    if (!session.ended().ok() && session.ended() != session.TimedOut())
+      ThrowIfError(session.ended());
+    throw chainring::SessionEnded(fmt::format(
+        "this process was paused or cut off for more than its session timeout of {:g} s, so the "
+        "cluster ended its session and dropped the half-loaded tables; run it again",
+        std::chrono::duration<double>(session.timeout()).count()));
+  }
+}
+
 TableId Loader::Stage(TableSpec spec) {
+  return Explained([&] { return StageInSession(std::move(spec)); });
+}
+
+TableId Loader::StageInSession(TableSpec spec) {
   ClientState& state = *Access::Of(client_);
   Driver::Lock lock = state.driver.lock();
   if (session_ == SessionId{}) {
@@ -169,8 +196,10 @@ void Loader::AwaitOldest() {
 }
 
 void Loader::Load(TableId table, const Page& page) {
-  Write(table, [&](const Shape& shape, const Layout& layout) {
-    return CutLoad(shape, layout, page.keys(), page.values(), page.width);
+  Explained([&] {
+    Write(table, [&](const Shape& shape, const Layout& layout) {
+      return CutLoad(shape, layout, page.keys(), page.values(), page.width);
+    });
   });
 }
 
@@ -181,17 +210,24 @@ void Loader::Apply(TableId table, const RowBatch& batch) {
       return CutWrite(shape, layout, kind, Keys::List(keys), values);
     });
   };
-  write(WriteKind::kErase, batch.erased, {});
-  write(WriteKind::kSet, batch.keys, batch.values);
+  Explained([&] {
+    write(WriteKind::kErase, batch.erased, {});
+    write(WriteKind::kSet, batch.keys, batch.values);
+  });
 }
 
 void Loader::Flush() {
-  while (!writes_.empty()) AwaitOldest();
+  Explained([&] {
+    while (!writes_.empty()) AwaitOldest();
+  });
 }
 
 void Loader::Publish(const std::vector<InputInfo>& inputs) {
   Flush();
-  if (staged_.empty()) return;
+  if (!staged_.empty()) Explained([&] { PublishStaged(inputs); });
+}
+
+void Loader::PublishStaged(const std::vector<InputInfo>& inputs) {
   ClientState& state = *Access::Of(client_);
   Driver::Lock lock = state.driver.lock();
   try {
@@ -200,6 +236,10 @@ void Loader::Publish(const std::vector<InputInfo>& inputs) {
     throw chainring::Timeout(
         fmt::format("{}; all rows were loaded, and `table list` shows whether they came into use",
                     error.what()));
+  } catch (const chainring::SessionEnded&) {
+    // The session may have ended after the manager did as asked, and before this process heard so.
+    const TableSpec* spec = state.node().map().Find(staged_.front());
+    if (spec == nullptr || spec->staged()) throw;
   }
   for (const TableId table : std::exchange(staged_, {})) SpecOf(state, table);
 }

@@ -31,7 +31,8 @@ class CaptureSink {
   virtual void Add(ArcId arc, TableId table, const Page& page) = 0;
   virtual void End(ArcId arc) = 0;
 };
-// Gives every arc as one consistent cut, with all that was acknowledged before the call.
+// Gives every arc as one consistent cut, with all that was acknowledged before the call, and with
+// this client's earlier writes.
 void CaptureArcs(const chainring::Client& client, CaptureSink& sink);
 
 // Writes many rows in bounded memory, perhaps to tables that nobody sees until they are whole. Not
@@ -51,9 +52,14 @@ class Loader {
   void Publish(const std::vector<InputInfo>& inputs);
 
  private:
+  // Runs `step`. If it fails because the staged tables went with their session, says that instead.
+  template <typename Step>
+  auto Explained(Step step);
   template <typename Cut>
   void Write(TableId table, Cut cut);
   void AwaitOldest();
+  TableId StageInSession(TableSpec spec);
+  void PublishStaged(const std::vector<InputInfo>& inputs);
 
   const chainring::Client& client_;
   SessionId session_{};

@@ -1,4 +1,4 @@
-#include "core/log.h"
+#include "worker/closing.h"
 #include "worker/sdk_state.h"
 
 namespace chainring {
@@ -12,6 +12,7 @@ using cr::worker::WriteKind;
 using internal::Access;
 using internal::ClientState;
 using internal::Driver;
+using internal::Ending;
 using internal::Requests;
 using internal::WorkerState;
 
@@ -37,9 +38,10 @@ void Call(const Worker& worker, OptionalTimeout timeout, Start start) {
 
 }  // namespace
 
-OpPtr internal::StartFinishing(ClientState& client, Driver::Lock& lock, GroupWorker& worker) {
+OpPtr internal::StartEnding(ClientState& client, Driver::Lock& lock, GroupWorker& worker,
+                            Ending ending) {
   std::vector<RoundPtr> rounds;
-  OpPtr op = worker.Finish(&rounds);
+  OpPtr op = ending == Ending::kFinish ? worker.Finish(&rounds) : worker.Abandon();
   CutRounds(client, lock, worker, rounds);
   return op;
 }
@@ -53,15 +55,9 @@ Worker& Worker::operator=(Worker&& other) noexcept {
 }
 
 Worker::~Worker() {
-  if (state_ == nullptr) return;
-  try {
-    Driver::Lock lock = state_->client->driver.lock();
-    if (state_->finish_called || state_->client->closing) return;
-    lock.unlock();
-    Finish();
-  } catch (const std::exception& error) {
-    cr::Log(cr::LogLevel::kWarning, "a worker could not finish: {}", error.what());
-  }
+  if (state_ == nullptr || state_->client->Inherited()) return;
+  const bool unwinding = std::uncaught_exceptions() > state_->exceptions_at_start;
+  internal::ReleaseWorker(*state_, unwinding ? Ending::kAbandon : Ending::kFinish, {});
 }
 
 // Both are fixed before the Worker exists.
@@ -122,7 +118,7 @@ void Worker::NextIteration() {
   const WorkerState& state = Access::Of(*this);
   Driver::Lock lock = state.client->driver.lock();
   std::vector<RoundPtr> rounds;
-  internal::ThrowIfError(state.worker->NextIteration(&rounds));
+  internal::ThrowIfError(state.client->Reported(state.worker->NextIteration(&rounds)));
   CutRounds(*state.client, lock, *state.worker, rounds);
 }
 
@@ -133,8 +129,8 @@ void Worker::NextIteration(const Table& table, Key begin, Key end) {
   }
   Driver::Lock lock = state.client->driver.lock();
   std::vector<RoundPtr> rounds;
-  internal::ThrowIfError(
-      state.worker->NextIteration(Access::Of(table).id, {begin, end - 1}, &rounds));
+  internal::ThrowIfError(state.client->Reported(
+      state.worker->NextIteration(Access::Of(table).id, {begin, end - 1}, &rounds)));
   CutRounds(*state.client, lock, *state.worker, rounds);
 }
 
@@ -148,8 +144,12 @@ void Worker::Finish(OptionalTimeout timeout) {
   const internal::Deadline deadline = state.client->After(timeout);
   Driver::Lock lock = state.client->driver.lock();
   state.finish_called = true;
-  const OpPtr op = internal::StartFinishing(*state.client, lock, *state.worker);
+  const OpPtr op = internal::StartEnding(*state.client, lock, *state.worker, Ending::kFinish);
   internal::ThrowIfError(state.client->Await(lock, *op, deadline));
+}
+
+void Worker::Abandon(OptionalTimeout timeout) {
+  internal::ReleaseWorker(Access::Of(*this), Ending::kAbandon, timeout);
 }
 
 }  // namespace chainring

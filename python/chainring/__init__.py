@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 # First, so that the process has the C++ library of its environment and not the wheel's older one.
 import numpy as _numpy  # noqa: F401
 
-from . import _client, _cluster, _native, kvstore
+from . import _cluster, _exit, _native, kvstore
 from ._client import Client, Traffic, connect
 from ._cluster import LocalCluster, local_cluster
 from ._errors import (
@@ -107,7 +107,7 @@ for _name in __all__:
 
 # Handlers run last to first, and a client may still have writes for a cluster.
 _atexit.register(_cluster.stop_clusters)
-_atexit.register(_client.close_clients)
+_atexit.register(_exit.close_clients)
 
 if not _TYPE_CHECKING:
 

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import os
-import sys
-import weakref
 from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple, Self
 
 from . import _native
-from ._errors import Error, InvalidArgument
+from ._errors import InvalidArgument
+from ._exit import close_at_exit
 from ._settings import Delay, Initializer, Retention, TableSettings, Updater, decode, encode
 from ._table import Table
 from ._worker import Worker, leave
 
 # In the order of the enumeration in options.h.
 _TRANSPORTS = ("auto", "verbs", "tcp")
-
-_clients: weakref.WeakSet[Client] = weakref.WeakSet()
 
 
 class Traffic(NamedTuple):
@@ -30,6 +27,7 @@ class Traffic(NamedTuple):
 class Client:
     """A connection to a cluster. Get one from `connect`; a `with` block closes it.
 
+    If an exception ends the block, the client is abandoned instead.
     It and all that comes from it are thread-safe, and belong to the process that connected.
     """
 
@@ -39,13 +37,13 @@ class Client:
         self._closed = False
         # Each is called with the timeout of `close`, while it can still write.
         self._before_close: set[Callable[[float | None], None]] = set()
-        _clients.add(self)
+        close_at_exit(self)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
-        leave(self.close, failure)
+        leave(self.close, self.abandon, failure)
 
     def table(
         self,
@@ -128,6 +126,24 @@ class Client:
             self._closed = True
             self._native.close(timeout)
 
+    def abandon(self, timeout: float | None = None) -> None:
+        """As `close`, but abandons its workers and raises nothing.
+
+        A write that has failed unseen is logged instead, and makes the process exit with a failure.
+        """
+        if not self._native.inherited():
+            self._before_close.clear()
+            self._closed = True
+            self._native.abandon(timeout)
+
+    def _release(self) -> None:
+        """As `close`, but reports failures as `abandon` does."""
+        if not self._native.inherited():
+            for callback in list(self._before_close):
+                callback(None)
+            self._closed = True
+            self._native.release()
+
 
 def connect(
     manager: str | None = None,
@@ -170,13 +186,3 @@ def connect(
         "residual_bytes": residual_bytes,
     }
     return Client(_native.connect(manager or "", settings), timeout)
-
-
-def close_clients() -> None:
-    """Before the interpreter exits, while callbacks can still run."""
-    failure = getattr(sys, "last_value", None)
-    for client in list(_clients):
-        try:
-            leave(client.close, failure if isinstance(failure, KeyboardInterrupt) else None)
-        except Error as error:
-            print(f"chainring: a client did not close cleanly: {error}", file=sys.stderr)

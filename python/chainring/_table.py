@@ -25,7 +25,8 @@ class Table:
     Keys are integers, in any order and possibly repeated; a negative one is the unsigned key with
     the same bits. Values have the shape (len(keys), dim), or are flat. Both may be NumPy arrays,
     CPU tensors or lists, and may be reused as soon as a call returns. Ranges exclude their end.
-    A pull includes every earlier write through the same client.
+    A pull includes every earlier write through the same client, and one thread's calls take effect
+    in the order made, waited for or not.
     """
 
     def __init__(self, native: _native.Table, client: Client) -> None:
@@ -58,7 +59,12 @@ class Table:
         delay: Delay | None = None,
         attributes: Mapping[str, str] | None = None,
     ) -> None:
-        """Changes what may change while a table is in use. An empty attribute is removed."""
+        """Changes what may change while a table is in use. An empty attribute is removed.
+
+        A new rate applies to this thread's later pushes and to none of its earlier ones, for which
+        the call waits. In a sequential table it applies from the iteration that the thread's worker
+        is in, and the call waits for the group to end the earlier ones.
+        """
         self._native.configure(encode(lr=lr, delay=delay, attributes=attributes))
 
     def push(self, keys: Keys, values: Values) -> Pending:

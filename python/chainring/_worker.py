@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
 from . import _native
 from ._arrays import Keys, Rows, Values, as_key, as_keys, as_values
-from ._errors import Error, InvalidArgument
+from ._errors import InvalidArgument
 from ._pending import Pending, PendingRows
 from ._table import Table
 
@@ -18,18 +17,23 @@ if TYPE_CHECKING:
 _SECONDS_AFTER_CTRL_C = 1
 
 
-def leave(end: Callable[[float | None], None], failure: object) -> None:
+def is_failure(error: object) -> bool:
+    """Whether an exception on its way out means that the program's work was cut short."""
+    return error is not None and not (isinstance(error, SystemExit) and not error.code)
+
+
+def leave(end: Callable[[], None], abandon: Callable[[float | None], None], error: object) -> None:
     """Ends a `with` block. A failure on its way out is not hidden, nor Ctrl-C kept waiting."""
-    if failure is None:
-        end(None)
-        return
-    with suppress(Error):
-        end(_SECONDS_AFTER_CTRL_C if isinstance(failure, KeyboardInterrupt) else None)
+    if is_failure(error):
+        abandon(_SECONDS_AFTER_CTRL_C if isinstance(error, KeyboardInterrupt) else None)
+    else:
+        end()
 
 
 class Worker:
-    """One member of a worker group. Get one from Client.join; a `with` block finishes it.
+    """One member of a worker group. Get one from Client.join.
 
+    A `with` block finishes it, or abandons it if an exception ends the block.
     Its pushes and pulls are those of Table, with one addition: a pull at iteration t waits for
     every push that the group made in iterations before t - delay.
     """
@@ -43,7 +47,7 @@ class Worker:
 
     def __exit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
         if not self._client._closed and not self._client._native.inherited():
-            leave(self.finish, failure)
+            leave(self.finish, self.abandon, failure)
 
     @property
     def rank(self) -> int:
@@ -132,3 +136,10 @@ class Worker:
     def finish(self, timeout: float | None = None) -> None:
         """Ends the last iteration, flushes, and leaves the group."""
         self._native.finish(timeout)
+
+    def abandon(self, timeout: float | None = None) -> None:
+        """For a worker that cannot go on: flushes, and leaves without ending its iteration.
+
+        A group that uses a sequential table then fails, as if the worker had died.
+        """
+        self._native.abandon(timeout)

@@ -205,7 +205,14 @@ class KVStore:
         return self
 
     def __exit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
-        leave(self.close, failure)
+        leave(self.close, self._abandon, failure)
+
+    def _abandon(self, timeout: float | None) -> None:
+        self._client._before_close.discard(self._run.end)
+        if self._owns_client:
+            self._client.abandon(timeout)
+        elif not self._client._closed and not self._client._native.inherited():
+            self._worker.abandon(timeout)
 
     @property
     def type(self) -> str:

@@ -47,6 +47,23 @@ class Stores(StoreCase):
 
         self.on_two("dist_sync", work)
 
+    def test_sync_fails_when_an_exception_ends_a_rank(self):
+        def run(rank):
+            with self.create("dist_sync", 2, rank=rank) as store:
+                store.init("w", [0])
+                store.push("w", [1])
+                store.pull("w")
+                if rank == 1:
+                    raise ZeroDivisionError
+                store.push("w", [1])
+                store.pull("w")
+
+        with ThreadPoolExecutor(2) as pool:
+            survivor, lost = (pool.submit(run, rank) for rank in range(2))
+        self.assertRaises(ZeroDivisionError, lost.result)
+        self.assertRaisesRegex(chainring.SessionEnded, r"rank 1 \(", survivor.result)
+        self.assertEqual(self.client.open_table(f"{self.name}:w").pull([0]).item(), 2)
+
     def test_async_waits_for_nobody(self):
         def work(store):
             store.set_optimizer(chainring.Sgd(lr=1), rescale_grad=0.5)

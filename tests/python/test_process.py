@@ -3,6 +3,7 @@
 import os
 import signal
 import tempfile
+import textwrap
 from pathlib import Path
 from unittest import mock
 
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.testing import assert_array_equal
 
 import chainring
-from support import ClusterCase, start_cluster, until
+from support import PATIENT, ClusterCase, start_cluster, until
 
 # A pull by `ahead` of `table` waits until `behind` moves on.
 STUCK = """
@@ -131,6 +132,124 @@ class Interpreter(ClusterCase):
         self.assertIn("ZeroDivisionError", errors)
 
 
+class Exit(ClusterCase):
+    # `lose` makes a push that the servers refuse, and does not wait for it.
+    PUSH = """
+        import multiprocessing, os, sys
+        def lose(client):
+            table = client.table("{name}")
+            table.push([1], [1])
+            table.set([2], [3e38])
+            return table.push([2], [3e38])
+    """
+
+    def run_script(self, text):
+        child = self.script(textwrap.dedent(self.PUSH.format(name=self.name)) + text)
+        out, errors = child.communicate(timeout=120)
+        return child.returncode, out, errors
+
+    def test_a_push_that_failed_unseen_fails_the_process(self):
+        cases = {
+            "client = chainring.connect(); lose(client)": 1,
+            "lose(chainring.connect())": 1,
+            "client = chainring.connect(); lose(client); sys.exit(0)": 1,
+            "client = chainring.connect(); lose(client); sys.exit(7)": 7,
+            "with chainring.connect() as client: lose(client); sys.exit(0)": 1,
+            "try:\n with chainring.connect() as client: lose(client); 1 / 0\nexcept: pass": 1,
+        }
+        for text, expected in cases.items():
+            with self.subTest(text):
+                status, _, errors = self.run_script(text)
+                self.assertEqual(status, expected)
+                self.assertIn("overflow key 2", errors)
+        self.assertEqual(self.table().pull([1]).item(), len(cases))
+
+    def test_a_failure_that_the_program_caught_does_not(self):
+        for call in ("lose(client).wait()", "lose(client); lose(client); client.flush()"):
+            with self.subTest(call):
+                text = f"client = chainring.connect()\ntry: {call}\nexcept chainring.Error: pass"
+                self.assertEqual(self.run_script(text), (0, "", ""))
+
+    def test_a_push_that_cannot_be_flushed_fails_the_process(self):
+        cluster = self.enterContext(start_cluster())
+        child = self.script(f"""
+        client = chainring.connect("{cluster.address}", timeout=2)
+        table = client.table("t")
+        table.push([1], [1]).wait(60)
+        input("ready\\n")
+        table.push([1], [1])
+        """)
+        child.stdout.readline()
+        cluster.kill_server(0)
+        _, errors = child.communicate("\n", timeout=120)
+        self.assertEqual(child.returncode, 1)
+        self.assertIn("not acknowledged", errors)
+
+    def test_a_forked_child_answers_for_its_own_pushes_and_no_others(self):
+        status, out, _ = self.run_script(
+            textwrap.dedent("""
+            import threading
+            def keep_open():
+                global kept
+                kept = chainring.connect()
+                lose(kept)
+            def leave_to_a_thread():
+                client = chainring.connect()
+                main = threading.main_thread()
+                threading.Thread(target=lambda: (main.join(), lose(client))).start()
+
+            lose(chainring.connect())
+            if os.fork() == 0:
+                sys.exit()
+            print(os.wait()[1])
+            for target in (chainring.connect, keep_open, leave_to_a_thread):
+                child = multiprocessing.get_context("fork").Process(target=target)
+                child.start()
+                child.join()
+                print(child.exitcode)
+            """)
+        )
+        self.assertEqual((status, out.split()), (1, ["0", "0", "1", "1"]))
+        self.assertEqual(self.table().pull([1]).item(), 3)
+
+    def test_a_sequential_group_fails_unless_its_rank_ends_well(self):
+        cases = {
+            "pass": False,
+            "with worker: sys.exit(0)": False,
+            "with worker: sys.exit(3)": True,
+            "with worker: 1 / 0": True,
+            "with client: 1 / 0": True,
+            "1 / 0": True,
+            "os.kill(os.getpid(), 9)": True,
+        }
+        for number, (ending, fails) in enumerate(cases.items()):
+            with self.subTest(ending):
+                name = f"{self.name}{number}"
+                self.script(f"""
+                import os, sys
+                client = chainring.connect()
+                worker = client.join("{name}", 2, rank=1)
+                worker.push(client.table("{name}", delay="sequential"), [1], [10])
+                {ending}
+                """)
+                client = chainring.connect(self.cluster.address, timeout=120)
+                table = client.table(name, delay="sequential")
+                worker = client.join(name, 2, rank=0)
+
+                def step(worker=worker, table=table):
+                    worker.push(table, [1], [1])
+                    worker.next_iteration()
+                    return worker.pull(table, [1]).item()
+
+                if fails:
+                    self.assertRaisesRegex(chainring.SessionEnded, r"rank 1 \(", step)
+                    self.assertRaisesRegex(chainring.SessionEnded, r"rank 1 \(", client.close)
+                    self.assertEqual(self.client.open_table(name).pull([1]).item(), 0)
+                else:
+                    self.assertEqual(step(), 11)
+                    client.close()
+
+
 class LocalClusters(ClusterCase):
     def test_replicas_are_capped(self):
         self.assertEqual(self.cluster.status()["replicas"], 1)
@@ -176,6 +295,26 @@ class LocalClusters(ClusterCase):
                 self.assertEqual(client.table("t").pull([1]).item(), 2)
             os.environ["CHAINRING_PLAINTEXT"] = "perhaps"
             self.assertRaisesRegex(chainring.InvalidArgument, "PLAINTEXT", chainring.connect)
+
+    def test_the_read_only_secret_opens_a_table_that_exists_and_says_why_not_another(self):
+        folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        for name in ("full", "read"):
+            (folder / name).touch(0o600)
+            (folder / name).write_text(name * 8)
+        readers = ["--read-secret-file", folder / "read"]
+        cluster = chainring.local_cluster(
+            1, secret_file=folder / "full", manager_args=[*PATIENT, *readers], server_args=readers
+        )
+        self.enterContext(cluster)
+        with chainring.connect(cluster.address, secret_file=folder / "full") as client:
+            client.table("t", updater=chainring.Sgd(lr=1)).push([1], [-5])
+        with chainring.connect(cluster.address, secret_file=folder / "read") as client:
+            for rate in (1, 2):
+                table = client.table("t", updater=chainring.Sgd(lr=rate))
+                self.assertEqual(table.pull([1]).item(), 5)
+                self.assertEqual(table.settings().updater.settings["lr"], 1)
+            self.assertRaises(chainring.SettingsMismatch, client.table, "t", dim=2)
+            self.assertRaisesRegex(chainring.Error, "no table 'u'.*read-only", client.table, "u")
 
     def test_servers_take_a_plugin_and_a_memory_limit(self):
         arguments = ["--plugin", os.environ["CHAINRING_TEST_PLUGIN"], "--memory-limit", "64M"]

@@ -18,5 +18,5 @@ chainring_test(sim_scenarios
   SOURCES bad_peer_test.cc chain_scenarios_test.cc disk_scenarios_test.cc
           filter_scenarios_test.cc group_scenarios_test.cc retention_scenarios_test.cc
           stalled_clients_test.cc
-          copy_scenarios_test.cc overflow_scenarios_test.cc
+          copy_scenarios_test.cc order_scenarios_test.cc overflow_scenarios_test.cc
   LIBRARIES sim)

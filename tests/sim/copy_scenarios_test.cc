@@ -574,5 +574,20 @@ TEST_F(SlowServer, IsNobodyWhenAllAreLate) {
   EXPECT_THAT(Problems(), IsEmpty());
 }
 
+TEST_F(Copies, AClientThatMissesItsAcknowledgedPushCausesARollback) {
+  BeginAlone();
+  AwaitOk(Push(1));
+  Settle();
+  const SimDisk& snapshot = CopyOf(a().disk);
+  world().Block(a().machine, cluster().manager.machine);
+  AwaitOk(Push(2));
+  StartOn(a(), snapshot);
+  world().Cut(a().machine, cluster().manager.machine);
+  world().UnblockAll();
+  cluster().AwaitHealthy();
+  ASSERT_FALSE(RolledBack());
+  EXPECT_THAT(MessageOf(cluster().Await(client(), Push(4))), HasSubstr("rolled back"));
+}
+
 }  // namespace
 }  // namespace cr::sim

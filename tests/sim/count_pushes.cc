@@ -240,11 +240,9 @@ class CountPushesWorkload final : public Workload {
     const worker::ReadPtr op = reader.client->Pull(table_, space_.KeysAt(indexes),
                                                    as == nullptr ? nullptr : as->worker.get());
     Then(reader, op, [this, &reader, indexes, awaited, needed, block, next, &rows = op->rows] {
-      const bool excused = RolledBack(reader.client->map());
       for (std::size_t i = 0; i < rows.size(); ++i) {
         const std::size_t cell = CellOf(indexes[i / dim_], i % dim_);
-        Check(cell, rows[i], excused ? 0 : reader.must_see[cell],
-              "what this client has pushed or seen");
+        Check(cell, rows[i], reader.must_see[cell], "what this client has pushed or seen");
         reader.must_see[cell] = static_cast<std::size_t>(rows[i]);
         cells_[cell].at_least = std::max(cells_[cell].at_least, reader.must_see[cell]);
       }

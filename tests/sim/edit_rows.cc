@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "tests/sim/workload.h"
 
@@ -22,7 +23,8 @@ class EditRowsWorkload final : public Workload {
         all_(kKeys) {
     std::iota(all_.begin(), all_.end(), 0);
     cluster.AwaitOk(client_, client_.node().connected());
-    Step();
+    worker_ = client_.node().Join({fmt::format("editor of {}", Raw(table_)), 1});
+    Then(worker_->joined(), [this] { Step(); });
   }
 
   bool Done() const override { return over_ || failed_; }
@@ -52,8 +54,11 @@ class EditRowsWorkload final : public Workload {
   }
 
   void Step() {
-    if (steps_left_-- == 0) return Then(client_.node().plain().Flush(), [this] { over_ = true; });
-    for (std::uint32_t i = random_.Between(1, 4); i > 0; --i) Edit();
+    if (steps_left_-- == 0) {
+      return Then(client_.node().plain().Flush(),
+                  [this] { Then(worker_->Finish(), [this] { over_ = true; }); });
+    }
+    for (std::uint32_t i = random_.Between(1, 6); i > 0; --i) Edit();
     const auto step_later = [this] { client_.Later(random_.UpTo(2ms), [this] { Step(); }); };
     if (dense_ || !random_.OneIn(3)) {
       const worker::ReadPtr op = client_.Pull(table_, all_);
@@ -79,6 +84,7 @@ class EditRowsWorkload final : public Workload {
   }
 
   void Edit() {
+    if (random_.OneIn(5)) return PullWithoutWaiting();
     if (random_.OneIn(6))
       return Then(
           client_.PushNotFinite(table_, random_.Below(kKeys)), [] {}, Code::kInvalidArgument);
@@ -96,7 +102,30 @@ class EditRowsWorkload final : public Workload {
       float& row = model_.try_emplace(key, kInitial).first->second;
       row = kind == worker::WriteKind::kSet ? value : row + value;
     }
-    Then(client_.Write(table_, keys, values, nullptr, kind), [] {});
+    const bool pushes = kind == worker::WriteKind::kUpdate;
+    for (const Key key : pushes ? keys : std::vector<Key>()) NotePush(key);
+    Then(client_.Write(table_, keys, values, pushes ? AnyWay() : nullptr, kind), [] {});
+  }
+
+  worker::GroupWorker* AnyWay() { return random_.OneIn(2) ? worker_.get() : nullptr; }
+
+  // A pull whose answer is lost is asked again, and may then show a pipeline's later pushes.
+  void NotePush(Key key) {
+    for (const auto& pushed : pushed_since_pulls_) pushed->insert(key);
+  }
+
+  void PullWithoutWaiting() {
+    std::erase_if(pushed_since_pulls_, [](const auto& pushed) { return pushed.use_count() == 1; });
+    const auto pushed = pushed_since_pulls_.emplace_back(std::make_shared<std::set<Key>>());
+    const worker::ReadPtr op = client_.Pull(table_, all_, AnyWay());
+    Then(op, [&rows = op->rows, model = model_, pushed] {
+      for (Key key = 0; key < kKeys; ++key) {
+        const float expected = model.contains(key) ? model.at(key) : kInitial;
+        Require(rows[key] == expected || (pushed->contains(key) && rows[key] > expected),
+                "a pull that was not waited for gives {} for key {}, not {}", rows[key], key,
+                expected);
+      }
+    });
   }
 
   void Check(const std::vector<float>& rows) const {
@@ -111,6 +140,8 @@ class EditRowsWorkload final : public Workload {
   const bool dense_;
   const TableId table_;
   Client& client_;
+  std::shared_ptr<worker::GroupWorker> worker_;
+  std::vector<std::shared_ptr<std::set<Key>>> pushed_since_pulls_;  // Of the unanswered ones.
   std::uint32_t steps_left_;
   std::vector<Key> all_;
   std::map<Key, float> model_;

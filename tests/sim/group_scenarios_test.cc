@@ -64,6 +64,21 @@ TEST_F(ManagerFault, PushesGoOnWhileItIsDownAndFailoverWaitsForIt) {
   EXPECT_EQ(Value(), 3);
 }
 
+TEST_F(ManagerFault, AfterItsRestartAClientGreetsItsServersAgain) {
+  Begin();
+  int hellos = 0;
+  world().tap = [&](Machine from, Machine to, const Frame& frame) {
+    if (from == client().machine && to == a().machine && frame.type == FrameType::kHello) ++hellos;
+  };
+  const std::uint64_t run = client().map().run();
+  cluster().manager.Crash();
+  cluster().manager.Start();
+  cluster().Await([&] { return client().map().run() != run; }, "the new run");
+  AwaitOk(Push(1));
+  world().tap = nullptr;
+  EXPECT_EQ(hellos, 1);
+}
+
 TEST_F(ManagerFault, RestartRemovesNobodyWhoIsMerelySlowToReturn) {
   Begin();
   const Chain before = chain();
@@ -305,6 +320,122 @@ TEST_F(Sequential, FastRankRunsAheadOfAStragglerAndStillSeesEachIteration) {
     EXPECT_THAT(fast[iteration]->rows, ElementsAre(11 * iteration));
     EXPECT_THAT(slow[iteration]->rows, ElementsAre(11 * iteration));
   }
+}
+
+// Three ranks. The first two have pushed and ended an iteration, and wait for the third.
+class LosingARank : public Scenario {
+ protected:
+  void SetUp() override {
+    Begin({.client = {.session_timeout = 2s}}, {.mode = Mode::kSequential});
+    group_ = JoinGroup(3);
+  }
+
+  void Wait() {
+    for (const Worker& member : {group_[0], group_[1]}) {
+      waits_.push_back(member.client->Write(table(), {kKey}, {1}, member.worker.get()));
+      EndIteration(member);
+      waits_.push_back(member.client->Pull(table(), {kKey}, member.worker.get()));
+      waits_.push_back(member.worker->Barrier());
+    }
+    Settle();
+  }
+
+  void ExpectFailure() {
+    for (const worker::OpPtr& op : waits_) {
+      const Status& status = cluster().Await(*group_[0].client, op);
+      EXPECT_EQ(status.code(), Code::kAborted);
+      EXPECT_THAT(MessageOf(status), HasSubstr("rank 2 (client4)"));
+    }
+    EXPECT_EQ(group_[0].worker->NextIteration(), waits_[0]->status);
+    EXPECT_EQ(group_[0].client->node().GroupFailure(), waits_[0]->status);
+    EXPECT_EQ(group_[0].worker->Finish()->status, waits_[0]->status);
+    EXPECT_EQ(Value(), 0);
+  }
+
+  std::vector<Worker> group_;
+  std::vector<worker::OpPtr> waits_;
+};
+
+TEST_F(LosingARank, ThatDiesFailsTheOthersAndTheGroupCanStartAgain) {
+  Wait();
+  group_[2].client->Kill();
+  ExpectFailure();
+  const Worker again = JoinGroup(1)[0];
+  const worker::OpPtr push = again.client->Write(table(), {kKey}, {5}, again.worker.get());
+  EndIteration(again);
+  cluster().AwaitOk(*again.client, push);
+  EXPECT_EQ(Value(), 5);
+}
+
+TEST_F(LosingARank, RunsNoRoundWhileTheOthersHaveYetToHear) {
+  Wait();
+  for (const Worker& member : {group_[0], group_[1]}) member.client->Freeze(true);
+  cluster().AwaitOk(*group_[2].client, group_[2].worker->Abandon());
+  Settle();
+  EXPECT_EQ(Value(), 0);
+  for (const Worker& member : {group_[0], group_[1]}) member.client->Freeze(false);
+  ExpectFailure();
+}
+
+TEST_F(LosingARank, ThatAbandonsSendsNothingOfItsIteration) {
+  Wait();
+  group_[2].client->Write(table(), {kKey}, {1}, group_[2].worker.get());
+  cluster().AwaitOk(*group_[2].client, group_[2].worker->Abandon());
+  ExpectFailure();
+}
+
+TEST_F(LosingARank, CountsEvenBeforeTheGroupUsesTheTable) {
+  group_[2].client->Kill();
+  cluster().Await([&] { return cluster().map().groups.begin()->second.workers.size() == 2; },
+                  "a removal");
+  const worker::OpPtr push = group_[0].client->Write(table(), {kKey}, {1}, group_[0].worker.get());
+  for (const Worker& member : {group_[0], group_[1]}) EndIteration(member);
+  waits_ = {push};
+  ExpectFailure();
+}
+
+TEST_F(LosingARank, IsNotOneThatFinishedWhileTheManagerRestarted) {
+  Wait();
+  cluster().manager.Crash();
+  Settle();
+  world().After(3s, [&] { cluster().manager.Start(); });
+  group_[2].client->node();
+  cluster().AwaitOk(*group_[2].client, group_[2].worker->Finish());
+  group_[2].client->Kill();
+  for (const worker::OpPtr& op : waits_) cluster().AwaitOk(*group_[0].client, op);
+  EXPECT_EQ(Value(), 2);
+}
+
+using RollingBack = Scenario;
+
+TEST_F(RollingBack, FailsEveryReadOfAClientWithNoSession) {
+  Begin({.servers = 1,
+         .settings = {.replicas = 1, .durability = Durability::kAsync, .flush_interval = 3600s}});
+  AwaitOk(client().node().manager().BeginExport(table(), 1));
+  AwaitOk(Push(20));
+  Client& reader = Connect();
+  const auto read = [&] {
+    return std::vector{reader.Pull(table(), {kKey}),
+                       reader.node().ScanPage(table(), {}, kAllKeys, 8),
+                       reader.node().ScanPage(table(), {}, kAllKeys, 8, 1),
+                       reader.node().CapturePage({}, reader.node().NewCaptureId(), 0)};
+  };
+  for (const worker::ReadPtr& op : read()) cluster().AwaitOk(reader, op);
+
+  a().Crash();
+  const std::vector<worker::ReadPtr> in_flight = read();
+  a().Start();
+  const Status& told = cluster().Await(reader, in_flight[0]);
+  EXPECT_EQ(told.code(), Code::kDataLoss);
+  Settle();
+  EXPECT_EQ(told, client().node().plain().ended());
+  for (const worker::ReadPtr& op : in_flight) EXPECT_EQ(op->status, told);
+  for (const worker::ReadPtr& op : read()) EXPECT_EQ(op->status, told);
+  EXPECT_EQ(reader.Write(table(), {kKey}, {1})->status, told);
+  EXPECT_EQ(reader.node().Join({"late", 1})->joined()->status, told);
+  // It has lost nothing of its own, and one that connects now reads what is left.
+  EXPECT_EQ(reader.node().plain().Flush()->status, Ok());
+  EXPECT_EQ(Value(), 0);
 }
 
 TEST_F(Flow, ParkedPullsDoNotBlockThePushThatTheyWaitFor) {

@@ -101,6 +101,17 @@ class ShareChunksWorkload final : public Workload {
               "a learner's call failed: {}", MessageOf(status));
       life.over = true;
       life.worker->Close(status);
+      status.code() == Code::kDataLoss ? ConnectAgain() : Begin(*life.client);
+    });
+  }
+
+  // A client that has seen a rollback stays failed.
+  void ConnectAgain() {
+    Client& client = cluster_.AddClient();
+    Life& life = lives_.emplace_back(Life{.client = &client, .waiting = client.node().connected()});
+    client.node().Then(*life.waiting, [this, &life](const Status& status) {
+      Require(status.ok(), "a learner cannot connect again: {}", MessageOf(status));
+      life.over = true;
       Begin(*life.client);
     });
   }

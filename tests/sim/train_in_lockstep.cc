@@ -35,7 +35,8 @@ class LockstepWorkload final : public Workload {
              .initializer = {InitializerKind::kUniform, -1, 1},
              .seed = random_.Bits(),
              .mode = Mode::kSequential})),
-        ranks_(options.workers) {
+        ranks_(options.workers),
+        all_set_rates_(random_.OneIn(2)) {
     RunReference();
     for (std::uint32_t number = 0; number < options.workers; ++number) {
       Rank& rank = ranks_[number];
@@ -81,6 +82,7 @@ class LockstepWorkload final : public Workload {
     std::vector<Move> moves;
     std::uint32_t steps = 0;
     worker::OpPtr waiting;
+    bool has_rate = false;  // Of the step that it is about to take.
     bool over = false;
   };
 
@@ -93,6 +95,7 @@ class LockstepWorkload final : public Workload {
       if (!keys.empty()) rows->Pull(server::Keys::List(keys), weights.data());
       return weights;
     };
+    UpdaterSpec updater = cluster_.map().Find(table_)->updater;
     for (std::uint32_t step = 0; step < options_.steps; ++step) {
       std::map<Key, std::vector<float>> sums;
       for (Rank& rank : ranks_) {
@@ -111,6 +114,11 @@ class LockstepWorkload final : public Workload {
             sum[i % kDim] += move.gradient[i];
           }
         }
+      }
+      // Rank 0 may be the only one to set rates, so they stay once it has finished.
+      if (ranks_[0].moves.size() > step && random_.OneIn(4)) {
+        updater.settings["lr"] = rates_[step] = 0.05 * random_.Between(1, 10);
+        rows->Reconfigure(updater);
       }
       for (const auto& [key, sum] : sums) rows->Update(server::Keys::List({&key, 1}), sum.data());
     }
@@ -136,6 +144,16 @@ class LockstepWorkload final : public Workload {
       Then(rank, rank.worker->Finish(), [&rank] { rank.over = true; });
       return;
     }
+    const bool sets_rate =
+        rates_.contains(rank.steps) && (all_set_rates_ || &rank == ranks_.data());
+    if (sets_rate && !std::exchange(rank.has_rate, true)) {
+      const worker::TableChange change{.lr = rates_.at(rank.steps)};
+      return Then(rank, rank.client->node().BeforeChange(table_, change), [this, &rank, change] {
+        Then(rank, rank.client->node().ConfigureTable(table_, change),
+             [this, &rank] { Step(rank); });
+      });
+    }
+    rank.has_rate = false;
     const std::uint32_t step = rank.steps++;
     const Move& move = rank.moves[step];
     const auto push = [this, &rank, &move, step] {
@@ -162,6 +180,8 @@ class LockstepWorkload final : public Workload {
   const KeySpace space_;
   const TableId table_;
   std::vector<Rank> ranks_;
+  const bool all_set_rates_;
+  std::map<std::uint32_t, double> rates_;  // By the step from which each holds.
   std::vector<float> final_;
 };
 

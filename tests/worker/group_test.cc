@@ -178,6 +178,44 @@ TEST_F(Groups, MisuseIsNamed) {
   fast().NextIteration();
 }
 
+using Leaving = SharedCluster;
+
+TEST_F(Leaving, ThroughAnExceptionFailsASequentialGroupAndOutOfScopeDoesNot) {
+  for (const bool throws : {false, true}) {
+    const std::string name = name_ + std::to_string(static_cast<int>(throws));
+    InParallel(2, [&](std::uint32_t rank) {
+      Client client = ConnectTo(*cluster_);
+      const Table table = client.Table(name, {.delay = Delay::Sequential()});
+      const auto join_and_push = [&] {
+        Worker worker = client.Join(name, {.size = 2, .rank = rank});
+        if (rank == 1) worker.Push(table, Keys{1}, Floats{1});
+        return worker;
+      };
+      if (rank == 1) {
+        try {
+          const Worker worker = join_and_push();
+          if (throws) throw std::domain_error("a bad batch");
+        } catch (const std::domain_error&) {
+          EXPECT_THAT(table.Pull(Keys{1}), ElementsAre(0));
+        }
+        return;
+      }
+      Worker worker = join_and_push();
+      const auto step = [&] {
+        worker.Push(table, Keys{1}, Floats{1});
+        worker.NextIteration();
+        EXPECT_THAT(worker.Pull(table, Keys{1}), ElementsAre(2));
+      };
+      if (!throws) return step();
+      for (const std::function<void()>& call :
+           std::vector<std::function<void()>>{step, [&] { worker.Push(table, Keys{1}, Floats{1}); },
+                                              [&] { worker.Barrier(); }, [&] { client.Close(); }}) {
+        EXPECT_THAT(MessageOf<SessionEnded>(call), HasSubstr("rank 1 ("));
+      }
+    });
+  }
+}
+
 // Each gradient depends on what was pulled, so any difference in order or timing would show.
 Floats TrainSequentially(LocalCluster& cluster, Key dense_size, bool stop_a_server) {
   constexpr Key kKeys = 300;
