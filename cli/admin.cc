@@ -174,6 +174,9 @@ Json StatusJson(const ClusterReport& cluster) {
         {"rows_led", server.report.rows_led},
         {"memory_bytes", server.report.memory_bytes},
         {"copies_sent", server.report.copies_sent},
+        {"slow", server.report.slow},
+        {"full", server.report.full},
+        {"arcs_held_back", server.report.arcs_held_back},
     }));
   }
   std::vector<Json> workers;

@@ -24,8 +24,8 @@ constexpr std::string_view kPrefix = "CHAINRING_";
 constexpr std::string_view kClientSection = "client";
 constexpr std::size_t kShortNameMax = 4;
 // Left in a file or an environment, these would do harm at some later start.
-constexpr std::array<std::string_view, 6> kTypedOnly{"recover", "from-backup",   "lost",
-                                                     "empty",   "stop-tracking", "flags-only"};
+constexpr auto kTypedOnly = std::to_array<std::string_view>(
+    {"recover", "from-backup", "lost", "empty", "from", "discard", "stop-tracking", "flags-only"});
 // Variables that are read elsewhere: by the log, by launched commands, by builds and tests, and by
 // people's own scripts, to find the program. None of them is taken for a misspelt option.
 constexpr auto kOtherVariables = std::to_array<std::string_view>(

@@ -67,7 +67,7 @@ struct PastRevival {
   enum class Kind : std::uint8_t {
     kLossless = 0,  // The replica had every committed delta, as far as anyone has shown.
     kRollback = 1,  // It may not have had, and a rollback has been reported.
-    kOrdered = 2,   // An operator gave up everything from before `epoch` that it lacked.
+    kOrdered = 2,   // An operator gave up what it lacked.
   };
 
   Epoch epoch{};      // The first after it.
@@ -87,13 +87,12 @@ inline constexpr std::size_t kRevivalsKept = 16;
 struct Chain {
   Epoch epoch{};
   std::vector<Member> members;
-  std::vector<ServerId> target;  // Where the manager is taking `members`.
-  // Oldest first. Only the first may be kOrdered.
-  std::vector<PastRevival> revivals;
+  std::vector<ServerId> target;       // Where the manager is taking `members`.
+  std::vector<PastRevival> revivals;  // Oldest first.
 
   const Member* Find(ServerId server) const;
   std::uint32_t InSyncCount() const;
-  // The latest revival that went without this committed delta, unless an operator has given the
+  // The first revival that went without this committed delta, unless an operator has given the
   // delta up. While there is one, a replica that holds the delta must not be overwritten.
   const PastRevival* RevivalLacking(Position committed) const;
   bool operator==(const Chain&) const = default;

@@ -11,7 +11,7 @@ install(FILES systemd/chainring-manager.service systemd/chainring-server.service
 install(FILES systemd/sysusers.conf DESTINATION lib/sysusers.d RENAME chainring.conf)
 install(FILES chainring.toml DESTINATION ${CMAKE_INSTALL_DATADIR}/chainring)
 install(DIRECTORY monitoring DESTINATION ${CMAKE_INSTALL_DATADIR}/chainring)
-install(FILES ${PROJECT_SOURCE_DIR}/README.md TYPE DOC)
+install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/CHANGELOG.md TYPE DOC)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples TYPE DOC
         PATTERN __pycache__ EXCLUDE)
 
