@@ -121,6 +121,8 @@ class Member {
     return Await([&] { return worker::GetReport(*client_, flags_.timeout); });
   }
 
+  ClusterMap LastMap() const { return worker::LastMap(*client_); }
+
   // Returns this process's rank once the scheduler, whose rank is the last, and all workers are in.
   std::uint32_t JoinWorkers() {
     chainring::JoinOptions options{.size = job_.workers + 1,
@@ -232,14 +234,17 @@ void BeScheduler(const LaunchFlags& flags, ManagerFlags manager_flags, const Dml
   Member member(flags, manager_flags.access, job, [&] { ThrowIfEnded(manager); });
   worker::ClusterReport seen;
   const auto heard = [&] { return ServersHeard(seen.report); };
-  const auto look = [&] {
-    seen = member.Report();
-    const std::vector<std::string> tables = TableNames(seen.map);
-    if (!seen.map.servers.empty() || !tables.empty()) folder.RemoveAtEnd(false);
+  const auto note_tables = [&](const ClusterMap& map) {
+    const std::vector<std::string> tables = TableNames(map);
+    if (!map.servers.empty() || !tables.empty()) folder.RemoveAtEnd(false);
     folder.SayAtEnd(tables.empty() ? ""
                                    : fmt::format("The job's tables ({}) are kept in {}; {}",
                                                  learn::Listed(tables), job_folder,
                                                  HowToOpen(job_folder, job.servers)));
+  };
+  const auto look = [&] {
+    seen = member.Report();
+    note_tables(seen.map);
   };
   for (; look(), !seen.report.healthy || heard() < job.servers; member.Pause()) {
     if (member.TimeLeft() > Seconds(0)) continue;
@@ -256,7 +261,12 @@ void BeScheduler(const LaunchFlags& flags, ManagerFlags manager_flags, const Dml
              return worker.rank != job.workers;
            });
   };
-  while (look(), working()) member.Pause();
+  try {
+    while (look(), working()) member.Pause();
+  } catch (const std::exception&) {
+    note_tables(member.LastMap());  // The job may have made a table since the last look.
+    throw;
+  }
   member.JoinFarewell(GroupName(seen.map, "over"), heard() + 1);
   Stop(manager);
   folder.RemoveAtEnd(flags.dir.empty() && seen.map.tables.empty());

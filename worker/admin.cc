@@ -44,6 +44,12 @@ ClusterReport GetReport(const chainring::Client& client, chainring::OptionalTime
   return {state.node().map(), std::move(op->report)};
 }
 
+ClusterMap LastMap(const chainring::Client& client) {
+  ClientState& state = *Access::Of(client);
+  const Driver::Lock lock = state.driver.lock();
+  return state.node().map();
+}
+
 void Drain(const chainring::Client& client, ServerId server,
            const std::function<void(const std::string&)>& progress,
            chainring::OptionalTimeout timeout) {

@@ -19,6 +19,9 @@ struct ClusterReport {
 };
 ClusterReport GetReport(const chainring::Client& client, chainring::OptionalTimeout timeout = {});
 
+// The newest that the client has heard of. It does not wait, and works on a closed client too.
+ClusterMap LastMap(const chainring::Client& client);
+
 // Returns once the server holds nothing. Keeps waiting as long as the manager's account of what is
 // left changes, and passes each new account to `progress`.
 void Drain(const chainring::Client& client, ServerId server,
