@@ -208,8 +208,8 @@ TEST_F(Pipeline, KeepsItsOrderAtANewHead) {
 }
 
 TEST_F(Pipeline, PushesStayBehindPullsThatAreSentBack) {
-  // A pull costs the head more than a push, so it is the pull that finds no room.
-  Begin({.tuning = {.held_bytes_max = 2000}}, {.dim = 1});
+  // The head has room for few answers, and for every push.
+  Begin({.tuning = {.unread_bytes_max = 1000}});
   const auto sent_back = Watch(Probe::kClientOverItsLimit);
   for (int step = 0; step < 20; ++step) {
     pushes_.push_back(Push(1));
