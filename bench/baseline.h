@@ -7,7 +7,7 @@
 #include <functional>
 #include <optional>
 
-#include "cli/bench_run.h"
+#include "cli/bench/run.h"
 
 // What the programs that Chainring is compared with have in common. Each starts its own server on
 // loopback, and talks to bench/measure as `chainring bench --json --on-cue` does.

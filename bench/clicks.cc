@@ -11,7 +11,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
 
-#include "learn/click_stream.h"
+#include "learn/train/click_stream.h"
 
 namespace {
 

@@ -7,7 +7,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "cli/bench_workload.h"
+#include "cli/bench/workload.h"
 
 namespace cr::bench {
 

@@ -8,21 +8,22 @@ endif()
 
 # What the baselines in bench/ share with the program.
 chainring_library(workloads
-  SOURCES bench_run.cc bench_workload.cc json.cc
+  FOLDERS bench
+  SOURCES output/json.cc
   PRIVATE absl::random_distributions fmt::fmt nlohmann_json::nlohmann_json)
 target_include_directories(chainring_workloads PUBLIC ${PROJECT_SOURCE_DIR}/worker/include)
 
 # The formats of snapshots and exports, which need no cluster.
-file(GLOB transfer_sources CONFIGURE_DEPENDS transfer/*.cc)
 chainring_library(transfer
-  SOURCES ${transfer_sources}
+  FOLDERS transfer
   PUBLIC chainring_core chainring_learn_data absl::function_ref
   PRIVATE absl::strings nlohmann_json::nlohmann_json PkgConfig::libxxhash)
 
 add_subdirectory(monitor)
 
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
-list(REMOVE_ITEM sources bench_run.cc bench_workload.cc json.cc)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+     *.cc flags/*.cc commands/*.cc cluster/*.cc args/*.cc output/*.cc)
+list(REMOVE_ITEM sources output/json.cc)
 add_executable(chainring ${sources})
 target_link_libraries(chainring PRIVATE
   chainring_learn chainring_membership chainring_server chainring_worker chainring_transport
@@ -30,8 +31,9 @@ target_link_libraries(chainring PRIVATE
 target_include_directories(chainring SYSTEM PRIVATE ${CHAINRING_TOML_INCLUDE_DIR})
 chainring_precompile(chainring)
 set_target_properties(chainring PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-set_source_files_properties(flags.cc PROPERTIES
+set_source_files_properties(flags/flags.cc PROPERTIES
   COMPILE_DEFINITIONS CHAINRING_VERSION="${PROJECT_VERSION}")
 # These run once, for microseconds, and the optimiser would double the time to build them.
-set_source_files_properties(json.cc parser.cc settings_file.cc transfer/metadata.cc PROPERTIES
+set_source_files_properties(
+  output/json.cc args/parser.cc args/settings_file.cc transfer/metadata.cc PROPERTIES
   COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)

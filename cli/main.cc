@@ -1,13 +1,13 @@
 #include <exception>
 #include <new>
 
-#include "cli/commands.h"
-#include "cli/errors.h"
-#include "cli/launch.h"
-#include "cli/terminal.h"
-#include "core/log_event.h"
-#include "core/log_settings.h"
-#include "learn/text.h"
+#include "cli/commands/commands.h"
+#include "cli/commands/launch.h"
+#include "cli/output/errors.h"
+#include "cli/output/terminal.h"
+#include "core/base/log_event.h"
+#include "core/base/log_settings.h"
+#include "learn/text/text.h"
 
 namespace {
 

@@ -1,10 +1,15 @@
-# chainring_library(<folder> SOURCES ... [PUBLIC ...] [PRIVATE ...]) defines chainring_<folder>.
-# With no SOURCES it takes all in the current folder.
+# chainring_library(<name> [FOLDERS ...] [SOURCES ...] [PUBLIC ...] [PRIVATE ...]) defines
+# chainring_<name> from all sources in the FOLDERS, and the SOURCES. With neither it takes all in the
+# current folder.
 function(chainring_library folder)
-  cmake_parse_arguments(arg "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
-  if(NOT arg_SOURCES)
-    file(GLOB arg_SOURCES CONFIGURE_DEPENDS *.cc)
+  cmake_parse_arguments(arg "" "" "FOLDERS;SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  if(NOT arg_SOURCES AND NOT arg_FOLDERS)
+    set(arg_FOLDERS .)
   endif()
+  foreach(each IN LISTS arg_FOLDERS)
+    file(GLOB found CONFIGURE_DEPENDS ${each}/*.cc)
+    list(APPEND arg_SOURCES ${found})
+  endforeach()
   add_library(chainring_${folder} STATIC ${arg_SOURCES})
   target_include_directories(chainring_${folder} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
   target_link_libraries(chainring_${folder} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})

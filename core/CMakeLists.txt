@@ -19,13 +19,11 @@ if(NOT FP16_INCLUDE_DIR)
 endif()
 
 chainring_library(core
-  SOURCES arena.cc buffer_pool.cc bytes.cc cluster_map.cc filters.cc floats.cc log.cc map_cache.cc
-          map_codec.cc map_follower.cc range_clock.cc ring.cc table_spec.cc kept_arrays.cc narrow.cc
-          log_json.cc packed_answer.cc packing.cc private_files.cc record_codec.cc
-          ${generated_sources}
+  FOLDERS filters wire map base
+  SOURCES ${generated_sources}
   PUBLIC absl::status absl::statusor absl::flat_hash_map absl::flat_hash_set fmt::fmt
          protobuf::libprotobuf-lite Threads::Threads
   PRIVATE nlohmann_json::nlohmann_json spdlog::spdlog PkgConfig::liblz4 PkgConfig::libxxhash)
-set_source_files_properties(log_json.cc PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(base/log_json.cc PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 target_include_directories(chainring_core SYSTEM PUBLIC $<BUILD_INTERFACE:${generated_dir}>)
 target_include_directories(chainring_core SYSTEM PRIVATE ${FP16_INCLUDE_DIR})

@@ -7,11 +7,11 @@
 #include <thread>
 #include <utility>
 
-#include "core/limits.h"
-#include "core/log.h"
+#include "core/base/limits.h"
+#include "core/base/log.h"
 #include "membership/etcd/candidate.h"
 #include "membership/etcd/folder.h"
-#include "membership/figures.h"
+#include "membership/manager/manager_stats.h"
 #include "storage/posting_disk.h"
 #include "storage/rocks_disk.h"
 #include "transport/loop.h"
@@ -61,7 +61,9 @@ class Process final : public ManagerProcess {
     listener_ = *std::move(listener);
     address_ = listener_->address();
     Log(LogLevel::kInfo, "the manager listens on {}", address_);
-    if (!alone) candidate_.emplace(options, address_, *loop_, *disk_, RandomIds);
+    if (!alone)
+      candidate_.emplace(options.config, options.etcd, options.dir, address_, *loop_, *disk_,
+                         RandomIds);
     observer_ = std::move(options.observer);
     thread_ = std::thread([this] { Run(); });
     return Ok();

@@ -4,9 +4,9 @@
 #include <memory>
 #include <string>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "membership/etcd/options.h"
-#include "membership/manager.h"
+#include "membership/manager/manager.h"
 #include "transport/loop.h"
 
 namespace cr::membership {

@@ -12,7 +12,7 @@
 
 #include <chainring/error.h>
 
-#include "worker/interruption.h"
+#include "worker/api/interruption.h"
 
 // How the SDK lives inside an interpreter: beside its lock, its signals, its forks and its exit.
 namespace cr::python {

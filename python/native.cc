@@ -13,8 +13,8 @@
 #include <chainring/job.h>
 
 #include "python/interpreter.h"
-#include "worker/closing.h"
-#include "worker/process_exit.h"
+#include "worker/api/closing.h"
+#include "worker/api/process_exit.h"
 
 namespace cr::python {
 namespace {

@@ -3,8 +3,8 @@
 #include <bit>
 #include <cstdint>
 
-#include "core/bytes.h"
-#include "core/types.h"
+#include "core/base/bytes.h"
+#include "core/base/types.h"
 
 namespace cr::replication {
 

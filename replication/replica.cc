@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/probe.h"
+#include "core/base/probe.h"
 
 namespace cr::replication {
 namespace {

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "core/cluster_map.h"
-#include "core/status.h"
+#include "core/base/status.h"
+#include "core/map/cluster_map.h"
 #include "replication/backlog.h"
 #include "replication/message.h"
 

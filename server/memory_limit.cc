@@ -10,7 +10,7 @@
 #include <chrono>
 #include <cstdio>
 
-#include "core/buffer_pool.h"
+#include "core/base/buffer_pool.h"
 #include "server/rows/block.h"
 #include "storage/rocks_disk.h"
 

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "core/status.h"
-#include "server/lane.h"
+#include "core/base/status.h"
+#include "server/lane/lane.h"
 
 namespace cr::server {
 

@@ -8,14 +8,14 @@
 #include <random>
 #include <thread>
 
-#include "core/buffer_pool.h"
-#include "core/limits.h"
-#include "core/log.h"
-#include "core/table_spec.h"
-#include "server/figures.h"
-#include "server/lane.h"
+#include "core/base/buffer_pool.h"
+#include "core/base/limits.h"
+#include "core/base/log.h"
+#include "core/map/table_spec.h"
+#include "server/frontend/lane_stats.h"
+#include "server/journal/recovery.h"
+#include "server/lane/lane.h"
 #include "server/memory_limit.h"
-#include "server/store.h"
 #include "server/updaters/plugins.h"
 #include "storage/posting_disk.h"
 #include "storage/rocks_disk.h"

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "core/bytes.h"
-#include "core/status.h"
+#include "core/base/bytes.h"
+#include "core/base/status.h"
 
 namespace cr::storage {
 

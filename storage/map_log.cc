@@ -1,6 +1,6 @@
 #include "storage/map_log.h"
 
-#include "core/limits.h"
+#include "core/base/limits.h"
 #include "storage/keys.h"
 
 namespace cr::storage {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "core/map_cache.h"
+#include "core/map/map_cache.h"
 #include "storage/disk.h"
 
 namespace cr::storage {

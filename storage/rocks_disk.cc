@@ -13,8 +13,8 @@
 #include <utility>
 #include <vector>
 
-#include "core/log.h"
-#include "core/types.h"
+#include "core/base/log.h"
+#include "core/base/types.h"
 #include "storage/rocks_folder.h"
 #include "storage/rocks_store.h"
 

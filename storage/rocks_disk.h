@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "storage/disk.h"
 
 namespace cr::storage {

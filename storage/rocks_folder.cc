@@ -15,8 +15,8 @@
 #include <thread>
 #include <utility>
 
-#include "core/log.h"
-#include "core/private_files.h"
+#include "core/base/log.h"
+#include "core/base/private_files.h"
 
 namespace cr::storage {
 namespace {

@@ -17,8 +17,8 @@
 #include <string>
 #include <vector>
 
-#include "core/limits.h"
-#include "core/log.h"
+#include "core/base/limits.h"
+#include "core/base/log.h"
 
 // The values of kLog and kPages go into RocksDB's blob files, each written once. Compaction sees
 // only their keys, and deletes a blob file when no key refers to it any more. It acts only on

@@ -5,7 +5,7 @@
 #include <span>
 #include <string_view>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "storage/disk.h"
 #include "storage/rocks_folder.h"
 

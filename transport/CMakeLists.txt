@@ -8,10 +8,7 @@ if(NOT CHAINRING_RDMA_INCLUDE_DIR)
 endif()
 
 chainring_library(transport
-  SOURCES address.cc connection.cc dialer.cc door.cc event_loop.cc frame_codec.cc handshake.cc
-          listener.cc reactor.cc secret.cc send_queue.cc socket_owner.cc tcp.cc tls.cc
-          tls_shared_key.cc tls_stream.cc user_secret.cc verbs.cc verbs_credits.cc verbs_inbox.cc
-          verbs_library.cc verbs_loans.cc verbs_memory.cc verbs_queue.cc verbs_stream.cc
+  FOLDERS . verbs stream
   PUBLIC chainring_core
   PRIVATE Boost::headers OpenSSL::Crypto OpenSSL::SSL PkgConfig::libxxhash ${CMAKE_DL_LIBS})
 target_include_directories(chainring_transport SYSTEM PRIVATE ${CHAINRING_RDMA_INCLUDE_DIR})
@@ -24,5 +21,5 @@ block()
   check_cxx_symbol_exists(XXH3_64bits_update_dispatch xxh_x86dispatch.h CHAINRING_XXH_DISPATCH)
 endblock()
 if(CHAINRING_XXH_DISPATCH)
-  set_source_files_properties(frame_codec.cc PROPERTIES COMPILE_DEFINITIONS CHAINRING_XXH_DISPATCH)
+  set_source_files_properties(stream/frame_codec.cc PROPERTIES COMPILE_DEFINITIONS CHAINRING_XXH_DISPATCH)
 endif()

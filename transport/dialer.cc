@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/log.h"
-#include "transport/tcp.h"
+#include "core/base/log.h"
+#include "transport/stream/tcp.h"
 
 namespace cr::transport {
 namespace {

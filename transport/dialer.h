@@ -9,11 +9,11 @@
 #include <string>
 #include <vector>
 
-#include "core/network.h"
-#include "transport/address.h"
+#include "core/base/network.h"
 #include "transport/loop.h"
-#include "transport/reactor.h"
-#include "transport/verbs.h"
+#include "transport/stream/address.h"
+#include "transport/stream/reactor.h"
+#include "transport/verbs/verbs.h"
 
 namespace cr::transport {
 

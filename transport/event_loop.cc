@@ -7,9 +7,9 @@
 #include <thread>
 #include <tuple>
 
-#include "core/limits.h"
-#include "core/log.h"
-#include "transport/tls.h"
+#include "core/base/limits.h"
+#include "core/base/log.h"
+#include "transport/stream/tls.h"
 
 namespace cr::transport {
 namespace {

@@ -10,10 +10,10 @@
 #include <string>
 #include <vector>
 
-#include "transport/connection.h"
 #include "transport/dialer.h"
 #include "transport/loop.h"
-#include "transport/reactor.h"
+#include "transport/stream/connection.h"
+#include "transport/stream/reactor.h"
 #include "transport/user_secret.h"
 
 namespace cr::transport {

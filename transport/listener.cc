@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "core/limits.h"
-#include "core/log.h"
-#include "transport/door.h"
+#include "core/base/limits.h"
+#include "core/base/log.h"
 #include "transport/event_loop.h"
+#include "transport/handshake_acceptor.h"
 #include "transport/loop.h"
-#include "transport/tcp.h"
-#include "transport/tls.h"
+#include "transport/stream/tcp.h"
+#include "transport/stream/tls.h"
 
 namespace cr::transport {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "core/network.h"
-#include "core/status.h"
+#include "core/base/network.h"
+#include "core/base/status.h"
 
 namespace cr::transport {
 
@@ -28,7 +28,7 @@ struct Options {
   // A Listener also admits peers that have this secret, and marks their frames read_only. Needs
   // `secret`, and must differ from it.
   std::string read_secret;
-  // Certificates, or null. They then encrypt in place of the secret. See transport/tls.h.
+  // Certificates, or null. They then encrypt in place of the secret. See transport/stream/tls.h.
   std::shared_ptr<const Tls> tls;
   // What a Listener admits over all its lanes; fewer where `ulimit -n` is low.
   std::uint32_t connections_max = 65536;
@@ -43,8 +43,8 @@ Result<std::string> ReadSecretFile(const std::string& path);
 // One event loop with its connections, which drives one Node. Any thread may use it, but one at a
 // time; only Post and Wake are thread-safe. Destruction gives connections that the Node has closed
 // up to half a second to deliver what was sent, and cuts the others off. Sending a frame that is
-// over the limits of core/limits.h ends its connection with kResourceExhausted. In a forked child
-// an inherited Loop may only be destroyed, which leaves the parent's connections alone.
+// over the limits of core/base/limits.h ends its connection with kResourceExhausted. In a forked
+// child an inherited Loop may only be destroyed, which leaves the parent's connections alone.
 class Loop : public Network {
  public:
   // Fails, and says why, if options contradict each other, or if kVerbs is asked for and there is

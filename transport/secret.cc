@@ -1,9 +1,9 @@
 #include <cerrno>
 #include <cstdio>
 
-#include "core/limits.h"
-#include "transport/address.h"
+#include "core/base/limits.h"
 #include "transport/loop.h"
+#include "transport/stream/address.h"
 
 namespace cr::transport {
 

@@ -15,10 +15,10 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "core/check.h"
-#include "core/limits.h"
-#include "core/log.h"
-#include "transport/address.h"
+#include "core/base/check.h"
+#include "core/base/limits.h"
+#include "core/base/log.h"
+#include "transport/stream/address.h"
 
 namespace cr::transport {
 namespace {

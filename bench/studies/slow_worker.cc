@@ -11,11 +11,11 @@
 #include <thread>
 #include <vector>
 
-#include "learn/logistic.h"
-#include "learn/metrics.h"
-#include "learn/random.h"
-#include "learn/reader.h"
-#include "learn/tally.h"
+#include "learn/formats/random.h"
+#include "learn/formats/reader.h"
+#include "learn/model/logistic.h"
+#include "learn/model/metrics.h"
+#include "learn/train/tally.h"
 
 namespace cr::learn {
 namespace {

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/check.h"
-#include "core/table_spec.h"
-#include "learn/text.h"
+#include "core/base/check.h"
+#include "core/map/table_spec.h"
+#include "learn/text/text.h"
 
 namespace cr::cli {
 

@@ -9,8 +9,8 @@
 #include <exception>
 #include <utility>
 
-#include "transport/address.h"
-#include "transport/tcp.h"
+#include "transport/stream/address.h"
+#include "transport/stream/tcp.h"
 
 namespace cr::cli {
 namespace {

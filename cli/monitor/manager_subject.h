@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/monitor/subject.h"
-#include "membership/figures.h"
+#include "membership/manager/manager_stats.h"
 
 namespace cr::cli {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/monitor/subject.h"
-#include "server/figures.h"
+#include "server/frontend/lane_stats.h"
 
 namespace cr::cli {
 

@@ -10,8 +10,8 @@
 #include <random>
 #include <system_error>
 
-#include "cli/errors.h"
-#include "learn/text.h"
+#include "cli/output/errors.h"
+#include "learn/text/text.h"
 
 namespace cr::cli {
 namespace {

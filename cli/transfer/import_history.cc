@@ -2,7 +2,7 @@
 
 #include <absl/strings/numbers.h>
 
-#include "cli/errors.h"
+#include "cli/output/errors.h"
 
 namespace cr::cli {
 namespace {

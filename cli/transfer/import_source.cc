@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "cli/errors.h"
+#include "cli/output/errors.h"
 #include "cli/transfer/row_parser.h"
-#include "learn/lines.h"
-#include "learn/text.h"
+#include "learn/text/lines.h"
+#include "learn/text/text.h"
 
 namespace cr::cli {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "cli/transfer/safetensors.h"
-#include "learn/source.h"
+#include "learn/text/source.h"
 
 namespace cr::cli {
 

@@ -6,9 +6,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "cli/errors.h"
-#include "core/filters.h"
-#include "learn/text.h"
+#include "cli/output/errors.h"
+#include "core/map/filters.h"
+#include "learn/text/text.h"
 
 namespace cr::cli {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "cli/transfer/token.h"
-#include "core/table_spec.h"
+#include "core/map/table_spec.h"
 
 // What an export says about itself, in either format.
 namespace cr::cli {

@@ -5,9 +5,9 @@
 #include <cmath>
 #include <optional>
 
-#include "cli/errors.h"
-#include "core/limits.h"
-#include "learn/text.h"
+#include "cli/output/errors.h"
+#include "core/base/limits.h"
+#include "learn/text/text.h"
 
 namespace cr::cli {
 namespace {

@@ -7,9 +7,9 @@
 #include <string_view>
 #include <vector>
 
-#include "core/types.h"
-#include "learn/cells.h"
-#include "learn/numbers.h"
+#include "core/base/types.h"
+#include "learn/text/cells.h"
+#include "learn/text/numbers.h"
 
 namespace cr::cli {
 

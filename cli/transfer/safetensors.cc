@@ -4,11 +4,11 @@
 #include <array>
 #include <cstring>
 
-#include "cli/errors.h"
-#include "core/bytes.h"
-#include "core/floats.h"
-#include "core/narrow.h"
-#include "learn/text.h"
+#include "cli/output/errors.h"
+#include "core/base/bytes.h"
+#include "core/base/floats.h"
+#include "core/filters/narrow.h"
+#include "learn/text/text.h"
 
 namespace cr::cli {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "cli/transfer/file.h"
 #include "cli/transfer/metadata.h"
-#include "worker/row_batch.h"
+#include "worker/api/row_batch.h"
 
 // Rows as the tensors `keys`, `weights` and `deleted` of a safetensors file, in bounded memory.
 namespace cr::cli {

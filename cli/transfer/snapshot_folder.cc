@@ -8,11 +8,11 @@
 #include <cerrno>
 #include <set>
 
-#include "cli/errors.h"
-#include "core/limits.h"
-#include "core/map_codec.h"
+#include "cli/output/errors.h"
+#include "core/base/limits.h"
+#include "core/map/map_codec.h"
 #include "core/proto/map.pb.h"
-#include "learn/text.h"
+#include "learn/text/text.h"
 
 namespace cr::cli {
 namespace {

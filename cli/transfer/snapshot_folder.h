@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "cli/transfer/file.h"
-#include "core/cluster_map.h"
-#include "worker/op.h"
+#include "core/map/cluster_map.h"
+#include "worker/link/op.h"
 
 // A snapshot on disk, as docs/snapshots.md lays it out. Nothing here needs a cluster. Whatever is
 // wrong with a snapshot that is read is thrown as chainring::InvalidArgument.

@@ -2,9 +2,9 @@
 
 #include <charconv>
 
-#include "cli/errors.h"
+#include "cli/output/errors.h"
 #include "cli/transfer/file.h"
-#include "learn/text.h"
+#include "learn/text/text.h"
 
 namespace cr::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/cluster_map.h"
+#include "core/map/cluster_map.h"
 
 namespace cr::cli {
 

@@ -1,8 +1,5 @@
 chainring_find(nlohmann_json nlohmann-json3-dev)
 chainring_find_pc(libcurl libcurl4-openssl-dev)
 
-target_sources(chainring_membership PRIVATE
-               candidate.cc caretaker.cc election.cc folder.cc foreign_keys.cc gateway.cc http.cc
-               options.cc seat.cc store.cc)
 target_link_libraries(chainring_membership PRIVATE
                       absl::strings nlohmann_json::nlohmann_json PkgConfig::libcurl PkgConfig::libxxhash)

@@ -6,10 +6,10 @@
 #include <array>
 #include <utility>
 
-#include "core/log.h"
-#include "core/log_event.h"
+#include "core/base/log.h"
+#include "core/base/log_event.h"
 #include "membership/etcd/store.h"
-#include "membership/figures.h"
+#include "membership/manager/manager_stats.h"
 
 namespace cr::membership::etcd {
 namespace {
@@ -37,18 +37,18 @@ class NoNetwork final : public Network {
 
 }  // namespace
 
-Candidate::Candidate(const ManagerOptions& options, const std::string& address,
-                     transport::Loop& loop, storage::Disk& folder,
+Candidate::Candidate(ManagerConfig config, const EtcdOptions& etcd, const std::string& dir,
+                     const std::string& address, transport::Loop& loop, storage::Disk& folder,
                      std::function<ManagerIds()> new_ids)
-    : config_(options.config),
-      members_{options.etcd},
+    : config_(std::move(config)),
+      members_{etcd},
       new_ids_(std::move(new_ids)),
       loop_(loop),
-      folder_(folder, options.dir, options.etcd),
+      folder_(folder, dir, etcd),
       seat_(loop),
       election_(members_, NameOf(address),
-                [this, config = config_](bool rival_leads, const std::function<bool()>& wanted) {
-                  return Rehearse(config, rival_leads, wanted);
+                [this, rehearsed = config_](bool rival_leads, const std::function<bool()>& wanted) {
+                  return Rehearse(rehearsed, rival_leads, wanted);
                 }) {
   config_.grace = std::max(config_.grace, kGraceMin);
   loop_.Attach(&seat_);

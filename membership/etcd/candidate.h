@@ -8,8 +8,9 @@
 
 #include "membership/etcd/election.h"
 #include "membership/etcd/folder.h"
-#include "membership/etcd/seat.h"
-#include "membership/manager_process.h"
+#include "membership/etcd/leader_gate.h"
+#include "membership/etcd/options.h"
+#include "membership/manager/manager.h"
 #include "storage/posting_disk.h"
 #include "transport/loop.h"
 
@@ -19,10 +20,11 @@ namespace cr::membership::etcd {
 // wins. For the loop's thread, between turns.
 class Candidate {
  public:
-  // Attaches itself to `loop`, which must outlive it, as must `folder`. `options.etcd` is
+  // Attaches itself to `loop`, which must outlive it, as must `folder`. `etcd` is
   // normalized, and `address` is where the loop listens.
-  Candidate(const ManagerOptions& options, const std::string& address, transport::Loop& loop,
-            storage::Disk& folder, std::function<ManagerIds()> new_ids);
+  Candidate(ManagerConfig config, const EtcdOptions& etcd, const std::string& dir,
+            const std::string& address, transport::Loop& loop, storage::Disk& folder,
+            std::function<ManagerIds()> new_ids);
   // Sends its peers away, and resigns.
   ~Candidate();
 

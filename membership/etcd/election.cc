@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/log.h"
+#include "core/base/log.h"
 
 namespace cr::membership::etcd {
 namespace {

@@ -5,7 +5,7 @@
 #include <sstream>
 #include <utility>
 
-#include "core/log.h"
+#include "core/base/log.h"
 #include "storage/keys.h"
 #include "storage/map_log.h"
 

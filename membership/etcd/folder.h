@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "core/cluster_map.h"
+#include "core/map/cluster_map.h"
 #include "membership/etcd/options.h"
 #include "storage/disk.h"
 

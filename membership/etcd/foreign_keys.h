@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "membership/etcd/gateway.h"
 
 namespace cr::membership::etcd {

@@ -5,8 +5,8 @@
 #include <array>
 #include <string_view>
 
-#include "core/check.h"
-#include "core/limits.h"
+#include "core/base/check.h"
+#include "core/base/limits.h"
 
 namespace cr::membership::etcd {
 namespace {

@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
-#include "core/status.h"
-#include "core/types.h"
+#include "core/base/status.h"
+#include "core/base/types.h"
 #include "membership/etcd/options.h"
 
 namespace cr::membership::etcd {

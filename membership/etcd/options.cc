@@ -5,7 +5,7 @@
 #include <string_view>
 #include <system_error>
 
-#include "transport/address.h"
+#include "transport/stream/address.h"
 
 namespace cr::membership {
 namespace {

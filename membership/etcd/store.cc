@@ -12,7 +12,7 @@
 #include <thread>
 #include <utility>
 
-#include "core/log.h"
+#include "core/base/log.h"
 #include "membership/etcd/foreign_keys.h"
 
 namespace cr::membership::etcd {

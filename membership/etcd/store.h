@@ -5,7 +5,7 @@
 #include <functional>
 #include <memory>
 
-#include "core/limits.h"
+#include "core/base/limits.h"
 #include "membership/etcd/gateway.h"
 #include "membership/etcd/term.h"
 #include "storage/disk.h"

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <memory>
 
-#include "core/limits.h"
+#include "core/base/limits.h"
 
 namespace cr::server {
 

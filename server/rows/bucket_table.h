@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/types.h"
+#include "core/base/types.h"
 #include "server/rows/block.h"
 #include "server/rows/change_set.h"
 #include "server/rows/stores.h"

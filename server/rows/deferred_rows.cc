@@ -2,7 +2,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/limits.h"
+#include "core/base/limits.h"
 #include "server/rows/stores.h"
 
 namespace cr::server {

@@ -6,8 +6,8 @@
 #include <bit>
 #include <vector>
 
-#include "core/floats.h"
-#include "core/limits.h"
+#include "core/base/floats.h"
+#include "core/base/limits.h"
 #include "server/rows/change_set.h"
 #include "server/rows/stores.h"
 #include "server/updaters/initializer.h"

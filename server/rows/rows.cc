@@ -1,4 +1,4 @@
-#include "server/rows.h"
+#include "server/rows/rows.h"
 
 #include <xxhash.h>
 

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "core/types.h"
+#include "core/base/types.h"
 #include "server/rows/slots.h"
 
 // A push mostly has the keys of a recent pull. Each thread keeps the slots that its last pulls

@@ -4,8 +4,8 @@
 #include <bit>
 #include <utility>
 
-#include "core/check.h"
-#include "core/ring.h"
+#include "core/base/check.h"
+#include "core/map/ring.h"
 
 #ifdef __SSE2__
 #include <emmintrin.h>

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "core/types.h"
+#include "core/base/types.h"
 #include "server/rows/block.h"
 #include "server/rows/slots.h"
 #include "server/rows/stores.h"

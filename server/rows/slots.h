@@ -5,7 +5,7 @@
 #include <cstring>
 #include <vector>
 
-#include "core/types.h"
+#include "core/base/types.h"
 #include "server/rows/block.h"
 
 namespace cr::server {

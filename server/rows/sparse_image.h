@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/floats.h"
+#include "core/base/floats.h"
 #include "server/rows/stores.h"
 
 namespace cr::server {

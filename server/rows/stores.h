@@ -10,10 +10,10 @@
 #include <optional>
 #include <span>
 
-#include "core/bytes.h"
-#include "core/copy_row.h"
-#include "server/rows.h"
+#include "core/base/bytes.h"
+#include "core/base/copy_row.h"
 #include "server/rows/block.h"
+#include "server/rows/rows.h"
 #include "server/updaters/updater.h"
 
 namespace cr::server {

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/table_spec.h"
+#include "core/map/table_spec.h"
 
 namespace cr::server {
 

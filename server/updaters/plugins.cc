@@ -9,7 +9,7 @@
 
 #include <chainring/updater.h>
 
-#include "core/limits.h"
+#include "core/base/limits.h"
 
 namespace cr::server {
 namespace {

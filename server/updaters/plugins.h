@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "server/updaters/updater.h"
 
 // Users' updaters, from shared libraries. Once loaded they stay, for the whole process.

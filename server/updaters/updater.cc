@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "core/check.h"
-#include "core/floats.h"
+#include "core/base/check.h"
+#include "core/base/floats.h"
 #include "server/updaters/kernels.h"
 #include "server/updaters/plugins.h"
 

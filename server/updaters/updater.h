@@ -6,7 +6,7 @@
 #include <memory>
 #include <span>
 
-#include "core/table_spec.h"
+#include "core/map/table_spec.h"
 
 namespace cr::server {
 

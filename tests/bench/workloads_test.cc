@@ -9,7 +9,7 @@
 #include <gtest/gtest.h>
 
 #include "bench/hashed_rows.h"
-#include "cli/bench_run.h"
+#include "cli/bench/run.h"
 
 namespace cr::bench {
 namespace {

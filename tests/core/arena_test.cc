@@ -1,4 +1,4 @@
-#include "core/arena.h"
+#include "core/base/arena.h"
 
 #include <gtest/gtest.h>
 #include <sys/wait.h>
@@ -11,8 +11,8 @@
 #include <thread>
 #include <vector>
 
-#include "core/bytes.h"
-#include "core/limits.h"
+#include "core/base/bytes.h"
+#include "core/base/limits.h"
 
 namespace cr {
 namespace {

@@ -1,6 +1,6 @@
 // Filter settings, and the codecs and the cache behind them.
 
-#include "core/filters.h"
+#include "core/map/filters.h"
 
 #include <gmock/gmock.h>
 
@@ -11,10 +11,10 @@
 #include <random>
 #include <set>
 
-#include "core/kept_arrays.h"
-#include "core/map_codec.h"
-#include "core/narrow.h"
-#include "core/packed_answer.h"
+#include "core/filters/kept_arrays.h"
+#include "core/filters/narrow.h"
+#include "core/filters/packed_answer.h"
+#include "core/map/map_codec.h"
 #include "core/proto/map.pb.h"
 
 namespace cr {

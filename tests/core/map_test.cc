@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include "core/map_follower.h"
+#include "core/map/map_follower.h"
 
 namespace cr {
 namespace {

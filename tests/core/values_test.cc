@@ -7,12 +7,12 @@
 #include <cmath>
 #include <random>
 
-#include "core/bytes.h"
-#include "core/floats.h"
-#include "core/limits.h"
-#include "core/range_clock.h"
-#include "core/ring.h"
-#include "core/table_spec.h"
+#include "core/base/bytes.h"
+#include "core/base/floats.h"
+#include "core/base/limits.h"
+#include "core/map/range_clock.h"
+#include "core/map/ring.h"
+#include "core/map/table_spec.h"
 
 namespace cr {
 namespace {

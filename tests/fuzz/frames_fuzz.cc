@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "tests/fuzz/choices.h"
-#include "transport/frame_codec.h"
+#include "transport/stream/frame_codec.h"
 
 namespace cr::transport {
 namespace {

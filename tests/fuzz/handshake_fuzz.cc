@@ -5,7 +5,7 @@
 #include <string>
 
 #include "tests/fuzz/choices.h"
-#include "transport/handshake.h"
+#include "transport/stream/handshake.h"
 
 namespace cr::transport {
 namespace {

@@ -6,9 +6,9 @@
 
 #include <array>
 
-#include "cli/errors.h"
+#include "cli/output/errors.h"
 #include "cli/transfer/import_source.h"
-#include "core/floats.h"
+#include "core/base/floats.h"
 #include "tests/fuzz/files.h"
 #include "tests/fuzz/mutate.h"
 #include "tests/support/temp_dir.h"

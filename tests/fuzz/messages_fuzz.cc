@@ -4,7 +4,7 @@
 #include <deque>
 #include <map>
 
-#include "core/log.h"
+#include "core/base/log.h"
 #include "tests/fuzz/mutate.h"
 #include "tests/fuzz/traffic.h"
 

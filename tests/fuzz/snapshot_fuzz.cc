@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "cli/errors.h"
+#include "cli/output/errors.h"
 #include "cli/transfer/snapshot_folder.h"
 #include "tests/fuzz/files.h"
 #include "tests/fuzz/mutate.h"

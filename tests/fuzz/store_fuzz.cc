@@ -2,9 +2,9 @@
 // with some records changed and their checksums good. Whatever loads is then put to work.
 #include <array>
 
-#include "core/log.h"
-#include "server/store.h"
-#include "server/stored_lane.h"
+#include "core/base/log.h"
+#include "server/journal/recovery.h"
+#include "server/journal/stored_lane.h"
 #include "tests/fuzz/mutate.h"
 #include "tests/fuzz/traffic.h"
 

@@ -5,11 +5,11 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "learn/catalog.h"
-#include "learn/chunk_reader.h"
-#include "learn/click_stream.h"
-#include "learn/folder_watch.h"
-#include "learn/schedule.h"
+#include "learn/chunks/chunk_reader.h"
+#include "learn/chunks/folder_watch.h"
+#include "learn/train/catalog.h"
+#include "learn/train/click_stream.h"
+#include "learn/train/schedule.h"
 #include "tests/learn/read_all.h"
 #include "tests/learn/support.h"
 #include "tests/support/temp_dir.h"

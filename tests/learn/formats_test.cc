@@ -7,9 +7,9 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "learn/click_stream.h"
-#include "learn/feature_hash.h"
-#include "learn/random.h"
+#include "learn/formats/feature_hash.h"
+#include "learn/formats/random.h"
+#include "learn/train/click_stream.h"
 #include "tests/learn/read_all.h"
 #include "tests/learn/support.h"
 

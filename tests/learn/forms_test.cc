@@ -10,7 +10,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "learn/click_stream.h"
+#include "learn/train/click_stream.h"
 #include "tests/learn/read_all.h"
 #include "tests/learn/support.h"
 #include "tests/support/temp_dir.h"

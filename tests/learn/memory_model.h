@@ -10,7 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "learn/model.h"
+#include "learn/train/model.h"
 
 namespace cr::learn::testing {
 

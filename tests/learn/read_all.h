@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "learn/reader.h"
-#include "learn/tally.h"
+#include "learn/formats/reader.h"
+#include "learn/train/tally.h"
 
 namespace cr::learn::testing {
 

@@ -1,9 +1,9 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "learn/predict.h"
-#include "learn/random.h"
-#include "learn/train.h"
+#include "learn/formats/random.h"
+#include "learn/train/predict.h"
+#include "learn/train/train.h"
 #include "tests/learn/support.h"
 #include "tests/support/local_cluster.h"
 

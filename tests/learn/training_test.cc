@@ -7,11 +7,11 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "learn/cells.h"
-#include "learn/click_stream.h"
-#include "learn/logistic.h"
-#include "learn/metrics.h"
-#include "learn/row_store.h"
+#include "learn/model/logistic.h"
+#include "learn/model/metrics.h"
+#include "learn/text/cells.h"
+#include "learn/train/click_stream.h"
+#include "learn/train/row_store.h"
 #include "tests/learn/memory_model.h"
 #include "tests/learn/support.h"
 #include "tests/support/temp_dir.h"

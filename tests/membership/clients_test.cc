@@ -1,6 +1,6 @@
 #include <random>
 
-#include "core/limits.h"
+#include "core/base/limits.h"
 #include "tests/membership/clients.h"
 
 namespace cr::membership {

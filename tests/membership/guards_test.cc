@@ -1,7 +1,7 @@
 // What no peer may do to the manager: change it with the read-only secret, or make it grow.
 #include <malloc.h>
 
-#include "core/limits.h"
+#include "core/base/limits.h"
 #include "tests/membership/clients.h"
 
 namespace cr::membership {

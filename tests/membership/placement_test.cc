@@ -1,4 +1,4 @@
-#include "membership/placement.h"
+#include "membership/chains/placement.h"
 
 #include <gtest/gtest.h>
 

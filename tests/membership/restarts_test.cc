@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "core/limits.h"
+#include "core/base/limits.h"
 #include "membership/manager_process.h"
 #include "tests/membership/stage.h"
 #include "tests/support/temp_dir.h"

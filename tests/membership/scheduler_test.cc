@@ -1,5 +1,5 @@
-#include "core/limits.h"
-#include "core/probe.h"
+#include "core/base/limits.h"
+#include "core/base/probe.h"
 #include "tests/membership/clients.h"
 
 namespace cr::membership {

@@ -12,10 +12,10 @@
 #include <string>
 #include <vector>
 
-#include "core/map_cache.h"
+#include "core/map/map_cache.h"
 #include "core/proto/manager.pb.h"
-#include "membership/manager.h"
-#include "membership/revival.h"
+#include "membership/manager/manager.h"
+#include "membership/servers/revival.h"
 
 namespace cr::membership {
 

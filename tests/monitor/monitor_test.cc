@@ -4,7 +4,7 @@
 
 #include "cli/monitor/manager_subject.h"
 #include "cli/monitor/server_subject.h"
-#include "core/log_event.h"
+#include "core/base/log_event.h"
 
 namespace cr::cli {
 namespace {

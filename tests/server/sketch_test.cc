@@ -1,8 +1,8 @@
-#include "server/sketch.h"
+#include "server/head/sketch.h"
 
 #include <gtest/gtest.h>
 
-#include "core/limits.h"
+#include "core/base/limits.h"
 
 namespace cr::server {
 namespace {

@@ -3,10 +3,10 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/packing.h"
+#include "core/filters/packing.h"
 #include "core/proto/common.pb.h"
 #include "core/proto/data.pb.h"
-#include "server/whole_rows.h"
+#include "server/head/full_rows.h"
 #include "tests/sim/scenario.h"
 #include "tests/sim/workload.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "server/store.h"
+#include "server/journal/recovery.h"
 #include "storage/posting_disk.h"
 
 namespace cr::sim {

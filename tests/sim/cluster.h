@@ -4,11 +4,11 @@
 #include <memory>
 #include <stdexcept>
 
-#include "membership/manager.h"
-#include "server/lane.h"
+#include "membership/manager/manager.h"
+#include "server/lane/lane.h"
 #include "tests/sim/sim_disk.h"
 #include "tests/sim/world.h"
-#include "worker/client_node.h"
+#include "worker/session/client_node.h"
 
 namespace cr::sim {
 

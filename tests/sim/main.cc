@@ -6,9 +6,9 @@
 #include <csignal>
 #include <cstdio>
 
-#include "core/log.h"
-#include "core/map_codec.h"
-#include "core/probe.h"
+#include "core/base/log.h"
+#include "core/base/probe.h"
+#include "core/map/map_codec.h"
 #include "tests/sim/nemesis.h"
 #include "tests/sim/workload.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/log.h"
+#include "core/base/log.h"
 #include "core/proto/manager.pb.h"
 
 namespace cr::sim {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/proto/manager.pb.h"
-#include "membership/commit_marks.h"
+#include "membership/servers/commit_marks.h"
 #include "tests/sim/nemesis.h"
 
 namespace cr::sim {

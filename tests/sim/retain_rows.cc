@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/limits.h"
+#include "core/base/limits.h"
 #include "tests/sim/workload.h"
 
 namespace cr::sim {

@@ -3,7 +3,7 @@
 
 #include <numeric>
 
-#include "core/limits.h"
+#include "core/base/limits.h"
 #include "tests/sim/scenario.h"
 
 namespace cr::sim {

@@ -4,8 +4,8 @@
 
 #include <memory>
 
-#include "core/log.h"
-#include "core/probe.h"
+#include "core/base/log.h"
+#include "core/base/probe.h"
 #include "tests/sim/cluster.h"
 
 namespace cr::sim {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "server/rows.h"
+#include "server/rows/rows.h"
 #include "tests/sim/workload.h"
 
 namespace cr::sim {

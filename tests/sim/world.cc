@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "core/limits.h"
+#include "core/base/limits.h"
 
 namespace cr::sim {
 namespace {

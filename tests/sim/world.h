@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "core/network.h"
+#include "core/base/network.h"
 
 namespace cr::sim {
 

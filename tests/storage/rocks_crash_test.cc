@@ -12,7 +12,7 @@
 #include <cstdio>
 #include <filesystem>
 
-#include "core/limits.h"
+#include "core/base/limits.h"
 #include "tests/storage/rocks_support.h"
 
 namespace cr::storage {

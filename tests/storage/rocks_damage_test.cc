@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <map>
 
-#include "core/limits.h"
+#include "core/base/limits.h"
 #include "tests/storage/rocks_support.h"
 
 namespace cr::storage {

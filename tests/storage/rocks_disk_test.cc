@@ -5,7 +5,7 @@
 #include <random>
 #include <thread>
 
-#include "core/limits.h"
+#include "core/base/limits.h"
 #include "tests/storage/rocks_support.h"
 
 namespace cr::storage {

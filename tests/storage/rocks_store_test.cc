@@ -4,7 +4,7 @@
 
 #include <latch>
 
-#include "core/limits.h"
+#include "core/base/limits.h"
 #include "tests/storage/rocks_support.h"
 
 namespace cr::storage {

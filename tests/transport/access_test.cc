@@ -2,12 +2,12 @@
 
 #include <array>
 
-#include "core/map_follower.h"
+#include "core/map/map_follower.h"
 #include "tests/transport/loop_fixture.h"
-#include "transport/connection.h"
-#include "transport/reactor.h"
-#include "transport/tcp.h"
-#include "transport/verbs.h"
+#include "transport/stream/connection.h"
+#include "transport/stream/reactor.h"
+#include "transport/stream/tcp.h"
+#include "transport/verbs/verbs.h"
 
 namespace cr::transport {
 namespace {

@@ -4,9 +4,9 @@
 #include <random>
 
 #include "tests/transport/harness.h"
-#include "transport/frame_codec.h"
-#include "transport/verbs_inbox.h"
-#include "transport/verbs_loans.h"
+#include "transport/stream/frame_codec.h"
+#include "transport/verbs/inbox.h"
+#include "transport/verbs/loans.h"
 
 namespace cr::transport {
 namespace {

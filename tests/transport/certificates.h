@@ -4,7 +4,7 @@
 #include <string>
 
 #include "tests/support/temp_dir.h"
-#include "transport/tls.h"
+#include "transport/stream/tls.h"
 
 namespace cr::transport {
 

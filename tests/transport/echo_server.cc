@@ -5,7 +5,7 @@
 
 #include <cstdio>
 
-#include "core/limits.h"
+#include "core/base/limits.h"
 #include "transport/loop.h"
 
 namespace cr::transport {

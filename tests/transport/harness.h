@@ -13,9 +13,9 @@
 #include <string>
 #include <vector>
 
-#include "core/limits.h"
+#include "core/base/limits.h"
 #include "transport/loop.h"
-#include "transport/verbs_counts.h"
+#include "transport/stream/verbs_counts.h"
 
 namespace cr::transport {
 

@@ -7,7 +7,7 @@
 #include <functional>
 #include <string>
 
-#include "core/log.h"
+#include "core/base/log.h"
 #include "tests/support/temp_dir.h"
 
 namespace cr::transport {

@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "tests/transport/loop_fixture.h"
-#include "transport/frame_codec.h"
+#include "transport/stream/frame_codec.h"
 
 namespace cr::transport {
 namespace {

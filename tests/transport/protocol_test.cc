@@ -5,10 +5,10 @@
 #include <random>
 
 #include "tests/transport/harness.h"
-#include "transport/frame_codec.h"
-#include "transport/handshake.h"
-#include "transport/poll_policy.h"
-#include "transport/verbs_credits.h"
+#include "transport/stream/frame_codec.h"
+#include "transport/stream/handshake.h"
+#include "transport/stream/poll_policy.h"
+#include "transport/verbs/credits.h"
 
 namespace cr::transport {
 namespace {

@@ -12,11 +12,11 @@
 #include "tests/support/temp_dir.h"
 #include "tests/transport/harness.h"
 #include "tests/transport/logged.h"
-#include "transport/address.h"
 #include "transport/dialer.h"
-#include "transport/frame_codec.h"
-#include "transport/tcp.h"
-#include "transport/verbs_library.h"
+#include "transport/stream/address.h"
+#include "transport/stream/frame_codec.h"
+#include "transport/stream/tcp.h"
+#include "transport/verbs/library.h"
 
 namespace cr::transport {
 namespace {

@@ -5,8 +5,8 @@
 #include "tests/transport/certificates.h"
 #include "tests/transport/harness.h"
 #include "tests/transport/logged.h"
-#include "transport/reactor.h"
-#include "transport/tcp.h"
+#include "transport/stream/reactor.h"
+#include "transport/stream/tcp.h"
 
 namespace cr::transport {
 namespace {

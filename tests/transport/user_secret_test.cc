@@ -14,8 +14,8 @@
 
 #include "tests/support/temp_dir.h"
 #include "tests/transport/harness.h"
-#include "transport/socket_owner.h"
-#include "transport/tcp.h"
+#include "transport/stream/socket_owner.h"
+#include "transport/stream/tcp.h"
 
 namespace cr::transport {
 namespace {

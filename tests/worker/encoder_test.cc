@@ -5,9 +5,9 @@
 #include <numeric>
 #include <random>
 
-#include "core/packed_answer.h"
-#include "worker/server_caches.h"
-#include "worker/slice_encoder.h"
+#include "core/filters/packed_answer.h"
+#include "worker/routing/server_caches.h"
+#include "worker/routing/slice_encoder.h"
 
 namespace cr::worker {
 namespace {

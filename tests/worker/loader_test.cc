@@ -1,8 +1,8 @@
 #include <array>
 
 #include "tests/worker/sdk_fixture.h"
-#include "worker/sdk_state.h"
-#include "worker/transfer.h"
+#include "worker/api/sdk_state.h"
+#include "worker/api/transfer.h"
 
 namespace chainring {
 namespace {

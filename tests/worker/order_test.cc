@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "tests/worker/sdk_fixture.h"
-#include "worker/scan.h"
-#include "worker/transfer.h"
+#include "worker/api/scan.h"
+#include "worker/api/transfer.h"
 
 namespace chainring {
 namespace {

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "tests/worker/sdk_fixture.h"
-#include "worker/op.h"
+#include "worker/link/op.h"
 
 namespace chainring {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "core/proto/data.pb.h"
 #include "core/proto/manager.pb.h"
-#include "worker/client_node.h"
+#include "worker/session/client_node.h"
 
 namespace cr::worker {
 

@@ -13,7 +13,7 @@
 #include <chainring/chainring.h>
 
 #include "tests/support/local_cluster.h"
-#include "worker/admin.h"
+#include "worker/api/admin.h"
 
 namespace chainring {
 

@@ -1,4 +1,4 @@
-#include "worker/slices.h"
+#include "worker/slicing/slices.h"
 
 #include <gtest/gtest.h>
 
@@ -9,7 +9,7 @@
 #include <random>
 #include <set>
 
-#include "worker/scan_merger.h"
+#include "worker/api/scan_merger.h"
 
 namespace cr::worker {
 namespace {

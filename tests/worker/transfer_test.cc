@@ -3,8 +3,8 @@
 #include <gtest/gtest.h>
 
 #include "tests/worker/scripted_peers.h"
-#include "worker/row_batch.h"
-#include "worker/scan_merger.h"
+#include "worker/api/row_batch.h"
+#include "worker/api/scan_merger.h"
 
 namespace cr::worker {
 namespace {

@@ -7,7 +7,7 @@
 
 #include <chainring/error.h>
 
-#include "learn/text.h"
+#include "learn/text/text.h"
 #include "tests/learn/read_all.h"
 
 #ifndef READER

@@ -9,8 +9,8 @@
 #include <numeric>
 #include <vector>
 
-#include "core/limits.h"
-#include "server/rows.h"
+#include "core/base/limits.h"
+#include "server/rows/rows.h"
 
 namespace cr::server {
 

@@ -7,7 +7,7 @@
 #include <random>
 #include <vector>
 
-#include "server/rows.h"
+#include "server/rows/rows.h"
 #include "server/updaters/initializer.h"
 #include "server/updaters/updater.h"
 

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "cli/args/command_info.h"
+
+// Options that are not typed come from CHAINRING_* variables, and failing that from a TOML file, as
+// docs/settings.md describes.
+namespace cr::cli {
+
+struct Invocation {
+  std::vector<const CommandInfo*> path;      // From the root to the chosen command.
+  std::map<std::string, std::string> typed;  // The last value of each flag, by its name.
+};
+
+// Calls the chosen command's setters, and returns the names of all flags that have been given in
+// any way. Throws chainring::InvalidArgument for a bad value, or a setting in the file that no
+// command has.
+std::set<std::string> ApplySettings(const Invocation& invocation);
+
+}  // namespace cr::cli

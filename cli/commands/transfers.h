@@ -1,0 +1,39 @@
+#pragma once
+
+#include <exception>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/commands/commands.h"
+#include "cli/transfer/token.h"
+
+// The commands of docs/snapshots.md. They fail as those in cli/commands/commands.h do.
+namespace cr::cli {
+
+void RunSnapshot(const ClientFlags& client, const std::string& folder);
+
+struct RestoreFlags {
+  std::vector<std::string> tables;  // None: all.
+  std::string as;
+};
+void RunRestore(const ClientFlags& client, const std::string& folder, const RestoreFlags& flags);
+
+struct ExportFlags {
+  std::string file;
+  std::optional<Token> since;
+  bool no_token = false;
+  bool stop_tracking = false;
+};
+void RunExport(const ClientFlags& client, const std::string& table, const ExportFlags& flags);
+// With `merge`, rows that do not come from the export stay.
+void RunImport(const ClientFlags& client, const std::string& table, const std::string& file,
+               bool merge);
+
+// From now on a signal to stop, or a file that grows past its limit, is an error like any other.
+void PrepareToTransfer();
+void ThrowIfStopped();
+// Its message, unless it is only a wait that a signal has cut short.
+std::string CauseOf(const std::exception& error);
+
+}  // namespace cr::cli

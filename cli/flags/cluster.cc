@@ -1,0 +1,216 @@
+#include "cli/cluster/cluster_folder.h"
+#include "cli/cluster/daemons.h"
+#include "cli/cluster/local_cluster.h"
+#include "cli/commands/launch.h"
+#include "cli/flags/flags.h"
+#include "cli/output/errors.h"
+#include "core/base/limits.h"
+
+namespace cr::cli {
+namespace {
+
+class ClusterCommands {
+ public:
+  ClusterCommands(const Parser& root, CommandLine& line) : line_(line) {
+    DefineUp(root);
+    DefineManager(root);
+    DefineServer(root);
+    DefineLaunch(root);
+  }
+
+ private:
+  // For a flag that `up` checks here and passes on.
+  static void AddShared(const Parser& command, std::vector<std::string>& typed, Text name,
+                        Text value_name, Text help, Parser::Setter set,
+                        Count count = Count::kOptional) {
+    command.Option(
+        name, value_name, help,
+        [&typed, name, set = std::move(set)](Text value) {
+          set(value);
+          typed.insert(typed.end(), {name, value});
+        },
+        count);
+  }
+
+  void AddClusterSettings(const Parser& command) {
+    const Parser flags = command.Under("Cluster settings (stored; one left out stays as it was)");
+    membership::SettingsFlags& settings = manager_.config.settings;
+    std::vector<std::string>& typed = up_.manager_arguments;
+    flags.Option("--replicas", "N", "Copies of each row (3)",
+                 Store(settings.replicas, Between(1, kReplicasMax)));
+    flags.Option("--min-copies", "N", "Copies that a write needs (half, rounded up)",
+                 Store(settings.min_copies, Between(1, kReplicasMax)));
+    AddShared(flags, typed, "--arcs", "N", "A power of two, fixed once the cluster exists (64)",
+              Store(settings.arcs, Between(1, kArcsMax)));
+    AddShared(flags, typed, "--durability", "async|log|fsync", "What a copy survives (fsync)",
+              Store(settings.durability, ParseDurability));
+    AddShared(flags, typed, "--flush-seconds", "SECONDS", "How often async writes to disk (1)",
+              Store(settings.flush_interval, PositiveDuration));
+    AddShared(flags, typed, "--failure-timeout", "SECONDS", "Silence that removes a server (1.2)",
+              Store(settings.failure_timeout, PositiveDuration));
+    AddShared(flags, typed, "--copy-rate", "SIZE", "Bytes a second that a server copies (200M)",
+              Store(settings.copy_bytes_per_second, ParseBytes));
+    AddShared(command, typed, "--rebuild-after", "SECONDS",
+              "Downtime before a server's arcs are rebuilt on others (3)", [this](Text value) {
+                manager_.config.rebuild_after = ParseDuration(value, Zero::kAllowed);
+              });
+  }
+
+  void AddServerTuning(const Parser& command) {
+    AddShared(command, up_.server_arguments, "--transport", "auto|verbs|tcp",
+              "For traffic with workers and other servers (auto)",
+              Store(server_.transport, ParseTransport));
+    AddShared(command, up_.server_arguments, "--threads", "N", "Event loops in a server (1)",
+              Store(server_.threads, Between(1, kLanesMax)));
+    AddShared(command, up_.server_arguments, "--memory-limit", "SIZE",
+              "A server refuses new rows rather than grow past this (none)",
+              Store(server_.memory_limit, ParseBytes));
+    AddShared(command, up_.server_arguments, "--plugin", "FILE,...",
+              "Shared libraries with updaters of your own", Append(server_.plugins, AsTyped),
+              Count::kAny);
+  }
+
+  static void AddMetrics(const Parser& command, std::string& address) {
+    command.Option("--metrics", "HOST:PORT", "Serve /metrics, /healthz and /readyz here (nowhere)",
+                   Store(address, ParseAddress));
+  }
+
+  void AddAccess(const Parser& command) {
+    const Parser flags = command.Under("Access");
+    flags.Option("--secret-file", "FILE", "A secret that every peer must have; it also encrypts",
+                 Store(access_.secret_file));
+    flags.Option("--read-secret-file", "FILE", "A second secret, for clients that may only read",
+                 Store(access_.read_secret_file));
+    flags.Switch("--plaintext", "The secret does not encrypt; for a trusted network",
+                 [this] { access_.plaintext = true; });
+    flags.Switch("--insecure", "With no secret, admit anyone, and not just this user on loopback",
+                 [this] { access_.insecure = true; });
+    flags.Option("--tls-cert", "FILE", "Encrypt with this certificate", Store(access_.tls_cert));
+    flags.Option("--tls-key", "FILE", "Its private key", Store(access_.tls_key));
+    flags.Option("--tls-ca", "FILE", "Trust the certificates that these sign",
+                 Store(access_.tls_ca));
+    flags.Option("--max-connections", "N", "Refuse peers beyond this (65536)",
+                 Store(access_.connections_max, Between(1, kUint32Max)));
+  }
+
+  void DefineUp(const Parser& root) {
+    const Parser command =
+        root.Command("up",
+                     "Run a cluster on this machine, in the foreground\n"
+                     "Prints the manager's address once it is healthy. Ctrl-C stops it.",
+                     "chainring up --dir store --servers 3");
+    command.Option("--dir", "DIR", "For the stores and logs", Store(up_.dir), Count::kRequired);
+    command.Option("--servers", "N", "Server processes (as many as DIR has, else 3)",
+                   Store(up_.servers, Between(1, ClusterFolder::kServersMax)));
+    command.Option("--listen", "HOST:PORT", "Of the manager; port 0 picks one (127.0.0.1:7400)",
+                   Store(up_.listen, ParseAddress));
+    command.Option("--advertise", "HOST", "Where others reach this machine, if not at --listen",
+                   Store(up_.advertise));
+    command.Option("--metrics", "HOST:PORT",
+                   "Serve metrics: the manager here, server N at PORT + N",
+                   Store(up_.metrics, ParseAddress));
+    AddAccess(command);
+    AddServerTuning(command);
+    AddClusterSettings(command);
+    line_.AsStandalone(command, [this] {
+      up_.replicas = manager_.config.settings.replicas;
+      up_.min_copies = manager_.config.settings.min_copies;
+      up_.access = access_;
+      RunUp(up_);
+    });
+  }
+
+  void DefineManager(const Parser& root) {
+    const Parser command =
+        root.Command("manager",
+                     "Run the manager, which keeps the cluster's map\n"
+                     "Prints its address once it listens.",
+                     "chainring manager --dir manager --listen 10.0.0.1:7400 --secret-file secret");
+    command.Option("--dir", "DIR", "For its store", Store(manager_.dir), Count::kRequired);
+    command.Option("--listen", "HOST:PORT", "Port 0 picks one (127.0.0.1:7400)",
+                   Store(manager_.listen, ParseAddress));
+    AddMetrics(command, manager_.metrics);
+    AddAccess(command);
+    command.Option("--initial-servers", "N", "Servers that a new cluster waits for (--replicas)",
+                   Store(manager_.config.initial_servers, Between(1, kUint32Max)));
+    command.Switch("--recover", "Rebuild a lost or stale store from the servers",
+                   [this] { manager_.config.recover = true; });
+    command.Option("--lost", "SERVER_ID,...", "Servers that --recover is not to wait for",
+                   Append(manager_.config.lost, Between(1, kUint32Max)), Count::kAny);
+    AddClusterSettings(command);
+    AddEtcdFlags(command, manager_.etcd);
+    line_.AsStandalone(command, [this] {
+      if (!manager_.config.lost.empty() && !manager_.config.recover) {
+        throw BadUsage("--lost needs --recover");
+      }
+      manager_.access = access_;
+      RunManager(manager_);
+    });
+  }
+
+  void DefineServer(const Parser& root) {
+    const Parser command = root.Command(
+        "server",
+        "Run a server, which holds rows\n"
+        "Prints its address once it listens. SIGTERM hands its arcs over and then stops it;\n"
+        "SIGINT, or a second signal, stops it at once.",
+        "chainring server --dir rows --manager 10.0.0.1:7400 --listen 10.0.0.2:7401 "
+        "--secret-file secret");
+    command.Option("--dir", "DIR", "For its store", Store(server_.dir), Count::kRequired);
+    command.Option("--manager", "HOST:PORT[,...]", "It keeps trying until one answers",
+                   Store(server_.managers, ParseAddresses), Count::kRequired);
+    command.Option("--listen", "HOST:PORT", "Port 0 picks one (127.0.0.1:0)",
+                   Store(server_.listen, ParseAddress));
+    command.Option("--advertise", "HOST:PORT", "Where others reach it, if not at --listen",
+                   Store(server_.advertise, ParseAddress));
+    command.Option("--zone", "NAME", "Replicas go to different zones where they can",
+                   Store(server_.zone));
+    command.Switch("--from-backup", "The folder is an old copy; take it. May cause a rollback",
+                   [this] { server_.from_backup = true; });
+    AddMetrics(command, server_.metrics);
+    AddAccess(command);
+    AddServerTuning(command);
+    line_.AsStandalone(command, [this] {
+      server_.access = access_;
+      RunServer(server_);
+    });
+  }
+
+  void DefineLaunch(const Parser& root) {
+    const Parser command = root.Command(
+        "launch",
+        "Be the scheduler, a server or a worker of a ps-lite launcher\n"
+        "DMLC_ROLE says which. A worker runs the command after --, with CHAINRING_MANAGER,\n"
+        "CHAINRING_GROUP_SIZE and CHAINRING_RANK set. The others end once all workers have.",
+        "chainring launch --secret-file secret -- python3 train.py");
+    command.Rest([this](std::vector<std::string> words) { launch_.command = std::move(words); });
+    command.Option("--dir", "DIR", "Keep the tables here (a new ./chainring-job-ID)",
+                   Store(launch_.dir));
+    command.Option("--start-timeout", "SECONDS", "How long to wait for all the others (600)",
+                   [this](Text value) { launch_.start_timeout = ParseSeconds(value); });
+    command.Option("--timeout", "SECONDS", "A server gives up on a silent scheduler (30)",
+                   [this](Text value) { launch_.timeout = ParseSeconds(value); });
+    AddAccess(command);
+    AddServerTuning(command);
+    AddClusterSettings(command);
+    line_.AsStandalone(command, [this] {
+      manager_.access = server_.access = access_;
+      RunLaunch(launch_, manager_, server_);
+    });
+  }
+
+  CommandLine& line_;
+  AccessFlags access_;
+  LaunchFlags launch_;
+  UpFlags up_;
+  ManagerFlags manager_;
+  ServerFlags server_;
+};
+
+}  // namespace
+
+void DefineClusterCommands(const Parser& root, CommandLine& line) {
+  line.Make<ClusterCommands>(root, line);
+}
+
+}  // namespace cr::cli

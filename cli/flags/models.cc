@@ -1,0 +1,122 @@
+#include "cli/commands/models.h"
+#include "cli/flags/flags.h"
+
+namespace cr::cli {
+namespace {
+
+class ModelCommands {
+ public:
+  ModelCommands(const Parser& root, CommandLine& line) : line_(line) {
+    DefineTrain(root);
+    DefinePredict(root);
+  }
+
+ private:
+  static void AddFormatFlags(const Parser& flags, learn::Format& format, std::string& decimal) {
+    flags.Option("--format", "NAME", "auto (default), libsvm, libffm, vw, criteo, csv",
+                 Store(format, learn::ParseFormat));
+    flags.Option("--decimal", "point|comma", "The decimal mark in CSV (by content)",
+                 Store(decimal));
+  }
+
+  void DefineTrain(const Parser& root) {
+    const Parser command = root.Command(
+        "train",
+        "Train a logistic regression or a factorization machine\n"
+        "An existing table is trained on. Ctrl-C finishes the updates in flight and stops.",
+        "chainring train train.libsvm --test test.libsvm --dir store");
+    command.Option(
+        "FILE", "", "Files, folders of parts, or - for standard input",
+        [this](Text value) { train_.files.push_back(value); }, Count::kOneOrMore);
+    command.Option("--test", "FILE", "Evaluate the model on this afterwards", Store(train_.test));
+    command.Option("--table", "NAME", "Holds the model (model)", Store(train_.table));
+    command.Option("--model", "lr|fm", "Logistic regression (default), or a factorization machine",
+                   Store(train_.model, AsTyped));
+    command.Option("--factors", "N", "For each feature of a factorization machine (8)",
+                   Store(train_.factors, Between(1, kUint32Max)));
+    command.Option("--workers", "N", "Threads, each a worker of the group (2)",
+                   Store(train_.workers, Between(1, kUint32Max)));
+    command.Option("--delay", "N|inf|sequential", "Iterations that a worker may run ahead (4)",
+                   Store(train_.delay, ParseDelay));
+    command.Option("--epochs", "N", "Passes over the input (3; 1 for a pipe)",
+                   Store(train_.epochs, Between(1, kUint32Max)));
+    command.Option("--batch", "N", "Rows an update (128, growing to 4096 in a long run over files)",
+                   Store(train_.batch, Between(1, kUint32Max)));
+    command.Option("--seed", "N", "Of the shuffle (0)", Store(train_.seed, AnyWhole));
+    command.Switch("--shuffle", "The default, except for one pass over a pipe",
+                   [this] { train_.shuffle = true; });
+    command.Switch("--no-shuffle", "Learn the rows in order", [this] { train_.shuffle = false; });
+    AddFilters(command, train_.filters);
+    command.Option("--progress", "text|json|none",
+                   "On standard error; json is an object a line (text)",
+                   Store(progress_, ParseProgressForm));
+    command.Option("--window", "ROWS", "The latest rows, whose loss and AUC progress shows (20000)",
+                   Store(train_.window, Between(1, kUint32Max)));
+
+    const Parser job = command.Under("Long-running jobs");
+    job.Option("--group", "NAME",
+               "Share the input with all who give this name, and resume after a stop",
+               Store(train_.group));
+    job.Switch("--follow", "Learn new files as they appear in the folders, until stopped",
+               [this] { train_.follow = true; });
+    job.Option("--settle", "SECONDS",
+               "A followed file is read once it is unchanged for this long (1)",
+               Store(train_.settle, [](Text value) { return ParseSeconds(value); }));
+    job.Option("--chunk-size", "SIZE", "How much of a plain file a worker takes at a time (8M)",
+               Store(train_.chunk_bytes, [](Text value) { return ParseBytes(value); }));
+    AddRetentionFlags(command, train_.retention);
+
+    const Parser updater = command.Under("Updater");
+    updater.Option("--updater", "NAME", "ftrl (default), sgd, adagrad, adam",
+                   Store(train_.updater, AsTyped));
+    updater.Option("--lr", "X", "Learning rate (0.1; sgd and adam 0.01)",
+                   Store(train_.lr, ParseReal));
+    updater.Option("--l1", "X", "ftrl (0)", Store(train_.l1, ParseReal));
+    updater.Option("--l2", "X", "ftrl (1)", Store(train_.l2, ParseReal));
+    updater.Option("--beta", "X", "ftrl (1)", Store(train_.beta, ParseReal));
+
+    const Parser flags = command.Under("Input");
+    learn::InputOptions& input = train_.input;
+    AddFormatFlags(flags, input.format, input.decimal);
+    flags.Option("--label", "COLUMN", "What to predict (label, click, target or y)",
+                 Store(input.label));
+    flags.Option("--ignore", "COLUMN,...", "Columns to leave out", Append(input.ignore, AsTyped),
+                 Count::kAny);
+    flags.Option("--categorical", "COLUMN,...", "Columns to take as categories",
+                 Append(input.categorical, AsTyped), Count::kAny);
+    flags.Option("--numeric", "COLUMN,...", "Columns to take as numbers",
+                 Append(input.numeric, AsTyped), Count::kAny);
+    flags.Switch("--skip-bad-rows", "Count bad rows and go on; the default for a pipe and --follow",
+                 [&input] { input.skip_bad_rows = true; });
+    flags.Switch("--no-skip-bad-rows", "Stop at the first bad row",
+                 [&input] { input.skip_bad_rows = false; });
+    line_.AsClient(command,
+                   [this](const ClientFlags& client) { RunTrain(client, train_, progress_); });
+  }
+
+  void DefinePredict(const Parser& root) {
+    const Parser command =
+        root.Command("predict", "Print a trained model's probability for each row, in order",
+                     "chainring predict test.libsvm --dir store");
+    command.Option("FILE", "", "A file, a folder of parts, or - for standard input",
+                   Store(predict_.file), Count::kRequired);
+    command.Option("--table", "NAME", "Holds the model (model)", Store(predict_.table));
+    AddFormatFlags(command, predict_.format, predict_.decimal);
+    command.Switch("--skip-bad-rows", "Print nan for a bad row, and go on",
+                   [this] { predict_.skip_bad_rows = true; });
+    line_.AsClient(command, [this](const ClientFlags& client) { RunPredict(client, predict_); });
+  }
+
+  CommandLine& line_;
+  learn::TrainOptions train_;
+  ProgressForm progress_ = ProgressForm::kText;
+  learn::PredictOptions predict_;
+};
+
+}  // namespace
+
+void DefineModelCommands(const Parser& root, CommandLine& line) {
+  line.Make<ModelCommands>(root, line);
+}
+
+}  // namespace cr::cli

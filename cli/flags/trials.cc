@@ -1,0 +1,56 @@
+#include "cli/bench/run.h"
+#include "cli/flags/flags.h"
+
+namespace cr::cli {
+namespace {
+
+class Trials {
+ public:
+  Trials(const Parser& root, CommandLine& line) : line_(line) {
+    DefineBench(root);
+    DefineDemo(root);
+  }
+
+ private:
+  void DefineBench(const Parser& root) {
+    const Parser command = root.Command(
+        "bench",
+        "Measure a cluster\n"
+        "Fills a table of its own, times a workload, checks every value, and drops the table.",
+        "chainring bench sparse --seconds 10");
+    command.Option("WORKLOAD", "", "sparse, embed, dense, latency or sketch",
+                   Store(bench_.kind, bench::ParseKind), Count::kRequired);
+    command.Option("--seconds", "SECONDS", "How long to time it; 0 only fills and checks (5)",
+                   [this](Text value) { bench_.length = ParseSeconds(value, Zero::kAllowed); });
+    command.Option("--in-flight", "N", "Steps under way at once (4; latency 1)",
+                   Store(bench_.in_flight, Between(1, bench::kInFlightMax)));
+    command.Option("--keys", "N", "sparse and sketch 10M, embed and latency 1M, dense 2^24",
+                   Store(bench_.keys, Between(1, bench::kKeysMax)));
+    AddFilters(command, bench_.filters);
+    command.Switch("--keep", "Leave the table in the cluster", [this] { bench_.keep = true; });
+    command.Switch("--on-cue", "Time a round for each line of standard input; needs --json",
+                   [this] { bench_.on_cue = true; });
+    line_.AsClient(command, [this](const ClientFlags& client) { RunBench(client, bench_); });
+  }
+
+  void DefineDemo(const Parser& root) {
+    const Parser command =
+        root.Command("demo",
+                     "Train through the death of a server, and check that nothing was lost\n"
+                     "Runs a cluster of its own in a temporary folder.",
+                     "chainring demo");
+    command.Option("--seconds", "SECONDS", "How long to train (12)",
+                   [this](Text value) { demo_length_ = ParseSeconds(value); });
+    line_.AsStandalone(command, [this] { RunDemo(demo_length_); });
+  }
+
+  CommandLine& line_;
+  BenchFlags bench_;
+  chainring::Seconds demo_length_{12};
+};
+
+}  // namespace
+
+void DefineTrials(const Parser& root, CommandLine& line) { line.Make<Trials>(root, line); }
+
+}  // namespace cr::cli

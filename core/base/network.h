@@ -1,0 +1,114 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/base/bytes.h"
+#include "core/base/status.h"
+#include "core/base/types.h"
+
+namespace cr {
+
+// Says which message of core/proto/ a frame's header holds. Wire values: never renumber.
+enum class FrameType : std::uint16_t {
+  // On any connection; common.proto.
+  kGoodbye = 1,
+  kPing = 2,
+  kPong = 3,
+  kMapRequest = 4,
+  kMapUpdate = 5,  // map.proto
+  kHello = 6,
+  // Worker and server; data.proto.
+  kPush = 16,
+  kPull = 17,
+  kQuery = 18,
+  kReply = 19,
+  // Server and server; chain.proto.
+  kChain = 32,
+  // Server or client, and manager; manager.proto.
+  kRegister = 48,
+  kHeartbeat = 49,
+  kPoll = 50,
+  kRequest = 51,
+  kResponse = 52,
+};
+
+// A frame to send. The payload is its pieces, one after the other.
+struct OutFrame {
+  FrameType type{};
+  MapVersion map_version{};  // The sender's map when it made the frame.
+  std::string header;
+  std::vector<Bytes> payload;
+};
+
+// A frame received, whole and with a good checksum. Nothing else in it has been checked.
+struct Frame {
+  FrameType type{};
+  MapVersion map_version{};
+  Bytes header;
+  Bytes payload;  // Starts at a multiple of kAlignment.
+  // The sender holds only the read-only secret. It may read, and nothing that it says is trusted.
+  bool read_only = false;
+};
+
+// A server runs one event loop, or lane, a thread, all behind one address.
+struct Endpoint {
+  std::string address;  // HOST:PORT or [IPV6]:PORT.
+  std::uint32_t lane = 0;
+  bool verbs = false;  // Whether the peer also listens for verbs.
+
+  bool operator==(const Endpoint&) const = default;
+};
+
+// Never reused within one Network. Zero means none.
+enum class ConnectionId : std::uint64_t {};
+
+// What a state machine may do to the outside. Called only on the thread that drives its Node, and
+// never calls back into the Node from within.
+class Network {
+ public:
+  virtual ~Network() = default;
+
+  // Frames may be sent at once. Failure arrives as OnClosed.
+  virtual ConnectionId Connect(const Endpoint& endpoint) = 0;
+  // Frames arrive in order, once each, until the connection ends. A closed one drops them.
+  virtual void Send(ConnectionId connection, OutFrame frame) = 0;
+  // Tries briefly to deliver what was sent. The Node hears no more of this connection.
+  virtual void Close(ConnectionId connection) = 0;
+  // Bytes sent that have not yet left this process.
+  virtual std::size_t Backlog(ConnectionId connection) const = 0;
+};
+
+// A single-threaded state machine that owns no socket, thread, file or clock. A transport::Loop
+// drives it in production and the simulator in tests, in turns: any events, then OnTurnEnd.
+class Node {
+ public:
+  virtual ~Node() = default;
+
+  // A peer has connected to us and passed the handshake.
+  virtual void OnAccepted(ConnectionId connection) = 0;
+  virtual void OnFrame(ConnectionId connection, Frame frame) = 0;
+  // kUnavailable where trying again may help; kUnauthenticated for a wrong or missing secret;
+  // kInvalidArgument for a bad address or unknown host; kFailedPrecondition for another protocol
+  // version, or for a transport that this connection cannot use.
+  virtual void OnClosed(ConnectionId connection, const Status& reason) = 0;
+  // About every kTickInterval. `elapsed` is at most kPingInterval, however long the process was
+  // held up, so that one which wakes from a freeze does not blame its peers for the silence.
+  virtual void OnTick(Duration elapsed) = 0;
+  // Where a Node sends what it batched during the turn.
+  virtual void OnTurnEnd() = 0;
+};
+
+template <typename Message>
+OutFrame MakeFrame(FrameType type, MapVersion map_version, const Message& header,
+                   std::vector<Bytes> payload = {}) {
+  return {type, map_version, header.SerializeAsString(), std::move(payload)};
+}
+
+template <typename Message>
+[[nodiscard]] bool ParseHeader(const Frame& frame, Message& header) {
+  return header.ParseFromArray(frame.header.data(), static_cast<int>(frame.header.size()));
+}
+
+}  // namespace cr

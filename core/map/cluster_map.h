@@ -1,0 +1,249 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/base/network.h"
+#include "core/base/types.h"
+#include "core/map/ring.h"
+#include "core/map/table_spec.h"
+
+namespace cr {
+
+// Wire values: never renumber.
+enum class Durability : std::uint8_t { kAsync = 0, kLog = 1, kFsync = 2 };
+
+// The number of arcs is fixed when the cluster is created. The manager's flags may change the rest.
+struct Settings {
+  std::uint32_t arcs = 64;
+  std::uint32_t replicas = 3;
+  std::uint32_t min_copies = 2;
+  Durability durability = Durability::kFsync;
+  Duration flush_interval = std::chrono::seconds(1);
+  // Silence for this long makes a server or a link between two servers suspect.
+  Duration failure_timeout = std::chrono::milliseconds(1200);
+  // What one server sends to all joiners together.
+  std::uint64_t copy_bytes_per_second = std::uint64_t{200} << 20;
+
+  bool operator==(const Settings&) const = default;
+};
+Status Check(const Settings& settings);
+
+struct ServerInfo {
+  DiskId disk{};
+  Incarnation incarnation{};
+  std::string address;
+  std::string zone;
+  std::uint32_t lanes = 1;
+  std::uint32_t pid = 0;
+  bool verbs = false;
+  bool up = false;
+  bool draining = false;
+  std::vector<std::string> updaters;  // Those of its plugins, sorted.
+  // The process that is this incarnation. Copies of one folder share a disk and count their starts
+  // alike, so only this tells them apart.
+  StartId start{};
+
+  std::uint32_t LaneOf(ArcId arc) const { return Raw(arc) % lanes; }
+  Endpoint EndpointOf(std::uint32_t lane) const { return {address, lane, verbs}; }
+  bool operator==(const ServerInfo&) const = default;
+};
+
+// A member whose incarnation is not its server's current one is dead.
+struct Member {
+  ServerId server{};
+  Incarnation incarnation{};
+  bool in_sync = true;
+
+  bool operator==(const Member&) const = default;
+};
+
+// One time that a chain which was down started again from a single replica.
+struct PastRevival {
+  // Wire values: never renumber.
+  enum class Kind : std::uint8_t {
+    kLossless = 0,  // The replica had every committed delta, as far as anyone has shown.
+    kRollback = 1,  // It may not have had, and a rollback has been reported.
+    kOrdered = 2,   // An operator gave up what it lacked.
+  };
+
+  Epoch epoch{};      // The first after it.
+  Position position;  // The replica's.
+  Kind kind = Kind::kLossless;
+
+  bool WentWithout(Position committed) const {
+    return committed.birth < epoch && committed > position;
+  }
+  bool operator==(const PastRevival&) const = default;
+};
+
+inline constexpr std::size_t kRevivalsKept = 16;
+
+// Members run from head to tail, and any change to them is a new epoch. There are none until the
+// cluster has formed; from then on the head is in sync, and so is every member but the last.
+struct Chain {
+  Epoch epoch{};
+  std::vector<Member> members;
+  std::vector<ServerId> target;       // Where the manager is taking `members`.
+  std::vector<PastRevival> revivals;  // Oldest first.
+
+  const Member* Find(ServerId server) const;
+  std::uint32_t InSyncCount() const;
+  // The first revival that went without this committed delta, unless an operator has given the
+  // delta up. While there is one, a replica that holds the delta must not be overwritten.
+  const PastRevival* RevivalLacking(Position committed) const;
+  bool operator==(const Chain&) const = default;
+};
+
+struct TableInfo {
+  TableSpec spec;  // Normalized.
+
+  bool operator==(const TableInfo&) const = default;
+};
+
+// The right to push. Pushes of a session that the map no longer lists are refused.
+struct SessionInfo {
+  std::string label;  // For people: "host:pid".
+  Duration timeout{};
+  GroupId group{};  // None, unless the session is a worker's.
+  // The first map to list it. Should a delayed request list an ended session again, this differs,
+  // and pushes made under earlier maps stay refused.
+  MapVersion opened{};
+
+  bool operator==(const SessionInfo&) const = default;
+};
+
+struct WorkerInfo {
+  SessionId session{};
+  std::uint32_t rank = 0;
+  Iteration start = 0;  // Heads take the worker's clock to be at least this, everywhere.
+  bool suspended = false;
+
+  bool operator==(const WorkerInfo&) const = default;
+};
+
+// A worker that died, fell silent, or left without finishing.
+struct LostRank {
+  std::uint32_t rank = 0;
+  std::string label;  // Its session's.
+
+  bool operator==(const LostRank&) const = default;
+};
+
+// A group lasts as long as it has workers.
+struct GroupInfo {
+  std::string name;
+  std::uint32_t size = 0;  // It starts when this many have joined.
+  bool started = false;
+  std::uint64_t barriers_passed = 0;
+  std::vector<WorkerInfo> workers;  // In rank order.
+  // Tables that any of its workers has used; all of them end their iterations there. A sequential
+  // table is listed by at most one group, the only one that may push to it.
+  std::vector<TableId> tables;
+  std::vector<LostRank> lost;  // Since it started, in that order, less the ranks taken again.
+  // It has both a lost rank and a sequential table. No round runs, and its workers are to leave.
+  bool failed = false;
+
+  const WorkerInfo* Find(SessionId session) const;
+  bool Uses(TableId table) const;
+  bool operator==(const GroupInfo&) const = default;
+};
+
+// One input of a job, which is a group's name and a table, and outlasts the group. A chunk is done
+// if it is below `next` and not open.
+struct InputInfo {
+  struct Lease {
+    std::uint64_t chunk = 0;
+    SessionId worker{};  // None, or one that has ended: the chunk waits for another.
+
+    bool operator==(const Lease&) const = default;
+  };
+
+  TableId table{};
+  std::string group;
+  std::string name;
+  std::uint64_t chunks = 0;
+  std::uint64_t next = 0;
+  std::vector<Lease> open;
+
+  std::uint64_t done() const { return next - open.size(); }
+  bool operator==(const InputInfo&) const = default;
+};
+
+// One start of a manager, which made every map from `first` until the next run's. It lets a
+// manager that was started from an old backup see that a server's map is not one of its own.
+struct ManagerRun {
+  std::uint64_t id = 0;  // Random.
+  MapVersion first{};
+  bool recovered = false;  // Rebuilt from the servers, so it vouches for every earlier map.
+
+  bool operator==(const ManagerRun&) const = default;
+};
+
+// The latest time that a chain was revived without all that it had acknowledged. That map ended
+// every session.
+struct Rollback {
+  MapVersion version{};
+  ArcId arc{};
+  // The arcs of every rollback that no operator has acknowledged, sorted.
+  std::vector<ArcId> unacknowledged;
+
+  bool operator==(const Rollback&) const = default;
+};
+
+// What a map holds one of.
+struct MapRoot {
+  Settings settings;
+  ServerId last_server{};
+  TableId last_table{};
+  GroupId last_group{};
+  Rollback rollback;
+  std::vector<ManagerRun> runs;  // The latest few, oldest first.
+  InputId last_input{};
+
+  bool operator==(const MapRoot&) const = default;
+};
+
+// Everything that the processes of a cluster agree on. A process that has no map yet holds the
+// default value, of version zero. In any other, there is a chain for each arc, and every id in a
+// chain, a session or a group is listed.
+struct ClusterMap {
+  ClusterId cluster{};
+  MapVersion version{};
+  MapRoot root;
+  std::map<ServerId, ServerInfo> servers;
+  std::map<TableId, TableInfo> tables;
+  std::map<SessionId, SessionInfo> sessions;
+  std::map<GroupId, GroupInfo> groups;
+  std::vector<Chain> chains;
+  std::map<InputId, InputInfo> inputs;
+
+  bool known() const { return version != MapVersion{}; }
+  const Settings& settings() const { return root.settings; }
+  Ring ring() const { return Ring(root.settings.arcs); }
+  const Chain& chain(ArcId arc) const { return chains[Raw(arc)]; }
+  // The ManagerRun that made this map.
+  std::uint64_t run() const { return root.runs.empty() ? 0 : root.runs.back().id; }
+  // Whether the map of that version, made by that run, led to this one, as far as its runs tell.
+  bool DescendsFrom(std::uint64_t earlier_run, MapVersion earlier) const;
+
+  // Null or none where there is no such thing.
+  const ServerInfo* Find(ServerId server) const;
+  const TableSpec* Find(TableId table) const;
+  const SessionInfo* Find(SessionId session) const;
+  const GroupInfo* GroupOf(SessionId session) const;
+  TableId TableNamed(std::string_view name) const;  // Passes over staged tables.
+  ServerId ServerWithDisk(DiskId disk) const;
+
+  // Whether its server is up, in that incarnation.
+  bool Alive(const Member& member) const;
+  // Whether the chain is its target, with `replicas` members, all alive and in sync.
+  bool Healthy(const Chain& chain) const;
+
+  bool operator==(const ClusterMap&) const = default;
+};
+
+}  // namespace cr

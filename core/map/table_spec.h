@@ -1,0 +1,153 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "core/base/status.h"
+#include "core/base/types.h"
+
+namespace cr {
+
+// The built-in updaters and their settings, with defaults:
+//
+//   sum, assign       none
+//   sgd               lr 0.01, momentum 0
+//   adagrad           lr 0.01, epsilon 1e-10, initial_accumulator 0; the same for rowwise_adagrad
+//   ftrl              lr 0.1 (the paper's alpha), beta 1, l1 0, l2 1
+//   adam              lr 0.001, beta1 0.9, beta2 0.999, epsilon 1e-8
+//   proximal          lr 1, l1 0, l2 0, step_max 1
+struct UpdaterSpec {
+  std::string name = "sum";
+  std::map<std::string, double> settings;
+
+  bool operator==(const UpdaterSpec&) const = default;
+};
+
+// Wire values here and in Mode: never renumber.
+enum class InitializerKind : std::uint8_t { kZeros = 0, kConstant = 1, kUniform = 2, kNormal = 3 };
+
+struct InitializerSpec {
+  InitializerKind kind = InitializerKind::kZeros;
+  double a = 0;  // The constant, the low end, or the mean.
+  double b = 0;  // The high end, or the standard deviation.
+
+  bool operator==(const InitializerSpec&) const = default;
+};
+
+enum class Mode : std::uint8_t { kEventual = 0, kBounded = 1, kSequential = 2 };
+
+// Wire values: never renumber.
+enum class Precision : std::uint8_t { kFp32 = 0, kFp16 = 1, kBf16 = 2, kInt8 = 3 };
+
+// What is done to a table's traffic between clients and servers; see docs/filters.md.
+struct FilterSpec {
+  bool keys = false;
+  bool zeros = false;
+  bool lz4 = false;
+  Precision push = Precision::kFp32;
+  Precision pull = Precision::kFp32;
+  double push_threshold = 0;
+  double pull_threshold = 0;
+
+  bool any() const { return *this != FilterSpec{}; }
+  bool operator==(const FilterSpec&) const = default;
+};
+
+// Which keys have a row; see chainring::Retention.
+struct RetentionSpec {
+  std::uint32_t admit_after = 0;
+  Duration ttl{};
+  std::uint64_t max_rows = 0;
+  std::uint64_t sketch_bytes = 0;  // Zero unless `admit_after` is set.
+
+  bool any() const { return *this != RetentionSpec{}; }
+  bool erases() const { return ttl != Duration{} || max_rows != 0; }
+  bool operator==(const RetentionSpec&) const = default;
+};
+
+// A table's exports are numbered from 1, and a head stamps each change with the latest number in
+// its map. So what an export may have missed is stamped with its own number or a later one.
+struct ExportCount {
+  std::uint32_t last = 0;
+  std::uint32_t tracked_from = 0;  // The first whose later changes are known. Zero: none are.
+
+  bool tracks() const { return tracked_from != 0; }
+  bool operator==(const ExportCount&) const = default;
+};
+inline constexpr std::uint32_t kExportsMax = (1 << 29) - 1;
+
+inline constexpr Iteration kDelayMax = Iteration{1} << 40;
+
+// A learning rate and a delay that a table has, or once had.
+struct RateAndDelay {
+  std::optional<double> lr;  // None if the updater has no rate, or takes a plugin's default.
+  Mode mode = Mode::kEventual;
+  Iteration delay = 0;
+
+  bool operator==(const RateAndDelay&) const = default;
+};
+
+// The values that callers gave when they created or opened a table. A restarted worker gives them
+// again, which must not undo what a schedule has set since.
+struct GivenValues {
+  RateAndDelay at_creation;
+  RateAndDelay latest;
+
+  bool operator==(const GivenValues&) const = default;
+};
+
+// A table's settings. The setting "lr", the delay (and with it kEventual or kBounded), the
+// attributes, `exports`, `staged_by` and `given` may change while the table is in use; the rest are
+// fixed.
+struct TableSpec {
+  std::string name;
+  std::uint32_t dim = 1;
+  std::uint64_t dense_size = 0;  // Zero for a sparse table.
+  UpdaterSpec updater;
+  InitializerSpec initializer;
+  std::uint64_t seed = 0;
+  Mode mode = Mode::kEventual;
+  Iteration delay = 0;  // Zero unless kBounded.
+  std::map<std::string, std::string> attributes;
+  FilterSpec filters;
+  RetentionSpec retention;
+  ExportCount exports;
+  // While a restore fills it, no name finds the table, and it is dropped if that session ends.
+  SessionId staged_by{};
+  // Absent until the rate or the delay first changes: the current ones then count as given.
+  std::optional<GivenValues> given;
+
+  bool dense() const { return dense_size != 0; }
+  bool staged() const { return staged_by != SessionId{}; }
+  bool operator==(const TableSpec&) const = default;
+};
+
+// Any other name is that of a plugin, whose settings only the servers that have it can judge.
+bool IsBuiltIn(const UpdaterSpec& updater);
+// Their names, with commas between.
+std::string BuiltInUpdaterNames();
+
+// Fills in the updater's default settings, and refuses what is out of range or unknown.
+Status Normalize(UpdaterSpec& updater);
+Status Normalize(TableSpec& spec);
+
+RateAndDelay RateAndDelayOf(const TableSpec& spec);
+
+// The seed of a table that was given none: a hash of its name if its initializer is random, else 0.
+// The table stores it, so its rows stay the same under another name.
+std::uint64_t DefaultSeed(const TableSpec& spec);
+
+// For names of tables, groups and zones: 1 to kNameBytesMax bytes of UTF-8, with no control
+// characters. `what` is the noun for the error.
+Status CheckName(std::string_view what, std::string_view name);
+
+// For messages: "adagrad(epsilon=1e-10, ...)", "uniform(-1, 1)", and "4", "inf" or "sequential".
+std::string Describe(const UpdaterSpec& updater);
+std::string Describe(const InitializerSpec& initializer);
+std::string Describe(const RetentionSpec& retention);
+std::string DescribeDelay(const TableSpec& spec);
+
+}  // namespace cr

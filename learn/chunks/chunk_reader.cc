@@ -1,0 +1,108 @@
+#include "learn/chunks/chunk_reader.h"
+
+#include <algorithm>
+#include <functional>
+#include <utility>
+
+#include <chainring/error.h>
+#include <fmt/core.h>
+
+namespace cr::learn {
+
+using chainring::InvalidArgument;
+
+void ChunkReader::Open(const CutFile& cut, std::uint64_t chunk,
+                       std::span<const CutFilePtr> earlier) {
+  Close();
+  cut_ = cut;
+  file_.emplace(cut.path);
+  if (file_->size() != cut.bytes) {
+    throw InvalidArgument(fmt::format("{} has changed: it has {} bytes, and had {}", file_->name(),
+                                      file_->size(), cut.bytes));
+  }
+  if (cut.chunks == 1) {
+    layout_ = {.parser = Recognize(earlier)};
+    SetOrigin(file_->name());
+    if (!layout_.parser) Close();
+    return;
+  }
+  if (layout_.id != cut.id) {
+    std::unique_ptr<Parser> parser = Recognize(earlier);
+    const std::uint64_t first_byte = LineStart(*file_, lines_->line());
+    layout_ = {cut.id, std::move(parser), lines_->delimiter(), lines_->line(), first_byte};
+    lines_.reset();
+  }
+  next_piece_ = chunk;
+  if (layout_.parser) pieces_ = cut.chunks * cut.stripes;
+}
+
+bool ChunkReader::Next(std::size_t records, Block& block) {
+  while (!lines_ || !block.Read(*lines_, records, LineReader::Wait::kForAll, origin_)) {
+    if (next_piece_ >= pieces_) return false;
+    OpenPiece(std::exchange(next_piece_, next_piece_ + cut_.chunks));
+  }
+  return true;
+}
+
+void ChunkReader::Close() {
+  lines_.reset();
+  file_.reset();
+  pieces_ = 0;
+}
+
+std::unique_ptr<Parser> ChunkReader::Recognize(std::span<const CutFilePtr> earlier) {
+  try {
+    recognizer_.ForgetHeader();
+    return RecognizeFromStart();
+  } catch (const InvalidArgument&) {
+    if (!HasColumns(recognizer_.schema()->format)) throw;
+    const auto has_header = [this](const CutFilePtr& cut) { return TakeHeaderOf(*cut); };
+    if (std::none_of(earlier.rbegin(), earlier.rend(), has_header)) throw;
+  }
+  return RecognizeFromStart();
+}
+
+std::unique_ptr<Parser> ChunkReader::RecognizeFromStart() {
+  lines_.emplace(file_->Range(0, file_->size(), stop_), file_->name());
+  return recognizer_.Open(*lines_, file_->name());
+}
+
+bool ChunkReader::TakeHeaderOf(const CutFile& cut) {
+  if (headerless_.contains(&cut)) return false;
+  const OpenFile file(cut.path);
+  bool has_header = false;
+  try {
+    LineReader lines(file.Range(0, file.size(), stop_), file.name());
+    has_header = recognizer_.Open(lines, file.name()) != nullptr;
+  } catch (const InvalidArgument&) {
+    has_header = false;  // If it is bad, whoever gets its chunks will say so.
+  }
+  if (!has_header) headerless_.insert(&cut);
+  return has_header;
+}
+
+std::uint64_t ChunkReader::PieceStart(std::uint64_t piece) const {
+  if (piece == 0) return layout_.first_byte;
+  const auto bytes = static_cast<__uint128_t>(cut_.bytes - layout_.first_byte);
+  const auto offset = static_cast<std::uint64_t>(bytes * piece / pieces_);
+  return RowStartAfter(*file_, layout_.first_byte + offset, layout_.delimiter);
+}
+
+void ChunkReader::OpenPiece(std::uint64_t piece) {
+  lines_.reset();
+  const std::uint64_t begin = PieceStart(piece);
+  const std::uint64_t end = PieceStart(piece + 1);
+  if (begin >= end) return;
+  // To count the lines before it would be to read the whole file.
+  SetOrigin(piece == 0 ? file_->name() : fmt::format("{} after byte {}", file_->name(), begin));
+  lines_.emplace(file_->Range(begin, end, stop_), origin_->name,
+                 piece == 0 ? layout_.first_line : 1);
+  lines_->SetDelimiter(layout_.delimiter);
+}
+
+void ChunkReader::SetOrigin(std::string name) {
+  const std::size_t number = std::hash<std::string>()(name);
+  origin_ = std::make_shared<Block::Origin>(Block::Origin{number, std::move(name), layout_.parser});
+}
+
+}  // namespace cr::learn

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <set>
+#include <span>
+
+#include "learn/chunks/chunks.h"
+#include "learn/formats/reader.h"
+
+namespace cr::learn {
+
+// Reads one chunk after another, of any files and in any order. Its calls throw what those of
+// Reader and OpenFile do, and the next Open starts afresh. Not thread-safe.
+class ChunkReader {
+ public:
+  // The options have a schema.
+  explicit ChunkReader(const ReadOptions& options) : stop_(options.stop), recognizer_(options) {}
+
+  // If the file has no header, it goes on from the last of `earlier` that has one.
+  void Open(const CutFile& cut, std::uint64_t chunk, std::span<const CutFilePtr> earlier = {});
+  // Replaces the records of `block`. False at the end of the chunk.
+  bool Next(std::size_t records, Block& block);
+  // Lets go of the file, whose disk space may be wanted back.
+  void Close();
+
+ private:
+  // How the rows of a file are read.
+  struct Layout {
+    std::string id;
+    std::shared_ptr<const Parser> parser;  // Null if there are no rows.
+    char delimiter = 0;
+    std::uint64_t first_line = 1;
+    std::uint64_t first_byte = 0;
+  };
+
+  std::unique_ptr<Parser> Recognize(std::span<const CutFilePtr> earlier);
+  std::unique_ptr<Parser> RecognizeFromStart();
+  bool TakeHeaderOf(const CutFile& cut);
+  std::uint64_t PieceStart(std::uint64_t piece) const;
+  void OpenPiece(std::uint64_t piece);
+  void SetOrigin(std::string name);
+
+  StopCheck stop_;
+  Recognizer recognizer_;
+  std::set<const CutFile*> headerless_;  // Among the earlier files, which outlive this.
+  Layout layout_;
+  CutFile cut_;
+  std::optional<OpenFile> file_;
+  std::optional<LineReader> lines_;
+  std::shared_ptr<const Block::Origin> origin_;
+  std::uint64_t next_piece_ = 0;
+  std::uint64_t pieces_ = 0;  // In the file; 0 if none are to be opened.
+};
+
+}  // namespace cr::learn

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "learn/text/open_file.h"
+
+// How files are cut into chunks. Every process of a job must cut them alike, and a stopped job's
+// record outlives a release, so a change here needs a new kCutVersion.
+namespace cr::learn {
+
+struct CutOptions {
+  std::uint64_t chunk_bytes = 0;
+  // A chunk takes a piece from every stretch of its file, and so is a fair sample of a sorted one.
+  bool striped = false;
+};
+
+// The rows below the header are cut into chunks × stripes pieces, and the chunk i has the pieces
+// i, i + chunks, and so on. Only plain text is cut: any other file is one chunk.
+struct CutFile {
+  std::string path;
+  // Its name in a job, which follows from the label and the content and not from the path.
+  std::string id;
+  std::uint64_t bytes = 0;
+  std::uint64_t chunks = 1;
+  std::uint64_t stripes = 1;
+};
+using CutFilePtr = std::shared_ptr<const CutFile>;
+
+// `file` is the one at `path`. `label` is as much of that path as all machines agree on.
+CutFilePtr Cut(const OpenFile& file, const std::string& path, const std::string& label,
+               const CutOptions& options);
+// Labels each with the last part of its path. The ids all differ, even if a file is given twice.
+std::vector<CutFilePtr> CutAll(const std::vector<Input>& inputs, const CutOptions& options);
+
+// The start of a row after `offset`, or else the end of the file. It does not fall as `offset`
+// rises. Under a delimiter other than 0 cells may be quoted, and it passes over the newlines of
+// any that is shorter than 64 KiB.
+std::uint64_t RowStartAfter(const OpenFile& file, std::uint64_t offset, char delimiter);
+// Where this line starts, counting from 1.
+std::uint64_t LineStart(const OpenFile& file, std::uint64_t line);
+
+}  // namespace cr::learn

@@ -1,0 +1,93 @@
+#include "learn/formats/profile.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "learn/text/cells.h"
+
+namespace cr::learn {
+
+void Profile::Numbers::Add(double value) {
+  // Bounded so that the squares stay finite.
+  value = std::clamp(value, -1e150, 1e150);
+  fractions = fractions || value != std::floor(value);
+  const double step = value - mean;
+  mean += step / static_cast<double>(++count);
+  squares += step * (value - mean);
+}
+
+void Profile::Summary::Add(std::string_view cell) {
+  if (IsMissing(cell)) return;
+  ++present;
+  labels += IsBinary(ParseLabel(cell, Decimal::kComma));
+  const std::optional<double> with_point = ParseCell(cell, Decimal::kPoint);
+  const std::optional<double> with_comma = ParseCell(cell, Decimal::kComma);
+  if (with_point) point.Add(*with_point);
+  if (with_comma) comma.Add(*with_comma);
+  point.only_so += with_point && !with_comma;
+  comma.only_so += with_comma && !with_point;
+  if (with_point && with_comma && with_point != with_comma) {
+    ++(cell.find(',') != std::string_view::npos ? ambiguous_commas : ambiguous_points);
+  }
+}
+
+Profile::Profile(const Records& records, char delimiter, const std::vector<std::string>& header)
+    : delimiter_(delimiter), columns_(header.size()) {
+  std::size_t least = header.size();
+  while (least > 0 && header[least - 1].empty()) --least;
+  Cells cells;
+  for (std::size_t i = 0, rows = 0; i < records.size() && rows < kProfileRows; ++i) {
+    if (!cells.Split(records[i], delimiter) || cells.size() < least) continue;
+    const std::size_t used = cells.Used();
+    if (used == 0 || used > header.size()) continue;
+    if (std::equal(header.begin(), header.end(), cells.begin(), cells.end())) continue;
+    for (std::size_t column = 0; column < used; ++column) columns_[column].Add(cells[column]);
+    ++rows;
+  }
+}
+
+Profile::DecimalGuess Profile::GuessDecimal() const {
+  std::size_t points = 0;
+  std::size_t commas = 0;
+  std::size_t ambiguous = 0;
+  std::size_t ambiguous_points = 0;
+  for (const Summary& column : columns_) {
+    if (2 * (column.point.count + column.comma.only_so) <= column.present) continue;
+    // "1,0" among labels is two labels, unless semicolons suggest a decimal comma.
+    if (delimiter_ != ';' && 2 * column.labels > column.present) continue;
+    points += column.point.only_so;
+    commas += column.comma.only_so;
+    ambiguous += column.ambiguous_commas;
+    ambiguous_points += column.ambiguous_points;
+  }
+  if (points > 0 && (points >= commas || delimiter_ == ',')) return {Decimal::kPoint};
+  if (commas > 0) return {Decimal::kComma};
+  if (ambiguous > 0 && delimiter_ == ';') return {Decimal::kComma, ','};
+  if (ambiguous > 0 && delimiter_ == ',') return {Decimal::kPoint, ','};
+  if (ambiguous_points > 0 && delimiter_ == ';') return {Decimal::kPoint, '.'};
+  return {};
+}
+
+bool Profile::HoldsLabels(std::size_t column) const {
+  return 2 * columns_[column].labels > columns_[column].present;
+}
+
+bool Profile::HoldsFractions(std::size_t column, Decimal decimal) const {
+  const Summary& summary = columns_[column];
+  // Numbers with the wrong or an unknown mark count, to be refused rather than taken as text.
+  const std::size_t numbers = summary.point.count + summary.comma.only_so;
+  const bool doubtful = decimal == Decimal::kUnknown && summary.ambiguous_commas > 0;
+  const bool other_mark = numbers > summary.With(decimal).count;
+  return 2 * numbers >= summary.present &&
+         (summary.With(decimal).fractions || doubtful || other_mark);
+}
+
+void Profile::Standardize(std::size_t column, Decimal decimal, Column& out) const {
+  const Numbers& numbers = columns_[column].With(decimal);
+  const double deviation =
+      std::sqrt(numbers.squares / static_cast<double>(std::max<std::size_t>(numbers.count, 1)));
+  out.center = numbers.mean;
+  out.scale = deviation > 0 ? deviation : std::max(std::abs(numbers.mean), 1.0);
+}
+
+}  // namespace cr::learn

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "learn/formats/schema.h"
+#include "learn/text/lines.h"
+#include "learn/text/numbers.h"
+
+namespace cr::learn {
+
+inline constexpr std::size_t kProfileRows = 1000;
+
+// What the first rows under a header hold, column by column.
+class Profile {
+ public:
+  // Looks at up to kProfileRows records that have the header's cells and are not the header again.
+  Profile(const Records& records, char delimiter, const std::vector<std::string>& header);
+
+  struct DecimalGuess {
+    Decimal decimal = Decimal::kUnknown;
+    char doubtful_mark = 0;  // Set if every number that has this mark could be read both ways.
+  };
+  DecimalGuess GuessDecimal() const;
+
+  // Whether most cells are labels.
+  bool HoldsLabels(std::size_t column) const;
+  // Whether most cells are numbers, and not all of those whole.
+  bool HoldsFractions(std::size_t column, Decimal decimal) const;
+  // Sets the center and the scale to the mean and the standard deviation.
+  void Standardize(std::size_t column, Decimal decimal, Column& out) const;
+
+ private:
+  // Of the cells, when read with one decimal mark.
+  struct Numbers {
+    std::size_t count = 0;
+    std::size_t only_so = 0;  // No numbers with the other mark.
+    bool fractions = false;
+    double mean = 0;
+    double squares = 0;  // Of differences from the mean.
+
+    void Add(double value);
+  };
+  struct Summary {
+    std::size_t present = 0;
+    std::size_t labels = 0;
+    std::size_t ambiguous_commas = 0;
+    std::size_t ambiguous_points = 0;
+    Numbers point, comma;
+
+    void Add(std::string_view cell);
+    const Numbers& With(Decimal decimal) const {
+      return decimal == Decimal::kComma ? comma : point;
+    }
+  };
+
+  char delimiter_;
+  std::vector<Summary> columns_;
+};
+
+}  // namespace cr::learn

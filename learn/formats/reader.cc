@@ -1,0 +1,135 @@
+#include "learn/formats/reader.h"
+
+#include <algorithm>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "learn/formats/sniff.h"
+#include "learn/text/text.h"
+
+namespace cr::learn {
+namespace {
+
+class CountingSource final : public Source {
+ public:
+  CountingSource(std::unique_ptr<Source> source, std::atomic<std::uint64_t>& bytes)
+      : source_(std::move(source)), bytes_(bytes) {}
+
+  std::size_t Read(std::span<char> out) override {
+    const std::size_t size = source_->Read(out);
+    bytes_ += size;
+    return size;
+  }
+  void SetDeadline(std::optional<Clock::time_point> deadline) override {
+    source_->SetDeadline(deadline);
+  }
+
+ private:
+  std::unique_ptr<Source> source_;
+  std::atomic<std::uint64_t>& bytes_;
+};
+
+// A crash can leave a run of zeros in a file, which would otherwise pass for a category.
+void RefuseZeroByte(std::string_view record) {
+  const std::size_t at = record.find('\0');
+  if (at == std::string_view::npos) return;
+  throw BadRow{std::to_string(at + 1), Quoted(record.substr(at)),
+               "starts with a zero byte, as in a binary or damaged file"};
+}
+
+}  // namespace
+
+bool Block::Read(LineReader& lines, std::size_t records, LineReader::Wait wait,
+                 const std::shared_ptr<const Origin>& origin) {
+  if (!lines.Next(records, wait, records_)) return false;
+  if (origin_ != origin) origin_ = origin;
+  return true;
+}
+
+void Block::Parse() {
+  rows.Clear();
+  faults.clear();
+  positive_line = zero_line = minus_one_line = 0;
+  const bool has_zero_byte = records_.text.find('\0') != std::string::npos;
+  for (std::size_t i = 0; i < records_.size(); ++i) {
+    const std::uint64_t line = records_.places[i].line;
+    try {
+      if (has_zero_byte) RefuseZeroByte(records_[i]);
+      const std::optional<Label> label = origin_->parser->Parse(records_[i], scratch_, rows);
+      if (positive_line == 0 && label == Label::kPositive) positive_line = line;
+      if (zero_line == 0 && label == Label::kZero) zero_line = line;
+      if (minus_one_line == 0 && label == Label::kMinusOne) minus_one_line = line;
+    } catch (BadRow& bad) {
+      rows.DropRow();
+      faults.push_back({std::move(bad), line, rows.size()});
+    }
+  }
+}
+
+Reader::Reader(std::vector<Input> inputs, ReadOptions options)
+    : inputs_(std::move(inputs)),
+      notice_(options.notice),
+      stop_(options.stop),
+      recognizer_(std::move(options)) {
+  for (const Input& input : inputs_) bytes_all_ += input.bytes;
+}
+
+bool Reader::Next(std::size_t records, LineReader::Wait wait, Block& block) {
+  while (!lines_ || !block.Read(*lines_, records, wait, origin_)) {
+    if (!OpenNext()) return false;
+  }
+  return true;
+}
+
+bool Reader::Peek(Block& block) {
+  while (!lines_ || !lines_->Peek(kSniffLines, recognizer_.wait(), block.records_)) {
+    if (!OpenNext()) return false;
+  }
+  block.origin_ = origin_;
+  return true;
+}
+
+bool Reader::Await(std::size_t records, Clock::duration patience) {
+  return lines_ && lines_->Await(records, patience);
+}
+
+void Reader::Adopt(const Schema& schema) {
+  origin_ = std::make_shared<Block::Origin>(
+      Block::Origin{origin_->number, origin_->name, recognizer_.Adopt(schema, origin_->name)});
+}
+
+bool Reader::OpenNext() {
+  lines_.reset();
+  while (opened_ < inputs_.size()) {
+    const Input& input = inputs_[opened_++];
+    LineReader lines(std::make_unique<CountingSource>(input.open(stop_), bytes_read_), input.name);
+    if (std::unique_ptr<Parser> parser = recognizer_.Open(lines, input.name)) {
+      origin_ = std::make_shared<Block::Origin>(
+          Block::Origin{opened_ - 1, input.name, std::move(parser)});
+      lines_ = std::move(lines);
+      return true;
+    }
+    if (inputs_.size() > 1 && notice_ && !std::exchange(told_of_empty_, true)) {
+      notice_(input.name + " is empty; passing over it and any others that are");
+    }
+  }
+  return false;
+}
+
+std::optional<double> Reader::Fraction() const {
+  if (HasPipe(inputs_) || bytes_all_ == 0) return std::nullopt;
+  return std::min(1.0, static_cast<double>(bytes_read_) / static_cast<double>(bytes_all_));
+}
+
+std::string NameOf(const std::vector<Input>& inputs) {
+  if (inputs.size() == 1) return inputs[0].name;
+  if (inputs.size() == 2) return fmt::format("{} (with {})", inputs[0].name, inputs[1].name);
+  return fmt::format("{} (with {} more files)", inputs.at(0).name, inputs.size() - 1);
+}
+
+bool HasPipe(const std::vector<Input>& inputs) {
+  return std::any_of(inputs.begin(), inputs.end(), [](const Input& input) { return input.pipe; });
+}
+
+}  // namespace cr::learn

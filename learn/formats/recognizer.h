@@ -1,0 +1,75 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "learn/formats/parser.h"
+#include "learn/formats/schema.h"
+#include "learn/text/lines.h"
+#include "learn/text/options.h"
+
+namespace cr::learn {
+
+struct Header;
+struct KnownNames;
+class Profile;
+
+struct ReadOptions {
+  InputOptions input;
+  Labels labels = Labels::kRequired;
+  // What the inputs must fit. If there is none, the first input with rows sets it.
+  std::optional<Schema> schema;
+  NoticeCallback notice;
+  StopCheck stop;
+  // A pipe that pauses is judged by the lines so far, if they tell its format.
+  bool live = false;
+};
+
+// Finds the parser for each of a series of inputs, so that all give the features of one schema.
+class Recognizer {
+ public:
+  explicit Recognizer(ReadOptions options);
+
+  // Reads past any title and header. Null if the input has no rows. Throws InvalidArgument.
+  std::unique_ptr<Parser> Open(LineReader& lines, const std::string& name);
+  // Another parser for the input that was opened last, under a schema that replaces its own.
+  std::unique_ptr<Parser> Adopt(const Schema& schema, const std::string& name);
+  // So that the next input cannot pass for a further part of the last, with no header of its own.
+  void ForgetHeader() { last_layout_.reset(); }
+
+  const std::optional<Schema>& schema() const { return options_.schema; }
+  LineReader::Wait wait() const {
+    return options_.live ? LineReader::Wait::kBriefly : LineReader::Wait::kForAll;
+  }
+  // Whether any input has been taken for a table of columns, even one that was then refused.
+  bool met_columns() const { return met_columns_; }
+
+ private:
+  KnownNames Known() const;
+  // kAuto if nothing tells.
+  Format ChooseFormat(const Records& head) const;
+  bool Tells(const Records& head) const;
+  void CheckKeys(const std::string& name) const;
+  Header ChooseHeader(const Records& head, Format& format, const std::string& name) const;
+  std::unique_ptr<Parser> OpenTable(LineReader& lines, const Header& header, Format format,
+                                    const std::string& name);
+  Decimal ChooseDecimal(const Profile& profile, const std::string& name);
+  std::optional<std::size_t> FindLabel(const std::vector<Column>& columns, const Profile& profile,
+                                       const std::string& name) const;
+  void InferRoles(TableLayout& layout, const Profile& profile) const;
+  void MatchRoles(TableLayout& layout, const std::string& name);
+  [[noreturn]] void RefuseNoLabel(const std::vector<std::string>& columns,
+                                  const std::string& name) const;
+  void NoticeOnce(bool& given, const std::string& line) const;
+
+  ReadOptions options_;
+  std::optional<TableLayout> last_layout_;
+  Format last_format_ = Format::kAuto;
+  bool met_columns_ = false;
+  bool told_of_decimal_ = false;
+  bool told_of_columns_ = false;
+};
+
+}  // namespace cr::learn

@@ -1,0 +1,208 @@
+#include "learn/formats/schema.h"
+
+#include <algorithm>
+#include <array>
+
+#include <chainring/error.h>
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include "learn/text/text.h"
+
+namespace cr::learn {
+namespace {
+
+using chainring::InvalidArgument;
+
+// In the order of the enumerations. Tables store these names.
+constexpr std::array<std::string_view, 6> kFormatNames = {"auto", "libsvm", "libffm",
+                                                          "vw",   "criteo", "csv"};
+constexpr std::array<std::string_view, 6> kRoleNames = {"label", "ignored", "category",
+                                                        "token", "count",   "numeric"};
+
+constexpr const char* kModelAttribute = "model";
+constexpr const char* kHashAttribute = "feature_hash";
+constexpr const char* kFormatAttribute = "input_format";
+constexpr const char* kColumnsAttribute = "input_columns";
+constexpr const char* kDecimalAttribute = "input_decimal";
+
+template <typename Enum, std::size_t kSize>
+std::optional<Enum> Find(const std::array<std::string_view, kSize>& names, std::string_view name) {
+  const auto found = std::find(names.begin(), names.end(), name);
+  if (found == names.end()) return std::nullopt;
+  return static_cast<Enum>(found - names.begin());
+}
+
+std::optional<std::vector<Column>> ParseColumns(const std::string& text) {
+  const auto list = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!list.is_array()) return std::nullopt;
+  std::vector<Column> columns;
+  for (const nlohmann::json& item : list) {
+    if (!item.is_array() || item.size() < 2 || !item[0].is_string() || !item[1].is_string()) {
+      return std::nullopt;
+    }
+    const auto role = Find<Role>(kRoleNames, item[1].get<std::string>());
+    if (!role) return std::nullopt;
+    Column& column = columns.emplace_back(Column{item[0].get<std::string>(), *role});
+    if (*role != Role::kNumeric) continue;
+    if (item.size() != 4 || !item[2].is_number() || !item[3].is_number()) return std::nullopt;
+    column.center = item[2].get<double>();
+    column.scale = item[3].get<double>();
+    if (column.scale <= 0) return std::nullopt;
+  }
+  return columns;
+}
+
+// The roles that users know.
+Role Broadly(Role role) {
+  return role == Role::kToken || role == Role::kCount ? Role::kCategory : role;
+}
+
+std::string_view Adjective(Role role) {
+  return Broadly(role) == Role::kCategory ? "categorical"
+                                          : kRoleNames.at(static_cast<std::size_t>(role));
+}
+
+struct Demand {
+  std::string_view flag;
+  std::string_view column;
+  Role role;
+};
+
+std::vector<Demand> Demands(const InputOptions& options) {
+  std::vector<Demand> demands;
+  const auto add = [&](std::string_view flag, std::span<const std::string> names, Role role) {
+    for (const std::string& name : names) {
+      if (!Trim(name).empty()) demands.push_back({flag, Trim(name), role});
+    }
+  };
+  add("--label", {&options.label, 1}, Role::kLabel);
+  add("--ignore", options.ignore, Role::kIgnored);
+  add("--categorical", options.categorical, Role::kCategory);
+  add("--numeric", options.numeric, Role::kNumeric);
+  return demands;
+}
+
+}  // namespace
+
+Format ParseFormat(std::string_view name) {
+  const std::string folded = FoldCase(name);
+  if (const auto format = Find<Format>(kFormatNames, folded == "tsv" ? "csv" : folded)) {
+    return *format;
+  }
+  throw InvalidArgument(fmt::format(
+      "there is no format {}; use auto, libsvm, libffm, vw, criteo or csv", Quoted(name)));
+}
+
+std::string_view FormatName(Format format) {
+  return kFormatNames.at(static_cast<std::size_t>(format));
+}
+
+bool SharesKeys(Format a, Format b) {
+  return HasColumns(a) == HasColumns(b) && (a == Format::kVw) == (b == Format::kVw);
+}
+
+Attributes ToAttributes(const Schema& schema, const std::string& model) {
+  Attributes attributes = {{kModelAttribute, model},
+                           {kHashAttribute, std::to_string(kFeatureHashVersion)},
+                           {kFormatAttribute, std::string(FormatName(schema.format))}};
+  if (!HasColumns(schema.format)) return attributes;
+  nlohmann::json list = nlohmann::json::array();
+  for (const Column& column : schema.columns) {
+    nlohmann::json& item = list.emplace_back(nlohmann::json::array());
+    item.push_back(column.name);
+    item.push_back(kRoleNames.at(static_cast<std::size_t>(column.role)));
+    if (column.role == Role::kNumeric) item.insert(item.end(), {column.center, column.scale});
+  }
+  attributes[kColumnsAttribute] = list.dump();
+  if (!schema.decimal.empty()) attributes[kDecimalAttribute] = schema.decimal;
+  return attributes;
+}
+
+std::optional<Schema> FromAttributes(const Attributes& attributes, const std::string& table) {
+  const auto get = [&](const char* name) {
+    const auto found = attributes.find(name);
+    return found == attributes.end() ? std::string() : found->second;
+  };
+  if (get(kHashAttribute).empty()) return std::nullopt;
+  const bool known_model = get(kModelAttribute) == "lr" || get(kModelAttribute) == "fm";
+  if (get(kHashAttribute) != std::to_string(kFeatureHashVersion) || !known_model) {
+    throw InvalidArgument(fmt::format(
+        "table {} holds the model {} with feature hash {}, but this release has \"lr\" and \"fm\" "
+        "with feature hash \"{}\"; use the release that trained it",
+        Quoted(table), Quoted(get(kModelAttribute)), Quoted(get(kHashAttribute)),
+        kFeatureHashVersion));
+  }
+  const Format format = Find<Format>(kFormatNames, get(kFormatAttribute)).value_or(Format::kAuto);
+  auto columns = ParseColumns(HasColumns(format) ? get(kColumnsAttribute) : "[]");
+  if (format == Format::kAuto || !columns) {
+    throw InvalidArgument(
+        fmt::format("the input settings in the attributes of table {} are damaged", Quoted(table)));
+  }
+  return Schema{format, std::move(*columns), get(kDecimalAttribute)};
+}
+
+void DescribeColumns(const Schema& schema, const NoticeCallback& notice) {
+  if (!notice) return;
+  for (const Role role :
+       {Role::kLabel, Role::kCategory, Role::kCount, Role::kNumeric, Role::kIgnored}) {
+    std::vector<std::string> names;
+    for (const Column& column : schema.columns) {
+      if ((column.role == Role::kToken ? Role::kCategory : column.role) == role) {
+        names.push_back(column.name);
+      }
+    }
+    if (names.empty()) continue;
+    const std::string_view heading = role == Role::kCount ? "numeric, in bins" : Adjective(role);
+    notice(fmt::format("{}: {}", heading, Listed(names)));
+  }
+}
+
+void CheckInputOptions(const InputOptions& options) {
+  if (!options.decimal.empty() && options.decimal != "point" && options.decimal != "comma") {
+    throw InvalidArgument("--decimal takes point or comma, not " + Quoted(options.decimal));
+  }
+  std::map<std::string, std::string_view> flags;
+  for (const Demand& demand : Demands(options)) {
+    const std::string_view flag = flags.emplace(FoldCase(demand.column), demand.flag).first->second;
+    if (flag != demand.flag) {
+      throw InvalidArgument(
+          fmt::format("{} and {} both name {}", flag, demand.flag, Quoted(demand.column)));
+    }
+  }
+}
+
+std::optional<Role> DemandedRole(const InputOptions& options, const std::string& column) {
+  for (const Demand& demand : Demands(options)) {
+    if (FoldCase(demand.column) == FoldCase(column)) return demand.role;
+  }
+  return std::nullopt;
+}
+
+void CheckOptionsFit(const InputOptions& options, const Schema& schema, const std::string& owner) {
+  std::vector<std::string> names;
+  std::map<std::string, Role> roles;
+  for (const Column& column : schema.columns) {
+    names.push_back(column.name);
+    roles[FoldCase(column.name)] = Broadly(column.role);
+  }
+  for (const Demand& demand : Demands(options)) {
+    const std::string start =
+        fmt::format("{} names {}, but {}", demand.flag, Quoted(demand.column), owner);
+    if (!HasColumns(schema.format)) {
+      throw InvalidArgument(fmt::format("{} is in the {} format, which has no named columns", start,
+                                        FormatName(schema.format)));
+    }
+    const auto found = roles.find(FoldCase(demand.column));
+    if (found == roles.end()) {
+      throw InvalidArgument(fmt::format("{} has no such column, only: {}", start, Listed(names)));
+    }
+    if (found->second != demand.role) {
+      throw InvalidArgument(
+          fmt::format("{} took that column as {}; leave the flag out, or use another --table",
+                      start, Adjective(found->second)));
+    }
+  }
+}
+
+}  // namespace cr::learn

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "learn/text/lines.h"
+#include "learn/text/options.h"
+
+// Telling from the first lines of a file what it is. Most lines decide, so that one bad row is
+// reported as that and does not change how the others are read.
+namespace cr::learn {
+
+inline constexpr std::size_t kSniffLines = 100;
+inline constexpr std::size_t kCriteoCounts = 13;
+inline constexpr std::size_t kCriteoFeatures = 39;
+
+// What a header is known by. The names are case-folded.
+struct KnownNames {
+  std::set<std::string> labels;
+  std::set<std::string> features;
+};
+
+struct Header {
+  char delimiter = ',';
+  std::size_t records = 0;  // Up to and with the header; 0 if the names are only implied.
+  std::vector<std::string> cells;
+};
+
+// kAuto if nothing tells, as when the lines hold only labels.
+Format SniffFormat(const Records& lines, const KnownNames& known);
+
+// The record, perhaps below a title, that has the most known names and as many cells as those
+// below.
+std::optional<Header> FindHeader(const Records& lines, const KnownNames& known);
+// For messages: the first record with the usual number of cells, if the lines are a table at all.
+std::optional<Header> GuessHeader(const Records& lines);
+// Criteo's column names, with a label if the rows have room for one.
+Header CriteoHeader(const Records& lines);
+
+}  // namespace cr::learn

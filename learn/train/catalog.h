@@ -1,0 +1,91 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "learn/chunks/folder_watch.h"
+#include "learn/train/schedule.h"
+#include "learn/train/train.h"
+
+namespace cr::learn {
+
+// The files behind the names of a job's inputs, as this process has them. Thread-safe.
+class Catalog {
+ public:
+  struct Entry {
+    CutFilePtr file;
+    std::uint32_t epoch = 0;
+    std::span<const CutFilePtr> earlier;  // The files that it may go on from.
+  };
+
+  virtual ~Catalog() = default;
+  // Tells the schedule what has changed, if it is time to. Cheap otherwise.
+  virtual void Refresh(Schedule& schedule) = 0;
+  virtual std::optional<Entry> Find(const std::string& input) const = 0;
+  // For an input that Find lacks: whether a fresh look shows that its file is not to come.
+  virtual bool Gone(const std::string& /*input*/) { return true; }
+  virtual bool endless() const = 0;
+  // How long after another process has offered an input this one may still not have found it.
+  virtual Clock::duration lag() const { return {}; }
+  // How many files could not even be offered.
+  virtual std::uint64_t unreadable() const { return 0; }
+};
+
+// Files that are known from the start. Each is an input of the job once an epoch.
+class FileCatalog final : public Catalog {
+ public:
+  FileCatalog(const std::vector<Input>& inputs, const TrainOptions& options, std::uint32_t epochs,
+              bool shuffle);
+
+  void Refresh(Schedule& schedule) override;
+  // Throws InvalidArgument for an input that this process was not given.
+  std::optional<Entry> Find(const std::string& input) const override;
+  bool endless() const override { return false; }
+
+ private:
+  const std::string group_;
+  const std::vector<CutFilePtr> files_;
+  std::map<std::string, Entry> entries_;
+  std::mutex mutex_;
+  std::vector<Schedule::Input> unoffered_;
+};
+
+// The files that appear in folders.
+class FolderCatalog final : public Catalog {
+ public:
+  FolderCatalog(const TrainOptions& options, bool shuffle, const NoticeCallback& notice);
+
+  // For before there is a schedule: the files that are new since the last call. Refresh offers them
+  // all the same.
+  std::vector<CutFilePtr> Preview();
+
+  void Refresh(Schedule& schedule) override;
+  std::optional<Entry> Find(const std::string& input) const override;
+  bool Gone(const std::string& input) override;
+  bool endless() const override { return true; }
+  Clock::duration lag() const override { return lag_; }
+  std::uint64_t unreadable() const override { return unreadable_; }
+
+ private:
+  std::vector<CutFilePtr> ScanIfDue();
+  void Tidy(Schedule& schedule);
+
+  const Clock::duration lag_;
+  mutable std::mutex mutex_;
+  FolderWatch watch_;
+  std::vector<CutFilePtr> unoffered_;
+  Clock::time_point next_scan_;
+  Clock::time_point next_tidy_;
+  std::optional<std::uint64_t> gone_when_tidy_;
+  std::string last_asked_;  // Of Gone.
+  std::atomic<std::uint64_t> unreadable_ = 0;
+};
+
+}  // namespace cr::learn

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "learn/formats/reader.h"
+#include "learn/text/options.h"
+
+namespace cr::learn {
+
+// Judges parsed blocks: refuses or counts their bad rows, and watches the classes. What it refuses
+// it throws as InvalidArgument. Not thread-safe.
+class Tally {
+ public:
+  Tally(Labels labels, bool skip_bad_rows, NoticeCallback notice);
+
+  void Add(const Block& block);
+
+  // For the end of the input, which `name` stands for.
+  void RequireRows(const std::string& name) const;
+  void RequireBothClasses(const std::string& name) const;
+  // Tells how many rows were skipped, if any were.
+  void Conclude() const;
+
+  // For the first rows of a stream whose bad rows will be skipped unasked: refuses labels that are
+  // wrong so often that the task, and not the row, is at fault.
+  static void RefuseOtherTask(const Block& block);
+
+  std::uint64_t rows() const { return rows_; }
+  std::uint64_t skipped() const { return skipped_; }
+
+ private:
+  void NoteClasses(const Block& block);
+  std::optional<std::string> ThirdClass(const Block& block) const;
+  std::string Describe(const Block& block, const Block::Fault& fault) const;
+  void Warn(const std::string& line);
+
+  Labels labels_;
+  bool skip_bad_rows_;
+  NoticeCallback notice_;
+  std::uint64_t rows_ = 0;
+  std::uint64_t skipped_ = 0;
+  std::string first_fault_;
+  bool positives_ = false;
+  bool negatives_ = false;
+  // Inputs may differ in how they write a negative, but one that has both ways has three classes.
+  std::size_t input_ = 0;
+  std::uint64_t zero_line_ = 0;
+  std::uint64_t minus_one_line_ = 0;
+  bool told_of_third_class_ = false;
+  std::uint64_t warnings_ = 0;
+  std::chrono::steady_clock::time_point last_warning_;
+};
+
+// A Tally for threads, and for several epochs, of which only the first counts and warns.
+class SharedTally {
+ public:
+  SharedTally(bool skip_bad_rows, const NoticeCallback& notice)
+      : first_(Labels::kRequired, skip_bad_rows, notice),
+        later_(Labels::kRequired, skip_bad_rows, {}) {}
+
+  void Add(const Block& block, std::uint32_t epoch = 0) {
+    const std::lock_guard lock(mutex_);
+    (epoch == 0 ? first_ : later_).Add(block);
+  }
+  std::uint64_t skipped() const {
+    const std::lock_guard lock(mutex_);
+    return first_.skipped();
+  }
+  // For when the threads have ended.
+  const Tally& result() const { return first_; }
+
+ private:
+  mutable std::mutex mutex_;
+  Tally first_;
+  Tally later_;
+};
+
+// Refuses input whose first rows, which stay unread, show that training on it is a mistake.
+void CheckFirstRows(Reader& reader, const std::string& name, const InputOptions& options,
+                    bool skip_bad_rows);
+
+}  // namespace cr::learn

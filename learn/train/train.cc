@@ -1,0 +1,331 @@
+#include "learn/train/train.h"
+
+#include <functional>
+#include <mutex>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "learn/text/text.h"
+#include "learn/train/chunk_work.h"
+#include "learn/train/learner.h"
+#include "learn/train/passes.h"
+#include "learn/train/plan.h"
+#include "learn/train/row_store.h"
+#include "learn/train/shared_reader.h"
+#include "learn/train/tally.h"
+
+namespace cr::learn {
+namespace {
+
+using chainring::InvalidArgument;
+using Phase = TrainProgress::Phase;
+using Supply = Learner::Supply;
+using Wait = LineReader::Wait;
+
+double SecondsSince(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+template <typename Kind, typename... Others>
+[[noreturn]] void ThrowSameKind(const chainring::Error& error, const std::string& message) {
+  if (dynamic_cast<const Kind*>(&error) != nullptr) throw Kind(message);
+  if constexpr (sizeof...(Others) > 0) ThrowSameKind<Others...>(error, message);
+  throw chainring::Error(message);
+}
+
+class Training {
+ public:
+  Training(Model& model, const TrainOptions& options, const ProgressCallback& progress,
+           const NoticeCallback& notice, const std::atomic<bool>* stop)
+      : model_(model),
+        options_(options),
+        plan_(options),
+        notice_([this, &notice](const std::string& line) {
+          const std::lock_guard lock(notice_mutex_);
+          if (notice) notice(line);
+        }),
+        team_(options.workers, stop),
+        meter_(options.window, progress),
+        tally_(plan_.skip_bad_rows, notice_),
+        test_tally_(options.input.skip_bad_rows.value_or(false), notice_) {}
+
+  TrainReport Run() {
+    schema_ = model_.StoredSchema();
+    if (schema_) UseStoredSchema();
+    const Clock::time_point start = Clock::now();
+    try {
+      Train();
+      report_.seconds = SecondsSince(start);
+      learned_all_ = true;
+      if (!plan_.test_inputs.empty()) report_.test = Test();
+    } catch (const Stopped&) {
+      report_.stopped = true;
+      if (!learned_all_) report_.seconds = SecondsSince(start);
+    } catch (const chainring::Overflow& error) {
+      // Gradients are bounded, so no row of the input is to blame. The SDK's message names the key
+      // first, and then advises a program that pushes.
+      const std::string_view message = error.what();
+      throw chainring::Overflow(
+          fmt::format("training has diverged: {}; drop the table, and train with a lower --lr",
+                      message.substr(0, message.rfind("; such rows"))));
+    } catch (const chainring::Error& error) {
+      if (!prepared_) throw;
+      ThrowSameKind<InvalidArgument, chainring::NotFound, chainring::Timeout,
+                    chainring::ConnectionError, chainring::ResourceExhausted,
+                    chainring::SessionEnded>(error, error.what() + TableState());
+    }
+    tally_.result().Conclude();
+    test_tally_.result().Conclude();
+    meter_.Report(report_);
+    report_.epochs = plan_.epochs;
+    report_.skipped_rows = tally_.skipped() + test_tally_.skipped();
+    if (schema_) report_.format = schema_->format;
+    return report_;
+  }
+
+ private:
+  void Train() {
+    if (options_.follow) return Follow();
+    if (!options_.group.empty() && !plan_.live) return ShareFiles();
+    plan_.shuffle ? TrainShuffled() : TrainInOrder();
+  }
+
+  void TrainShuffled() {
+    RowStore store;
+    Reader reader(plan_.inputs, Reading());
+    StoreRows(reader, team_, meter_, tally_, store);
+    tally_.result().RequireBothClasses(NameOf(plan_.inputs));
+    Prepare(*reader.schema());
+
+    const auto total = static_cast<double>(store.rows()) * plan_.epochs;
+    Learn(
+        [&](std::uint32_t rank, Learner& learner) {
+          RowCursor cursor(
+              store, {true, options_.seed, plan_.epochs, rank, team_.size(), learning_.batch_rows});
+          learner.Learn(
+              [&](std::uint32_t rows, Batch& batch) {
+                const bool more = cursor.Next(batch.block.rows, rows);
+                batch.epoch = cursor.epoch();
+                return more;
+              },
+              Supply::kStored);
+        },
+        [&] { ShowTraining(static_cast<double>(meter_.examples()) / total); });
+  }
+
+  void TrainInOrder() {
+    std::vector<Input> passes;
+    for (std::uint32_t i = 0; i < plan_.epochs; ++i)
+      passes.insert(passes.end(), plan_.inputs.begin(), plan_.inputs.end());
+    // What a sequential model learns must not depend on when the rows come.
+    const bool timely = plan_.live && !model_.Sequential();
+    Reader reader(std::move(passes), Reading(timely));
+    AwaitStart(
+        [&] { CheckFirstRows(reader, NameOf(plan_.inputs), options_.input, plan_.skip_bad_rows); });
+    Prepare(*reader.schema());
+    if (schema_ != reader.schema()) reader.Adopt(*schema_);
+
+    SharedReader in_turns(reader, team_, timely ? Wait::kBriefly : Wait::kForAll);
+    GroupReader in_group(reader);
+    const auto next = [&](std::uint32_t rank, Learner& learner, std::uint32_t rows, Batch& batch) {
+      const auto accept = [&] {
+        batch.epoch = static_cast<std::uint32_t>(batch.block.input_number() / plan_.inputs.size());
+        tally_.Add(batch.block, batch.epoch);
+      };
+      if (options_.group.empty()) return in_turns.Next(rank, rows, batch.block, accept);
+      const bool more = in_group.Next(learner.member(), rows, batch.block);
+      if (more) accept();
+      return more;
+    };
+    Learn(
+        [&](std::uint32_t rank, Learner& learner) {
+          learner.Learn(std::bind_front(next, rank, std::ref(learner)),
+                        plan_.live ? Supply::kLive : Supply::kStored);
+        },
+        [&] { ShowTraining(reader.Fraction()); });
+    // In a group, the other class may be in another's stream.
+    options_.group.empty() ? tally_.result().RequireBothClasses(NameOf(plan_.inputs))
+                           : tally_.result().RequireRows(NameOf(plan_.inputs));
+  }
+
+  void ShareFiles() {
+    FileCatalog catalog(plan_.inputs, options_, plan_.epochs, plan_.shuffle);
+    Prepare(SchemaOf(plan_.inputs));
+    LearnChunks(catalog);
+  }
+
+  void Follow() {
+    FolderCatalog catalog(options_, plan_.shuffle, notice_);
+    AwaitStart([&] {
+      for (; !schema_; team_.Pause()) {
+        for (const CutFilePtr& file : catalog.Preview()) {
+          if (!schema_) TakeSchemaOf(*file);
+        }
+      }
+    });
+    Prepare(*schema_);
+    LearnChunks(catalog);
+  }
+
+  void TakeSchemaOf(const CutFile& file) {
+    try {
+      schema_ = SchemaOf(ListInputs({&file.path, 1}));
+    } catch (const chainring::Error& error) {
+      if (!plan_.skip_bad_rows) throw;
+      notice_(fmt::format("waiting for a file to start from: {}", error.what()));
+    }
+  }
+
+  Schema SchemaOf(const std::vector<Input>& inputs) const {
+    Reader reader(inputs, Reading());
+    CheckFirstRows(reader, NameOf(inputs), options_.input, plan_.skip_bad_rows);
+    return *reader.schema();
+  }
+
+  void LearnChunks(Catalog& catalog) {
+    const bool skip_bad_files = options_.follow && plan_.skip_bad_rows;
+    ChunkWork work({options_.group, Reading(), plan_.shuffle, options_.seed, skip_bad_files},
+                   catalog, team_, tally_);
+    Learn([&](std::uint32_t /*rank*/, Learner& learner) { work.Run(learner); },
+          [&] {
+            report_.job = work.progress();
+            report_.skipped_files = work.skipped_files() + catalog.unreadable();
+            const auto [chunks, done] = report_.job.value_or(JobProgress());
+            if (chunks == 0 || catalog.endless()) return ShowTraining(std::nullopt);
+            ShowTraining(static_cast<double>(done) / static_cast<double>(chunks));
+          });
+  }
+
+  ReadOptions Reading(bool live = false) const {
+    return {.input = options_.input,
+            .schema = schema_,
+            .notice = notice_,
+            .stop = [this] { return team_.Quitting(); },
+            .live = live};
+  }
+
+  // Shows progress while the first rows are awaited.
+  void AwaitStart(const std::function<void()>& await) {
+    meter_.StartPhase();
+    team_.Run(
+        [&](std::uint32_t rank) {
+          if (rank == 0) await();
+        },
+        [&] { meter_.Show({.phase = Phase::kReading}); });
+  }
+
+  void UseStoredSchema() {
+    CheckOptionsFit(options_.input, *schema_, "table " + Quoted(options_.table));
+    DescribeColumns(*schema_, notice_);
+    report_.factors = model_.Factors();
+  }
+
+  // The test file is read first, so that a fault in it costs no training.
+  void Prepare(const Schema& schema) {
+    schema_ = schema;
+    StoreTest();
+    if (team_.Quitting()) throw Stopped();
+    model_.Prepare(schema);
+    if (std::optional<Schema> stored = model_.StoredSchema(); stored && stored != schema_) {
+      notice_("another process of the group has set the model's input settings, which hold");
+      schema_ = std::move(stored);
+      UseStoredSchema();
+      if (HasPipe(plan_.test_inputs))
+        throw InvalidArgument("--test was read under other settings; run again");
+      StoreTest();
+    }
+    prepared_ = true;
+    report_.factors = model_.Factors();
+    // A stream keeps bringing new keys, whose steps are large and which need many batches to learn.
+    const bool endless = plan_.live || options_.follow;
+    const bool grows = !options_.batch && !endless && model_.StepsShrink();
+    learning_ = {.batch_rows = options_.batch.value_or(kFirstBatchRows),
+                 .growth_rows = grows ? BatchGrowth(options_, report_.factors) : 0,
+                 .factors = report_.factors};
+  }
+
+  void StoreTest() {
+    if (plan_.test_inputs.empty()) return;
+    Reader reader(plan_.test_inputs, Reading());
+    StoreRows(reader, team_, meter_, test_tally_, test_store_.emplace());
+    test_tally_.result().RequireRows(NameOf(plan_.test_inputs));
+  }
+
+  // Runs `work` for each rank as a member of the group.
+  void Learn(const std::function<void(std::uint32_t rank, Learner& learner)>& work,
+             const std::function<void()>& tick) {
+    meter_.StartPhase();
+    team_.Run(
+        [&](std::uint32_t rank) {
+          const std::unique_ptr<Model::Member> member = model_.Join(rank, team_.size());
+          try {
+            Learner learner(*member, team_, meter_, learning_);
+            work(rank, learner);
+          } catch (...) {
+            // Finishing may wait for the other ranks, so they must not be left waiting for this
+            // one.
+            team_.Fail();
+          }
+          try {
+            member->Finish();
+          } catch (...) {
+            unacknowledged_ = true;
+            throw;
+          }
+        },
+        tick);
+  }
+
+  Evaluation Test() {
+    const Evaluation result = ScoreRows(*test_store_, model_, team_, meter_);
+    if (!result.auc) notice_(NameOf(plan_.test_inputs) + " has one class only, so it gives no AUC");
+    return result;
+  }
+
+  void ShowTraining(std::optional<double> fraction) {
+    meter_.Show({.phase = Phase::kTraining,
+                 .fraction = fraction,
+                 .skipped_rows = tally_.skipped(),
+                 .skipped_files = report_.skipped_files,
+                 .job = report_.job});
+  }
+
+  std::string TableState() const {
+    const std::string table = Quoted(options_.table);
+    if (learned_all_)
+      return fmt::format("; table {} is fully trained, and only the test failed", table);
+    return fmt::format(
+        "; table {} keeps what it learned from {}{} examples of this run: train on in it, or drop "
+        "it to start afresh",
+        table, unacknowledged_ ? "up to " : "", meter_.examples());
+  }
+
+  Model& model_;
+  const TrainOptions& options_;
+  const Plan plan_;
+  std::mutex notice_mutex_;
+  const NoticeCallback notice_;
+  Team team_;
+  Meter meter_;
+
+  std::optional<Schema> schema_;
+  SharedTally tally_;
+  SharedTally test_tally_;
+  std::optional<RowStore> test_store_;
+  Learner::Options learning_;
+  TrainReport report_;
+  bool prepared_ = false;
+  bool learned_all_ = false;
+  std::atomic<bool> unacknowledged_ = false;
+};
+
+}  // namespace
+
+TrainReport TrainModel(Model& model, const TrainOptions& options, const ProgressCallback& progress,
+                       const NoticeCallback& notice, const std::atomic<bool>* stop) {
+  CheckTrainOptions(options);
+  return Training(model, options, progress, notice, stop).Run();
+}
+
+}  // namespace cr::learn

@@ -1,0 +1,111 @@
+#include "membership/clients/barriers.h"
+
+#include <algorithm>
+#include <optional>
+#include <string>
+
+#include "membership/state/plurals.h"
+
+namespace cr::membership {
+namespace {
+
+// A waiter is then told whom it waits for, which is what it reports if its deadline comes.
+constexpr Duration kHoldMax = std::chrono::milliseconds(50);
+
+}  // namespace
+
+Status SessionEnded() {
+  return Fail(Code::kAborted,
+              "the session has ended: it was closed, it was silent for its timeout, or the cluster "
+              "rolled back; connect again");
+}
+
+void Barriers::Arrive(Ticket ticket, SessionId worker, std::uint64_t number) {
+  const GroupId group = ledger_.draft().Find(worker)->group;
+  std::uint64_t& reached = reached_[group][worker];
+  reached = std::max(reached, number);
+  waiters_[group].push_back({ticket, worker, number, now_});
+  Recheck(group);
+}
+
+void Barriers::Recheck(GroupId group) {
+  if (reached_.contains(group)) unchecked_.insert(group);
+}
+
+void Barriers::OnGone(ConnectionId connection) {
+  for (auto& [group, waiters] : waiters_) {
+    std::erase_if(waiters,
+                  [&](const Waiter& waiter) { return waiter.ticket.connection == connection; });
+  }
+}
+
+void Barriers::Check(GroupId id) {
+  const auto found = ledger_.draft().groups.find(id);
+  if (found == ledger_.draft().groups.end()) reached_.erase(id);
+  if (!reached_.contains(id)) return;
+  const GroupInfo& group = found->second;
+  std::map<SessionId, std::uint64_t>& reached = reached_[id];
+  std::erase_if(
+      reached, [&](const auto& worker) { return ledger_.draft().GroupOf(worker.first) != &group; });
+
+  std::optional<std::uint64_t> slowest;
+  std::uint64_t fastest = 0;
+  for (const WorkerInfo& worker : group.workers) {
+    const std::uint64_t number = reached[worker.session];
+    fastest = std::max(fastest, number);
+    if (!worker.suspended) slowest = std::min(slowest.value_or(number), number);
+  }
+  const std::uint64_t passed = slowest.value_or(fastest);
+  if (group.started && !group.failed && passed > group.barriers_passed) {
+    ledger_.Edit().groups[id].barriers_passed = passed;
+  }
+}
+
+Status Barriers::Missing(const GroupInfo& group, GroupId id) const {
+  CR_RETURN_IF_ERROR(ledger_.Admit());
+  if (!group.started) {
+    return Fail(Code::kUnavailable, "the group '{}' has {} of its {}", group.name,
+                group.workers.size(), Count(group.size, "worker"));
+  }
+  const std::map<SessionId, std::uint64_t>& reached = reached_.at(id);
+  std::vector<std::string> missing;
+  for (const WorkerInfo& worker : group.workers) {
+    const auto at = reached.find(worker.session);
+    if (worker.suspended || (at != reached.end() && at->second > group.barriers_passed)) continue;
+    missing.push_back(
+        fmt::format("{} ({})", worker.rank, ledger_.draft().Find(worker.session)->label));
+  }
+  return Fail(Code::kUnavailable, "barrier {} of the group '{}' waits for {}",
+              group.barriers_passed + 1, group.name, Named("rank", missing));
+}
+
+std::vector<std::pair<Ticket, Status>> Barriers::Settle() {
+  std::vector<std::pair<Ticket, Status>> answers;
+  if (std::exchange(settled_, now_) == now_ && unchecked_.empty()) return answers;
+  if (!ledger_.frozen()) {
+    for (const GroupId id : std::exchange(unchecked_, {})) Check(id);
+  }
+  const ClusterMap& map = ledger_.draft();
+  for (auto entry = waiters_.begin(); entry != waiters_.end();) {
+    const GroupId id = entry->first;
+    std::optional<Status> missing;
+    std::erase_if(entry->second, [&](const Waiter& waiter) {
+      const SessionInfo* session = map.Find(waiter.worker);
+      if (session == nullptr || session->group != id) {
+        answers.emplace_back(waiter.ticket, SessionEnded());
+      } else if (waiter.number <= map.groups.at(id).barriers_passed) {
+        answers.emplace_back(waiter.ticket, Ok());
+      } else if (now_ - waiter.since >= kHoldMax) {
+        if (!missing) missing = Missing(map.groups.at(id), id);
+        answers.emplace_back(waiter.ticket, *missing);
+      } else {
+        return false;
+      }
+      return true;
+    });
+    entry = entry->second.empty() ? waiters_.erase(entry) : std::next(entry);
+  }
+  return answers;
+}
+
+}  // namespace cr::membership

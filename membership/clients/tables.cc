@@ -1,0 +1,184 @@
+#include "membership/clients/tables.h"
+
+#include <tuple>
+#include <utility>
+
+#include "core/base/limits.h"
+#include "core/base/log.h"
+#include "membership/servers/plugins.h"
+
+namespace cr::membership {
+namespace {
+
+std::size_t EncodedBytes(const TableSpec& spec) {
+  constexpr std::size_t kRecordBytes = 16;
+  pb::TableSpec encoded;
+  Encode(spec, encoded);
+  return kRecordBytes + encoded.ByteSizeLong();
+}
+
+Status NoSuchTable(TableId table) {
+  return Fail(Code::kNotFound, "there is no table {}", Raw(table));
+}
+
+Status CheckNew(const ClusterMap& map, const TableSpec& spec) {
+  if (spec.exports != ExportCount{}) {
+    return Fail(Code::kInvalidArgument, "a new table has had no exports");
+  }
+  if (const std::uint64_t rows = spec.retention.max_rows; rows != 0 && rows < map.settings().arcs) {
+    return Fail(Code::kInvalidArgument,
+                "max-rows must be at least {}, not {}: each of the cluster's {} arcs holds an "
+                "equal share of the rows",
+                map.settings().arcs, rows, map.settings().arcs);
+  }
+  if (map.tables.size() >= kTablesMax) {
+    return Fail(Code::kResourceExhausted, "a cluster has at most {} tables; drop one", kTablesMax);
+  }
+  return CheckServersHave(map, spec.updater);
+}
+
+// Whether a value that is given to open a table comes from a restarted worker, and would undo what
+// a schedule has set since. `value_of` picks the rate or the delay.
+template <typename ValueOf>
+bool Repeats(const RateAndDelay& wanted, const RateAndDelay& current, const GivenValues& given,
+             ValueOf value_of) {
+  const bool scheduled = value_of(current) != value_of(given.latest);
+  return scheduled && (value_of(wanted) == value_of(given.at_creation) ||
+                       value_of(wanted) == value_of(given.latest));
+}
+
+// `spec` is `old` with the request's changes. Takes back those that a restarted worker repeats, and
+// remembers the others.
+void SettleGivenValues(const pb::Request::ConfigureTable& changes, const TableSpec& old,
+                       TableSpec& spec) {
+  const RateAndDelay current = RateAndDelayOf(old);
+  const RateAndDelay wanted = RateAndDelayOf(spec);
+  if (!old.given && wanted == current) return;
+  GivenValues& given = spec.given.emplace(old.given.value_or(GivenValues{current, current}));
+  if (!changes.opening()) return;
+
+  const auto rate = [](const RateAndDelay& values) { return values.lr; };
+  if (changes.has_lr() && Repeats(wanted, current, given, rate)) {
+    spec.updater = old.updater;
+  } else if (changes.has_lr()) {
+    given.latest.lr = wanted.lr;
+  }
+  const auto delay = [](const RateAndDelay& values) {
+    return std::pair(values.mode, values.delay);
+  };
+  if (changes.has_mode() && Repeats(wanted, current, given, delay)) {
+    std::tie(spec.mode, spec.delay) = delay(current);
+  } else if (changes.has_mode()) {
+    std::tie(given.latest.mode, given.latest.delay) = delay(wanted);
+  }
+}
+
+void Remove(ClusterMap& draft, TableId table) {
+  draft.tables.erase(table);
+  for (auto& [id, group] : draft.groups) std::erase(group.tables, table);
+  std::erase_if(draft.inputs, [&](const auto& input) { return input.second.table == table; });
+}
+
+}  // namespace
+
+Result<TableId> CreateTable(Ledger& ledger, const pb::TableSpec& spec) {
+  if (const TableId id = ledger.draft().TableNamed(spec.name()); id != TableId{}) return id;
+  return AddTable(ledger, spec);
+}
+
+Result<TableId> AddTable(Ledger& ledger, const pb::TableSpec& spec) {
+  Result<TableSpec> decoded = Decode(spec);
+  if (!decoded.ok()) return decoded.status();
+  // First, because a starting manager does not yet know what plugins its servers have now.
+  CR_RETURN_IF_ERROR(ledger.Admit());
+  CR_RETURN_IF_ERROR(CheckNew(ledger.draft(), *decoded));
+  CR_RETURN_IF_ERROR(ledger.Admit(EncodedBytes(*decoded)));
+  ClusterMap& draft = ledger.Edit();
+  const TableId id = draft.root.last_table = Next(draft.root.last_table);
+  Log(LogLevel::kInfo, "the table '{}' is {}", decoded->name,
+      decoded->staged() ? "being restored" : "created");
+  draft.tables[id] = {*std::move(decoded)};
+  return id;
+}
+
+Status ConfigureTable(Ledger& ledger, const pb::Request::ConfigureTable& changes) {
+  const TableId id{changes.table()};
+  const TableSpec* old = ledger.draft().Find(id);
+  if (old == nullptr) return NoSuchTable(id);
+  TableSpec spec = *old;
+  if (changes.has_lr()) spec.updater.settings["lr"] = changes.lr();
+  if (changes.has_mode()) {
+    if (changes.mode() > Raw(Mode::kSequential)) {
+      return Fail(Code::kInvalidArgument, "the mode is unknown");
+    }
+    spec.mode = static_cast<Mode>(changes.mode());
+    spec.delay = changes.delay();
+    if ((spec.mode == Mode::kSequential) != (old->mode == Mode::kSequential)) {
+      return Fail(Code::kFailedPrecondition,
+                  "the table '{}' cannot change to or from sequential; create another", spec.name);
+    }
+  }
+  for (const pb::TableSpec::Attribute& attribute : changes.attributes()) {
+    if (attribute.value().empty()) {
+      spec.attributes.erase(attribute.name());
+    } else {
+      spec.attributes[attribute.name()] = attribute.value();
+    }
+  }
+  CR_RETURN_IF_ERROR(Normalize(spec));
+  SettleGivenValues(changes, *old, spec);
+  if (spec == *old) return Ok();
+  const std::size_t before = EncodedBytes(*old);
+  CR_RETURN_IF_ERROR(ledger.Admit(std::max(EncodedBytes(spec), before) - before));
+  ledger.Edit().tables[id].spec = std::move(spec);
+  return Ok();
+}
+
+Status BeginExport(Ledger& ledger, TableId table, std::uint32_t number) {
+  const TableSpec* spec = ledger.draft().Find(table);
+  if (spec == nullptr) return NoSuchTable(table);
+  if (number > kExportsMax) {
+    return Fail(Code::kResourceExhausted, "a table is exported at most {} times", kExportsMax);
+  }
+  ExportCount exports = spec->exports;
+  if (number == 0) exports.tracked_from = 0;
+  // An earlier number cannot start the tracking: changes since that export have gone unrecorded.
+  if (number > exports.last) exports = {number, exports.tracks() ? exports.tracked_from : number};
+  if (exports == spec->exports) return Ok();
+  CR_RETURN_IF_ERROR(ledger.Admit());
+  ledger.Edit().tables[table].spec.exports = exports;
+  return Ok();
+}
+
+Status DropTable(Ledger& ledger, TableId table) {
+  const TableSpec* spec = ledger.draft().Find(table);
+  if (spec == nullptr) {
+    const bool dropped = table != TableId{} && table <= ledger.draft().root.last_table;
+    return dropped ? Ok() : NoSuchTable(table);
+  }
+  CR_RETURN_IF_ERROR(ledger.Admit());
+  Log(LogLevel::kInfo, "the table '{}' is dropped", spec->name);
+  Remove(ledger.Edit(), table);
+  return Ok();
+}
+
+std::vector<TableId> StagedBy(const ClusterMap& map, SessionId session) {
+  std::vector<TableId> staged;
+  for (const auto& [id, table] : map.tables) {
+    if (table.spec.staged_by == session) staged.push_back(id);
+  }
+  return staged;
+}
+
+void DropOrphanedTables(Ledger& ledger) {
+  const ClusterMap& map = ledger.draft();
+  for (auto next = map.tables.begin(); next != map.tables.end();) {
+    const auto& [id, table] = *next++;
+    if (!table.spec.staged() || map.Find(table.spec.staged_by) != nullptr) continue;
+    Log(LogLevel::kInfo, "the half-restored table '{}' is dropped: its session has ended",
+        table.spec.name);
+    Remove(ledger.Edit(), id);
+  }
+}
+
+}  // namespace cr::membership

@@ -1,0 +1,40 @@
+#include "server/head/sketch.h"
+
+#include <algorithm>
+
+#include "server/rows/stores.h"
+
+namespace cr::server {
+namespace {
+
+constexpr std::size_t kCountersPerKey = 4;
+// With this many keys to a line, under 1% of new keys look as if they had been seen.
+constexpr std::size_t kAddsPerLine = 4;
+
+}  // namespace
+
+Sketch::Sketch(std::size_t bytes) : lines_(std::max<std::size_t>(bytes / sizeof(Line), 1)) {}
+
+std::uint32_t Sketch::Add(Key key) {
+  if (added_ >= kAddsPerLine * lines_.size()) {
+    added_ = 0;
+    for (Line& line : lines_) {
+      for (std::uint8_t& counter : line.counters) counter /= 2;
+    }
+  }
+  const std::uint64_t hash = MixKey(key);
+  Line& line = lines_[static_cast<std::size_t>(__uint128_t{hash} * lines_.size() >> 64)];
+  std::array<std::uint8_t*, kCountersPerKey> counters{};
+  std::uint8_t least = UINT8_MAX;
+  for (std::size_t i = 0; i < kCountersPerKey; ++i) {
+    counters[i] = &line.counters[16 * i + (hash >> 4 * i) % 16];
+    least = std::min(least, *counters[i]);
+  }
+  // Only a key that is new fills counters that others could be mistaken for.
+  if (least <= 1) ++added_;
+  if (least == UINT8_MAX) return least;
+  for (std::uint8_t* counter : counters) *counter += *counter == least ? 1 : 0;
+  return least + 1;
+}
+
+}  // namespace cr::server

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "core/base/types.h"
+
+namespace cr::server {
+
+// Counts keys in fixed memory: a count-min sketch with conservative update, with each key's
+// counters in one cache line. It ages: before its counters are so full that many keys are counted
+// too high, all are halved.
+class Sketch {
+ public:
+  explicit Sketch(std::size_t bytes);
+
+  // Counts the key once more. Returns at least its count since the last halving, up to 255.
+  std::uint32_t Add(Key key);
+
+ private:
+  struct alignas(64) Line {
+    std::array<std::uint8_t, 64> counters{};
+  };
+
+  std::vector<Line> lines_;
+  std::size_t added_ = 0;
+};
+
+}  // namespace cr::server

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "server/journal/store_format.h"
+
+namespace cr::server {
+
+// Gathers all that a lane writes in one turn into one batch, with its deltas in one log record.
+class LaneWriter {
+ public:
+  LaneWriter(storage::Disk& disk, std::uint32_t lane, std::uint64_t next_record)
+      : disk_(disk), lane_(lane), next_record_(next_record) {}
+
+  storage::WriteBatch& batch() { return batch_; }
+
+  // Returns how much that adds to the log.
+  std::size_t Append(ArcId arc, Position previous, Position position, Bytes body);
+  // Ends the record. Returns the number of the next, where later deltas begin.
+  std::uint64_t EndRecord();
+  void EraseRecordsBefore(std::uint64_t number);
+
+  // Runs once all that was added before it is written; never, if a write fails.
+  void Then(std::function<void()> action) { actions_.push_back(std::move(action)); }
+
+  void Flush();
+
+  void OnTick(Duration elapsed);
+  // How long there have been writes in progress with none finishing.
+  Duration waited() const { return waited_; }
+
+  // How long something has been written with no sync after it.
+  Duration unsynced() const { return unsynced_.value_or(Duration{}); }
+
+  void Fail(const Status& failure) { failure_.Update(failure); }
+  // Once this is set, nothing more gets written.
+  const Status& failure() const { return failure_; }
+
+ private:
+  storage::Disk& disk_;
+  const std::uint32_t lane_;
+  std::uint64_t next_record_;
+  storage::WriteBatch batch_;
+  std::vector<LogEntry> entries_;
+  std::vector<Bytes> bodies_;
+  std::vector<std::function<void()>> actions_;
+  std::size_t writing_ = 0;
+  Duration waited_{};
+  std::optional<Duration> unsynced_;
+  Status failure_;
+};
+
+}  // namespace cr::server

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <string>
+
+#include "core/map/cluster_map.h"
+#include "storage/disk.h"
+#include "storage/keys.h"
+
+// What a server keeps in its Disk, in storage::kStoreFormatVersion. Structs are stored as they lie
+// in memory. An arc's state is its manifest's pages, and then the log's deltas that descend from
+// it.
+namespace cr::server {
+
+// Space::kMeta, at kIdentityKey.
+struct Identity {
+  DiskId disk{};
+  Incarnation incarnation{};
+  // The last start that found that acknowledged writes may have been lost.
+  Incarnation tainted_at{};
+  std::uint64_t boot = 0;  // A hash of the boot id that this incarnation runs in; 0 if unknown.
+  std::uint32_t lanes = 0;
+  std::uint32_t clean_stop = 0;
+};
+inline constexpr std::string_view kIdentityKey = "identity";
+
+// Space::kMeta, at kStartsKey. The manager takes a folder only if it remembers the start that the
+// map lists, which a copy from before that start cannot.
+struct Starts {
+  StartId accepted{};                // The last that it saw in a map.
+  std::array<StartId, 63> recent{};  // Newest first. Any of them may be in a map that it never saw.
+};
+inline constexpr std::string_view kStartsKey = "starts";
+
+// Space::kMeta: the Position of an arc's last delta that is known to have committed. The arc on
+// disk may be short of it, where the durability allows.
+inline constexpr std::string_view kCommittedPrefix = "committed/";
+
+// Space::kMeta: the Durability, as a std::uint64_t, that a lane of this incarnation acknowledges
+// at.
+inline constexpr std::string_view kDurabilityPrefix = "durability/";
+
+// Space::kMeta. An arc with none has the default: complete, with no pages, from the log's start.
+struct Manifest {
+  std::uint64_t complete = 1;
+  // The arc is whole, with all that this server ever acknowledged, if this is not before the
+  // store's tainted_at.
+  Incarnation whole_since{};
+  std::uint64_t generation = 0;
+  std::uint64_t pages = 0;
+  std::uint64_t log_from = 0;  // Earlier records are of no use, and may be of another history.
+  Position start;              // Where the arc was when the first page was read.
+  Position through;            // Pages are no consistent cut until the log is replayed to here.
+};
+inline constexpr std::string_view kManifestPrefix = "arc/";
+// The `log_from` of an old copy that is kept while a new one arrives: the log is the new copy's.
+inline constexpr std::uint64_t kNoLog = UINT64_MAX;
+
+// Space::kLog, at (lane, record number, part). A record holds a turn's deltas for all of a lane's
+// arcs: a std::uint64_t count, that many LogEntry, and their bodies. A large one is cut in parts.
+struct LogEntry {
+  std::uint64_t arc = 0;
+  Position previous;  // Under `async`, one entry spans many deltas.
+  Position position;
+  std::uint64_t body_bytes = 0;
+};
+inline std::string LogKey(std::uint32_t lane, std::uint64_t record, std::uint32_t part = 0) {
+  return storage::MakeKey("", lane, record, part);
+}
+
+// Space::kPages, each a body.
+inline std::string PageKey(std::uint32_t arc, std::uint64_t generation = 0,
+                           std::uint64_t page = 0) {
+  return storage::MakeKey("", arc, generation, page);
+}
+
+// No two passes share a generation, even if the first was cut short by a crash.
+inline std::uint64_t Generation(Incarnation incarnation, std::uint64_t pass) {
+  return (Raw(incarnation) << 40) + pass;
+}
+
+template <typename Record>
+storage::WriteBatch::Put PutRecord(std::string key, const Record& record) {
+  ByteWriter out(Padded(sizeof(record)));
+  out.Put(record);
+  return {storage::Space::kMeta, std::move(key), {out.Finish()}};
+}
+
+inline void PutCommitted(ArcId arc, Position committed, storage::WriteBatch& batch) {
+  batch.puts.push_back(PutRecord(storage::MakeKey(kCommittedPrefix, Raw(arc)), committed));
+}
+
+// Makes `manifest` the arc's, and erases the pages that it does not name.
+inline void PutManifest(ArcId arc, const Manifest& manifest, storage::WriteBatch& batch) {
+  const std::string end =
+      manifest.pages == 0 ? PageKey(Raw(arc) + 1) : PageKey(Raw(arc), manifest.generation);
+  batch.erases.push_back({storage::Space::kPages, PageKey(Raw(arc)), end});
+  batch.puts.push_back(PutRecord(storage::MakeKey(kManifestPrefix, Raw(arc)), manifest));
+}
+
+}  // namespace cr::server

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "replication/replica.h"
+#include "server/head/head.h"
+#include "server/journal/journal.h"
+#include "server/lane/peers.h"
+
+namespace cr::server {
+
+class Arc;
+
+// What a lane's arcs share.
+struct ArcContext {
+  const ClusterMap& map;
+  const Identity identity;
+  const Tuning tuning;
+  Journal& journal;
+  Peers& peers;
+  Replies& replies;
+  Room room;
+
+  std::vector<Arc*> touched;  // Those that need EndTurn.
+  OverflowCounts overflowed;
+  std::uint32_t copies_sent = 0;
+  bool news_for_manager = false;
+  // This process in the map. None until the manager has accepted this start, so that a copy of a
+  // folder never takes itself for the member that its original is.
+  Member self;
+  std::set<ArcId> missing_pushes;  // As in a Heartbeat.
+};
+
+// One arc on one server: joins its state, its replica, its place in the journal and, while this
+// server leads it, its head.
+class Arc final : private replication::Host, private Journal::Source {
+ public:
+  Arc(ArcId id, StoredArc stored, ArcContext& context);
+
+  // Takes its chain from the context's map.
+  void Reconfigure();
+  void OnTableChanged(TableId table);
+
+  // Both arrange for EndTurn. The head is null where this server does not lead.
+  replication::Replica& Touch();
+  Head* TouchHead();
+  void EndTurn();
+  void OnTick(Duration elapsed);
+  // Passes news of commits to the disk and down the chain. Says whether there was any.
+  bool AnnounceCommits();
+
+  const replication::Replica& replica() const { return replica_; }
+  Head* head() { return head_ ? &*head_ : nullptr; }
+  bool leads() const { return head_.has_value(); }
+  const ArcState& contents() const { return state_; }
+  Holding holding() const;
+  // Whether it is a joiner that the manager may mark in sync.
+  bool synced() const { return replica_.joiner() && sealed_ == replica_.epoch(); }
+
+ private:
+  bool HasUncutChanges() const override { return state_.HasUncutChanges(); }
+  Bytes TakeUncutChanges() override { return state_.TakeChanges(Tracker::kDelta); }
+  Status Apply(const Bytes& body) override;
+  void Wipe() override;
+  bool ReadyForPages() const override { return !entry_.old_copy_in_memory(); }
+  void BeginCopy() override;
+  std::optional<Bytes> NextCopyPage() override;
+  replication::Digest MakeDigest() const override;
+  std::int64_t FreeBytes() const override { return context_.room.free(); }
+  void Send(ServerId to, replication::Message message) override;
+  bool Hold(const replication::Delta& delta) override;
+  void OnCaughtUp(Epoch epoch) override;
+  void OnVerified(std::uint64_t number, std::span<const replication::Digest> digests) override;
+
+  ArcState& state() override { return state_; }
+  Position Settle() override;
+  void OnHeld(DeltaIndex index) override { Touch().OnHeld(index); }
+  void OnSealed(Epoch epoch) override;
+  void OnOldCopySaved() override { Touch(); }
+
+  void Resign();
+  // For an incomplete arc that an operator has revived its chain from. False if the disk failed.
+  bool Revive(Epoch epoch);
+  void Tidy(const Chain& chain, bool held_back);
+
+  const ArcId id_;
+  ArcContext& context_;
+  ArcState state_;
+  replication::Replica replica_;
+  Journal::Entry& entry_;
+  std::optional<Head> head_;
+  ArcState::Pass copy_;
+  std::optional<Epoch> sealed_;
+  bool touched_ = false;
+};
+
+}  // namespace cr::server

@@ -1,0 +1,47 @@
+#include "server/lane/collect_stats.h"
+
+#include <algorithm>
+
+namespace cr::server {
+
+Figures MeasureArcs(const Arcs& arcs, const ArcContext& context, const Meter& meter) {
+  Figures figures{.counts = meter.counts(),
+                  .clients = context.replies.clients(),
+                  .disk_wait = context.journal.disk_wait(),
+                  .free_bytes = context.room.free()};
+  std::map<TableId, std::uint64_t> memory_bytes;
+  for (const auto& [id, arc] : arcs) {
+    for (const auto& [table, shard] : arc->contents().shards()) {
+      memory_bytes[table] +=
+          shard.rows->MemoryBytes() + (shard.stamps ? shard.stamps->MemoryBytes() : 0);
+    }
+    if (const Head* head = arc->head()) {
+      figures.parked_pulls += head->parked();
+      figures.lag_deltas += head->lag_deltas();
+      figures.lag = std::max(figures.lag, head->lag());
+    }
+  }
+  for (const auto& [id, table] : context.map.tables) {
+    if (table.spec.staged()) continue;
+    const auto overflowed = context.overflowed.find(id);
+    figures.tables[table.spec.name] = {
+        meter.Read(id), overflowed == context.overflowed.end() ? 0 : overflowed->second,
+        memory_bytes[id]};
+  }
+  return figures;
+}
+
+bool InSyncWherePlaced(const ArcContext& context, std::uint32_t lane) {
+  const ClusterMap& map = context.map;
+  const ServerId self = context.self.server;
+  if (self == ServerId{} || !map.Find(self)->up) return false;
+  for (std::size_t arc = lane; arc < map.chains.size(); arc += context.identity.lanes) {
+    const Chain& chain = map.chains[arc];
+    if (std::ranges::find(chain.target, self) == chain.target.end()) continue;
+    const Member* member = chain.Find(self);
+    if (member == nullptr || !member->in_sync || !map.Alive(*member)) return false;
+  }
+  return true;
+}
+
+}  // namespace cr::server

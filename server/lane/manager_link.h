@@ -1,0 +1,90 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "server/lane/arc.h"
+#include "server/lane/lane.h"
+
+namespace cr::server {
+
+using Arcs = std::map<ArcId, std::unique_ptr<Arc>>;
+
+// A lane's side of its talk with the manager: finds one, registers, and reports.
+class ManagerLink {
+ public:
+  ManagerLink(const LaneOptions& options, std::uint32_t lane, Network& network, ArcContext& context,
+              const Arcs& arcs, const Provenance& provenance)
+      : options_(options),
+        lane_(lane),
+        network_(network),
+        context_(context),
+        arcs_(arcs),
+        provenance_(provenance) {}
+
+  ConnectionId connection() const { return connection_; }
+  bool accepted() const { return accepted_; }
+  bool leaving() const { return leaving_; }
+  // Since the manager last showed, by a poll, that it has no newer map.
+  Duration since_poll() const { return now_ - polled_at_; }
+
+  // Any frame at all came.
+  void OnHeard() { silent_ = {}; }
+  Status OnPoll(const Frame& frame);
+  // Returns an error if the server should give up: another folder is this server, or no manager has
+  // ever taken it and none will.
+  Status OnClosed(const Status& reason);
+  // Returns false if the manager has been silent so long that the connection should be closed.
+  bool OnTick(Duration elapsed);
+  void Flush();
+
+  // A client says that these sessions are alive.
+  void OnSessionsHeard(ConnectionId client, std::vector<SessionId> sessions);
+  void OnClientGone(ConnectionId client) { heard_.erase(client); }
+
+  void Leave();
+  bool HandedOver() const { return leaving_ && (may_stop_ || !accepted_); }
+
+ private:
+  struct Heard {
+    std::vector<SessionId> sessions;
+    Duration at{};
+  };
+
+  void Register();
+  void SendHeartbeat();
+
+  const LaneOptions& options_;
+  const std::uint32_t lane_;
+  Network& network_;
+  ArcContext& context_;
+  const Arcs& arcs_;
+  const Provenance& provenance_;
+
+  ConnectionId connection_{};
+  std::size_t attempts_ = 0;
+  std::size_t refusals_ = 0;
+  bool accepted_ = false;
+  bool ever_accepted_ = false;
+  std::set<std::string> complaints_;  // Each is logged once.
+  Duration now_{};
+  Duration connect_at_{};
+  Duration pause_{};
+  Duration silent_{};
+  Duration heartbeat_at_{};
+  Duration polled_at_{};
+  Duration disk_wait_{};  // The longest since the last heartbeat.
+
+  std::uint64_t poll_ = 0;
+  std::vector<SessionId> suspects_;
+  bool want_holdings_ = false;
+  std::vector<ServerId> unreachable_;
+  std::map<ConnectionId, Heard> heard_;
+  bool leaving_ = false;
+  bool may_stop_ = false;
+};
+
+}  // namespace cr::server

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "server/rows/rows.h"
+
+namespace cr::server {
+
+// A key's last write.
+struct Stamp {
+  Duration time{};                // On the clock of Stamps::Summary.
+  std::uint32_t last_export = 0;  // Of the table, as the head then knew it.
+  bool erased = false;            // A tombstone.
+};
+
+// The stamps of one table on one arc, for a table that erases rows by age or tracks changes for
+// exports. They are kept as rows of their own, and so are replicated and stored as rows are.
+class Stamps {
+ public:
+  // A stored and wire format.
+  struct Summary {
+    // Counts the time for which the arc has had a head, so no wall clock matters. No stamp is
+    // later.
+    Duration clock{};
+    // Changes stamped with this export or an earlier one may be missing.
+    std::uint64_t forgotten = 0;
+
+    bool operator==(const Summary&) const = default;
+  };
+  using Visit = std::function<void(Key, const Stamp&)>;
+
+  Stamps();
+
+  const Summary& summary() const { return summary_; }
+  void SetSummary(const Summary& summary);
+  void Put(std::span<const Key> keys, const Stamp& stamp);
+  void Remove(std::span<const Key> keys);
+  std::optional<Stamp> Find(Key key) const;
+  std::uint64_t size() const { return rows_->RowCount(); }
+
+  // A pass, as Rows::NextPage makes it, of at most Pages() steps.
+  bool VisitPage(Rows::Cursor& cursor, const Visit& visit) const;
+  std::uint64_t Pages() const;
+  void VisitAll(const Visit& visit) const;
+
+  // The rest is as in Rows. An image is the summary, and then, if it has any, an image of stamps.
+  void Track(Tracker tracker, bool on);
+  bool HasChanges(Tracker tracker) const;
+  void TakeChanges(Tracker tracker, ByteWriter& out);
+  // Always writes an image, even at the end of the pass, so that every pass holds the summary.
+  bool NextPage(Rows::Cursor& cursor, std::size_t bytes_max, ByteWriter& out) const;
+  bool Valid(std::span<const std::byte> image) const;
+  void Apply(std::span<const std::byte> image);
+  std::uint64_t Digest() const;
+  std::uint64_t ImageBytes() const { return rows_->ImageBytes(); }
+  std::uint64_t MemoryBytes() const { return rows_->MemoryBytes(); }
+
+ private:
+  void ReleaseIfEmpty();
+
+  std::unique_ptr<Rows> rows_;
+  Summary summary_;
+  std::array<bool, 2> tracking_{};  // These two by Tracker.
+  std::array<bool, 2> summary_changed_{};
+};
+
+}  // namespace cr::server

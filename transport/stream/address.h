@@ -1,0 +1,46 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/base/status.h"
+
+namespace cr::transport {
+
+struct HostPort {
+  std::string host;  // Without brackets.
+  std::uint16_t port = 0;
+
+  std::string ToString() const;
+};
+
+// HOST:PORT or [IPV6]:PORT. Looks nothing up.
+Result<HostPort> ParseAddress(const std::string& address);
+
+// An IPv4 or IPv6 address with a port.
+struct SocketAddress {
+  sockaddr_storage storage{};
+
+  sockaddr* get() { return reinterpret_cast<sockaddr*>(&storage); }
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
+  socklen_t size() const;
+  std::uint16_t port() const;
+  bool wildcard() const;
+  bool loopback() const;
+  std::string host() const;
+  std::string ToString() const;
+};
+
+// Empty if the host is a name. Never blocks.
+std::optional<SocketAddress> NumericAddress(const HostPort& address);
+// At least one address, IPv4 first. May block for as long as the name service likes.
+Result<std::vector<SocketAddress>> Resolve(const HostPort& address);
+
+// The system's text for an errno, starting in lower case.
+std::string ErrorText(int error);
+
+}  // namespace cr::transport

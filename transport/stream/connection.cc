@@ -1,0 +1,108 @@
+#include "transport/stream/connection.h"
+
+#include <algorithm>
+#include <array>
+
+#include "transport/stream/verbs_counts.h"
+
+namespace cr::transport {
+namespace {
+
+constexpr std::size_t kWriteBytesPerTurn = 4 * kMiB;
+constexpr std::size_t kEncodedBytesTarget = 256 * kKiB;
+
+}  // namespace
+
+void Connection::Start(std::unique_ptr<Stream> stream, Handshake handshake) {
+  CR_CHECK(!open());
+  stream_ = std::move(stream);
+  handshake_ = std::move(handshake);
+  greeting_.Consume(greeting_.size());
+  greeting_.Append(handshake_->TakeOutput());
+}
+
+Status Connection::Greet() {
+  while (handshake_->pending()) {
+    const Result<std::size_t> size = stream_->Read(handshake_->Space());
+    if (!size.ok()) {
+      if (!stream_->refused()) return size.status();
+      handshake_->Refuse(size.status());
+      break;
+    }
+    if (*size == 0) break;
+    handshake_->Bind(stream_->binding());
+    handshake_->Commit(*size);
+    greeting_.Append(handshake_->TakeOutput());
+  }
+  if (open() && handshake_->read_only()) stream_->ForbidLoans();
+  return Ok();
+}
+
+Status Connection::Send(OutFrame frame) {
+  if (waiting_.empty() && frames_.size() < kEncodedBytesTarget) {
+    return encoder_.Encode(std::move(frame), frames_);
+  }
+  const Result<std::size_t> size = EncodedSize(frame);
+  if (!size.ok()) return size.status();
+  waiting_bytes_ += *size;
+  // A small piece may lie in a large buffer, which the backlog does not count.
+  for (Bytes& piece : frame.payload) {
+    if (piece.size() < FrameEncoder::kSharedBytesMin) piece = Bytes::Copy(piece.span());
+  }
+  waiting_.push_back(std::move(frame));
+  return Ok();
+}
+
+bool Connection::Flush() {
+  if (open() && stream_->verbs()) {
+    Count(VerbsCount::kCopiedBytes, encoder_.TakeCopied() + decoder_.TakeCopied());
+  }
+  for (std::size_t written = 0; started();) {
+    for (; !waiting_.empty() && frames_.size() < kEncodedBytesTarget; waiting_.pop_front()) {
+      waiting_bytes_ -= *EncodedSize(waiting_.front());
+      CR_CHECK(encoder_.Encode(std::move(waiting_.front()), frames_).ok());
+    }
+    SendQueue& queue = greeting_.empty() && open() ? frames_ : greeting_;
+    if (queue.empty()) break;
+    if (written >= kWriteBytesPerTurn) return true;
+    const std::size_t size = stream_->Write(queue);
+    if (size == 0) break;
+    queue.Consume(size);
+    written += size;
+  }
+  return false;
+}
+
+Result<std::optional<Frame>> Connection::Receive(std::size_t& budget) {
+  for (;;) {
+    Result<std::optional<Frame>> frame = decoder_.Next();
+    if (!frame.ok() || frame->has_value() || budget == 0) return frame;
+    const std::span<std::byte> space = decoder_.Space();
+    const Result<std::size_t> size = stream_->Read(space.first(std::min(space.size(), budget)));
+    if (!size.ok()) return size.status();
+    if (*size == 0) {
+      decoder_.Trim();
+      const Bytes whole = stream_->TakeFrame();
+      if (whole.empty()) return std::nullopt;
+      budget -= std::min(budget, whole.size());
+      return decoder_.Whole(whole);
+    }
+    decoder_.Commit(*size);
+    budget -= *size;
+  }
+}
+
+bool Connection::Linger(std::size_t& budget) {
+  if (greeting_.empty() && backlog() == 0) stream_->Shutdown();
+  std::array<std::byte, 16 * kKiB> discarded;
+  while (budget > 0) {
+    const Result<std::size_t> size = stream_->Read(discarded);
+    if (!size.ok()) return true;
+    const std::size_t dropped = *size == 0 && open() ? stream_->TakeFrame().size() : *size;
+    if (dropped == 0) break;
+    budget -= std::min(budget, dropped);
+  }
+  return false;
+}
+
+}  // namespace cr::transport

@@ -1,0 +1,214 @@
+#include "transport/stream/frame_codec.h"
+
+#define XXH_STATIC_LINKING_ONLY  // For the size of XXH3_state_t.
+#ifdef CHAINRING_XXH_DISPATCH
+#include <xxh_x86dispatch.h>  // Redirects the XXH3 names.
+#else
+#include <xxhash.h>
+#endif
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <memory>
+
+namespace cr::transport {
+namespace {
+
+constexpr std::size_t kScratchBytesMin = 4 * kKiB;
+constexpr std::size_t kScratchBytesMax = 64 * kKiB;
+// A body of this size that has not arrived whole gets a buffer of its own.
+constexpr std::size_t kLargeBytesMin = FrameDecoder::kBufferBytes / 2;
+constexpr std::size_t kReadBytesMin = 4 * kKiB;
+constexpr std::array<std::byte, kAlignment> kZeros{};
+
+XXH3_state_t* FreshHashState() {
+  // It has no destructor, because a thread that calls exit runs those before it flushes clients.
+  thread_local XXH3_state_t state{};
+  XXH3_64bits_reset(&state);
+  return &state;
+}
+
+std::span<const std::byte> PaddingAfter(std::size_t size) {
+  return std::span(kZeros).first(Padded(size) - size);
+}
+
+bool WithinLimits(std::size_t header_size, std::size_t payload_size) {
+  return header_size <= kHeaderBytesMax && payload_size <= kPayloadBytesMax;
+}
+
+std::size_t PayloadSize(const OutFrame& frame) {
+  std::size_t size = 0;
+  for (const Bytes& piece : frame.payload) size += piece.size();
+  return size;
+}
+
+Result<FramePrefix> CheckedPrefix(const std::byte* bytes) {
+  FramePrefix prefix;
+  std::memcpy(&prefix, bytes, sizeof(prefix));
+  if (prefix.prefix_checksum != prefix.Checksum() || prefix.reserved != 0) {
+    return Fail(Code::kDataLoss, "a frame's prefix is damaged");
+  }
+  if (!WithinLimits(prefix.header_size, prefix.payload_size)) {
+    return Fail(Code::kDataLoss, "a frame of {} header and {} payload bytes is over the limits",
+                prefix.header_size, prefix.payload_size);
+  }
+  return prefix;
+}
+
+Status CheckBody(const FramePrefix& prefix, std::span<const std::byte> body) {
+  if (XXH3_64bits(body.data(), body.size()) == prefix.body_checksum) return Ok();
+  return Fail(Code::kDataLoss, "a frame fails its checksum");
+}
+
+Frame FrameOf(const FramePrefix& prefix, const Bytes& body) {
+  return {prefix.type, prefix.map_version, body.Slice(0, prefix.header_size),
+          body.Slice(Padded(prefix.header_size), prefix.payload_size)};
+}
+
+}  // namespace
+
+std::uint32_t FramePrefix::Checksum() const {
+  return static_cast<std::uint32_t>(XXH3_64bits(this, offsetof(FramePrefix, prefix_checksum)));
+}
+
+Result<std::size_t> EncodedSize(const OutFrame& frame) {
+  const std::size_t header_size = frame.header.size();
+  const std::size_t payload_size = PayloadSize(frame);
+  if (!WithinLimits(header_size, payload_size)) {
+    return Fail(Code::kResourceExhausted,
+                "a frame of {} header and {} payload bytes is over the limits of {} and {}",
+                header_size, payload_size, kHeaderBytesMax, kPayloadBytesMax);
+  }
+  return sizeof(FramePrefix) + Padded(header_size) + Padded(payload_size);
+}
+
+Status FrameEncoder::Encode(OutFrame frame, SendQueue& queue) {
+  CR_RETURN_IF_ERROR(EncodedSize(frame).status());
+  const std::size_t header_size = frame.header.size();
+  const std::size_t payload_size = PayloadSize(frame);
+  if (scratch_.Unshared()) scratch_used_ = 0;
+
+  // The queue keeps this memory alive, and nothing reads it before we return.
+  std::byte* const prefix_place = Extend(sizeof(FramePrefix), queue);
+  XXH3_state_t* const hash = FreshHashState();
+  const auto copy = [&](std::span<const std::byte> bytes) {
+    if (bytes.empty()) return;
+    XXH3_64bits_update(hash, bytes.data(), bytes.size());
+    std::memcpy(Extend(bytes.size(), queue), bytes.data(), bytes.size());
+    copied_ += bytes.size();
+  };
+  const auto share = [&](Bytes bytes) {
+    XXH3_64bits_update(hash, bytes.data(), bytes.size());
+    queue.Append(std::move(bytes));
+  };
+
+  if (header_size < kSharedBytesMin) {
+    copy(std::as_bytes(std::span(frame.header)));
+  } else {
+    const auto header = std::make_shared<const std::string>(std::move(frame.header));
+    share({header, reinterpret_cast<const std::byte*>(header->data()), header_size});
+  }
+  copy(PaddingAfter(header_size));
+  for (Bytes& piece : frame.payload) {
+    if (piece.size() < kSharedBytesMin) {
+      copy(piece.span());
+    } else {
+      share(std::move(piece));
+    }
+  }
+  copy(PaddingAfter(payload_size));
+
+  FramePrefix prefix{.body_checksum = XXH3_64bits_digest(hash),
+                     .map_version = frame.map_version,
+                     .header_size = static_cast<std::uint32_t>(header_size),
+                     .payload_size = static_cast<std::uint32_t>(payload_size),
+                     .type = frame.type};
+  prefix.prefix_checksum = prefix.Checksum();
+  std::memcpy(prefix_place, &prefix, sizeof(prefix));
+  queue.EndFrame(sizeof(prefix) + prefix.body_size());
+  return Ok();
+}
+
+std::byte* FrameEncoder::Extend(std::size_t size, SendQueue& queue) {
+  if (size > scratch_.size() - scratch_used_) {
+    // Only a connection that has been busy holds much.
+    scratch_ = Buffer(std::clamp(2 * scratch_.size(), kScratchBytesMin, kScratchBytesMax));
+    scratch_used_ = 0;
+  }
+  queue.Append(scratch_.Share(scratch_used_, size));
+  return scratch_.data() + std::exchange(scratch_used_, scratch_used_ + size);
+}
+
+std::span<std::byte> FrameDecoder::Space() {
+  const std::size_t held = end_ - begin_;
+  const std::size_t needed = prefix_ ? prefix_->body_size() : sizeof(FramePrefix);
+  CR_CHECK(held < needed);
+
+  const bool large = needed >= kLargeBytesMin;
+  const bool fits =
+      large ? begin_ == 0 && end_ < buffer_.size() && buffer_.size() <= needed
+            : buffer_.size() == kBufferBytes && begin_ + needed + kReadBytesMin <= kBufferBytes;
+  if (!fits) {
+    const std::size_t earned = std::max(kBufferBytes, 4 * std::max(held, largest_));
+    const std::size_t size = large ? std::min(needed, earned) : kBufferBytes;
+    const Buffer old = std::exchange(buffer_, Buffer(size));
+    if (held > 0) std::memcpy(buffer_.data(), old.data() + begin_, held);
+    copied_ += held;
+    begin_ = 0;
+    end_ = held;
+  }
+  // Large frames come in runs, and what is read along with a prefix has to be copied.
+  const bool sparing = after_large_ && !prefix_;
+  return {buffer_.data() + end_, sparing ? kReadBytesMin : buffer_.size() - end_};
+}
+
+void FrameDecoder::Commit(std::size_t size) {
+  CR_CHECK(size <= buffer_.size() - end_);
+  end_ += size;
+}
+
+Result<std::optional<Frame>> FrameDecoder::Next() {
+  if (!prefix_) {
+    if (end_ - begin_ < sizeof(FramePrefix)) return std::nullopt;
+    const Result<FramePrefix> checked = CheckedPrefix(buffer_.data() + begin_);
+    if (!checked.ok()) return checked.status();
+    begin_ += sizeof(FramePrefix);
+    prefix_ = *checked;
+  }
+  const FramePrefix prefix = *prefix_;
+  const std::size_t size = prefix.body_size();
+  if (end_ - begin_ < size) return std::nullopt;
+
+  const std::span<const std::byte> bytes(buffer_.data() + begin_, size);
+  CR_RETURN_IF_ERROR(CheckBody(prefix, bytes));
+  if (size < kSharedBytesMin) copied_ += size;
+  const Bytes body = size < kSharedBytesMin ? Bytes::Copy(bytes) : buffer_.Share(begin_, size);
+  begin_ += size;
+  prefix_.reset();
+  after_large_ = size > kBufferBytes;
+  largest_ = std::max(largest_, size);
+  return FrameOf(prefix, body);
+}
+
+void FrameDecoder::Trim() {
+  if (begin_ != end_) return;
+  buffer_ = {};
+  begin_ = end_ = 0;
+}
+
+Result<Frame> FrameDecoder::Whole(const Bytes& bytes) const {
+  if (prefix_ || begin_ != end_ || bytes.size() < sizeof(FramePrefix)) {
+    return Fail(Code::kDataLoss, "a frame is cut short");
+  }
+  const Result<FramePrefix> prefix = CheckedPrefix(bytes.data());
+  if (!prefix.ok()) return prefix.status();
+  const Bytes body = bytes.Slice(sizeof(FramePrefix), bytes.size() - sizeof(FramePrefix));
+  if (body.size() != prefix->body_size()) {
+    return Fail(Code::kDataLoss, "a frame is not of the size that its prefix gives");
+  }
+  CR_RETURN_IF_ERROR(CheckBody(*prefix, body.span()));
+  return FrameOf(*prefix, body);
+}
+
+}  // namespace cr::transport

@@ -1,0 +1,129 @@
+#include "worker/api/admin.h"
+
+#include <algorithm>
+#include <deque>
+
+#include "core/proto/manager.pb.h"
+#include "worker/api/sdk_state.h"
+
+namespace cr::worker {
+namespace {
+
+using chainring::internal::Access;
+using chainring::internal::ClientState;
+using chainring::internal::Deadline;
+
+// Each makes servers read a whole arc, which must not crowd out their other work.
+constexpr std::size_t kVerifyAtOnce = 4;
+
+ManagerPtr Call(const chainring::Client& client, pb::Request& request,
+                chainring::OptionalTimeout timeout) {
+  ClientState& state = *Access::Of(client);
+  const Deadline deadline = state.After(timeout);
+  Driver::Lock lock = state.driver.lock();
+  ManagerPtr op = state.node().manager().Ask(request);
+  state.Call(lock, *op, deadline);
+  return op;
+}
+
+pb::Request ReviveRequest(const std::vector<ArcId>& arcs) {
+  pb::Request request;
+  pb::Request::Revive& revive = *request.mutable_revive();
+  for (const ArcId arc : arcs) revive.add_arcs(Raw(arc));
+  return request;
+}
+
+}  // namespace
+
+ClusterReport GetReport(const chainring::Client& client, chainring::OptionalTimeout timeout) {
+  ClientState& state = *Access::Of(client);
+  const Deadline deadline = state.After(timeout);
+  Driver::Lock lock = state.driver.lock();
+  const ManagerPtr op = state.node().manager().GetReport();
+  state.Call(lock, *op, deadline);
+  return {state.node().map(), std::move(op->report)};
+}
+
+ClusterMap LastMap(const chainring::Client& client) {
+  ClientState& state = *Access::Of(client);
+  const Driver::Lock lock = state.driver.lock();
+  return state.node().map();
+}
+
+void Drain(const chainring::Client& client, ServerId server,
+           const std::function<void(const std::string&)>& progress,
+           chainring::OptionalTimeout timeout) {
+  ClientState& state = *Access::Of(client);
+  Deadline deadline = state.After(timeout);
+  Driver::Lock lock = state.driver.lock();
+  const ManagerPtr op = state.node().manager().Drain(server);
+  std::string account;
+  const auto news = [&] { return op->done || op->not_yet != account; };
+  while (state.driver.Wait(lock, news, deadline.end) && !op->done) {
+    account = op->not_yet;
+    lock.unlock();
+    if (progress) progress(account);
+    lock.lock();
+    deadline = state.After(timeout);
+  }
+  state.Call(lock, *op, deadline);
+}
+
+std::vector<ArcId> Revive(const chainring::Client& client, const std::vector<ArcId>& arcs,
+                          bool empty, chainring::OptionalTimeout timeout) {
+  pb::Request request = ReviveRequest(arcs);
+  request.mutable_revive()->set_empty(empty);
+  return Call(client, request, timeout)->revived;
+}
+
+std::vector<ArcId> ReviveFrom(const chainring::Client& client, ServerId server,
+                              const std::vector<ArcId>& arcs, chainring::OptionalTimeout timeout) {
+  pb::Request request = ReviveRequest(arcs);
+  request.mutable_revive()->set_from(Raw(server));
+  return Call(client, request, timeout)->revived;
+}
+
+std::vector<ArcId> DiscardHeldBack(const chainring::Client& client, const std::vector<ArcId>& arcs,
+                                   chainring::OptionalTimeout timeout) {
+  pb::Request request = ReviveRequest(arcs);
+  request.mutable_revive()->set_discard(true);
+  return Call(client, request, timeout)->revived;
+}
+
+std::vector<ArcId> Acknowledge(const chainring::Client& client,
+                               chainring::OptionalTimeout timeout) {
+  const ClusterMap seen = GetReport(client, timeout).map;
+  pb::Request request;
+  request.mutable_acknowledge()->set_version(Raw(seen.version));
+  Call(client, request, timeout);
+  return seen.root.rollback.unacknowledged;
+}
+
+Verification Verify(const chainring::Client& client, chainring::OptionalTimeout timeout) {
+  ClientState& state = *Access::Of(client);
+  Driver::Lock lock = state.driver.lock();
+  Verification result{state.node().map().settings().arcs};
+  std::deque<ReadPtr> asked;
+  for (std::uint32_t arc = 0; arc < result.arcs; ++arc) {
+    const Deadline deadline = state.After(timeout);
+    while (asked.size() < kVerifyAtOnce && arc + asked.size() < result.arcs) {
+      asked.push_back(state.node().Verify(static_cast<ArcId>(arc + asked.size())));
+    }
+    if (const Status status = state.Await(lock, *asked.front(), deadline); !status.ok()) {
+      state.node().Cancel({asked.begin(), asked.end()});
+      chainring::internal::ThrowIfError(status);
+    }
+    const std::vector<Digest> digests = std::move(asked.front()->digests);
+    asked.pop_front();
+    result.copies += digests.size();
+    const auto differ = [](const Digest& a, const Digest& b) {
+      return a.index != b.index || a.digest != b.digest;
+    };
+    if (std::adjacent_find(digests.begin(), digests.end(), differ) != digests.end()) {
+      result.differences.push_back({ArcId{arc}, digests});
+    }
+  }
+  return result;
+}
+
+}  // namespace cr::worker

@@ -1,0 +1,144 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <exception>
+#include <memory>
+#include <string_view>
+#include <utility>
+
+#include <chainring/chainring.h>
+
+#include "worker/api/callback_thread.h"
+#include "worker/api/driver.h"
+
+// What the public classes point to, and what their methods share.
+namespace chainring::internal {
+
+using cr::worker::Driver;
+
+std::exception_ptr ErrorOf(const cr::Status& status);
+void ThrowIfError(const cr::Status& status);
+template <typename T>
+T ValueOrThrow(cr::Result<T> result) {
+  ThrowIfError(result.status());
+  return *std::move(result);
+}
+
+// Starts when it is made.
+struct Deadline {
+  explicit Deadline(Seconds timeout);
+
+  cr::Status Missed(std::string_view waiting_for) const;
+
+  Seconds length;
+  Driver::Clock::time_point end;
+};
+
+struct ClientState {
+  ClientState(std::unique_ptr<cr::transport::Loop> loop, cr::worker::NodeOptions options,
+              Seconds default_timeout)
+      : timeout(default_timeout), driver(std::move(loop), std::move(options)) {}
+
+  Deadline After(OptionalTimeout given) const { return Deadline(given.value_or(timeout)); }
+  cr::worker::ClientNode& node() { return driver.node(); }
+  std::shared_ptr<const cr::worker::Layout> Layout();
+
+  // Under the lock, for an outcome that is on its way to the application. Returns it.
+  cr::Status Reported(cr::Status status);
+  // The outcome of `op`, or a time-out that says what it is waiting for.
+  cr::Status AwaitUnreported(Driver::Lock& lock, const cr::worker::Op& op,
+                             const Deadline& deadline);
+  cr::Status Await(Driver::Lock& lock, const cr::worker::Op& op, const Deadline& deadline) {
+    return Reported(AwaitUnreported(lock, op, deadline));
+  }
+  // The same, but a time-out cancels it.
+  cr::Status AwaitOrCancel(Driver::Lock& lock, cr::worker::Op& op, const Deadline& deadline);
+  void Call(Driver::Lock& lock, cr::worker::Op& op, const Deadline& deadline) {
+    ThrowIfError(AwaitOrCancel(lock, op, deadline));
+  }
+
+  // Whether this is a forked child, which must leave the parent's connections alone.
+  bool Inherited() const { return process != getpid(); }
+
+  const Seconds timeout;
+  const pid_t process = getpid();
+  const int exceptions_at_start = std::uncaught_exceptions();
+  cr::worker::CallbackThread callbacks;
+  Driver driver;
+  bool closing = false;    // Under the driver's lock.
+  bool timed_out = false;  // Likewise. The application has had a Timeout.
+};
+
+struct TableState {
+  std::shared_ptr<ClientState> client;
+  cr::TableId id;
+  cr::worker::Shape shape;
+};
+
+struct WorkerState {
+  std::shared_ptr<ClientState> client;
+  std::shared_ptr<cr::worker::GroupWorker> worker;
+  bool finish_called = false;  // Under the driver's lock.
+  int exceptions_at_start = std::uncaught_exceptions();
+};
+
+struct Operation {
+  std::shared_ptr<ClientState> client;
+  cr::worker::OpPtr write;  // Both, for a push and pull; the read then ends with the write.
+  cr::worker::ReadPtr read;
+};
+
+struct Access {
+  // These throw for an object that is empty or was moved from.
+  static const std::shared_ptr<ClientState>& Of(const Client& client);
+  static const TableState& Of(const Table& table);
+  static WorkerState& Of(const Worker& worker);
+
+  template <typename Handle, typename State>
+  static Handle Wrap(std::shared_ptr<State> state) {
+    Handle handle;
+    if constexpr (std::is_same_v<State, Operation>) {
+      handle.operation_ = std::move(state);
+    } else {
+      handle.state_ = std::move(state);
+    }
+    return handle;
+  }
+};
+
+// Reads and writes of one table, by its client or by one of that client's workers.
+class Requests {
+ public:
+  using Keys = cr::worker::Keys;
+
+  explicit Requests(const Table& table) : table_(Access::Of(table)), client_(*table_.client) {}
+  Requests(const Table& table, const WorkerState& worker);
+
+  Keys RunOf(Key first, std::span<const float> values) const;
+  Keys RangeOf(Key begin, Key end) const;
+
+  Pending Write(cr::worker::WriteKind kind, Keys keys, std::span<const float> values) const;
+  // `exact`, which is not for workers, passes by the table's lossy filters.
+  void Pull(Keys keys, std::span<float> out, OptionalTimeout timeout, bool exact = false) const;
+  std::vector<float> Pull(Keys keys, OptionalTimeout timeout) const;
+  PendingRows PullAsync(Keys keys) const;
+  PendingRows PushPull(Keys keys, std::span<const float> values) const;
+
+ private:
+  // Throws if the rows would not fit in memory.
+  std::size_t FloatsFor(Keys keys) const;
+  cr::worker::ReadPtr NewRead(Keys keys) const;
+  cr::worker::OpPtr Queue(Driver::Lock& lock, cr::worker::WriteBatch batch) const;
+  void Queue(cr::worker::ReadPlan plan, const cr::worker::ReadPtr& op, bool exact = false) const;
+
+  const TableState& table_;
+  ClientState& client_;
+  cr::worker::GroupWorker* worker_ = nullptr;
+};
+
+// Makes the change after the calling thread's earlier calls on the table.
+cr::Status ChangeTable(ClientState& client, Driver::Lock& lock, cr::TableId table,
+                       const cr::worker::TableChange& change);
+
+}  // namespace chainring::internal

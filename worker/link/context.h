@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "core/base/limits.h"
+#include "core/map/map_follower.h"
+#include "worker/link/op.h"
+
+namespace cr::worker {
+
+// Tells apart the threads that call one client.
+enum class Caller : std::uint64_t {};
+
+struct NodeOptions {
+  std::vector<std::string> managers;  // At least one.
+  std::string label;                  // Names this client's sessions to people.
+  std::uint64_t seed = 0;             // Of session ids, so no two clients may share one.
+  Duration session_timeout = std::chrono::seconds(10);
+  bool verbs_only = false;
+
+  // Zero stands for what core/base/limits.h gives.
+  std::size_t slice_bytes_max = 0;
+  std::size_t credit_bytes = 0;
+  std::size_t credit_slices = kCreditSlices;
+  // A session has no room once its unacknowledged writes take this much.
+  std::size_t queued_bytes_max = 256 * kMiB;
+  // As in chainring::ConnectOptions.
+  std::size_t filter_cache_bytes = 64 * kMiB;
+  std::size_t residual_bytes = 256 * kMiB;
+  // Names the thread that makes the current call. Without it, all calls are one thread's.
+  std::function<Caller()> caller;
+};
+
+// What the parts of one ClientNode share.
+struct Context {
+  Context(NodeOptions node_options, Network& node_network, MapFollower::Owner& owner)
+      : options(std::move(node_options)), network(node_network), follower(node_network, owner) {}
+
+  const ClusterMap& map() const { return follower.map(); }
+  Caller caller() const { return options.caller ? options.caller() : Caller{}; }
+
+  const NodeOptions options;
+  Network& network;
+  MapFollower follower;
+  Completions completions;
+  Duration now{};
+  // Of requests to servers, and of their replies.
+  std::uint64_t bytes_sent = 0;
+  std::uint64_t bytes_received = 0;
+
+  // The session of writes that are no worker's, if there is one. Nothing may name it until the map
+  // does, because a server takes a session that it does not know for one that has ended.
+  SessionId plain{};
+  bool plain_open = false;
+};
+
+inline Status TableGone() { return Fail(Code::kNotFound, "the table has been dropped"); }
+
+inline Status RolledBack(const Rollback& rollback) {
+  return Fail(Code::kDataLoss,
+              "the session has ended: arc {} lost all of its copies and was rolled back, so "
+              "acknowledged pushes may be missing; connect again",
+              Raw(rollback.arc));
+}
+
+}  // namespace cr::worker

@@ -1,0 +1,483 @@
+#include "worker/routing/data_path.h"
+
+#include <algorithm>
+
+#include "core/proto/data.pb.h"
+#include "worker/link/explain.h"
+
+namespace cr::worker {
+namespace {
+
+std::optional<Iteration> DelayOf(const TableSpec& spec) {
+  return spec.mode == Mode::kEventual ? std::nullopt : std::optional(spec.delay);
+}
+
+}  // namespace
+
+DataPath::DataPath(Context& context, const ManagerLink& manager)
+    : context_(context),
+      manager_(manager),
+      outbox_(context),
+      reply_(std::make_unique<pb::Reply>()) {}
+
+DataPath::~DataPath() = default;
+
+const std::shared_ptr<const Layout>& DataPath::layout() {
+  if (layout_ == nullptr) {
+    const std::size_t given = context_.options.slice_bytes_max;
+    layout_ = std::make_shared<Layout>(
+        context_.map(), given != 0 ? given : SliceBytesMax(context_.map().settings().arcs));
+  }
+  return layout_;
+}
+
+DataPath::Channel& DataPath::ChannelOf(SessionId session, TableId table) {
+  const std::pair key(table, session);
+  if (const auto found = channels_.find(key); found != channels_.end()) return found->second;
+  // Captures and comparisons of copies belong to no table.
+  const TableSpec none;
+  const TableSpec& spec = table == TableId{} ? none : *context_.map().Find(table);
+  const std::size_t given = context_.options.credit_bytes;
+  const std::size_t credit = given != 0 ? given : CreditBytes(context_.map().settings().arcs);
+  Channel channel{{context_, outbox_, session, table, Shape(spec), credit}, DelayOf(spec)};
+  if (spec.filters.any()) {
+    channel.scope.encoder = std::make_unique<SliceEncoder>(
+        spec, context_.options.residual_bytes / context_.map().settings().arcs);
+  }
+  return channels_.emplace(key, std::move(channel)).first->second;
+}
+
+template <typename Kind>
+Kind& DataPath::StreamOf(Channel& channel, std::vector<std::unique_ptr<Kind>>& streams, ArcId arc) {
+  if (streams.empty()) streams.resize(context_.map().settings().arcs);
+  std::unique_ptr<Kind>& stream = streams[Raw(arc)];
+  if (stream == nullptr) {
+    stream = std::make_unique<Kind>(channel.scope, arc);
+    streams_.push_back(stream.get());
+  }
+  Schedule(*stream);
+  return *stream;
+}
+
+void DataPath::Write(SessionId session, TableId table, WriteBatch batch, const OpPtr& op) {
+  Channel& channel = ChannelOf(session, table);
+  if (channel.scope.encoder != nullptr && batch.kind != WriteKind::kUpdate) {
+    DropResiduals(table, batch);
+  }
+  for (Slice& slice : batch.slices) {
+    channel.sequence = Next(channel.sequence);
+    PushStream& stream = StreamOf(channel, channel.pushes, slice.arc);
+    stream.Add(channel.sequence, batch.kind, std::move(slice), op);
+  }
+}
+
+void DataPath::DropResiduals(TableId table, const WriteBatch& batch) {
+  for (auto at = channels_.lower_bound({table, SessionId{}});
+       at != channels_.end() && at->first.first == table; ++at) {
+    for (const Slice& slice : batch.slices) at->second.scope.encoder->DropResiduals(slice);
+  }
+}
+
+void DataPath::End(SessionId session, TableId table, const RangeIteration& ends, const OpPtr& op) {
+  Channel& channel = ChannelOf(session, table);
+  const auto end_on = [&](ArcId arc) {
+    PushStream& stream = StreamOf(channel, channel.pushes, arc);
+    if (stream.Ride(ends)) return;
+    channel.sequence = Next(channel.sequence);
+    stream.Add(channel.sequence, WriteKind::kUpdate, {arc}, op);
+    stream.Ride(ends);
+  };
+  const std::uint64_t size = channel.scope.shape.dense_size;
+  if (size == 0) {
+    for (const ArcId arc : layout()->arcs) end_on(arc);
+    return;
+  }
+  const Ring ring = context_.map().ring();
+  for (Key key = ends.range.first; key <= std::min(ends.range.last, size - 1);) {
+    const ArcId arc = ring.ArcOfDense(key, size);
+    end_on(arc);
+    key = ring.DenseKeys(arc, size)->last + 1;
+  }
+}
+
+// A worker's pushes to a sequential table are not applied until its group's are, so naming them
+// would make another reader wait for the group. The worker's own clock covers them.
+DataPath::Channels DataPath::WritersSeenBy(const Channel& reader) const {
+  const StreamScope& scope = reader.scope;
+  Channels writers;
+  for (auto at = channels_.lower_bound({scope.table, SessionId{}});
+       at != channels_.end() && at->first.first == scope.table; ++at) {
+    const SessionId session = at->first.second;
+    const bool own = scope.session == SessionId{} || scope.session == session;
+    if (!at->second.pushes.empty() &&
+        (session == context_.plain || (own && !scope.shape.sequential))) {
+      writers.push_back(&at->second);
+    }
+  }
+  return writers;
+}
+
+void DataPath::Read(Channel& channel, const Channels& writers, Slice slice, const ReadPtr& op,
+                    bool exact) {
+  ReadStream::After after;
+  for (const Channel* writer : writers) {
+    const PushStream* stream = writer->pushes[Raw(slice.arc)].get();
+    if (stream == nullptr || stream->Unacknowledged() == Sequence{}) continue;
+    after.push_back(Raw(writer->scope.session));
+    after.push_back(Raw(stream->Unacknowledged()));
+  }
+  ReadStream& stream = StreamOf(channel, channel.reads, slice.arc);
+  stream.Add(std::move(slice), std::move(after), op, exact);
+}
+
+void DataPath::Pull(SessionId worker, TableId table, ReadPlan plan, const ReadPtr& op, bool exact) {
+  Channel& channel = ChannelOf(worker, table);
+  CR_CHECK(op->out.size() == plan.rows * channel.scope.shape.dim);
+  if (plan.rows == 0) return context_.completions.Complete(*op, Ok());
+  const Channels writers = WritersSeenBy(channel);
+  op->order = std::move(plan.order);
+  op->streams = &channel.reads;
+  for (Slice& slice : plan.slices) Read(channel, writers, std::move(slice), op, exact);
+}
+
+void DataPath::AwaitGroup(SessionId worker, TableId table, const ReadPtr& op) {
+  Channel& channel = ChannelOf(worker, table);
+  op->streams = &channel.reads;
+  const std::uint64_t size = channel.scope.shape.dense_size;
+  for (const ArcId arc : layout()->arcs) {
+    const std::optional<KeyRange> keys = size == 0 ? kAllKeys : layout()->ring.DenseKeys(arc, size);
+    if (keys) Read(channel, {}, {.arc = arc, .range = *keys}, op);
+  }
+}
+
+void DataPath::Scan(TableId table, ArcId arc, KeyRange range, std::uint32_t rows_max,
+                    const ReadPtr& op) {
+  op->kind = ReadOp::Kind::kScan;
+  Channel& channel = ChannelOf(SessionId{}, table);
+  Read(channel, WritersSeenBy(channel), {arc, rows_max, false, range}, op);
+}
+
+void DataPath::Verify(ArcId arc, const ReadPtr& op) {
+  op->kind = ReadOp::Kind::kVerify;
+  // A comparison shows no rows, so a rollback must not drop it with the client's reads.
+  constexpr SessionId kApart{~std::uint64_t{0}};
+  Read(ChannelOf(kApart, TableId{}), {}, {arc}, op);
+}
+
+void DataPath::Capture(ArcId arc, const ReadPtr& op) {
+  op->kind = ReadOp::Kind::kCapture;
+  Read(ChannelOf(SessionId{}, TableId{}), {}, {arc}, op);
+}
+
+template <typename Predicate>
+void DataPath::DropIf(Predicate doomed, const Status& reason) {
+  const auto stream_doomed = [&](const Stream* stream) { return doomed(stream->scope()); };
+  for (Stream* stream : streams_) {
+    if (stream_doomed(stream)) stream->Fail(reason);
+  }
+  for (std::vector<Stream*>* list : {&streams_, &scheduled_, &paused_, &behind_pulls_}) {
+    std::erase_if(*list, stream_doomed);
+  }
+  std::erase_if(channels_, [&](const auto& entry) { return doomed(entry.second.scope); });
+}
+
+void DataPath::Drop(SessionId session, const Status& reason) {
+  DropIf([&](const StreamScope& scope) { return scope.session == session; }, reason);
+}
+
+void DataPath::DropAll(const Status& reason) {
+  DropIf([](const StreamScope&) { return true; }, reason);
+}
+
+void DataPath::DropNeeds(SessionId worker, TableId table) {
+  const auto channel = channels_.find({table, worker});
+  if (channel == channels_.end()) return;
+  for (const std::unique_ptr<ReadStream>& stream : channel->second.reads) {
+    if (stream == nullptr) continue;
+    Restart(*stream);
+    stream->ForgetClocks();
+  }
+}
+
+void DataPath::Sweep() {
+  for (Stream* stream : streams_) {
+    if (!stream->pushes()) static_cast<ReadStream*>(stream)->Sweep();
+  }
+}
+
+void DataPath::Schedule(Stream& stream) {
+  if (!std::exchange(stream.scheduled, true)) scheduled_.push_back(&stream);
+}
+
+void DataPath::ScheduleAll() {
+  for (Stream* stream : streams_) {
+    if (stream->HasUnsent()) Schedule(*stream);
+  }
+}
+
+void DataPath::ScheduleBehindPulls() {
+  for (Stream* stream : behind_pulls_) Schedule(*stream);
+  behind_pulls_.clear();
+}
+
+// Until the next tick, at least.
+void DataPath::Pause(Stream& stream) {
+  if (!std::exchange(stream.paused, true)) paused_.push_back(&stream);
+}
+
+void DataPath::OnProgress(Stream& stream) {
+  if (!stream.paused) stream.backoff.Reset();
+  if (stream.HasUnsent()) Schedule(stream);
+}
+
+// A server that the map calls down is tried too: only the manager may be cut off from it.
+ServerLink* DataPath::LinkTo(const Member& member, ArcId arc) {
+  const ServerInfo& server = *context_.map().Find(member.server);
+  if (server.incarnation != member.incarnation) return nullptr;
+  if (context_.options.verbs_only && !server.verbs) return nullptr;
+  const std::uint32_t lane = server.LaneOf(arc);
+  const std::tuple key(member.server, member.incarnation, lane);
+  auto found = links_.find(key);
+  if (found == links_.end()) {
+    found = links_.emplace(key, ServerLink{Link(context_), server.EndpointOf(lane)}).first;
+  }
+  return &found->second;
+}
+
+ServerLink* DataPath::Route(ArcId arc) {
+  if (routes_.empty()) routes_.resize(context_.map().settings().arcs);
+  ServerLink*& route = routes_[Raw(arc)];
+  if (route == nullptr) {
+    const std::vector<Member>& members = context_.map().chain(arc).members;
+    if (!members.empty()) route = LinkTo(members.front(), arc);
+  }
+  return route;
+}
+
+bool DataPath::Open(ServerLink& link) {
+  if (link.link.open()) return true;
+  if (!link.link.Open(link.endpoint)) return false;
+  connections_[link.link.connection()] = &link;
+  return true;
+}
+
+ServerLink* DataPath::LinkOf(ConnectionId connection) const {
+  const auto found = connections_.find(connection);
+  return found == connections_.end() ? nullptr : found->second;
+}
+
+void DataPath::OnTurnEnd() {
+  for (Stream* stream : scheduled_) {
+    stream->scheduled = false;
+    if (!stream->HasUnsent() || stream->backoff.Pausing(context_.now)) continue;
+    ServerLink* const link = Route(stream->arc());
+    if (link == nullptr || !Open(*link)) {
+      Pause(*stream);
+      if (!manager_.link().error().ok()) SeekMap(stream->arc());
+      continue;
+    }
+    stream->link = link;
+    if (link->pushes.empty() && link->reads.empty()) busy_.push_back(link);
+    (stream->pushes() ? link->pushes : link->reads).push_back(stream);
+  }
+  scheduled_.clear();
+  for (ServerLink* link : busy_) Pump(*link);
+  busy_.clear();
+}
+
+// Pushes go first, so that the pulls that include them need not be parked. Those that follow a pull
+// go after it.
+void DataPath::Pump(ServerLink& link) {
+  const auto behind_pull = [](Stream* stream) {
+    return static_cast<PushStream*>(stream)->behind_pull();
+  };
+  outbox_.Begin(link.link.connection());
+  for (Stream* stream : link.pushes) stream->Pump();
+  for (Stream* stream : link.reads) stream->Pump();
+  for (Stream* stream : link.pushes) {
+    if (behind_pull(stream)) stream->Pump();
+    if (behind_pull(stream)) behind_pulls_.push_back(stream);
+  }
+  outbox_.Flush();
+  link.pushes.clear();
+  link.reads.clear();
+}
+
+// With the head and the manager both gone, only the rest of the chain can know of a newer map.
+void DataPath::SeekMap(ArcId arc) {
+  for (const Member& member : context_.map().chain(arc).members) {
+    if (ServerLink* link = LinkTo(member, arc)) Open(*link);
+  }
+}
+
+Status DataPath::OnReply(const ServerLink& from, const Frame& frame) {
+  const auto malformed = [] { return Fail(Code::kUnavailable, "the server's reply is malformed"); };
+  context_.bytes_received += frame.header.size() + frame.payload.size();
+  if (!ParseHeader(frame, *reply_)) return malformed();
+  std::size_t bytes = 0;
+  for (const pb::Answer& answer : reply_->answers()) {
+    if (answer.payload_bytes() % kAlignment != 0) return malformed();
+    bytes += answer.payload_bytes();
+  }
+  if (bytes != frame.payload.size()) return malformed();
+
+  for (const std::uint64_t ticket : reply_->acknowledged()) {
+    Stream* const stream = outbox_.Holder(ticket);
+    if (stream == nullptr) continue;
+    if (stream->link != &from || !stream->pushes()) return malformed();
+    static_cast<PushStream*>(stream)->OnAcknowledged(ticket);
+    OnProgress(*stream);
+  }
+  const std::byte* next = frame.payload.data();
+  for (const pb::Answer& answer : reply_->answers()) {
+    const std::span payload(next, answer.payload_bytes());
+    next += payload.size();
+    Stream* const stream = outbox_.Holder(answer.ticket());
+    if (stream == nullptr) continue;
+    if (stream->link != &from) return malformed();
+    const Stream::Verdict verdict = stream->OnAnswer(answer, payload);
+    if (verdict == Stream::Verdict::kMalformed) return malformed();
+    if (verdict == Stream::Verdict::kGoOn) {
+      OnProgress(*stream);
+    } else if (!stream->backoff.Pausing(context_.now)) {
+      stream->backoff.Start(context_.now);
+      Pause(*stream);
+    }
+  }
+  ScheduleBehindPulls();
+  return Ok();
+}
+
+void DataPath::Restart(Stream& stream) {
+  stream.Rewind();
+  stream.link = nullptr;
+  stream.backoff.Reset();
+  if (stream.HasUnsent()) Schedule(stream);
+}
+
+void DataPath::Forget(ConnectionId connection) {
+  connections_.erase(connection);
+  outbox_.caches().Drop(connection);
+}
+
+void DataPath::OnLost(ServerLink& link, const Status& reason) {
+  Forget(link.link.connection());
+  link.link.Lost(reason);
+  for (Stream* stream : streams_) {
+    if (stream->link == &link) Restart(*stream);
+  }
+}
+
+void DataPath::OnMap(const MapChanges& changes) {
+  for (const TableId table : changes.tables) OnTableChanged(table);
+  // A server checks a client's history only in its Hello, which must so name the manager's new run.
+  const bool new_run = std::exchange(run_, context_.map().run()) != context_.map().run();
+  if (new_run || !changes.arcs.empty() || !changes.servers.empty()) OnRoutesChanged(new_run);
+}
+
+void DataPath::OnTableChanged(TableId table) {
+  const TableSpec* spec = context_.map().Find(table);
+  if (spec == nullptr) {
+    return DropIf([&](const StreamScope& scope) { return scope.table == table; }, TableGone());
+  }
+  // A parked pull may be waiting for clocks that it no longer needs, or that nobody will send.
+  for (auto& [key, channel] : channels_) {
+    if (key.first != table || key.second == SessionId{}) continue;
+    if (std::exchange(channel.delay, DelayOf(*spec)) == DelayOf(*spec)) continue;
+    for (const std::unique_ptr<ReadStream>& stream : channel.reads) {
+      if (stream != nullptr) Restart(*stream);
+    }
+  }
+}
+
+void DataPath::OnRoutesChanged(bool drop_all_links) {
+  layout_ = nullptr;
+  routes_.clear();
+  for (auto at = links_.begin(); at != links_.end();) {
+    const auto& [id, incarnation, lane] = at->first;
+    const ServerInfo* server = context_.map().Find(id);
+    if (!drop_all_links && server != nullptr && server->incarnation == incarnation &&
+        lane < server->lanes && server->EndpointOf(lane) == at->second.endpoint) {
+      ++at;
+      continue;
+    }
+    for (Stream* stream : streams_) {
+      if (stream->link == &at->second) Restart(*stream);
+    }
+    Forget(at->second.link.connection());
+    at->second.link.Close();
+    at = links_.erase(at);
+  }
+  for (Stream* stream : streams_) {
+    if (stream->link != nullptr && stream->link != Route(stream->arc())) Restart(*stream);
+  }
+  // What the paused ones were waiting for may have come with this map.
+  for (Stream* stream : paused_) {
+    stream->backoff.Reset();
+    Schedule(*stream);
+  }
+}
+
+void DataPath::OnTick() {
+  ScheduleBehindPulls();  // A pull may have been cancelled, or have failed.
+  std::erase_if(paused_, [&](Stream* stream) {
+    if (stream->backoff.Pausing(context_.now)) return false;
+    stream->paused = false;
+    Schedule(*stream);
+    return true;
+  });
+}
+
+void DataPath::Ping(const std::string& header) {
+  for (auto& [key, link] : links_) {
+    if (const Status silent = link.link.Ping(header); !silent.ok()) OnLost(link, silent);
+  }
+}
+
+std::string DataPath::Trouble(const Stream& stream, const Blocker& blocker) const {
+  const ClusterMap& map = context_.map();
+  if (std::string trouble = ChainTrouble(map, stream.arc()); !trouble.empty()) return trouble;
+  const Member& head = map.chain(stream.arc()).members.front();
+  const ServerInfo& server = *map.Find(head.server);
+  if (context_.options.verbs_only && !server.verbs) return LacksVerbs(map, head.server);
+  const auto link = links_.find({head.server, head.incarnation, server.LaneOf(stream.arc())});
+  if (const std::string trouble = link == links_.end() ? "" : link->second.link.Trouble();
+      !trouble.empty()) {
+    return fmt::format(
+        "cannot reach {}, the head of arc {} ({}); check that it runs, and that its --advertise "
+        "address can be reached from here",
+        NameOf(map, head.server), Raw(stream.arc()), trouble);
+  }
+  if (blocker.session == SessionId{}) return "";
+  return fmt::format("waiting for {}, which is at iteration {} in table '{}'",
+                     NameOf(map, blocker.session), blocker.clock, stream.scope().shape.name);
+}
+
+std::string DataPath::Explain(const Op& op) const {
+  if (op.step != nullptr && !op.step->done) return Explain(*op.step);
+  if (op.why) return op.why();
+  for (const ReadPtr& pull : op.follows) {
+    if (!pull->done) return "an earlier call on the table comes first: " + Explain(*pull);
+  }
+  std::string reason;
+  const Stream* first = nullptr;
+  for (const Stream* stream : streams_) {
+    const std::optional<Blocker> blocker = stream->Holds(op);
+    if (!blocker) continue;
+    if (first == nullptr) first = stream;
+    reason = Trouble(*stream, *blocker);
+    if (!reason.empty()) break;
+  }
+  if (first == nullptr) return "waiting for the cluster";
+  if (reason.empty()) {
+    const bool opening = context_.plain != SessionId{} && !context_.plain_open;
+    const ServerId head = context_.map().chain(first->arc()).members.front().server;
+    reason = opening ? "waiting for the manager to open a session"
+                     : fmt::format("waiting for {} to answer for arc {}",
+                                   NameOf(context_.map(), head), Raw(first->arc()));
+  }
+  const std::string manager = manager_.Trouble();
+  return manager.empty() ? reason : fmt::format("{}; {}", reason, manager);
+}
+
+}  // namespace cr::worker

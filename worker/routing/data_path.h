@@ -1,0 +1,127 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <map>
+#include <memory>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "worker/link/manager_link.h"
+#include "worker/routing/stream.h"
+
+namespace cr::pb {
+class Reply;
+}
+
+namespace cr::worker {
+
+// The connection to one lane of one incarnation of a server.
+struct ServerLink {
+  Link link;
+  Endpoint endpoint;
+  // Streams to pump at the end of this turn.
+  std::vector<Stream*> pushes;
+  std::vector<Stream*> reads;
+};
+
+// Gets slices to the heads of their arcs, and again after any failure, until they are answered.
+// Tables given to it are in the map.
+class DataPath {
+ public:
+  DataPath(Context& context, const ManagerLink& manager);
+  ~DataPath();
+
+  const std::shared_ptr<const Layout>& layout();
+
+  // Each slice that these queue is a part of `op`.
+  void Write(SessionId session, TableId table, WriteBatch batch, const OpPtr& op);
+  void End(SessionId session, TableId table, const RangeIteration& ends, const OpPtr& op);
+  // `worker` may be none.
+  void Pull(SessionId worker, TableId table, ReadPlan plan, const ReadPtr& op, bool exact = false);
+  // A pull of no rows from every arc: done once the worker's group has reached `op`'s clock.
+  void AwaitGroup(SessionId worker, TableId table, const ReadPtr& op);
+  void Scan(TableId table, ArcId arc, KeyRange range, std::uint32_t rows_max, const ReadPtr& op);
+  void Verify(ArcId arc, const ReadPtr& op);
+  void Capture(ArcId arc, const ReadPtr& op);
+
+  // Fails and frees what a session has queued. Reads of no worker are those of the session none.
+  void Drop(SessionId session, const Status& reason);
+  void DropAll(const Status& reason);
+  // Makes a worker's unanswered pulls of a table wait for no clock.
+  void DropNeeds(SessionId worker, TableId table);
+  // Frees the unsent slices of reads that were cancelled.
+  void Sweep();
+  // For when what held slices back has passed.
+  void ScheduleAll();
+
+  // What an operation of any kind is waiting for.
+  std::string Explain(const Op& op) const;
+
+  // Null for any other connection.
+  ServerLink* LinkOf(ConnectionId connection) const;
+  Status OnReply(const ServerLink& from, const Frame& frame);
+  void OnLost(ServerLink& link, const Status& reason);
+  void OnMap(const MapChanges& changes);
+  void OnTick();
+  void Ping(const std::string& header);
+  bool wants_turn() const { return !scheduled_.empty(); }
+  void OnTurnEnd();
+
+ private:
+  struct Channel {
+    StreamScope scope;
+    std::optional<Iteration> delay;  // Under which its pulls were sent.
+    Sequence sequence{};
+    // By arc, and made on demand.
+    std::vector<std::unique_ptr<PushStream>> pushes;
+    std::vector<std::unique_ptr<ReadStream>> reads;
+  };
+  using Channels = absl::InlinedVector<const Channel*, 4>;
+
+  Channel& ChannelOf(SessionId session, TableId table);
+  template <typename Kind>
+  Kind& StreamOf(Channel& channel, std::vector<std::unique_ptr<Kind>>& streams, ArcId arc);
+  Channels WritersSeenBy(const Channel& reader) const;
+  void Read(Channel& channel, const Channels& writers, Slice slice, const ReadPtr& op,
+            bool exact = false);
+  void DropResiduals(TableId table, const WriteBatch& batch);
+  template <typename Predicate>
+  void DropIf(Predicate doomed, const Status& reason);
+
+  void Schedule(Stream& stream);
+  void ScheduleBehindPulls();
+  void Pump(ServerLink& link);
+  void Pause(Stream& stream);
+  void Restart(Stream& stream);
+  void OnProgress(Stream& stream);
+  void Forget(ConnectionId connection);
+  ServerLink* LinkTo(const Member& member, ArcId arc);
+  ServerLink* Route(ArcId arc);
+  bool Open(ServerLink& link);
+  void SeekMap(ArcId arc);
+  void OnTableChanged(TableId table);
+  void OnRoutesChanged(bool drop_all_links);
+  std::string Trouble(const Stream& stream, const Blocker& blocker) const;
+
+  Context& context_;
+  const ManagerLink& manager_;
+  Outbox outbox_;
+  std::unique_ptr<pb::Reply> reply_;
+  std::shared_ptr<const Layout> layout_;
+  std::uint64_t run_ = 0;  // The manager's, when the links were opened.
+
+  std::map<std::pair<TableId, SessionId>, Channel> channels_;
+  std::vector<Stream*> streams_;
+  std::vector<Stream*> scheduled_;
+  std::vector<Stream*> paused_;
+  std::vector<Stream*> behind_pulls_;  // Push streams to pump again once a pull has moved.
+
+  std::map<std::tuple<ServerId, Incarnation, std::uint32_t>, ServerLink> links_;
+  absl::flat_hash_map<ConnectionId, ServerLink*> connections_;
+  std::vector<ServerLink*> routes_;  // By arc; null until looked up.
+  std::vector<ServerLink*> busy_;    // Within OnTurnEnd.
+};
+
+}  // namespace cr::worker

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "core/base/types.h"
+
+namespace cr::worker {
+
+// What lossy pushes have yet to deliver, a row a key, in bounded memory. Once half of that has been
+// filled, the rows that were last written before it are dropped. So what it holds follows from the
+// calls alone.
+class Residuals {
+ public:
+  Residuals(std::uint32_t dim, bool dense, std::size_t bytes_max);
+
+  bool has_room() const { return pages_max_ > 0; }
+  // Null for a row that has none. Both results are valid until the next call of At.
+  float* Find(Key key);
+  // Needs room. A new row is zeros.
+  float* At(Key key);
+
+  std::size_t bytes() const;
+
+ private:
+  struct Generation {
+    absl::flat_hash_map<Key, std::size_t> pages;  // Where each starts in `values`.
+    std::vector<float> values;
+  };
+
+  float* FindIn(Generation& generation, Key key) const;
+
+  std::size_t dim_;
+  int page_shift_;  // Neighbours in a dense table share a page, and so an entry.
+  std::size_t page_floats_;
+  std::size_t pages_max_;  // Of one generation.
+  Generation young_;
+  Generation old_;
+};
+
+}  // namespace cr::worker

@@ -1,0 +1,266 @@
+#include "worker/session/call_order.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace cr::worker {
+namespace {
+
+// A push looks for each pull that it follows on each arc. With more than this it waits for some.
+constexpr std::size_t kFollowedPullsMax = 32;
+
+bool Overlap(KeyRange a, KeyRange b) { return a.first <= b.last && b.first <= a.last; }
+
+void Merge(const GroupWait& wait, absl::InlinedVector<GroupWait, 1>& waits) {
+  for (GroupWait& known : waits) {
+    if (known.group != wait.group || known.range != wait.range) continue;
+    known.iteration = std::max(known.iteration, wait.iteration);
+    return;
+  }
+  waits.push_back(wait);
+}
+
+}  // namespace
+
+bool CallOrder::Entry::Done() const {
+  const OpPtr alive = op.lock();
+  return alive == nullptr || alive->done;
+}
+
+void CallOrder::Queue::DropDoneFront() {
+  while (entries.size() > held && entries.front().Done()) entries.pop_front();
+}
+
+CallOrder::Category CallOrder::CategoryOf(Kind kind) {
+  switch (kind) {
+    case Kind::kPull:
+      return Category::kPulls;
+    case Kind::kPush:
+    case Kind::kOverwrite:
+    case Kind::kRound:
+    case Kind::kEnd:
+      return Category::kWrites;
+    default:
+      return Category::kOthers;
+  }
+}
+
+CallOrder::Dependency CallOrder::DependencyOn(TableId table, const QueueId& earlier,
+                                              const QueueId& id, const Entry& entry) const {
+  if (earlier == id) return Dependency::kStarted;
+  const Kind kind = entry.call.kind;
+  const bool same_thread = earlier.caller == id.caller;
+  const bool same_session = earlier.worker == id.worker;
+  const bool by_client = earlier.worker == SessionId{};
+  const auto done_if = [](bool waits) { return waits ? Dependency::kDone : Dependency::kNone; };
+
+  if (earlier.category == Category::kOthers) return Dependency::kNone;
+  if (earlier.category == Category::kPulls) {
+    if (same_thread && entry.pipelined) return Dependency::kFollowed;
+    const bool writes = id.category == Category::kWrites && kind != Kind::kEnd;
+    return done_if(same_thread && (writes || kind == Kind::kAfterAll || kind == Kind::kDrop));
+  }
+
+  // The earlier calls are writes. Sequence numbers order those of one session.
+  if (id.category == Category::kWrites) {
+    return same_session ? Dependency::kStarted : done_if(same_thread && kind != Kind::kEnd);
+  }
+  if (kind == Kind::kBarrier) return done_if(same_thread && by_client);
+  if (kind == Kind::kAfterWrites || kind == Kind::kAfterAll || kind == Kind::kDrop)
+    return Dependency::kDone;
+  // A read names to the head the writes that DataPath::WritersSeenBy gives.
+  if (by_client || same_session) return Dependency::kStarted;
+  if (id.worker != SessionId{}) return done_if(same_thread);
+  const TableSpec* spec = context_.map().Find(table);
+  const bool sequential = spec != nullptr && spec->mode == Mode::kSequential;
+  return sequential ? Dependency::kDone : Dependency::kStarted;
+}
+
+// Finds the earlier calls that wait for this thread's own workers. `entry` inherits the waits of
+// the others, so that later calls can judge it in the same way.
+void CallOrder::AvoidDeadlocks(TableId table, const QueueId& id, Entry& entry) const {
+  for (const auto& [earlier_id, queue] : tables_.at(table)) {
+    const Dependency dependency = DependencyOn(table, earlier_id, id, entry);
+    if (dependency == Dependency::kNone) continue;
+    // Which workers a thread drives is known only for that thread's own calls.
+    const bool own = earlier_id.caller == id.caller && entry.call.kind != Kind::kDrop;
+    const auto caller = own ? std::optional(id.caller) : std::nullopt;
+    const auto lags = [&](const GroupWait& wait) {
+      return owner_.Lags(table, wait, id.worker, caller);
+    };
+    const std::size_t first =
+        dependency == Dependency::kStarted ? queue.entries.size() - queue.held : 0;
+    for (std::size_t i = first; i < queue.entries.size(); ++i) {
+      const Entry& earlier = queue.entries[i];
+      const auto& waits = earlier.call.group_waits;
+      if (waits.empty() || earlier.Done()) continue;
+      if (earlier_id != id && std::any_of(waits.begin(), waits.end(), lags)) {
+        entry.ignored.push_back(earlier.number);
+      } else if (dependency == Dependency::kStarted ||
+                 Overlap(earlier.call.range, entry.call.range)) {
+        for (const GroupWait& wait : waits) Merge(wait, entry.call.group_waits);
+      }
+    }
+  }
+  std::sort(entry.ignored.begin(), entry.ignored.end());
+}
+
+CallOrder::Entry* CallOrder::BlockerOf(TableId table, const QueueId& id, const Entry& entry,
+                                       std::vector<ReadPtr>& follows) {
+  for (auto& [earlier_id, queue] : tables_.at(table)) {
+    const Dependency dependency = DependencyOn(table, earlier_id, id, entry);
+    if (dependency == Dependency::kNone) continue;
+    queue.DropDoneFront();
+    const std::size_t started = queue.entries.size() - queue.held;
+    for (std::size_t i = dependency == Dependency::kStarted ? started : 0;
+         i < queue.entries.size() && queue.entries[i].number < entry.number; ++i) {
+      Entry& earlier = queue.entries[i];
+      if (earlier.Done() ||
+          std::binary_search(entry.ignored.begin(), entry.ignored.end(), earlier.number)) {
+        continue;
+      }
+      if (dependency == Dependency::kStarted) return &earlier;
+      if (!Overlap(earlier.call.range, entry.call.range)) continue;
+      if (dependency == Dependency::kDone || i >= started) return &earlier;
+      // Other workers' reads name the writes in the data path, so none there may wait for a worker.
+      const bool may_deadlock = !earlier.call.group_waits.empty() && owner_.HasSeveralWorkers();
+      if (may_deadlock || follows.size() == kFollowedPullsMax) return &earlier;
+      follows.push_back(std::static_pointer_cast<ReadOp>(earlier.op.lock()));
+    }
+  }
+  return nullptr;
+}
+
+void CallOrder::Submit(TableId table, Call call, const OpPtr& op, std::function<void()> start) {
+  const QueueId id{context_.caller(), call.worker, CategoryOf(call.kind)};
+  Queue& queue = tables_[table][id];
+  queue.DropDoneFront();
+  Entry entry{std::move(call), id.caller, ++last_number_, op};
+  if (entry.call.kind == Kind::kPush) {
+    // To wait for each pull would leave a pipeline with one step in flight.
+    const auto pushing = [](const Entry& earlier) {
+      return earlier.call.kind == Kind::kPush && !earlier.Done();
+    };
+    queue.pipelined =
+        queue.pipelined || std::any_of(queue.entries.begin(), queue.entries.end(), pushing);
+    entry.pipelined = queue.pipelined;
+  }
+  if (owner_.HasSeveralWorkers()) AvoidDeadlocks(table, id, entry);
+
+  // This part keeps the operation from ending before it has started.
+  ++op->parts;
+  auto why = std::exchange(op->why, [this, table, id] { return ExplainHeld(table, id); });
+  entry.start = [this, op, why = std::move(why), start = std::move(start)] {
+    op->why = why;
+    if (start) start();
+    context_.completions.CompletePart(*op, Ok());
+  };
+  queue.entries.push_back(std::move(entry));
+  if (++queue.held == 1) StartFirstHeld(table, id, queue);
+}
+
+OpPtr CallOrder::SubmitEverywhere(const Call& call) {
+  auto all = std::make_shared<Op>();
+  all->parts = 1;
+  std::vector<OpPtr> parts;
+  for (const auto& [table, queues] : tables_) {
+    auto part = std::make_shared<Op>();
+    Submit(table, call, part, nullptr);
+    if (part->done) continue;
+    ++all->parts;
+    // A table that is dropped meanwhile has no writes left to wait for.
+    context_.completions.Then(*part, [this, all](const Status& status) {
+      context_.completions.CompletePart(*all, absl::IsNotFound(status) ? Ok() : status);
+    });
+    parts.push_back(std::move(part));
+  }
+  all->why = [this, parts] {
+    const auto held =
+        std::find_if(parts.begin(), parts.end(), [](const OpPtr& part) { return !part->done; });
+    return held == parts.end() ? "waiting for earlier calls" : owner_.Explain(**held);
+  };
+  context_.completions.Then(*all, [this, parts](const Status&) {
+    for (const OpPtr& part : parts) context_.completions.Cancel(*part);
+  });
+  context_.completions.CompletePart(*all, Ok());
+  return all;
+}
+
+bool CallOrder::StartFirstHeld(TableId table, const QueueId& id, Queue& queue) {
+  Entry& entry = queue.entries[queue.entries.size() - queue.held];
+  const auto watch = [&](Entry& watched) {
+    if (std::exchange(watched.watched, true)) return;
+    context_.completions.Then(*watched.op.lock(),
+                              [this, table](const Status&) { StartReady(table); });
+  };
+  const OpPtr op = entry.op.lock();
+  std::vector<ReadPtr> follows;
+  if (Entry* const blocker = op->done ? nullptr : BlockerOf(table, id, entry, follows)) {
+    watch(*blocker);
+    watch(entry);  // It may be cancelled.
+    return false;
+  }
+  --queue.held;
+  const std::function<void()> start = std::exchange(entry.start, nullptr);
+  if (op->done) return true;
+  op->follows = std::move(follows);
+  start();
+  return true;
+}
+
+void CallOrder::StartReady(TableId table) {
+  const auto queues = tables_.find(table);
+  for (bool started = queues != tables_.end(); std::exchange(started, false);) {
+    for (auto& [id, queue] : queues->second) {
+      while (queue.held > 0 && StartFirstHeld(table, id, queue)) started = true;
+    }
+  }
+}
+
+std::string CallOrder::ExplainHeld(TableId table, const QueueId& id) {
+  // Held calls lead back to one that has started, which has the real reason.
+  const Entry* blocker = nullptr;
+  for (QueueId at = id; blocker == nullptr || blocker->start != nullptr;) {
+    const Queue& queue = tables_.at(table).at(at);
+    std::vector<ReadPtr> follows;
+    blocker = BlockerOf(table, at, queue.entries[queue.entries.size() - queue.held], follows);
+    if (blocker == nullptr) return "waiting for earlier calls";
+    at = {blocker->caller, blocker->call.worker, CategoryOf(blocker->call.kind)};
+  }
+  return "an earlier call on the table comes first: " + owner_.Explain(*blocker->op.lock());
+}
+
+void CallOrder::FailHeld(Queue& queue, const Status& reason) {
+  for (; queue.held > 0; --queue.held) {
+    Entry& entry = queue.entries[queue.entries.size() - queue.held];
+    context_.completions.Complete(*entry.op.lock(), reason);
+    entry.start = nullptr;
+  }
+}
+
+void CallOrder::FailWorker(SessionId worker, const Status& reason) {
+  for (auto& [table, queues] : tables_) {
+    for (auto& [id, queue] : queues) {
+      if (id.worker == worker) FailHeld(queue, reason);
+    }
+  }
+}
+
+void CallOrder::FailTable(TableId table, const Status& reason) {
+  auto dropped = tables_.extract(table);
+  if (dropped.empty()) return;
+  for (auto& [id, queue] : dropped.mapped()) FailHeld(queue, reason);
+}
+
+void CallOrder::OnTick() {
+  for (auto& [table, queues] : tables_) {
+    for (auto& [id, queue] : queues) {
+      std::erase_if(queue.entries,
+                    [](const Entry& entry) { return entry.start == nullptr && entry.Done(); });
+    }
+    std::erase_if(queues, [](const auto& queue) { return queue.second.entries.empty(); });
+  }
+  std::erase_if(tables_, [](const auto& table) { return table.second.empty(); });
+}
+
+}  // namespace cr::worker

@@ -1,0 +1,139 @@
+#pragma once
+
+#include <absl/container/inlined_vector.h>
+
+#include <compare>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "worker/link/context.h"
+
+namespace cr::worker {
+
+// An operation cannot end until every worker of `group` has reached `iteration` over `range`.
+struct GroupWait {
+  GroupId group{};
+  KeyRange range;
+  Iteration iteration = 0;
+};
+
+// Makes one thread's calls on a table take effect in the order made. A call starts at once if the
+// data path keeps that order by itself, as it does among one session's writes and from a write to a
+// pull. Any other call is held here until the calls before it are done.
+//
+// A call never waits for one that cannot end without the calling thread, such as a pull that the
+// delay holds until another of the thread's workers catches up: that would be a deadlock.
+class CallOrder {
+ public:
+  enum class Kind : std::uint8_t {
+    kPull,
+    kPush,         // To a table that is not sequential.
+    kOverwrite,    // A set, an erase or a load.
+    kRound,        // A worker's pushes of one iteration of a sequential table.
+    kEnd,          // The end of an iteration, with no rows of its own.
+    kScan,         // One page. Later writes do not wait for it.
+    kAfterWrites,  // Only waits: for the client's writes.
+    kAfterAll,     // Only waits: for those, and for the thread's pulls.
+    kDrop,         // The same, but for no call that waits for any of the client's workers.
+    kBarrier,      // Only waits: for the thread's writes that are no worker's.
+  };
+
+  struct Call {
+    Kind kind = Kind::kPull;
+    SessionId worker{};  // None for a call through the client.
+    KeyRange range = kAllKeys;
+    absl::InlinedVector<GroupWait, 1> group_waits;
+  };
+
+  // What the order needs to know about the rest of the client.
+  class Owner {
+   public:
+    virtual bool HasSeveralWorkers() const = 0;
+    // Whether one of the client's workers has yet to reach `wait`. Only `worker` counts, if given;
+    // otherwise only the workers that `caller` used last, if given.
+    virtual bool Lags(TableId table, const GroupWait& wait, SessionId worker,
+                      std::optional<Caller> caller) const = 0;
+    virtual std::string Explain(const Op& op) const = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  CallOrder(Context& context, const Owner& owner) : context_(context), owner_(owner) {}
+
+  // Runs `start` in its turn, which may be now, unless `op` is done by then. `start` adds the parts
+  // of `op`; with none, `op` is then done. The table is in the map.
+  void Submit(TableId table, Call call, const OpPtr& op, std::function<void()> start);
+  // Submits a call that only waits, on every table that has calls under way.
+  OpPtr SubmitEverywhere(const Call& call);
+
+  // These fail the calls that are held.
+  void FailWorker(SessionId worker, const Status& reason);
+  void FailTable(TableId table, const Status& reason);
+  // Forgets the calls that are done.
+  void OnTick();
+
+ private:
+  enum class Category : std::uint8_t { kPulls, kWrites, kOthers };
+  // How far an earlier call must have come before a later one starts.
+  enum class Dependency : std::uint8_t {
+    kNone,
+    kStarted,
+    kDone,
+    kFollowed,  // A pull has started, and the heads keep the push behind it; see Op::follows.
+  };
+
+  struct QueueId {
+    Caller caller{};
+    SessionId worker{};
+    Category category = Category::kPulls;
+
+    auto operator<=>(const QueueId&) const = default;
+  };
+  struct Entry {
+    bool Done() const;
+
+    Call call;
+    Caller caller{};
+    std::uint64_t number = 0;
+    std::weak_ptr<Op> op;
+    std::function<void()> start;         // Until it has started.
+    std::vector<std::uint64_t> ignored;  // Ascending numbers of calls that it must not wait for.
+    bool pipelined = false;
+    bool watched = false;  // Its end calls StartReady.
+  };
+  // Calls start in the order of their queue, so the held ones are its last.
+  struct Queue {
+    void DropDoneFront();
+
+    std::deque<Entry> entries;
+    std::size_t held = 0;
+    bool pipelined = false;  // The thread pushes without waiting for its earlier pushes.
+  };
+  using Queues = std::map<QueueId, Queue>;
+
+  static Category CategoryOf(Kind kind);
+  Dependency DependencyOn(TableId table, const QueueId& earlier, const QueueId& id,
+                          const Entry& entry) const;
+  void AvoidDeadlocks(TableId table, const QueueId& id, Entry& entry) const;
+  // A call that `entry` has to wait for, or null. In the latter case `follows` is complete.
+  Entry* BlockerOf(TableId table, const QueueId& id, const Entry& entry,
+                   std::vector<ReadPtr>& follows);
+  bool StartFirstHeld(TableId table, const QueueId& id, Queue& queue);
+  void StartReady(TableId table);
+  std::string ExplainHeld(TableId table, const QueueId& id);
+  void FailHeld(Queue& queue, const Status& reason);
+
+  Context& context_;
+  const Owner& owner_;
+  std::map<TableId, Queues> tables_;
+  std::uint64_t last_number_ = 0;
+};
+
+}  // namespace cr::worker

@@ -1,0 +1,125 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "core/map/range_clock.h"
+#include "worker/session/lockstep.h"
+#include "worker/session/session.h"
+
+namespace cr::worker {
+
+// One member of a worker group: a session with clocks. chainring::Worker says what the calls mean.
+//
+// Calls that end iterations cut the rows of sequential tables. Given `uncut`, they leave that work
+// to the caller, who calls Cut on each round, on any thread, and then OnCut.
+class GroupWorker final : public Session {
+ public:
+  using Session::Session;
+
+  // Done once the group has started. If it fails or is cancelled, the worker leaves.
+  const OpPtr& joined() const { return joined_; }
+  std::uint32_t rank() const { return rank_; }
+  std::uint32_t size() const { return size_; }
+  Iteration iteration() const { return iteration_; }
+  Iteration Progress() const override;
+
+  OpPtr Push(TableId table, WriteBatch batch);
+  // As ClientNode::Pull.
+  void Pull(TableId table, ReadPlan plan, const ReadPtr& op);
+
+  Status NextIteration(std::vector<RoundPtr>* uncut = nullptr);
+  Status NextIteration(TableId table, KeyRange range, std::vector<RoundPtr>* uncut = nullptr);
+  void OnCut(const std::vector<RoundPtr>& rounds);
+
+  // Once cancelled, the next call waits at the same barrier.
+  OpPtr Barrier();
+  // If this is cancelled, the worker may be suspended or not, and only Resume settles it.
+  OpPtr Suspend();
+  OpPtr Resume();
+  // Every call returns the same operation, which must not be cancelled.
+  OpPtr Finish(std::vector<RoundPtr>* uncut = nullptr);
+  // In place of Finish, and with the same operation.
+  OpPtr Abandon();
+  Status Unreported() const override;
+
+  // For the node.
+  void Join(SessionId id, const GroupRequest& group);
+  // The thread that last pushed, pulled or ended an iteration.
+  Caller caller() const { return caller_; }
+  bool Lags(TableId table, const GroupWait& wait) const;
+  // If the table is sequential, submits a pull that waits until the whole group has ended the
+  // iterations that this worker has, and until all those rounds have committed.
+  void AwaitGroup(TableId table);
+  // Why its group has failed, until Finish or Abandon is called.
+  Status GroupFailure() const;
+
+ private:
+  struct TableUse {
+    RangeClock clock;
+    bool behind = true;                  // The heads lack some of `clock`.
+    OpPtr request;                       // To list the table for the group.
+    std::unique_ptr<Lockstep> lockstep;  // If it is sequential.
+    RangeClock group_reached;            // As far as AwaitGroup has shown.
+  };
+
+  struct Arrival {
+    std::uint64_t number = 0;
+    OpPtr request = DoneOp(Ok());
+  };
+
+  Status Usable() const;
+  bool Suspended() const;
+  Status Active() const;
+  OpPtr NewCall();
+  std::shared_ptr<GroupWorker> self();
+
+  TableUse& Learn(TableId table);
+  // Fails for a sequential table that the manager has said is another group's.
+  Result<TableUse*> Use(TableId table);
+  void OnRefused(TableId table, const Status& reason);
+  void Forget(TableId table, const Status& reason);
+  void EndRange(TableId table, TableUse& use, const RangeIteration& ends,
+                std::vector<RoundPtr>* uncut);
+  void EndRound(TableId table, TableUse& use, const RangeIteration& ends,
+                std::vector<RoundPtr>* uncut);
+  void SubmitPull(TableId table, CallOrder::Call call, const ReadPtr& op,
+                  std::function<void()> start);
+  void CatchUp(TableId table, TableUse& use);
+  void SendRounds();
+  std::string ExplainRounds(TableId table) const;
+  OpPtr Arrive(std::uint64_t number);
+  void FlushAndLeave(Departure departure);
+  // Notes in `op` the worker's clock over `range`, and describes the pull.
+  CallOrder::Call PullCall(TableId table, const TableUse& use, KeyRange range, ReadOp& op) const;
+
+  void OnListed(const MapChanges& changes) override;
+  void OnLost(const Status& reason, bool harmless) override;
+  void OnEnded() override;
+
+  OpPtr joined_ = std::make_shared<Op>();
+  OpPtr finished_;
+  bool abandoned_ = false;
+  std::vector<OpPtr> calls_;  // Barriers, suspensions and resumptions.
+
+  Caller caller_{};
+  GroupId group_{};
+  bool group_failed_ = false;
+  std::uint32_t rank_ = 0;
+  std::uint32_t size_ = 0;
+  Iteration start_ = 0;
+  Iteration iteration_ = 0;
+  bool ranges_only_ = true;  // It has never ended a whole iteration.
+  std::map<TableId, TableUse> tables_;
+  std::map<TableId, Status> refusals_;
+
+  std::uint64_t barriers_ = 0;  // That this worker knows it has passed.
+  Arrival arrival_;
+  OpPtr suspension_;            // The last call to Suspend, until a Resume.
+  bool was_suspended_ = false;  // Before that call.
+  OpPtr correction_;
+};
+
+}  // namespace cr::worker
