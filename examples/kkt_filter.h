@@ -9,7 +9,7 @@
 namespace examples {
 
 // The KKT filter of Li et al. (OSDI 2014), for any model with an L1 penalty. This file needs only
-// the SDK: copy it into your project. docs/solver.md shows its use and what it saves.
+// the SDK: copy it into your project. docs/filters.md shows its use.
 //
 // A weight of zero stays zero while the whole group's gradient is within the penalty, so such a
 // gradient need not be pushed. A worker knows only its own part, and estimates the whole from it.

@@ -21,8 +21,8 @@ struct CommandFailed : std::exception {
   int exit_status;
 };
 
-// Plays the role that the DMLC_* variables give this process; docs/launch.md. It fills in the
-// folders and addresses of `manager` and `server`.
+// Plays the role that the DMLC_* variables give this process; docs/frameworks.md. It fills in
+// the folders and addresses of `manager` and `server`.
 void RunLaunch(const LaunchFlags& flags, const ManagerFlags& manager, const ServerFlags& server);
 
 }  // namespace cr::cli

@@ -1,4 +1,4 @@
-// L1-regularised logistic regression by the solver of Li et al. (OSDI 2014). See docs/solver.md.
+// L1-regularised logistic regression by the solver of Li et al. (OSDI 2014). See docs/filters.md.
 #include <chainring/chainring.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 """MXNet's distributed KVStore, on NumPy arrays and PyTorch tensors.
 
-docs/kvstore.md lists the differences from MXNet's.
+docs/frameworks.md lists the differences from MXNet's.
 """
 
 from __future__ import annotations

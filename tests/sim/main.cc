@@ -1,4 +1,4 @@
-// Runs the simulator. See docs/testing.md.
+// Runs the simulator. See docs/architecture.md.
 
 #include <unistd.h>
 

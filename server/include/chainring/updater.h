@@ -8,7 +8,7 @@
 #include <vector>
 
 // Update rules of your own. A plugin is a shared library that includes this header, links nothing
-// of Chainring's, and is named to `chainring server --plugin`. docs/plugins.md has an example.
+// of Chainring's, and is named to `chainring server --plugin`. docs/updaters.md has an example.
 //
 //   class Rule {
 //    public:
