@@ -1,10 +1,10 @@
 add_subdirectory(rows)
 
 chainring_library(server
-  FOLDERS . lane head reads frontend journal state
+  FOLDERS . lane head head/admission reads frontend journal state
   PUBLIC chainring_core chainring_replication chainring_rows chainring_storage chainring_transport
   PRIVATE PkgConfig::libxxhash absl::inlined_vector)
-set_source_files_properties(head/rounds.cc PROPERTIES
+set_source_files_properties(head/round_sum.cc PROPERTIES
   COMPILE_OPTIONS "-fopenmp-simd;$<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>"
   SKIP_PRECOMPILE_HEADERS ON)
 

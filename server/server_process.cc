@@ -214,7 +214,7 @@ class Process final : public ServerProcess {
       loop.RunOnce(kTickInterval);
       TrimPool();
       if (observer_ && SteadyNow() >= observe_at) {
-        observer_(number, lane.Measure());
+        observer_(number, lane.CollectStats());
         observe_at = SteadyNow() + kObserveInterval;
       }
     }

@@ -12,10 +12,10 @@
 
 namespace cr::server {
 
-struct Figures;
+struct LaneStats;
 
 // Each lane calls it a few times a second, on its own thread. It must not block.
-using Observer = std::function<void(std::uint32_t lane, Figures&& figures)>;
+using Observer = std::function<void(std::uint32_t lane, LaneStats&& stats)>;
 
 struct ServerOptions {
   std::string dir;

@@ -114,8 +114,8 @@ void RunServer(const ServerFlags& flags) {
   SetDefaultLogLevel(LogLevel::kInfo);
   ServerSubject subject(flags.threads, flags.memory_limit);
   const std::unique_ptr<Monitor> monitor = StartMonitor(flags, subject);
-  const auto post = [&](std::uint32_t lane, server::Figures&& figures) {
-    subject.Post(lane, std::move(figures));
+  const auto post = [&](std::uint32_t lane, server::LaneStats&& stats) {
+    subject.Post(lane, std::move(stats));
   };
   const ServerDaemon server = StartServer(flags, monitor ? post : server::Observer());
   Serve(server, [&](int count) {

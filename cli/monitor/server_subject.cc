@@ -5,14 +5,14 @@
 namespace cr::cli {
 namespace {
 
-using server::Figures;
+using server::LaneStats;
 
 constexpr std::array<const char*, server::kRefusals> kRefusalNames{
     "no_room", "invalid", "updater", "session_ended", "table_dropped"};
 
 double InSeconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
 
-void Add(const server::Counts& lane, server::Counts& sum) {
+void Add(const server::LaneCounts& lane, server::LaneCounts& sum) {
   sum.push_latency.Add(lane.push_latency);
   sum.pull_latency.Add(lane.pull_latency);
   for (std::size_t i = 0; i < server::kRefusals; ++i) sum.refused[i] += lane.refused[i];
@@ -21,7 +21,7 @@ void Add(const server::Counts& lane, server::Counts& sum) {
   sum.copy_bytes += lane.copy_bytes;
 }
 
-void Add(const Figures::Table& lane, Figures::Table& sum) {
+void Add(const LaneStats::Table& lane, LaneStats::Table& sum) {
   sum.counts.rows_pushed += lane.counts.rows_pushed;
   sum.counts.rows_pulled += lane.counts.rows_pulled;
   sum.counts.staleness.Add(lane.counts.staleness);
@@ -29,9 +29,9 @@ void Add(const Figures::Table& lane, Figures::Table& sum) {
   sum.memory_bytes += lane.memory_bytes;
 }
 
-Figures Sum(std::span<const std::shared_ptr<const Figures>> lanes) {
-  Figures sum = *lanes.front();
-  for (const std::shared_ptr<const Figures>& lane : lanes.subspan(1)) {
+LaneStats Sum(std::span<const std::shared_ptr<const LaneStats>> lanes) {
+  LaneStats sum = *lanes.front();
+  for (const std::shared_ptr<const LaneStats>& lane : lanes.subspan(1)) {
     sum.manager_connected = sum.manager_connected && lane->manager_connected;
     Add(lane->counts, sum.counts);
     for (const auto& [name, table] : lane->tables) Add(table, sum.tables[name]);
@@ -46,7 +46,7 @@ Figures Sum(std::span<const std::shared_ptr<const Figures>> lanes) {
   return sum;
 }
 
-void WriteCounts(const server::Counts& counts, Exposition& page) {
+void WriteCounts(const server::LaneCounts& counts, Exposition& page) {
   page.Histogram({"push_duration_seconds", "From the arrival of a push's slice to its commit."},
                  server::kLatencyBoundsUs, counts.push_latency.counts, counts.push_latency.sum,
                  1e6);
@@ -64,7 +64,7 @@ void WriteCounts(const server::Counts& counts, Exposition& page) {
   page.Counter({"copy_sent_bytes_total", "Rows sent to new replicas."}, counts.copy_bytes);
 }
 
-void WriteTable(const std::string& name, const Figures::Table& table, Exposition& page) {
+void WriteTable(const std::string& name, const LaneStats::Table& table, Exposition& page) {
   const Exposition::Labels labels{{"table", name}};
   page.Counter({"pushed_rows_total", "Rows that this server has written as a head."},
                table.counts.rows_pushed, labels);
@@ -99,7 +99,7 @@ std::string ServerSubject::Unready() const {
 void ServerSubject::Write(Exposition& page) const {
   const auto lanes = Latest();
   if (lanes.empty()) return;
-  const Figures sum = Sum(lanes);
+  const LaneStats sum = Sum(lanes);
   WriteCounts(sum.counts, page);
   for (const auto& [name, table] : sum.tables) WriteTable(name, table, page);
   page.Gauge({"manager_connected", "1 while a manager has accepted this server."},

@@ -6,9 +6,9 @@
 namespace cr::cli {
 
 // A server's metrics and readiness, from all of its lanes together.
-class ServerSubject final : public PostedSubject<server::Figures> {
+class ServerSubject final : public PostedSubject<server::LaneStats> {
  public:
-  // A `memory_limit` of zero is none.
+  // A `memory_limit` of zero means that there is no limit.
   ServerSubject(std::uint32_t lanes, std::uint64_t memory_limit)
       : PostedSubject(lanes), memory_limit_(memory_limit) {}
 

@@ -8,11 +8,12 @@
 
 #include "core/base/types.h"
 
-// What a lane shows of itself to those who watch it, as plain values. docs/monitoring.md explains
-// each.
+// The statistics that a lane reports for monitoring, as plain values.
+// cli/monitor/server_subject.cc gives the name and the meaning of each metric.
 namespace cr::server {
 
-// How many values were at most each of kBounds and above the one before; last, those above all.
+// `counts[i]` is the number of values above bound i - 1 and at most bound i. The last count is of
+// the values above all bounds.
 template <const auto& kBounds>
 struct Histogram {
   std::array<std::uint64_t, kBounds.size() + 1> counts{};
@@ -34,16 +35,22 @@ inline constexpr auto kLatencyBoundsUs = std::to_array<std::int64_t>(
 inline constexpr auto kStalenessBounds =
     std::to_array<std::int64_t>({0, 1, 2, 4, 8, 16, 32, 64, 256, 1024});
 
-enum class Refusal : std::uint8_t { kNoRoom, kInvalid, kUpdater, kSessionEnded, kTableDropped };
+enum class Refusal : std::uint8_t {
+  kResourceExhausted,
+  kInvalid,
+  kUpdater,
+  kSessionEnded,
+  kTableDropped
+};
 inline constexpr std::size_t kRefusals = Raw(Refusal::kTableDropped) + 1;
 
-// These two count from the server's start, and only on the arcs that it leads.
+// TableCounts and LaneCounts count from the server's start. Slices count only at their head.
 struct TableCounts {
   std::uint64_t rows_pushed = 0;
   std::uint64_t rows_pulled = 0;
   Histogram<kStalenessBounds> staleness;
 };
-struct Counts {
+struct LaneCounts {
   Histogram<kLatencyBoundsUs> push_latency;
   Histogram<kLatencyBoundsUs> pull_latency;
   std::array<std::uint64_t, kRefusals> refused{};
@@ -52,28 +59,28 @@ struct Counts {
   std::uint64_t copy_bytes = 0;
 };
 
-struct Figures {
+struct LaneStats {
   struct Table {
     TableCounts counts;
     std::uint64_t overflowed = 0;
     std::uint64_t memory_bytes = 0;
   };
 
-  // It has been in sync wherever the map placed it, since this start. That never turns false.
+  // Whether, at some time since this start, the lane was in sync wherever the map placed it.
   bool caught_up = false;
   bool manager_connected = false;
   bool leaving = false;
   bool disk_hangs = false;
 
-  Counts counts;
-  std::map<std::string, Table> tables;  // Those in use now, by name.
+  LaneCounts counts;
+  std::map<std::string, Table> tables;  // The published tables, by name.
   std::uint64_t clients = 0;
   std::uint64_t parked_pulls = 0;
   std::uint64_t unread_bytes = 0;
   std::uint64_t lag_deltas = 0;
   Duration lag{};
   Duration disk_wait{};
-  std::int64_t free_bytes = 0;  // Of the whole server; meaningless without a limit.
+  std::int64_t free_bytes = 0;  // This is for the whole server, and only under a memory limit.
 };
 
 }  // namespace cr::server

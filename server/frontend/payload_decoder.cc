@@ -27,8 +27,8 @@ std::span<const T> View(const Bytes& bytes) {
 
 // Replaces a packed array with the `count` items that it holds.
 template <typename T>
-bool Restore(Bytes& array, std::size_t count,
-             bool (*unpack)(std::span<const std::byte>, std::span<T>)) {
+bool Unpack(Bytes& array, std::size_t count,
+            bool (*unpack)(std::span<const std::byte>, std::span<T>)) {
   const Buffer buffer(count * sizeof(T));
   if (!unpack(array.span(), {reinterpret_cast<T*>(buffer.data()), count})) return false;
   array = buffer.Share();
@@ -37,18 +37,19 @@ bool Restore(Bytes& array, std::size_t count,
 
 }  // namespace
 
-void Unfilter::Skip(const SentKeys& keys, const SentValues& values, ByteReader& reader) {
+void PayloadDecoder::Skip(const SentKeys& keys, const SentValues& values, ByteReader& reader) {
   reader.GetArray<std::byte>(SentBytes(keys));
   reader.GetArray<std::byte>(SentBytes(values));
 }
 
-Bytes Unfilter::Next(std::size_t size) {
+Bytes PayloadDecoder::NextArray(std::size_t size) {
   const std::size_t offset = reader_.offset();
   return payload_.Slice(offset, reader_.GetArray<std::byte>(size).size());
 }
 
-Unfilter::Outcome Unfilter::Take(const SentKeys& sent_keys, const SentValues& sent_values,
-                                 Keys& keys, std::span<const float>& values, Bytes& memory) {
+PayloadDecoder::Outcome PayloadDecoder::Decode(const SentKeys& sent_keys,
+                                               const SentValues& sent_values, Keys& keys,
+                                               std::span<const float>& values, Bytes& memory) {
   if ((sent_keys.kept | sent_keys.keep | sent_keys.packed_bytes | sent_values.packed_bytes) == 0) {
     keys = sent_keys.run ? Keys::Run(sent_keys.first_key, sent_keys.rows)
                          : Keys::List(reader_.GetArray<Key>(sent_keys.rows));
@@ -56,15 +57,15 @@ Unfilter::Outcome Unfilter::Take(const SentKeys& sent_keys, const SentValues& se
     memory = payload_;
     return reader_.ok() ? Outcome::kDone : Outcome::kMalformed;
   }
-  Bytes key_bytes = Next(SentBytes(sent_keys));
-  Bytes value_bytes = Next(SentBytes(sent_values));
+  Bytes key_bytes = NextArray(SentBytes(sent_keys));
+  Bytes value_bytes = NextArray(SentBytes(sent_values));
   const std::size_t size = PlainBytes(sent_keys) + PlainBytes(sent_values);
   const bool list_given = sent_keys.keep != 0 || sent_keys.packed_bytes != 0;
-  if (!reader_.ok() || size > room_ || (sent_keys.kept != 0 && list_given) ||
+  if (!reader_.ok() || size > bytes_left_ || (sent_keys.kept != 0 && list_given) ||
       (sent_keys.run && (sent_keys.kept != 0 || list_given))) {
     return Outcome::kMalformed;
   }
-  room_ -= size;
+  bytes_left_ -= size;
 
   if (sent_keys.kept != 0) {
     const KeptArrays::Entry* entry = kept_.Find(connection_, sent_keys.kept);
@@ -72,12 +73,12 @@ Unfilter::Outcome Unfilter::Take(const SentKeys& sent_keys, const SentValues& se
     if (entry->bytes.size() != PlainBytes(sent_keys)) return Outcome::kMalformed;
     key_bytes = entry->bytes;
   } else if (sent_keys.packed_bytes != 0) {
-    if (!Restore(key_bytes, sent_keys.rows, UnpackKeys)) return Outcome::kMalformed;
+    if (!Unpack(key_bytes, sent_keys.rows, UnpackKeys)) return Outcome::kMalformed;
   } else if (sent_keys.keep != 0) {
     key_bytes = Bytes::Copy(key_bytes.span());
   }
   if (sent_keys.keep != 0) kept_.Put({connection_, sent_keys.keep, key_bytes});
-  if (sent_values.packed_bytes != 0 && !Restore(value_bytes, sent_values.count, UnpackValues)) {
+  if (sent_values.packed_bytes != 0 && !Unpack(value_bytes, sent_values.count, UnpackValues)) {
     return Outcome::kMalformed;
   }
 

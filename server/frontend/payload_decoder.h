@@ -24,29 +24,32 @@ struct SentValues {
   std::uint32_t packed_bytes = 0;
 };
 
-// Restores the arrays of one frame's slices, filtered or not, trusting nothing in it. They may not
-// come to more than the frame could have held unfiltered, however few bytes it has.
-class Unfilter {
+// Decodes the key and value arrays of one untrusted frame, undoing any filters. The decoded arrays
+// may total no more than an unfiltered frame could hold, or a few packed bytes could exhaust the
+// server's memory.
+class PayloadDecoder {
  public:
   enum class Outcome { kDone, kKeysUnknown, kMalformed };
 
-  // `reader` is over `payload`, and at each call stands before the slice's arrays.
-  Unfilter(KeptArrays& kept, ConnectionId connection, const Bytes& payload, ByteReader& reader)
+  // `reader` reads `payload`. At each call it must stand at the start of a slice's arrays.
+  PayloadDecoder(KeptArrays& kept, ConnectionId connection, const Bytes& payload,
+                 ByteReader& reader)
       : kept_(kept), connection_(connection), payload_(payload), reader_(reader) {}
 
+  // Moves `reader` past one slice's arrays.
   static void Skip(const SentKeys& keys, const SentValues& values, ByteReader& reader);
-  // `memory` comes to keep `keys` and `values` alive.
-  Outcome Take(const SentKeys& sent_keys, const SentValues& sent_values, Keys& keys,
-               std::span<const float>& values, Bytes& memory);
+  // Sets `keys` and `values`, and sets `memory` to an owner that keeps both alive.
+  Outcome Decode(const SentKeys& sent_keys, const SentValues& sent_values, Keys& keys,
+                 std::span<const float>& values, Bytes& memory);
 
  private:
-  Bytes Next(std::size_t size);
+  Bytes NextArray(std::size_t size);
 
   KeptArrays& kept_;
   const ConnectionId connection_;
   const Bytes& payload_;
   ByteReader& reader_;
-  std::size_t room_ = kPayloadBytesMax;
+  std::size_t bytes_left_ = kPayloadBytesMax;
 };
 
 }  // namespace cr::server

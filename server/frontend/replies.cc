@@ -10,17 +10,17 @@
 namespace cr::server {
 namespace {
 
-constexpr std::size_t kRoomBytes = 256 * kKiB;
+constexpr std::size_t kSharedBufferBytes = 256 * kKiB;
 
 }  // namespace
 
 struct Replies::Client {
-  pb::Reply reply;  // Cleared and used again, which keeps its answers allocated.
+  pb::Reply reply;  // This is reused, so that its answers stay allocated.
   std::vector<Bytes> payload;
   std::size_t payload_bytes = 0;
-  std::array<std::size_t, 3> charged{};  // By Account.
-  std::size_t reserved = 0;              // For the answers in `reply`.
-  std::uint64_t pull_sent_back = 0;      // The highest ticket of a pull that is to be sent again.
+  std::array<std::size_t, 3> charged{};  // This is indexed by Quota.
+  std::size_t reserved = 0;              // The answers in `reply` reserved this much.
+  std::uint64_t pull_sent_back = 0;      // The highest ticket of a pull that was sent back.
   std::map<TableId, Lz4Backoff> lz4;
 
   int items() const { return reply.acknowledged_size() + reply.answers_size(); }
@@ -31,12 +31,12 @@ struct Replies::Client {
   }
 };
 
-Replies::Replies(Network& network, const ClusterMap& map, const Tuning& tuning, Unread& unread,
-                 Meter& meter)
+Replies::Replies(Network& network, const ClusterMap& map, const Tuning& tuning,
+                 ReplyBudget& reply_budget, RequestCounters& counters)
     : network_(network),
       map_(map),
-      unread_(unread),
-      meter_(meter),
+      reply_budget_(reply_budget),
+      counters_(counters),
       held_bytes_max_(tuning.held_bytes_max),
       slot_bytes_max_(tuning.slot_bytes_max),
       kept_(tuning.kept_bytes_max) {}
@@ -52,41 +52,43 @@ void Replies::Close(ConnectionId connection) {
 
 bool Replies::IsOpen(ConnectionId connection) const { return clients_.contains(connection); }
 
-bool Replies::Admit(const Origin& origin) {
-  std::size_t& held = clients_.at(origin.connection)->charged[Raw(Account::kHeld)];
-  const bool room = held == 0 || held + origin.charge <= held_bytes_max_;
+Admission Replies::Charge(const Origin& origin) {
+  std::size_t& held = clients_.at(origin.connection)->charged[Raw(Quota::kInProgress)];
+  const bool fits = held == 0 || held + origin.charge <= held_bytes_max_;
   held += origin.charge;
-  return room;
+  return fits ? Admission::kAdmitted : Admission::kRetryLater;
 }
 
-bool Replies::Reserve(Origin& origin, std::size_t bytes) {
-  if (!unread_.Reserve(origin.connection, bytes)) return false;
-  origin.reserved = bytes;
-  return true;
+Admission Replies::ReserveAnswer(Origin& origin, std::size_t bytes) {
+  const Admission admission = reply_budget_.Reserve(origin.connection, bytes);
+  if (admission == Admission::kAdmitted) origin.reserved = bytes;
+  return admission;
 }
 
-void Replies::Recall(Origin origin) {
+void Replies::DiscardAndResend(Origin origin) {
   if (!IsOpen(origin.connection)) return;
-  unread_.Release(origin.connection, std::exchange(origin.reserved, 0));
+  reply_budget_.Release(origin.connection, std::exchange(origin.reserved, 0));
   Resend(origin);
 }
 
-bool Replies::Move(Origin& origin, Account to) {
+Admission Replies::MoveCharge(Origin& origin, Quota to) {
   auto& charged = clients_.at(origin.connection)->charged;
-  const std::size_t bytes_max = to == Account::kSlots ? slot_bytes_max_ : held_bytes_max_;
-  if (charged[Raw(to)] > 0 && charged[Raw(to)] + origin.charge > bytes_max) return false;
-  charged[Raw(std::exchange(origin.account, to))] -= origin.charge;
+  const std::size_t bytes_max = to == Quota::kSequentialSlots ? slot_bytes_max_ : held_bytes_max_;
+  if (charged[Raw(to)] > 0 && charged[Raw(to)] + origin.charge > bytes_max) {
+    return Admission::kRetryLater;
+  }
+  charged[Raw(std::exchange(origin.quota, to))] -= origin.charge;
   charged[Raw(to)] += origin.charge;
-  return true;
+  return Admission::kAdmitted;
 }
 
-Replies::Client* Replies::Answering(const Origin& origin) {
+Replies::Client* Replies::BeginAnswer(const Origin& origin) {
   const auto found = clients_.find(origin.connection);
   if (found == clients_.end()) return nullptr;
   Client& client = *found->second;
-  std::size_t& account = client.charged[Raw(origin.account)];
-  CR_CHECK(account >= origin.charge);
-  account -= origin.charge;
+  std::size_t& charged = client.charged[Raw(origin.quota)];
+  CR_CHECK(charged >= origin.charge);
+  charged -= origin.charge;
   if (client.items() == 0) {
     unflushed_.push_back(origin.connection);
   } else if (client.items() >= kItemsPerFrameMax || client.payload_bytes >= kPayloadBytesTarget) {
@@ -97,7 +99,7 @@ Replies::Client* Replies::Answering(const Origin& origin) {
 }
 
 pb::Answer* Replies::AddAnswer(const Origin& origin, int outcome) {
-  Client* client = Answering(origin);
+  Client* client = BeginAnswer(origin);
   if (client == nullptr) return nullptr;
   pb::Answer* answer = client->reply.add_answers();
   if (origin.kind == Origin::Kind::kPull && outcome != pb::Answer::REFUSED) {
@@ -109,7 +111,7 @@ pb::Answer* Replies::AddAnswer(const Origin& origin, int outcome) {
 }
 
 void Replies::Finish(Outcome outcome) {
-  meter_.OnFinished(outcome.origin, outcome.refusal);
+  counters_.OnFinished(outcome.origin, outcome.refusal);
   if (!outcome.refusal.ok()) {
     if (pb::Answer* answer = AddAnswer(outcome.origin, pb::Answer::REFUSED)) {
       answer->set_code(static_cast<std::uint32_t>(outcome.refusal.code()));
@@ -117,7 +119,7 @@ void Replies::Finish(Outcome outcome) {
     }
     return;
   }
-  Client* client = Answering(outcome.origin);
+  Client* client = BeginAnswer(outcome.origin);
   if (client == nullptr) return;
   if (!outcome.read) {
     client->reply.add_acknowledged(outcome.origin.ticket);
@@ -137,7 +139,8 @@ void Replies::Finish(Outcome outcome) {
   client->Attach(std::move(outcome.payload));
 }
 
-// Not before the rows have committed, so that what is kept of them is what the client has seen.
+// An answer is filtered only once it has committed. The cached rows must be those that the client
+// has seen, or later answers would be differences from rows that it never got.
 void Replies::AddFiltered(Client& client, const Outcome& outcome, pb::Answer& answer) {
   const AnswerFilter& filter = outcome.filter;
   const ConnectionId connection = outcome.origin.connection;
@@ -170,7 +173,7 @@ void Replies::NotHead(const Origin& origin) {
 }
 
 void Replies::Resend(const Origin& origin) {
-  if (AddAnswer(origin, pb::Answer::RESEND) != nullptr) ++meter_.counts().resends;
+  if (AddAnswer(origin, pb::Answer::RESEND) != nullptr) ++counters_.counts().resends;
 }
 
 void Replies::BehindPull(const Origin& origin) { AddAnswer(origin, pb::Answer::BEHIND_PULL); }
@@ -204,22 +207,22 @@ void Replies::Waiting(const Origin& origin, const Blocker& blocker) {
   }
 }
 
-Replies::Space Replies::MakeSpace(ConnectionId connection, std::size_t floats) {
+Replies::RowBuffer Replies::AllocateRows(ConnectionId connection, std::size_t floats) {
   const std::size_t size = Padded(floats * sizeof(float));
   if (size == 0) return {};
   Buffer own;
   std::size_t offset = 0;
-  // A few bytes that are never read must not pin a whole room.
-  if (size > kRoomBytes / 4 || unread_.Stalling(connection)) {
+  // A stalled client gets a buffer of its own, or a few unread bytes would pin a whole shared one.
+  if (size > kSharedBufferBytes / 4 || reply_budget_.IsStalling(connection)) {
     own = Buffer(size);
   } else {
-    if (size > room_.size() - room_used_) {
-      room_ = Buffer(kRoomBytes);
-      room_used_ = 0;
+    if (size > shared_buffer_.size() - shared_buffer_used_) {
+      shared_buffer_ = Buffer(kSharedBufferBytes);
+      shared_buffer_used_ = 0;
     }
-    offset = std::exchange(room_used_, room_used_ + size);
+    offset = std::exchange(shared_buffer_used_, shared_buffer_used_ + size);
   }
-  const Buffer& buffer = own.size() > 0 ? own : room_;
+  const Buffer& buffer = own.size() > 0 ? own : shared_buffer_;
   std::memset(buffer.data() + offset + size - kAlignment, 0, kAlignment);
   return {reinterpret_cast<float*>(buffer.data() + offset), buffer.Share(offset, size)};
 }
@@ -235,8 +238,8 @@ void Replies::Flush() {
 void Replies::Send(ConnectionId connection, Client& client) {
   OutFrame frame =
       MakeFrame(FrameType::kReply, map_.version, client.reply, std::exchange(client.payload, {}));
-  unread_.Release(connection, std::exchange(client.reserved, 0));
-  unread_.OnSent(connection, frame.header.size() + std::exchange(client.payload_bytes, 0));
+  reply_budget_.Release(connection, std::exchange(client.reserved, 0));
+  reply_budget_.OnSent(connection, frame.header.size() + std::exchange(client.payload_bytes, 0));
   network_.Send(connection, std::move(frame));
   client.reply.Clear();
 }

@@ -11,99 +11,99 @@ namespace {
 constexpr Duration kStallMax = std::chrono::seconds(1);
 // For this long the transport may keep what was sent on a connection that has been closed.
 constexpr Duration kLinger = std::chrono::seconds(2);
-// For what needs no reservation: acknowledgements, refusals, pongs and maps.
-constexpr std::size_t kSlackBytes = kHeaderBytesMax;
-// As much of that as a busy connection may always have on its way.
-constexpr std::size_t kChatterBytes = 4 * kKiB;
+// Acknowledgements, refusals, pongs and maps reserve nothing, and may exceed the budget by this.
+constexpr std::size_t kUnreservedBytesMax = kHeaderBytesMax;
+// A busy client always has a few such small frames on their way, so this much counts as no backlog.
+constexpr std::size_t kIdleBacklogBytes = 4 * kKiB;
 
 }  // namespace
 
-bool Unread::Fits(const Debt& debt, std::size_t bytes) const {
-  // So that an answer of any size has its turn.
-  if (debt.reserved == 0 && debt.sent <= kChatterBytes && !crowded()) return true;
-  return bytes_ + debt.bytes() + bytes <= bytes_max_;
+bool ReplyBudget::Fits(const Usage& usage, std::size_t bytes) const {
+  // An idle connection may have one answer of any size, or a large answer could never be sent.
+  if (usage.reserved == 0 && usage.sent <= kIdleBacklogBytes && !over_half_full()) return true;
+  return bytes_ + usage.bytes() + bytes <= bytes_max_;
 }
 
-bool Unread::Reserve(ConnectionId connection, std::size_t bytes) {
-  Debt& debt = debts_[connection];
-  if (!Fits(debt, bytes)) {
+Admission ReplyBudget::Reserve(ConnectionId connection, std::size_t bytes) {
+  Usage& usage = usage_[connection];
+  if (!Fits(usage, bytes)) {
     MeasureAll();
-    if (!Fits(debt, bytes)) return false;
+    if (!Fits(usage, bytes)) return Admission::kRetryLater;
   }
-  debt.reserved += bytes;
+  usage.reserved += bytes;
   reserved_ += bytes;
   bytes_ += bytes;
-  return true;
+  return Admission::kAdmitted;
 }
 
-void Unread::Release(ConnectionId connection, std::size_t bytes) {
+void ReplyBudget::Release(ConnectionId connection, std::size_t bytes) {
   if (bytes == 0) return;
-  Debt& debt = debts_.at(connection);
-  CR_CHECK(debt.reserved >= bytes);
-  debt.reserved -= bytes;
+  Usage& usage = usage_.at(connection);
+  CR_CHECK(usage.reserved >= bytes);
+  usage.reserved -= bytes;
   reserved_ -= bytes;
   bytes_ -= bytes;
 }
 
-void Unread::OnSent(ConnectionId connection, std::size_t bytes) {
-  debts_[connection].sent += bytes;
+void ReplyBudget::OnSent(ConnectionId connection, std::size_t bytes) {
+  usage_[connection].sent += bytes;
   bytes_ += bytes;
 }
 
-void Unread::Measure(Debt& debt, std::size_t backlog) {
-  if (backlog < debt.sent || backlog == 0) debt.stalled = {};
-  bytes_ = bytes_ - std::exchange(debt.sent, backlog) + backlog;
+void ReplyBudget::Measure(Usage& usage, std::size_t backlog) {
+  if (backlog < usage.sent || backlog == 0) usage.stalled = {};
+  bytes_ = bytes_ - std::exchange(usage.sent, backlog) + backlog;
 }
 
-void Unread::MeasureAll() {
+void ReplyBudget::MeasureAll() {
   if (std::exchange(measured_, true)) return;
-  for (auto& [connection, debt] : debts_) Measure(debt, network_.Backlog(connection));
+  for (auto& [connection, usage] : usage_) Measure(usage, network_.Backlog(connection));
 }
 
-bool Unread::Flooded(ConnectionId connection) {
+bool ReplyBudget::IsFlooded(ConnectionId connection) {
   const std::size_t backlog = network_.Backlog(connection);
-  if (backlog == 0 && !debts_.contains(connection)) return false;
-  Measure(debts_[connection], backlog);
-  if (bytes_ <= bytes_max_ + kSlackBytes) return false;
+  if (backlog == 0 && !usage_.contains(connection)) return false;
+  Measure(usage_[connection], backlog);
+  if (bytes_ <= bytes_max_ + kUnreservedBytesMax) return false;
   MeasureAll();
-  // Any that holds little may stay, or a flood would cost everybody their connections.
-  return bytes_ > bytes_max_ + kSlackBytes && backlog > bytes_max_ / debts_.size();
+  // A connection with a small backlog stays, or one flood would disconnect every client.
+  return bytes_ > bytes_max_ + kUnreservedBytesMax && backlog > bytes_max_ / usage_.size();
 }
 
-std::vector<ConnectionId> Unread::OnTick(Duration elapsed) {
+std::vector<ConnectionId> ReplyBudget::OnTick(Duration elapsed) {
   now_ += elapsed;
   for (; !lingering_.empty() && lingering_.front().until <= now_; lingering_.pop_front()) {
     bytes_ -= lingering_.front().bytes;
   }
   MeasureAll();
-  std::erase_if(debts_, [](const auto& entry) { return entry.second.bytes() == 0; });
+  std::erase_if(usage_, [](const auto& entry) { return entry.second.bytes() == 0; });
   std::vector<ConnectionId> stalled;
-  for (auto& [connection, debt] : debts_) {
-    if (debt.sent == 0) continue;
-    debt.stalled += elapsed;
-    if (debt.stalled >= kStallMax && crowded()) stalled.push_back(connection);
+  for (auto& [connection, usage] : usage_) {
+    if (usage.sent == 0) continue;
+    usage.stalled += elapsed;
+    if (usage.stalled >= kStallMax && over_half_full()) stalled.push_back(connection);
   }
   return stalled;
 }
 
-void Unread::OnClosed(ConnectionId connection) {
-  const auto debt = debts_.extract(connection);
-  if (!debt) return;
-  reserved_ -= debt.mapped().reserved;
-  bytes_ -= debt.mapped().bytes();
+void ReplyBudget::OnClosed(ConnectionId connection) {
+  const auto usage = usage_.extract(connection);
+  if (!usage) return;
+  reserved_ -= usage.mapped().reserved;
+  bytes_ -= usage.mapped().bytes();
 }
 
-void Unread::OnClosing(ConnectionId connection) {
-  const auto debt = debts_.extract(connection);
-  if (!debt) return;
-  reserved_ -= debt.mapped().reserved;
-  bytes_ -= debt.mapped().reserved;
-  if (debt.mapped().sent > 0) lingering_.push_back({now_ + kLinger, debt.mapped().sent});
+void ReplyBudget::OnClosing(ConnectionId connection) {
+  const auto usage = usage_.extract(connection);
+  if (!usage) return;
+  reserved_ -= usage.mapped().reserved;
+  bytes_ -= usage.mapped().reserved;
+  if (usage.mapped().sent > 0) lingering_.push_back({now_ + kLinger, usage.mapped().sent});
 }
 
-bool Unread::Stalling(ConnectionId connection) const {
-  const auto found = debts_.find(connection);
-  return found != debts_.end() && found->second.stalled > 2 * kTickInterval;
+bool ReplyBudget::IsStalling(ConnectionId connection) const {
+  const auto found = usage_.find(connection);
+  return found != usage_.end() && found->second.stalled > 2 * kTickInterval;
 }
 
 }  // namespace cr::server

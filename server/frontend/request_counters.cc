@@ -6,7 +6,7 @@ namespace {
 Refusal KindOf(const Status& refusal) {
   switch (refusal.code()) {
     case Code::kResourceExhausted:
-      return Refusal::kNoRoom;
+      return Refusal::kResourceExhausted;
     case Code::kFailedPrecondition:
       return Refusal::kUpdater;
     case Code::kAborted:
@@ -20,7 +20,7 @@ Refusal KindOf(const Status& refusal) {
 
 }  // namespace
 
-void Meter::OnFinished(const Origin& origin, const Status& refusal) {
+void RequestCounters::OnFinished(const Origin& origin, const Status& refusal) {
   if (!refusal.ok()) {
     if (origin.kind == Origin::Kind::kPush) ++counts_.refused[Raw(KindOf(refusal))];
     return;
@@ -33,7 +33,7 @@ void Meter::OnFinished(const Origin& origin, const Status& refusal) {
   ++finished_.back().slices;
 }
 
-void Meter::EndTurn() {
+void RequestCounters::EndTurn() {
   if (finished_.empty()) return;
   const Duration now = Now();
   for (const Run& run : finished_) {
@@ -43,7 +43,7 @@ void Meter::EndTurn() {
   finished_.clear();
 }
 
-TableCounts Meter::Read(TableId table) const {
+TableCounts RequestCounters::CountsOf(TableId table) const {
   const auto found = tables_.find(table);
   return found == tables_.end() ? TableCounts{} : found->second;
 }

@@ -11,28 +11,29 @@
 
 namespace cr::server {
 
-// Counts what a lane does, in plain integers that no other thread sees. The clock is read once for
-// a frame and once for a turn, never for a slice, and nothing but these figures depends on it.
-class Meter {
+// Counts what a lane does, in plain integers that no other thread sees. The clock is read once a
+// frame and once a turn, never for each slice. No behaviour depends on the clock, so the lane stays
+// deterministic.
+class RequestCounters {
  public:
   // With no clock, nothing is timed.
-  explicit Meter(std::function<Duration()> clock) : clock_(std::move(clock)) {}
+  explicit RequestCounters(std::function<Duration()> clock) : clock_(std::move(clock)) {}
 
   Duration Now() const { return clock_ ? clock_() : Duration{}; }
 
-  // A slice has its final answer, which leaves at the end of this turn.
+  // Notes that a slice has its final answer. Its latency is taken at EndTurn, when answers leave.
   void OnFinished(const Origin& origin, const Status& refusal);
   void EndTurn();
 
-  Counts& counts() { return counts_; }
-  const Counts& counts() const { return counts_; }
-  // For a table in the map. Valid until the next call.
-  TableCounts& Of(TableId table) { return tables_[table]; }
-  TableCounts Read(TableId table) const;
+  LaneCounts& counts() { return counts_; }
+  const LaneCounts& counts() const { return counts_; }
+  // The table must be in the map. The reference is valid until the next call.
+  TableCounts& ForTable(TableId table) { return tables_[table]; }
+  TableCounts CountsOf(TableId table) const;
   void OnTableDropped(TableId table) { tables_.erase(table); }
 
  private:
-  // Slices of one frame mostly finish together.
+  // Slices of one frame mostly finish together, and are then timed as one run.
   struct Run {
     Origin::Kind kind;
     Duration arrived;
@@ -40,7 +41,7 @@ class Meter {
   };
 
   const std::function<Duration()> clock_;
-  Counts counts_;
+  LaneCounts counts_;
   absl::flat_hash_map<TableId, TableCounts> tables_;
   std::vector<Run> finished_;
 };

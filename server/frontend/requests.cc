@@ -12,11 +12,12 @@
 namespace cr::server {
 namespace {
 
-// What a held slice costs beyond its keys and values.
+// An unanswered slice is charged this much beyond its keys and values.
 constexpr std::size_t kSliceOverheadBytes = 256;
-constexpr std::size_t kFollowsMax = 64;  // Each is looked for among the parked pulls.
+// Each ticket that a push follows costs a search of the parked pulls.
+constexpr std::size_t kFollowsMax = 64;
 constexpr std::size_t kAnswerBytesMax = kPayloadBytesMax / 2;
-constexpr std::size_t kCapturePageBytes = 512 * kKiB;  // About.
+constexpr std::size_t kCapturePageBytes = 512 * kKiB;  // This is an estimate.
 
 Status Malformed(std::string_view what) {
   return Fail(Code::kInvalidArgument, "a malformed {} was sent to the server", what);
@@ -38,7 +39,7 @@ std::size_t FloatsPerRow(const pb::PushSlice& slice, const TableSpec& spec) {
   return slice.kind() == pb::PushSlice::LOAD ? slice.width() : spec.dim;
 }
 
-// Too many to fit any frame, if the product is.
+// A huge count is capped, so that its size cannot overflow. It still fits no frame.
 SentValues SentValuesOf(const pb::PushSlice& slice, const TableSpec& spec) {
   return {std::min(slice.rows() * FloatsPerRow(slice, spec), kPayloadBytesMax),
           slice.packed_values()};
@@ -52,15 +53,16 @@ bool DecodeAfter(const Numbers& pairs, Read& read) {
   return pairs.size() % 2 == 0;
 }
 
-// A reader has no pushes and no clock to wait for, and each parked read slows every push to its
-// arc.
+// A read-only client has no pushes and no clock to wait for. Its reads are never parked, since each
+// parked read slows every push to its arc.
 void NeverPark(Read& read) {
   read.after.clear();
   read.needs.clear();
 }
 
-// A scan takes its keys from stamps, which a peer or a disk may have given for any key at all.
-void KeepToArc(const std::optional<KeyRange>& here, Read& read) {
+// A scan of a dense table takes its keys from stamps, and a faulty peer or disk may have supplied a
+// stamp for any key. Reading a key of another arc would be out of bounds.
+void ClampScanToArc(const std::optional<KeyRange>& here, Read& read) {
   KeyRange& scan = *read.scan;
   if (here) scan = {std::max(scan.first, here->first), std::min(scan.last, here->last)};
   if (!here || scan.first > scan.last) read.keys.count = 0;
@@ -88,7 +90,7 @@ Status CheckKeys(const Keys& keys, const TableSpec& spec, Ring ring, ArcId arc) 
 }
 
 Status CheckValues(const Write& write, const TableSpec& spec) {
-  // An erased run has no payload to bound it, and yet its keys may have to be listed.
+  // No payload bounds the length of an erased run, yet the head may have to list all its keys.
   const std::size_t row_bytes = std::max(spec.dim * sizeof(float), sizeof(Key));
   if (write.kind == Write::Kind::kErase && write.keys.list.empty() &&
       write.keys.count * row_bytes > kPayloadBytesMax) {
@@ -104,14 +106,19 @@ Status CheckValues(const Write& write, const TableSpec& spec) {
 
 }  // namespace
 
-// Parsed into again and again, which keeps their slices allocated.
+// These messages are reused for every frame, so that their slices stay allocated.
 struct Requests::Headers {
   pb::Push push;
   pb::Pull pull;
 };
 
-Requests::Requests(const ClusterMap& map, Replies& replies, Sink& sink)
-    : map_(map), replies_(replies), sink_(sink), headers_(std::make_unique<Headers>()) {}
+Requests::Requests(const ClusterMap& map, Replies& replies, const RequestCounters& counters,
+                   Sink& sink)
+    : map_(map),
+      replies_(replies),
+      counters_(counters),
+      sink_(sink),
+      headers_(std::make_unique<Headers>()) {}
 
 Requests::~Requests() = default;
 
@@ -126,21 +133,21 @@ Status Requests::OnFrame(ConnectionId connection, const Frame& frame) {
 }
 
 Status Requests::OnPush(ConnectionId connection, const Frame& frame) {
-  const Duration arrived = replies_.meter().Now();
+  const Duration arrived = counters_.Now();
   if (!ParseHeader(frame, headers_->push)) return Malformed("push");
   const auto& slices = headers_->push.slices();
 
-  // A wrong length anywhere puts every slice in doubt, so it is looked for before any is applied.
+  // One wrong length puts every slice in doubt, so all are checked before any slice is applied.
   ByteReader payload(frame.payload.span());
   for (const pb::PushSlice& slice : slices) {
     const TableSpec* spec = map_.Find(TableId{slice.table()});
-    if (spec == nullptr) return SendBack(connection);
-    Unfilter::Skip(SentKeysOf(slice), SentValuesOf(slice, *spec), payload);
+    if (spec == nullptr) return AnswerPushWithDroppedTable(connection);
+    PayloadDecoder::Skip(SentKeysOf(slice), SentValuesOf(slice, *spec), payload);
   }
   if (!payload.done()) return Malformed("push, of the wrong length,");
 
   payload = ByteReader(frame.payload.span());
-  Unfilter unfilter(replies_.kept(), connection, frame.payload, payload);
+  PayloadDecoder decoder(replies_.kept(), connection, frame.payload, payload);
   for (const pb::PushSlice& slice : slices) {
     const TableSpec* spec = map_.Find(TableId{slice.table()});
     if (slice.arc() >= map_.settings().arcs || !pb::PushSlice::Kind_IsValid(slice.kind()) ||
@@ -153,10 +160,10 @@ Status Requests::OnPush(ConnectionId connection, const Frame& frame) {
                 Sequence{slice.confirmed()},  static_cast<Write::Kind>(slice.kind())};
     write.origin.kind = Origin::Kind::kPush;
     write.origin.arrived = arrived;
-    const Unfilter::Outcome outcome = unfilter.Take(SentKeysOf(slice), SentValuesOf(slice, *spec),
-                                                    write.keys, write.values, write.memory);
-    if (outcome == Unfilter::Outcome::kMalformed) return Malformed("packed array");
-    if (outcome == Unfilter::Outcome::kKeysUnknown) {
+    const PayloadDecoder::Outcome outcome = decoder.Decode(
+        SentKeysOf(slice), SentValuesOf(slice, *spec), write.keys, write.values, write.memory);
+    if (outcome == PayloadDecoder::Outcome::kMalformed) return Malformed("packed array");
+    if (outcome == PayloadDecoder::Outcome::kKeysUnknown) {
       replies_.KeysUnknown(write.origin);
       continue;
     }
@@ -170,7 +177,7 @@ Status Requests::OnPush(ConnectionId connection, const Frame& frame) {
     const ArcId arc{slice.arc()};
     write.origin.charge =
         kSliceOverheadBytes + write.keys.list.size_bytes() + write.values.size_bytes();
-    if (!Admit(write.origin)) continue;
+    if (!ChargeOrResend(write.origin)) continue;
     write.refusal = CheckKeys(write.keys, *spec, map_.ring(), arc);
     if (write.refusal.ok()) write.refusal = CheckValues(write, *spec);
     sink_.OnWrite(arc, std::move(write));
@@ -178,8 +185,9 @@ Status Requests::OnPush(ConnectionId connection, const Frame& frame) {
   return Ok();
 }
 
-// Without a dropped table's dim there is no telling where the slices after it begin.
-Status Requests::SendBack(ConnectionId connection) {
+// The payload cannot be split without the dropped table's dim, so the slices of other tables must
+// be sent again.
+Status Requests::AnswerPushWithDroppedTable(ConnectionId connection) {
   for (const pb::PushSlice& slice : headers_->push.slices()) {
     if (map_.Find(TableId{slice.table()}) == nullptr) {
       replies_.Refuse(
@@ -193,20 +201,20 @@ Status Requests::SendBack(ConnectionId connection) {
 }
 
 Status Requests::OnPull(ConnectionId connection, const Frame& frame) {
-  const Duration arrived = replies_.meter().Now();
+  const Duration arrived = counters_.Now();
   if (!ParseHeader(frame, headers_->pull)) return Malformed("pull");
   ByteReader payload(frame.payload.span());
-  Unfilter unfilter(replies_.kept(), connection, frame.payload, payload);
+  PayloadDecoder decoder(replies_.kept(), connection, frame.payload, payload);
   std::size_t asked_bytes = 0;
   for (const pb::PullSlice& slice : headers_->pull.slices()) {
     Read read{{connection, slice.ticket()}, TableId{slice.table()}};
     read.origin.kind = Origin::Kind::kPull;
     read.origin.arrived = arrived;
     std::span<const float> none;
-    const Unfilter::Outcome outcome =
-        unfilter.Take(SentKeysOf(slice), {}, read.keys, none, read.memory);
-    if (outcome == Unfilter::Outcome::kMalformed) return Malformed("pull");
-    if (outcome == Unfilter::Outcome::kKeysUnknown) {
+    const PayloadDecoder::Outcome outcome =
+        decoder.Decode(SentKeysOf(slice), {}, read.keys, none, read.memory);
+    if (outcome == PayloadDecoder::Outcome::kMalformed) return Malformed("pull");
+    if (outcome == PayloadDecoder::Outcome::kKeysUnknown) {
       replies_.KeysUnknown(read.origin);
       continue;
     }
@@ -221,12 +229,13 @@ Status Requests::OnPull(ConnectionId connection, const Frame& frame) {
     }
     if (frame.read_only) NeverPark(read);
     read.filter = {{}, slice.exact(), slice.kept_rows(), slice.keep_rows()};
-    // Answers that pack well count for nothing against the connection, but take as long to make.
+    // One frame may ask for only so much. Answers that compress well take almost none of the reply
+    // budget, but take as long to make, so that budget alone would not bound the work.
     if (asked_bytes >= kPayloadBytesMax) {
       replies_.Resend(read.origin);
       continue;
     }
-    asked_bytes += Submit(ArcId{slice.arc()}, std::move(read));
+    asked_bytes += SubmitRead(ArcId{slice.arc()}, std::move(read));
   }
   return payload.done() ? Ok() : Malformed("pull");
 }
@@ -243,12 +252,12 @@ Status Requests::OnQuery(ConnectionId connection, const Frame& frame) {
     Read read{{connection, query.ticket(), kCapturePageBytes}};
     read.capture = {query.capture().id(), query.capture().page()};
     read.answer_bytes = kCapturePageBytes;
-    if (Admit(read.origin)) sink_.OnRead(arc, std::move(read));
+    if (ChargeOrResend(read.origin)) sink_.OnRead(arc, std::move(read));
     return Ok();
   }
   if (query.has_verify()) {
     const Origin origin{connection, query.ticket(), kSliceOverheadBytes};
-    if (Admit(origin)) sink_.OnVerify(arc, origin);
+    if (ChargeOrResend(origin)) sink_.OnVerify(arc, origin);
     return Ok();
   }
   if (!query.has_scan()) {
@@ -264,11 +273,11 @@ Status Requests::OnQuery(ConnectionId connection, const Frame& frame) {
   if (scan.first() > scan.last() || !DecodeAfter(scan.after(), read)) return Malformed("scan");
   read.since = scan.since();
   if (frame.read_only) NeverPark(read);
-  Submit(arc, std::move(read));
+  SubmitRead(arc, std::move(read));
   return Ok();
 }
 
-std::size_t Requests::Submit(ArcId arc, Read read) {
+std::size_t Requests::SubmitRead(ArcId arc, Read read) {
   const TableSpec* spec = map_.Find(read.table);
   if (spec == nullptr) {
     replies_.Refuse(read.origin, TableDropped());
@@ -291,27 +300,21 @@ std::size_t Requests::Submit(ArcId arc, Read read) {
     return 0;
   }
   read.answer_bytes = answer_bytes;
-  if (read.scan && spec->dense()) KeepToArc(map_.ring().DenseKeys(arc, spec->dense_size), read);
+  if (read.scan && spec->dense())
+    ClampScanToArc(map_.ring().DenseKeys(arc, spec->dense_size), read);
   if (spec->filters.any()) read.filter.table = read.table;
   read.origin.charge = kSliceOverheadBytes + read.keys.list.size_bytes() + answer_bytes +
                        read.after.size() * sizeof(Read::After) +
                        read.needs.size() * sizeof(RangeIteration);
-  if (Admit(read.origin)) sink_.OnRead(arc, std::move(read));
+  if (ChargeOrResend(read.origin)) sink_.OnRead(arc, std::move(read));
   return answer_bytes;
 }
 
-bool Requests::Admit(const Origin& origin) {
-  if (replies_.Admit(origin)) return true;
+bool Requests::ChargeOrResend(const Origin& origin) {
+  if (replies_.Charge(origin) == Admission::kAdmitted) return true;
   Reached(Probe::kClientOverItsLimit);
   replies_.Resend(origin);
   return false;
 }
-
-Status ReadOnly() {
-  return Fail(Code::kPermissionDenied,
-              "the read-only secret allows only pulls; use the full secret");
-}
-
-Status TableDropped() { return Fail(Code::kNotFound, "the table has been dropped"); }
 
 }  // namespace cr::server

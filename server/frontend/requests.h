@@ -8,9 +8,9 @@
 
 namespace cr::server {
 
-// Turns clients' frames into slices, trusting nothing in them. A slice that reaches the Sink has
-// been admitted, is for a table in the map, and, unless it is a Write with a refusal, has keys and
-// values that Rows can take. All others are answered here.
+// Decodes clients' untrusted frames into slices. A slice that reaches the Sink is within its
+// client's quota, is for a table in the map, and, unless it is a Write with a refusal, has keys and
+// values that Rows can take. Requests answers all other slices itself.
 class Requests {
  public:
   class Sink {
@@ -21,32 +21,29 @@ class Requests {
     virtual void OnVerify(ArcId arc, const Origin& origin) = 0;
   };
 
-  Requests(const ClusterMap& map, Replies& replies, Sink& sink);
+  Requests(const ClusterMap& map, Replies& replies, const RequestCounters& counters, Sink& sink);
   ~Requests();
 
-  // For a Push, a Pull or a Query. An error means that the frame is malformed.
+  // The frame must be a Push, a Pull or a Query. An error means that the frame is malformed.
   Status OnFrame(ConnectionId connection, const Frame& frame);
 
  private:
   struct Headers;
 
   Status OnPush(ConnectionId connection, const Frame& frame);
-  Status SendBack(ConnectionId connection);
+  Status AnswerPushWithDroppedTable(ConnectionId connection);
   Status OnPull(ConnectionId connection, const Frame& frame);
   Status OnQuery(ConnectionId connection, const Frame& frame);
-  // Returns the size of the answer.
-  std::size_t Submit(ArcId arc, Read read);
-  bool Admit(const Origin& origin);
+  // Checks the read and passes it on. Returns the size of its answer, or 0 if it was refused.
+  std::size_t SubmitRead(ArcId arc, Read read);
+  // Returns whether the slice is within its quota. If not, the slice has been answered.
+  bool ChargeOrResend(const Origin& origin);
 
   const ClusterMap& map_;
   Replies& replies_;
+  const RequestCounters& counters_;
   Sink& sink_;
   std::unique_ptr<Headers> headers_;
 };
-
-// The refusal of any slice for a table that the map no longer lists.
-Status TableDropped();
-// That of whatever a peer with the read-only secret may not do.
-Status ReadOnly();
 
 }  // namespace cr::server

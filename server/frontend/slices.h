@@ -8,11 +8,16 @@
 #include "core/base/status.h"
 #include "server/rows/rows.h"
 
-// What clients ask of a head, decoded. core/proto/data.proto explains the fields.
+// The decoded requests of clients. core/proto/data.proto explains the fields.
 namespace cr::server {
 
-// What waits for other slices must not keep those out, so it is counted apart.
-enum class Account { kHeld, kParked, kSlots };
+// The result of asking a limit for capacity. kRetryLater is backpressure: the slice has consumed
+// nothing and has no answer yet, and Replies::Resend tells the client to try again.
+enum class Admission { kAdmitted, kRetryLater };
+
+// Each connection has three separate byte quotas. Parked pulls and slots wait for other slices, so
+// with one shared quota they could fill it and keep those very slices out: a deadlock.
+enum class Quota { kInProgress, kParkedPulls, kSequentialSlots };
 
 // Where an answer goes. Every Origin is answered exactly once, unless its connection has closed.
 struct Origin {
@@ -20,11 +25,11 @@ struct Origin {
 
   ConnectionId connection{};
   std::uint64_t ticket = 0;
-  std::size_t charge = 0;  // Bytes counted against the connection until then.
-  Account account = Account::kHeld;
+  std::size_t charge = 0;  // The bytes that count against `quota` until the answer.
+  Quota quota = Quota::kInProgress;
   Kind kind = Kind::kQuery;
-  Duration arrived{};        // By the Meter's clock.
-  std::size_t reserved = 0;  // Among the lane's unread answers, once its rows have been read.
+  Duration arrived{};        // This is a time of RequestCounters::Now.
+  std::size_t reserved = 0;  // The bytes that the answer has reserved in the ReplyBudget.
 };
 
 struct RangeIteration {
@@ -48,10 +53,12 @@ struct Write {
   Keys keys;
   std::span<const float> values;
   std::optional<RangeIteration> ends;
-  Bytes memory;    // Keeps `keys` and `values` alive.
-  Status refusal;  // If not ok, the write takes its turn but changes no row.
-  absl::InlinedVector<std::uint64_t, 4> follows;  // Tickets of pulls that must not see it.
+  Bytes memory;    // This keeps `keys` and `values` alive.
+  Status refusal;  // A refused write still consumes its sequence.
+  // The tickets of earlier pulls that must not see this write.
+  absl::InlinedVector<std::uint64_t, 4> follows;
 
+  // Refuses the write for good, and drops its rows.
   void Refuse(Status reason) {
     refusal = std::move(reason);
     keys = {};
@@ -60,9 +67,9 @@ struct Write {
   }
 };
 
-// What the answer to a pull of a table with filters goes through.
+// How to filter the answer to a pull.
 struct AnswerFilter {
-  TableId table{};  // None: nothing.
+  TableId table{};  // With no table, the answer is not filtered.
   bool exact = false;
   std::uint64_t kept_rows = 0;
   std::uint64_t keep_rows = 0;
@@ -81,19 +88,19 @@ struct Read {
 
   Origin origin;
   TableId table{};
-  Keys keys;  // For a scan, only the count: the most rows wanted.
+  Keys keys;  // A scan uses only the count, as the most rows to return.
   std::optional<KeyRange> scan;
   absl::InlinedVector<After, 2> after;
   SessionId worker{};
   absl::InlinedVector<RangeIteration, 1> needs;
-  Bytes memory;  // Keeps `keys` alive.
+  Bytes memory;  // This keeps `keys` alive.
   AnswerFilter filter;
-  std::uint32_t since = 0;             // Of a scan.
-  std::optional<CapturePage> capture;  // With no table.
-  std::size_t answer_bytes = 0;        // About.
+  std::uint32_t since = 0;             // If not 0, a scan gives the changes since this export.
+  std::optional<CapturePage> capture;  // A capture names no table.
+  std::size_t answer_bytes = 0;        // This is an estimate.
 };
 
-// Who a slice waits for. It is told once it has waited a while, so that a timeout can name them.
+// The session that a slice waits for, and that session's clock.
 struct Blocker {
   SessionId session{};
   Iteration clock = 0;
@@ -101,14 +108,16 @@ struct Blocker {
   bool operator==(const Blocker&) const = default;
 };
 
-class Wait {
+// Times a slice's wait for one blocker. After a short while the client is told of the blocker, so
+// that its timeout can name the slow worker.
+class WaitTimer {
  public:
   const Blocker& blocker() const { return blocker_; }
-  void On(const Blocker& blocker) {
+  void SetBlocker(const Blocker& blocker) {
     if (blocker != blocker_) ticks_ = 0;
     blocker_ = blocker;
   }
-  // Whether to tell now.
+  // Returns true, once for each blocker, when it is time to tell the client.
   bool Tick() { return ticks_ < kTicks && ++ticks_ == kTicks; }
 
  private:
@@ -117,5 +126,15 @@ class Wait {
   Blocker blocker_;
   int ticks_ = 0;
 };
+
+// The refusals that several parts of the server give.
+inline Status TableDropped() { return Fail(Code::kNotFound, "the table has been dropped"); }
+inline Status SessionEnded() {
+  return Fail(Code::kAborted, "the session has ended, so the server refuses its requests");
+}
+inline Status ReadOnly() {
+  return Fail(Code::kPermissionDenied,
+              "the read-only secret allows only pulls; use the full secret");
+}
 
 }  // namespace cr::server

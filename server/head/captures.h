@@ -12,27 +12,27 @@ namespace cr::server {
 
 // The snapshots that clients are taking of one arc, at its head.
 //
-// A capture is a pass over the rows, while writes go on. The first write to a row since the capture
-// began copies it aside, and the pass gives that copy in its place. So the capture is the arc as it
-// was at one moment, and costs at most the rows that are written while it lasts.
+// A capture is a copy-on-write pass over the rows. The first write to a row since the capture began
+// saves the old row, and the pass sends the saved copy instead. So a capture shows the arc at one
+// moment while writes go on, and costs at most the rows that are written while it lasts.
 class Captures {
  public:
   Captures(const ArcState& state, const ClusterMap& map, std::size_t page_bytes)
       : state_(state), map_(map), page_bytes_(page_bytes) {}
 
-  // The answer to `read`, or nothing if there are too many captures for another just now.
+  // Returns the answer to `read`, or nothing if too many captures are running to begin another.
   std::optional<Outcome> NextPage(const Read& read);
-  // Before any change to these rows.
+  // Call this before any change to the rows of `keys`.
   void BeforeWrite(TableId table, const Rows& rows, Keys keys);
 
   void OnClientGone(ConnectionId connection);
-  // Over the memory limit, captures that have copied rows aside are given up.
+  // Over the memory limit, captures that have saved rows are dropped, and their clients restart.
   void OnTick(Duration elapsed, bool over_limit);
 
  private:
-  struct Table {
+  struct TableProgress {
     Rows::Cursor cursor;
-    bool passed = false;  // Only the copies are left to give, from the last.
+    bool pass_done = false;  // Only the saved copies are left to send, last first.
     absl::flat_hash_set<Key> written;
     std::vector<Key> keys;
     std::vector<float> floats;
@@ -40,11 +40,11 @@ class Captures {
   struct Capture {
     std::uint64_t next_page = 0;
     Duration idle{};
-    std::map<TableId, Table> tables;  // Those left.
+    std::map<TableId, TableProgress> tables;  // The tables that are left to send.
   };
 
-  // False if the table has no more rows.
-  bool Fill(Table& table, const Rows& rows, Outcome& outcome) const;
+  // Puts the table's next page into `outcome`. Returns false if the table has no more rows.
+  bool FillPage(TableProgress& table, const Rows& rows, Outcome& outcome) const;
 
   const ArcState& state_;
   const ClusterMap& map_;

@@ -7,27 +7,27 @@
 
 namespace cr::server {
 
-// Copies of the stored rows among some keys, weights and state; and the keys that had none.
-struct WholeRows {
-  // With `floats` left empty, if only the keys are wanted.
-  static WholeRows Of(const Rows& rows, Keys of, bool with_floats = true) {
+// A copy of the stored rows among some keys, with both their weights and their updater's state.
+struct FullRows {
+  static FullRows Of(const Rows& rows, Keys of) {
     constexpr std::size_t kFloatsAtOnceMax = std::size_t{1} << 20;
-    const std::size_t width = with_floats ? rows.width() : 0;
-    // An erase may name very many wide rows that do not exist, so then the keys are looked up
-    // first.
-    if (of.count * width <= kFloatsAtOnceMax) return AtOnce(rows, of, width);
-    WholeRows copy = AtOnce(rows, of, 0);
-    copy.floats = AtOnce(rows, Keys::List(copy.keys), width).floats;
+    if (of.count * rows.width() <= kFloatsAtOnceMax) return Copy(rows, of, rows.width());
+    // An erase may name very many wide rows that do not exist. Looking the keys up first avoids
+    // allocating memory for those.
+    FullRows copy = Copy(rows, of, 0);
+    copy.floats = Copy(rows, Keys::List(copy.keys), rows.width()).floats;
     return copy;
   }
+  static std::vector<Key> StoredKeys(const Rows& rows, Keys of) { return Copy(rows, of, 0).keys; }
 
   std::vector<Key> keys;
   std::vector<float> floats;
-  std::vector<Key> absent;
+  std::vector<Key> absent;  // The keys that have no row.
 
  private:
-  static WholeRows AtOnce(const Rows& rows, Keys of, std::size_t width) {
-    WholeRows copy;
+  // With a `width` of 0, only the keys are copied.
+  static FullRows Copy(const Rows& rows, Keys of, std::size_t width) {
+    FullRows copy;
     if (of.count == 0) return copy;
     const auto stored = std::make_unique<bool[]>(of.count);
     copy.floats.resize(of.count * width);

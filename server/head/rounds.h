@@ -1,66 +1,39 @@
 #pragma once
 
 #include <map>
-#include <optional>
-#include <vector>
 
-#include "core/base/probe.h"
-#include "core/map/cluster_map.h"
-#include "server/frontend/replies.h"
-#include "server/frontend/slices.h"
-#include "server/state/arc_state.h"
+#include "server/head/round_slots.h"
+#include "server/head/write_applier.h"
 
 namespace cr::server {
 
-// The slots of one sequential table at one head: each rank's push for one iteration, waiting for
-// the other ranks'. Slots are not replicated. Until a round is applied it has consumed no sequence,
-// so after a failover the workers simply send it again.
+// Runs the rounds of an arc's sequential tables. A rank's push waits in a slot until no other rank
+// can add to its iteration, and then all the slots of that iteration are applied as one update.
 class Rounds {
  public:
-  // Each rank's slices, in rank order.
-  using Round = std::vector<std::vector<Write>>;
+  Rounds(ArcState& state, const ClusterMap& map, Replies& replies, WriteApplier& applier)
+      : state_(state), map_(map), replies_(replies), applier_(applier) {}
 
-  explicit Rounds(Replies& replies) : replies_(replies) {}
+  // Whether the predecessor of `write` is the last slice in its session's slot.
+  bool ContinuesSlot(const Write& write) const;
+  // Takes an admitted write to a sequential table, and applies every round that it completes.
+  void OnWrite(Write write, const TableSpec& spec, Shard& shard);
 
-  // Whether `write` goes on from the last slice in its session's slot, on the same connection.
-  bool Continues(const Write& write) const;
-  // Unless it Continues, it is a worker starting over, and replaces what is in the slot.
-  void Add(Write write);
-
-  // A round that no rank can add to any more.
-  std::optional<Round> TakeReady(const Shard& shard, const ClusterMap& map);
-
-  // Empties the slots for whose last slice drop(write) holds, with answer(origin) for each slice.
-  template <typename Drop, typename Answer>
-  void DropIf(Drop drop, Answer answer) {
-    std::erase_if(slots_, [&](const auto& slot) {
-      if (!drop(slot.second.writes.back())) return false;
-      Reached(Probe::kSlotGivenUp);
-      for (const Write& write : slot.second.writes) answer(write.origin);
-      return true;
-    });
-  }
-
+  // Refuses the slots of dropped tables and ended sessions, and applies the rounds that are ready.
+  void OnMapChanged();
+  void OnClientGone(ConnectionId connection);
   void OnTick();
+  // Answers every waiting slice with NOT_HEAD.
+  void RedirectAll();
 
  private:
-  struct Slot {
-    std::vector<Write> writes;
-    Wait wait;
+  void ApplyReadyRounds(RoundSlots& slots, const TableSpec& spec, Shard& shard);
 
-    const std::optional<RangeIteration>& ends() const { return writes.back().ends; }
-  };
-
-  const Slot* Ending(SessionId session, const RangeIteration& ends) const;
-  std::optional<Blocker> BlockerOf(const Slot& slot, const GroupInfo& group,
-                                   const Shard& shard) const;
-
+  ArcState& state_;
+  const ClusterMap& map_;
   Replies& replies_;
-  std::map<SessionId, Slot> slots_;
+  WriteApplier& applier_;
+  std::map<TableId, RoundSlots> tables_;
 };
-
-// Sums each key's values in rank order, and runs the updater once on the sums. Returns the keys
-// whose rows it left as they were because they would have overflowed.
-std::vector<Key> ApplyRound(const Rounds::Round& round, std::uint32_t dim, Rows& rows);
 
 }  // namespace cr::server

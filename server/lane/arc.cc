@@ -43,11 +43,13 @@ void Arc::Reconfigure() {
   const bool in_sync = me != nullptr && *me == self;
   if (in_sync && !entry_.complete() && !Revive(chain.epoch)) return;
   if (in_sync) context_.journal.MarkWhole(entry_);
-  // A member that holds updates back takes no part, since joining would overwrite them.
+  // A replica with committed deltas that the revived chain lacks stays out of the chain, since
+  // joining would overwrite the only copy of those deltas.
   const bool held_back = !in_sync && chain.RevivalLacking(holding().committed) != nullptr;
   if (held_back) Reached(Probe::kUpdatesHeldBack);
 
-  // That leaves nothing uncut if the members change, and the journal has cut if the durability did.
+  // Switching the tracker loses no uncut change: the replica cuts a delta if the members have
+  // changed, and the journal has already cut one if the durability has.
   Touch().Reconfigure(chain, held_back ? ServerId{} : self.server, self.incarnation,
                       context_.map.settings().min_copies);
   state_.Track(Tracker::kDelta,
@@ -57,10 +59,10 @@ void Arc::Reconfigure() {
     Resign();
   } else if (!head_) {
     head_.emplace(id_, state_, replica_,
-                  Head::Shared{context_.map, context_.tuning, context_.replies, context_.room,
-                               context_.overflowed, context_.missing_pushes});
+                  Head::Shared{context_.map, context_.tuning, context_.replies, context_.counters,
+                               context_.memory, context_.overflowed, context_.missing_pushes});
   }
-  if (self.server != ServerId{} && me == nullptr) Tidy(chain, held_back);
+  if (self.server != ServerId{} && me == nullptr) ReleaseUnusedRows(chain, held_back);
 }
 
 void Arc::Resign() {
@@ -68,9 +70,9 @@ void Arc::Resign() {
   head_.reset();
 }
 
-// Frees what a server that is no member of the chain has no use for.
-void Arc::Tidy(const Chain& chain, bool held_back) {
-  // Half a copy is of use to nobody, and may have been given up for lack of memory.
+// Frees the rows of an arc whose chain this server is not in, once nobody can need them.
+void Arc::ReleaseUnusedRows(const Chain& chain, bool held_back) {
+  // A partial copy is useless, and may have been abandoned because memory ran short.
   if (!entry_.complete() && replica_.position() != Position{}) {
     Wipe();
     replica_.Forget();
@@ -123,7 +125,7 @@ bool Arc::AnnounceCommits() {
 
 Status Arc::Apply(const Bytes& body) {
   const Status applied = state_.Apply(body, context_.map);
-  context_.room.Spend(2 * body.size());
+  context_.memory.NoteGrowth(2 * body.size());
   return applied;
 }
 

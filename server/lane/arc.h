@@ -13,7 +13,7 @@ namespace cr::server {
 
 class Arc;
 
-// What a lane's arcs share.
+// The objects and the state that a lane's arcs share.
 struct ArcContext {
   const ClusterMap& map;
   const Identity identity;
@@ -21,16 +21,17 @@ struct ArcContext {
   Journal& journal;
   Peers& peers;
   Replies& replies;
-  Room room;
+  RequestCounters& counters;
+  LaneMemory memory;
 
-  std::vector<Arc*> touched;  // Those that need EndTurn.
+  std::vector<Arc*> touched;  // The arcs that need EndTurn in this turn.
   OverflowCounts overflowed;
   std::uint32_t copies_sent = 0;
   bool news_for_manager = false;
-  // This process in the map. None until the manager has accepted this start, so that a copy of a
-  // folder never takes itself for the member that its original is.
+  // This process as a member of chains. It is empty until the manager has accepted this start, so
+  // that a server on a copied folder never takes itself for the original.
   Member self;
-  std::set<ArcId> missing_pushes;  // As in a Heartbeat.
+  std::set<ArcId> missing_pushes;  // The arcs that lack a push which was once acknowledged.
 };
 
 // One arc on one server: joins its state, its replica, its place in the journal and, while this
@@ -39,16 +40,16 @@ class Arc final : private replication::Host, private Journal::Source {
  public:
   Arc(ArcId id, StoredArc stored, ArcContext& context);
 
-  // Takes its chain from the context's map.
+  // Takes up the arc's chain from the context's map.
   void Reconfigure();
   void OnTableChanged(TableId table);
 
-  // Both arrange for EndTurn. The head is null where this server does not lead.
+  // Both schedule EndTurn for this turn. TouchHead returns null unless this server leads the arc.
   replication::Replica& Touch();
   Head* TouchHead();
   void EndTurn();
   void OnTick(Duration elapsed);
-  // Passes news of commits to the disk and down the chain. Says whether there was any.
+  // Passes news of commits to the disk and down the chain. Returns whether there was any.
   bool AnnounceCommits();
 
   const replication::Replica& replica() const { return replica_; }
@@ -56,7 +57,7 @@ class Arc final : private replication::Host, private Journal::Source {
   bool leads() const { return head_.has_value(); }
   const ArcState& contents() const { return state_; }
   Holding holding() const;
-  // Whether it is a joiner that the manager may mark in sync.
+  // Whether this replica is a joiner that the manager may mark in sync.
   bool synced() const { return replica_.joiner() && sealed_ == replica_.epoch(); }
 
  private:
@@ -68,7 +69,7 @@ class Arc final : private replication::Host, private Journal::Source {
   void BeginCopy() override;
   std::optional<Bytes> NextCopyPage() override;
   replication::Digest MakeDigest() const override;
-  std::int64_t FreeBytes() const override { return context_.room.free(); }
+  std::int64_t FreeBytes() const override { return context_.memory.free_bytes(); }
   void Send(ServerId to, replication::Message message) override;
   bool Hold(const replication::Delta& delta) override;
   void OnCaughtUp(Epoch epoch) override;
@@ -81,9 +82,10 @@ class Arc final : private replication::Host, private Journal::Source {
   void OnOldCopySaved() override { Touch(); }
 
   void Resign();
-  // For an incomplete arc that an operator has revived its chain from. False if the disk failed.
+  // Makes an incomplete arc usable, after an operator has revived the chain from this server.
+  // Returns false if the disk failed.
   bool Revive(Epoch epoch);
-  void Tidy(const Chain& chain, bool held_back);
+  void ReleaseUnusedRows(const Chain& chain, bool held_back);
 
   const ArcId id_;
   ArcContext& context_;

@@ -4,11 +4,11 @@
 
 namespace cr::server {
 
-Figures MeasureArcs(const Arcs& arcs, const ArcContext& context, const Meter& meter) {
-  Figures figures{.counts = meter.counts(),
+LaneStats CollectArcStats(const ArcTable& arcs, const ArcContext& context) {
+  LaneStats stats{.counts = context.counters.counts(),
                   .clients = context.replies.clients(),
                   .disk_wait = context.journal.disk_wait(),
-                  .free_bytes = context.room.free()};
+                  .free_bytes = context.memory.free_bytes()};
   std::map<TableId, std::uint64_t> memory_bytes;
   for (const auto& [id, arc] : arcs) {
     for (const auto& [table, shard] : arc->contents().shards()) {
@@ -16,19 +16,19 @@ Figures MeasureArcs(const Arcs& arcs, const ArcContext& context, const Meter& me
           shard.rows->MemoryBytes() + (shard.stamps ? shard.stamps->MemoryBytes() : 0);
     }
     if (const Head* head = arc->head()) {
-      figures.parked_pulls += head->parked();
-      figures.lag_deltas += head->lag_deltas();
-      figures.lag = std::max(figures.lag, head->lag());
+      stats.parked_pulls += head->parked_reads();
+      stats.lag_deltas += head->commits().lag_deltas();
+      stats.lag = std::max(stats.lag, head->commits().lag());
     }
   }
   for (const auto& [id, table] : context.map.tables) {
     if (table.spec.staged()) continue;
     const auto overflowed = context.overflowed.find(id);
-    figures.tables[table.spec.name] = {
-        meter.Read(id), overflowed == context.overflowed.end() ? 0 : overflowed->second,
-        memory_bytes[id]};
+    stats.tables[table.spec.name] = {
+        context.counters.CountsOf(id),
+        overflowed == context.overflowed.end() ? 0 : overflowed->second, memory_bytes[id]};
   }
-  return figures;
+  return stats;
 }
 
 bool InSyncWherePlaced(const ArcContext& context, std::uint32_t lane) {

@@ -4,37 +4,39 @@
 
 #include "core/base/limits.h"
 #include "core/base/log.h"
-#include "core/base/probe.h"
 #include "core/map/map_follower.h"
 #include "core/proto/common.pb.h"
 #include "server/frontend/requests.h"
-#include "server/lane/arc.h"
+#include "server/lane/arc_table.h"
 #include "server/lane/collect_stats.h"
+#include "server/lane/copy_scheduler.h"
+#include "server/lane/hello.h"
 #include "server/lane/manager_link.h"
+#include "server/lane/slice_router.h"
 
 namespace cr::server {
 namespace {
 
-// Whoever connects pings. A frozen client that wakes after this simply connects again.
+// Every caller pings, so a connection that is silent for this long is closed. A frozen client that
+// wakes later connects again.
 constexpr Duration kSilenceMin = std::chrono::seconds(30);
 
-// A sync of much data can rightly take seconds.
+// A disk gets this many failure timeouts, since a healthy one can take seconds to sync much data.
 constexpr int kFailureTimeoutsForADisk = 10;
 
-// Deltas that a new head fetches go back on its own connection, and are bounded by their windows.
+// A server's connection is outside the reply budget: the deltas that a new head fetches go back on
+// it, and their windows already bound those.
 constexpr std::size_t kPeerBacklogBytesMax = 4096 * kMiB;
 
 Status NotReading() { return Fail(Code::kUnavailable, "the peer does not read what it is sent"); }
 
-bool ForReaders(FrameType type) {
+bool AllowedWhenReadOnly(FrameType type) {
   return type == FrameType::kHello || type == FrameType::kPing || type == FrameType::kPong ||
          type == FrameType::kPull || type == FrameType::kQuery;
 }
 
-class LaneImpl final : public Lane,
-                       private MapFollower::Owner,
-                       private Peers::Sink,
-                       private Requests::Sink {
+// Dispatches the events of one loop to the parts of the lane, and owns its connections.
+class LaneImpl final : public Lane, private MapFollower::Owner, private Peers::Sink {
  public:
   LaneImpl(LaneOptions options, StoredLane& stored, Network& network, storage::Disk& disk)
       : options_(std::move(options)),
@@ -44,15 +46,16 @@ class LaneImpl final : public Lane,
         follower_(network, *this, std::move(stored.map)),
         journal_(disk, stored, options_.tuning),
         peers_(network, map(), stored.identity.disk, lane_, options_.tuning.fragment_bytes, *this),
-        meter_(options_.clock),
-        unread_(network, options_.tuning.unread_bytes_max),
-        replies_(network, map(), options_.tuning, unread_, meter_),
-        requests_(map(), replies_, *this),
-        context_{map(),  stored.identity, options_.tuning,      journal_,
-                 peers_, replies_,        Room(options_.memory)},
-        manager_(options_, lane_, network, context_, arcs_, provenance_) {
+        counters_(options_.clock),
+        reply_budget_(network, options_.tuning.unread_bytes_max),
+        replies_(network, map(), options_.tuning, reply_budget_, counters_),
+        context_{map(),  stored.identity, options_.tuning, journal_,
+                 peers_, replies_,        counters_,       LaneMemory(options_.memory)},
+        manager_(options_, lane_, network, context_, arcs_, provenance_),
+        router_(map(), context_.self, arcs_, manager_, peers_, replies_),
+        requests_(map(), replies_, counters_, router_) {
     CR_CHECK(!options_.managers.empty());
-    for (auto& [id, arc] : std::exchange(stored.arcs, {})) AddArc(id, std::move(arc));
+    for (auto& [id, arc] : std::exchange(stored.arcs, {})) arcs_.Add(id, std::move(arc), context_);
     if (map().known()) journal_.OnMap(map(), {});
   }
 
@@ -64,9 +67,10 @@ class LaneImpl final : public Lane,
   void OnFrame(ConnectionId connection, Frame frame) override {
     const bool from_manager = connection == manager_.connection();
     if (const auto accepted = accepted_.find(connection); accepted != accepted_.end()) {
-      if (Flooded(connection)) return DropStalled(connection);
+      if (IsFlooded(connection)) return DropStalled(connection);
       accepted->second.heard = now_;
-      // Its pings may be far back in a long transfer, to which nothing else answers until the end.
+      // Any frame may get a pong. The caller's pings can be stuck behind a long transfer, and with
+      // no sign of life it would take this server for dead.
       if (frame.type == FrameType::kPing || now_ - accepted->second.answered > 2 * kPingInterval) {
         accepted->second.answered = now_;
         network_.Send(connection, {FrameType::kPong, map().version});
@@ -80,8 +84,8 @@ class LaneImpl final : public Lane,
   }
 
   void OnClosed(ConnectionId connection, const Status& reason) override {
-    unread_.OnClosed(connection);
-    Forget(connection, reason);
+    reply_budget_.OnClosed(connection);
+    ForgetConnection(connection, reason);
   }
 
   void OnTick(Duration elapsed) override {
@@ -90,24 +94,20 @@ class LaneImpl final : public Lane,
     peers_.OnTick(elapsed);
     journal_.OnTick(elapsed);
     if (!manager_.OnTick(elapsed)) {
-      Dismiss(manager_.connection(), Fail(Code::kUnavailable, "the manager does not answer"));
+      CloseWithGoodbye(manager_.connection(),
+                       Fail(Code::kUnavailable, "the manager does not answer"));
     } else if (DiskHangs() && manager_.connection() != ConnectionId{}) {
       Log(LogLevel::kWarning, "the disk finishes no write; leaving the cluster until it does");
-      Dismiss(manager_.connection(), Fail(Code::kUnavailable, "the disk hangs"));
+      CloseWithGoodbye(manager_.connection(), Fail(Code::kUnavailable, "the disk hangs"));
     }
-    context_.room.OnTick(elapsed);
+    context_.memory.OnTick(elapsed);
     if (now_ >= announce_at_) AnnounceCommits();
-    // The links that a head needs to answer without the manager take a moment to make.
-    if (manager_.since_poll() > 2 * kPingInterval) {
-      for (const auto& [id, arc] : arcs_) {
-        if (arc->leads()) ChainConfirms(id);
-      }
-    }
-    const int level = replication::LevelOf(context_.room.free());
-    const bool news = std::exchange(memory_level_, level) != level;
-    for (auto& [id, arc] : arcs_) {
+    router_.OnTick();
+    const int level = replication::LevelOf(context_.memory.free_bytes());
+    const bool level_changed = std::exchange(memory_level_, level) != level;
+    for (const auto& [id, arc] : arcs_) {
       arc->OnTick(elapsed);
-      if (news) arc->Touch();
+      if (level_changed) arc->Touch();
     }
 
     std::vector<ConnectionId> silent;
@@ -116,49 +116,47 @@ class LaneImpl final : public Lane,
         silent.push_back(connection);
     }
     for (const ConnectionId connection : silent) Disconnect(connection);
-    for (const ConnectionId connection : unread_.OnTick(elapsed)) DropStalled(connection);
+    for (const ConnectionId connection : reply_budget_.OnTick(elapsed)) DropStalled(connection);
 
-    // At most a tenth of a second's worth is saved up.
-    const double rate =
-        static_cast<double>(map().settings().copy_bytes_per_second) / context_.identity.lanes;
-    copy_budget_ =
-        std::min(copy_budget_ + rate * std::chrono::duration<double>(elapsed).count(), rate / 10);
+    const auto copy_rate = static_cast<double>(map().settings().copy_bytes_per_second);
+    copies_.OnTick(elapsed, copy_rate / context_.identity.lanes);
   }
 
   void OnTurnEnd() override {
     if (!journal_.failure().ok() && !ended_) {
-      // Going on would mean acknowledging what is not held. The chains carry on without us.
+      // After a failed write, going on would acknowledge deltas that the disk does not hold. The
+      // chains carry on without this server.
       CloseAll();
       ended_ = journal_.failure();
     }
     if (stopped_) return;
-    FeedJoiners();
+    counters_.counts().copy_bytes += copies_.SendPages();
     journal_.Work();
-    // By index, as an arc's turn may touch it again.
+    // The loop goes by index, because an arc's EndTurn may append to the list.
     for (std::size_t i = 0; i < context_.touched.size(); ++i) context_.touched[i]->EndTurn();
     context_.touched.clear();
     peers_.Flush();
     replies_.Flush();
-    meter_.EndTurn();
-    unread_.OnTurnEnd();
+    counters_.EndTurn();
+    reply_budget_.OnTurnEnd();
     journal_.Flush();
     if (!DiskHangs()) manager_.Flush();
   }
 
   void Leave() override { manager_.Leave(); }
   bool HandedOver() const override { return stopped_ || manager_.HandedOver(); }
-  void Stop() override { Finish(Ok()); }
+  void Stop() override { Shutdown(Ok()); }
   const std::optional<Status>& ended() const override { return ended_; }
 
-  Figures Measure() override {
+  LaneStats CollectStats() override {
     caught_up_ = caught_up_ || (manager_.accepted() && InSyncWherePlaced(context_, lane_));
-    Figures figures = MeasureArcs(arcs_, context_, meter_);
-    figures.caught_up = caught_up_;
-    figures.manager_connected = manager_.accepted();
-    figures.leaving = manager_.leaving() || stopped_;
-    figures.disk_hangs = DiskHangs();
-    figures.unread_bytes = unread_.bytes();
-    return figures;
+    LaneStats stats = CollectArcStats(arcs_, context_);
+    stats.caught_up = caught_up_;
+    stats.manager_connected = manager_.accepted();
+    stats.leaving = manager_.leaving() || stopped_;
+    stats.disk_hangs = DiskHangs();
+    stats.unread_bytes = reply_budget_.bytes();
+    return stats;
   }
 
  private:
@@ -170,29 +168,29 @@ class LaneImpl final : public Lane,
 
   const ClusterMap& map() const { return follower_.map(); }
 
-  // Such a server answers every ping, yet holds up every chain that it is in.
+  // A server whose disk hangs answers every ping, yet holds up every chain that it is in.
   bool DiskHangs() const {
     return journal_.disk_wait() > kFailureTimeoutsForADisk * map().settings().failure_timeout;
   }
 
   void OnMap(const MapChanges& changes, const Bytes& update) override {
     for (const TableId table : changes.tables) {
-      for (auto& [id, arc] : arcs_) arc->OnTableChanged(table);
+      for (const auto& [id, arc] : arcs_) arc->OnTableChanged(table);
       if (map().Find(table) != nullptr) continue;
       context_.overflowed.erase(table);
-      meter_.OnTableDropped(table);
+      counters_.OnTableDropped(table);
     }
-    if (!FindSelf()) return;
+    if (!UpdateSelf()) return;
     if (std::exchange(rollback_, map().root.rollback.version) != map().root.rollback.version) {
       context_.missing_pushes.clear();
     }
     journal_.OnMap(map(), update);
     for (const ServerId server : changes.servers) peers_.OnServerChanged(server);
 
-    // An arc's part depends on its chain, and in small ways on the settings and on who is up.
+    // An arc's role depends on its chain, but also on the settings and on which servers are up.
     if (std::exchange(settings_, map().settings()) != map().settings() ||
         !changes.servers.empty()) {
-      context_.room.sharers = SharersIn(map());
+      context_.memory.competing_lanes = CompetingLanes(map());
       for (std::uint32_t arc = lane_; arc < map().chains.size(); arc += context_.identity.lanes) {
         Reconfigure(ArcId{arc});
       }
@@ -204,7 +202,7 @@ class LaneImpl final : public Lane,
     if (!changes.tables.empty() || !changes.sessions.empty() || !changes.groups.empty()) {
       std::vector<SessionId> ended = changes.sessions;
       std::erase_if(ended, [&](SessionId session) { return map().Find(session) != nullptr; });
-      ForEachHead([&](Arc& arc) { arc.TouchHead()->OnMapChanged(ended); });
+      arcs_.ForEachLed([&](Arc& arc) { arc.TouchHead()->OnMapChanged(ended); });
     }
   }
 
@@ -213,7 +211,7 @@ class LaneImpl final : public Lane,
   bool TakesFromPeers(std::uint64_t run) const override { return run == map().run(); }
 
   // Returns false, and stops, if another process has become this server.
-  bool FindSelf() {
+  bool UpdateSelf() {
     const ServerId id = map().ServerWithDisk(context_.identity.disk);
     const ServerInfo* listed = map().Find(id);
     const bool was_listed = std::exchange(context_.self, {}).server != ServerId{};
@@ -222,7 +220,7 @@ class LaneImpl final : public Lane,
       if (!was_listed && lane_ == 0)
         journal_.SetStarts({provenance_.start(), provenance_.starts.recent});
     } else if (listed != nullptr && was_listed) {
-      Finish(
+      Shutdown(
           Fail(Code::kFailedPrecondition,
                "while this server was out of reach, the manager gave it up or took a copy of its "
                "folder for it; start it with an empty --dir, or with --from-backup"));
@@ -232,39 +230,29 @@ class LaneImpl final : public Lane,
   }
 
   void AnnounceCommits() {
-    for (auto& [id, arc] : arcs_) {
+    for (const auto& [id, arc] : arcs_) {
       if (!arc->AnnounceCommits()) continue;
       announce_at_ = now_ + kPingInterval;
       context_.news_for_manager = true;
     }
   }
 
-  // Whether every other member has lately shown that it knows of no later chain. Any later head is
-  // one of them.
-  bool ChainConfirms(ArcId arc) {
-    bool all = true;
-    for (const Member& member : map().chain(arc).members) {
-      if (member.server != context_.self.server) all = peers_.Confirms(member.server, arc) && all;
-    }
-    return all;
-  }
-
   void Reconfigure(ArcId id) {
-    Arc* arc = FindArc(id);
+    Arc* arc = arcs_.Find(id);
     if (arc == nullptr && map().chain(id).Find(context_.self.server) != nullptr)
-      arc = &AddArc(id, StoredArc(id));
+      arc = &arcs_.Add(id, StoredArc(id), context_);
     if (arc != nullptr) arc->Reconfigure();
   }
 
   void OnCurrentFrame(ConnectionId connection, Frame frame) override {
     peers_.OnConfirmed(connection);
-    if (const Status handled = Handle(connection, frame); !handled.ok())
-      Dismiss(connection, handled);
+    if (const Status handled = Dispatch(connection, frame); !handled.ok())
+      CloseWithGoodbye(connection, handled);
   }
 
-  Status Handle(ConnectionId connection, const Frame& frame) {
+  Status Dispatch(ConnectionId connection, const Frame& frame) {
     const bool client = replies_.IsOpen(connection);
-    if (frame.read_only && !ForReaders(frame.type)) return ReadOnly();
+    if (frame.read_only && !AllowedWhenReadOnly(frame.type)) return ReadOnly();
     switch (frame.type) {
       case FrameType::kPush:
       case FrameType::kPull:
@@ -281,7 +269,7 @@ class LaneImpl final : public Lane,
         if (client || peers_.Has(connection) || !accepted_.contains(connection)) break;
         return OnHello(connection, frame);
       case FrameType::kRegister:
-        return NotAManager();
+        return NotAManager(options_.address);
       case FrameType::kPing:
         return OnPing(connection, frame);
       case FrameType::kPong:
@@ -292,35 +280,13 @@ class LaneImpl final : public Lane,
     return Fail(Code::kInvalidArgument, "a server takes no frame of type {} here", Raw(frame.type));
   }
 
-  Status NotAManager() const {
-    return Fail(Code::kFailedPrecondition,
-                "{} is a server, not a manager; give the address that the manager listens on",
-                options_.address);
-  }
-
   Status OnHello(ConnectionId connection, const Frame& frame) {
-    pb::Hello hello;
-    if (!ParseHeader(frame, hello)) return Fail(Code::kInvalidArgument, "a hello is malformed");
-    if (hello.cluster() == 0) return NotAManager();
-    // Servers come and go at one address, so the peer's map may be behind.
-    if (ClusterId{hello.cluster()} != map().cluster) {
-      return Fail(Code::kUnavailable, "the server at {} belongs to another cluster",
-                  options_.address);
-    }
-    const auto its_run = [&](const ManagerRun& run) { return run.id == hello.run(); };
-    if (std::ranges::none_of(map().root.runs, its_run) ||
-        !map().DescendsFrom(hello.run(), frame.map_version)) {
-      return ForeignMap();
-    }
-    if (hello.server() == 0) {
+    const Result<Caller> caller = CheckHello(frame, map(), context_.self.server, options_.address);
+    if (!caller.ok()) return caller.status();
+    if (caller->server == ServerId{}) {
       replies_.Open(connection);
-    } else if (frame.read_only) {
-      return ReadOnly();
-    } else if (ServerId{hello.to_server()} == context_.self.server) {
-      peers_.Accept(connection, ServerId{hello.server()}, hello.lane());
     } else {
-      return Fail(Code::kUnavailable, "the server at {} is not server {}", options_.address,
-                  hello.to_server());
+      peers_.Accept(connection, caller->server, caller->lane);
     }
     return Ok();
   }
@@ -337,109 +303,65 @@ class LaneImpl final : public Lane,
   }
 
   void OnPeerGone(ConnectionId connection, const Status& reason) override {
-    Forget(connection, reason);
+    ForgetConnection(connection, reason);
   }
 
   Status OnChainMessage(ServerId from, ArcId id, replication::Message message) override {
-    Arc* arc = FindArc(id);
+    Arc* arc = arcs_.Find(id);
     if (arc == nullptr) return Ok();
     const Status handled = arc->Touch().OnMessage(from, std::move(message));
     if (!handled.ok()) {
       return Fail(handled.code(), "from server {}, on arc {}: {}", Raw(from), Raw(id),
                   MessageOf(handled));
     }
-    if (arc->replica().feeding() &&
-        std::find(feeding_.begin(), feeding_.end(), arc) == feeding_.end()) {
-      feeding_.push_back(arc);
-    }
+    copies_.Track(*arc);
     return Ok();
   }
 
   void OnLinkReset(ServerId server, std::uint32_t lane) override {
-    for (auto& [id, arc] : arcs_) {
+    for (const auto& [id, arc] : arcs_) {
       if (map().Find(server)->LaneOf(id) == lane) arc->Touch().OnLinkReset(server);
     }
   }
 
   void Disconnect(ConnectionId connection) override {
-    Drop(connection, Fail(Code::kUnavailable, "the connection was closed"));
-  }
-
-  void Drop(ConnectionId connection, const Status& reason) {
     network_.Close(connection);
-    Forget(connection, reason);
+    ForgetConnection(connection, Fail(Code::kUnavailable, "the connection was closed"));
   }
 
-  bool Flooded(ConnectionId connection) {
+  bool IsFlooded(ConnectionId connection) {
     return peers_.Has(connection) ? network_.Backlog(connection) > kPeerBacklogBytesMax
-                                  : unread_.Flooded(connection);
+                                  : reply_budget_.IsFlooded(connection);
   }
 
   void DropStalled(ConnectionId connection) {
-    ++meter_.counts().clients_dropped;
-    Dismiss(connection, NotReading());
+    ++counters_.counts().clients_dropped;
+    CloseWithGoodbye(connection, NotReading());
   }
 
-  void Dismiss(ConnectionId connection, const Status& reason) {
+  void CloseWithGoodbye(ConnectionId connection, const Status& reason) {
     Log(reason.code() == Code::kUnavailable ? LogLevel::kDebug : LogLevel::kWarning,
         "closing a connection: {}", MessageOf(reason));
     SayGoodbye(network_, connection, reason);
-    Forget(connection, reason);
+    ForgetConnection(connection, reason);
   }
 
-  void Forget(ConnectionId connection, const Status& reason) {
-    unread_.OnClosing(connection);
+  void ForgetConnection(ConnectionId connection, const Status& reason) {
+    reply_budget_.OnClosing(connection);
     follower_.Forget(connection);
     accepted_.erase(connection);
     peers_.OnClosed(connection);
     if (replies_.IsOpen(connection)) {
       replies_.Close(connection);
       manager_.OnClientGone(connection);
-      ForEachHead([&](Arc& arc) { arc.head()->OnClientGone(connection); });
+      arcs_.ForEachLed([&](Arc& arc) { arc.head()->OnClientGone(connection); });
     }
     if (connection == manager_.connection() && !stopped_) {
-      if (Status fatal = manager_.OnClosed(reason); !fatal.ok()) Finish(std::move(fatal));
+      if (Status fatal = manager_.OnClosed(reason); !fatal.ok()) Shutdown(std::move(fatal));
     }
   }
 
-  void OnWrite(ArcId arc, Write write) override {
-    if (Head* head = HeadFor(arc, write.origin)) head->OnWrite(std::move(write));
-  }
-  void OnRead(ArcId arc, Read read) override {
-    Head* head = HeadFor(arc, read.origin);
-    if (head == nullptr) return;
-    // A head that is cut off may have been deposed, and its rows then grow ever older.
-    if (manager_.since_poll() < map().settings().failure_timeout || ChainConfirms(arc)) {
-      return head->OnRead(std::move(read));
-    }
-    Reached(Probe::kHeadInDoubt);
-    replies_.NotHead(read.origin);
-  }
-  void OnVerify(ArcId arc, const Origin& origin) override {
-    if (Head* head = HeadFor(arc, origin)) head->OnVerify(origin);
-  }
-
-  // Answers the slice if there is none.
-  Head* HeadFor(ArcId id, const Origin& origin) {
-    Arc* arc = FindArc(id);
-    Head* head = arc == nullptr ? nullptr : arc->TouchHead();
-    if (head == nullptr) replies_.NotHead(origin);
-    return head;
-  }
-
-  // The oldest copy first, so that some chains are full again early instead of all of them late.
-  void FeedJoiners() {
-    std::erase_if(feeding_, [](const Arc* arc) { return !arc->replica().feeding(); });
-    for (Arc* arc : feeding_) {
-      while (copy_budget_ > 0 && arc->replica().CanFeed()) {
-        const std::size_t bytes = arc->Touch().Feed();
-        copy_budget_ -= static_cast<double>(bytes);
-        meter_.counts().copy_bytes += bytes;
-      }
-    }
-  }
-
-  void Finish(Status outcome) {
+  void Shutdown(Status outcome) {
     if (stopped_) return;
     AnnounceCommits();
     peers_.Flush();
@@ -455,24 +377,6 @@ class LaneImpl final : public Lane,
     peers_.Shut();
   }
 
-  Arc& AddArc(ArcId id, StoredArc stored) {
-    Arc& arc = *(arcs_[id] = std::make_unique<Arc>(id, std::move(stored), context_));
-    by_number_.resize(map().chains.size());
-    by_number_[Raw(id)] = &arc;
-    return arc;
-  }
-
-  Arc* FindArc(ArcId id) const {
-    return Raw(id) < by_number_.size() ? by_number_[Raw(id)] : nullptr;
-  }
-
-  template <typename Visit>
-  void ForEachHead(Visit visit) {
-    for (auto& [id, arc] : arcs_) {
-      if (arc->leads()) visit(*arc);
-    }
-  }
-
   const LaneOptions options_;
   const std::uint32_t lane_;
   const Provenance provenance_;
@@ -480,14 +384,15 @@ class LaneImpl final : public Lane,
   MapFollower follower_;
   Journal journal_;
   Peers peers_;
-  Meter meter_;
-  Unread unread_;
+  RequestCounters counters_;
+  ReplyBudget reply_budget_;
   Replies replies_;
-  Requests requests_;
   ArcContext context_;
-  Arcs arcs_;
-  std::vector<Arc*> by_number_;
+  ArcTable arcs_;
   ManagerLink manager_;
+  SliceRouter router_;
+  Requests requests_;
+  CopyScheduler copies_;
 
   std::optional<Settings> settings_;
   MapVersion rollback_{};
@@ -495,8 +400,6 @@ class LaneImpl final : public Lane,
   Duration announce_at_{};
   int memory_level_ = 0;
   std::map<ConnectionId, Accepted> accepted_;
-  std::vector<Arc*> feeding_;
-  double copy_budget_ = 0;  // In bytes.
   bool caught_up_ = false;
   bool stopped_ = false;
   std::optional<Status> ended_;

@@ -7,13 +7,13 @@
 #include <vector>
 
 #include "core/base/network.h"
-#include "server/head/lane_memory.h"
+#include "server/head/admission/lane_memory.h"
 #include "server/state/tuning.h"
 #include "storage/disk.h"
 
 namespace cr::server {
 
-struct Figures;
+struct LaneStats;
 struct StoredLane;
 
 struct LaneOptions {
@@ -23,9 +23,9 @@ struct LaneOptions {
   std::uint32_t pid = 0;
   bool verbs = false;
   Tuning tuning;
-  std::vector<std::string> updaters;  // Those of its plugins.
+  std::vector<std::string> updaters;  // The updaters that the server's plugins provide.
   MemoryGauge memory;
-  std::function<Duration()> clock;  // Only to time requests for Measure. May be null.
+  std::function<Duration()> clock;  // This only times requests, and may be null.
 };
 
 // One event loop's share of a server: the arcs whose number is its own modulo the number of lanes,
@@ -38,8 +38,8 @@ class Lane : public Node {
                                       const std::shared_ptr<StoredLane>& stored, Network& network,
                                       storage::Disk& disk);
 
-  // Asks the manager to move this server's arcs. Call it on every lane, and Stop them all once
-  // they have all HandedOver, which they also have when there is no manager to ask.
+  // Asks the manager to move this server's arcs. Call this on every lane, and Stop the lanes once
+  // all have HandedOver. A lane with no manager to ask counts as having handed over.
   virtual void Leave() = 0;
   virtual bool HandedOver() const = 0;
 
@@ -47,10 +47,11 @@ class Lane : public Node {
   // lane has ended well.
   virtual void Stop() = 0;
 
-  // Between turns. Changes nothing that the lane does.
-  virtual Figures Measure() = 0;
+  // Call this between turns. It has no effect on what the lane does.
+  virtual LaneStats CollectStats() = 0;
 
-  // Set once the lane has nothing more to do: to ok after Stop, or to why it cannot go on.
+  // This is set once the lane has nothing more to do: to ok after Stop, or else to the error that
+  // ended the lane.
   virtual const std::optional<Status>& ended() const = 0;
 };
 

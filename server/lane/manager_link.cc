@@ -9,11 +9,11 @@
 namespace cr::server {
 namespace {
 
-// Long, because a starting manager holds registrations back during its grace period, and because
-// closing makes a manager that is merely slow take this server for dead.
+// The timeout is long, because a starting manager holds registrations back during its grace period,
+// and because closing makes a manager that is merely slow take this server for dead.
 constexpr Duration kSilenceMin = std::chrono::seconds(4);
-constexpr Duration kPauseMax = 2 * kPingInterval;
-constexpr std::size_t kComplaintsMax = 64;
+constexpr Duration kBackoffMax = 2 * kPingInterval;
+constexpr std::size_t kLoggedErrorsMax = 64;
 
 void ListHoldings(const std::map<ArcId, Holding>& holdings, const Identity& identity,
                   pb::Holdings& out) {
@@ -31,13 +31,13 @@ void ListHoldings(const std::map<ArcId, Holding>& holdings, const Identity& iden
   }
 }
 
-std::map<ArcId, Holding> HoldingsOf(const Arcs& arcs) {
+std::map<ArcId, Holding> HoldingsOf(const ArcTable& arcs) {
   std::map<ArcId, Holding> holdings;
   for (const auto& [id, arc] : arcs) holdings.emplace_hint(holdings.end(), id, arc->holding());
   return holdings;
 }
 
-void ListCommits(const Arcs& arcs, pb::Heartbeat& out) {
+void ListCommits(const ArcTable& arcs, pb::Heartbeat& out) {
   for (const auto& [id, arc] : arcs) {
     const Position committed = arc->holding().committed;
     if (committed == Position{}) continue;
@@ -48,7 +48,7 @@ void ListCommits(const Arcs& arcs, pb::Heartbeat& out) {
   }
 }
 
-void CountRows(const Arcs& arcs, const ArcContext& context, pb::Heartbeat& out) {
+void CountRows(const ArcTable& arcs, const ArcContext& context, pb::Heartbeat& out) {
   std::map<TableId, std::uint64_t> rows;
   std::vector<std::pair<TableId, std::uint64_t>> dense;
   for (const auto& [id, table] : context.map.tables) {
@@ -76,7 +76,8 @@ void CountRows(const Arcs& arcs, const ArcContext& context, pb::Heartbeat& out) 
     if (overflowed != context.overflowed.end()) added.set_overflowed(overflowed->second);
   }
   out.set_memory_bytes(memory_bytes);
-  if (context.room.free() != replication::kNoLimit) out.set_free_bytes(context.room.free());
+  if (context.memory.free_bytes() != replication::kNoLimit)
+    out.set_free_bytes(context.memory.free_bytes());
 }
 
 }  // namespace
@@ -90,10 +91,10 @@ Status ManagerLink::OnPoll(const Frame& frame) {
           Raw(context_.self.server), Raw(context_.map.cluster));
     }
     ever_accepted_ = true;
-    complaints_.clear();
+    logged_errors_.clear();
     refusals_ = 0;
-    pause_ = {};
-    --attempts_;  // So that this manager is the first to be tried again.
+    backoff_ = {};
+    --attempts_;  // After a disconnection, this manager is the first to be tried.
   }
   poll_ = poll.number();
   polled_at_ = now_;
@@ -109,21 +110,22 @@ Status ManagerLink::OnPoll(const Frame& frame) {
 Status ManagerLink::OnClosed(const Status& reason) {
   connection_ = {};
   accepted_ = false;
-  connect_at_ = now_ + pause_;
-  pause_ = std::clamp(2 * pause_, kTickInterval, kPauseMax);
+  connect_at_ = now_ + backoff_;
+  backoff_ = std::clamp(2 * backoff_, kTickInterval, kBackoffMax);
 
   // A standby is unavailable, which says nothing of what the leader will answer.
   const bool refused = reason.code() != Code::kUnavailable;
   refusals_ += refused ? 1 : 0;
-  // One that is already serving goes on: the fault may well be the manager's.
-  // A folder that is surely a copy must not pass for the original once that has stopped.
+  // A folder that is known to be a copy forgets its starts, or it could pass for the original
+  // after the original has stopped.
   if (reason.code() == Code::kAlreadyExists) context_.journal.SetStarts({});
   if (reason.code() == Code::kAlreadyExists || reason.code() == Code::kAborted) {
     return {Code::kFailedPrecondition, reason.message()};
   }
+  // A server that has been accepted before keeps serving, since the fault may be the manager's.
   if (!ever_accepted_ && refusals_ >= options_.managers.size()) return reason;
-  if (complaints_.size() >= kComplaintsMax) complaints_.clear();
-  if (lane_ == 0 && complaints_.insert(MessageOf(reason)).second) {
+  if (logged_errors_.size() >= kLoggedErrorsMax) logged_errors_.clear();
+  if (lane_ == 0 && logged_errors_.insert(MessageOf(reason)).second) {
     Log(refused ? LogLevel::kWarning : LogLevel::kInfo, "no manager, still trying: {}",
         MessageOf(reason));
   }
@@ -137,17 +139,17 @@ bool ManagerLink::OnTick(Duration elapsed) {
   if (connection_ == ConnectionId{}) return true;
   silent_ += elapsed;
   std::vector<ServerId> unreachable = context_.peers.Unreachable();
-  // Sending unasked is also how a connection that the manager has dropped comes to be reset.
+  // Heartbeats also go out unasked, so that a connection which the manager has dropped is reset.
   if (unreachable != unreachable_ || now_ - heartbeat_at_ > 2 * kPingInterval)
     context_.news_for_manager = true;
   unreachable_ = std::move(unreachable);
   // Among several managers, one that has been silent for this long has lost its lease.
-  const Duration patience =
+  const Duration silence_max =
       options_.managers.size() > 1
           ? kSilenceMin
           : std::max(kSilenceMin, 3 * context_.map.settings().failure_timeout);
-  if (silent_ < patience) return true;
-  if (accepted_) ++attempts_;  // It is not worth a second try before the others.
+  if (silent_ < silence_max) return true;
+  if (accepted_) ++attempts_;  // A silent manager is tried again only after the others.
   return false;
 }
 
@@ -218,7 +220,7 @@ void ManagerLink::SendHeartbeat() {
   ListCommits(arcs_, heartbeat);
   for (const ArcId arc : context_.missing_pushes) heartbeat.add_missing_pushes(Raw(arc));
   heartbeat.set_disk_wait_us(std::exchange(disk_wait_, {}).count());
-  heartbeat.set_refused_bytes(context_.room.refused_bytes());
+  heartbeat.set_refused_bytes(context_.memory.refused_bytes());
   CountRows(arcs_, context_, heartbeat);
   network_.Send(connection_, MakeFrame(FrameType::kHeartbeat, context_.map.version, heartbeat));
 }

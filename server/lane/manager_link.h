@@ -1,23 +1,20 @@
 #pragma once
 
 #include <map>
-#include <memory>
-#include <optional>
 #include <set>
 #include <string>
 
-#include "server/lane/arc.h"
+#include "server/lane/arc_table.h"
 #include "server/lane/lane.h"
 
 namespace cr::server {
 
-using Arcs = std::map<ArcId, std::unique_ptr<Arc>>;
-
-// A lane's side of its talk with the manager: finds one, registers, and reports.
+// A lane's connection to the manager. It finds the leading manager, registers the lane, and sends
+// heartbeats.
 class ManagerLink {
  public:
   ManagerLink(const LaneOptions& options, std::uint32_t lane, Network& network, ArcContext& context,
-              const Arcs& arcs, const Provenance& provenance)
+              const ArcTable& arcs, const Provenance& provenance)
       : options_(options),
         lane_(lane),
         network_(network),
@@ -28,14 +25,14 @@ class ManagerLink {
   ConnectionId connection() const { return connection_; }
   bool accepted() const { return accepted_; }
   bool leaving() const { return leaving_; }
-  // Since the manager last showed, by a poll, that it has no newer map.
+  // Returns the time since the manager last showed, by a poll, that it has no newer map.
   Duration since_poll() const { return now_ - polled_at_; }
 
-  // Any frame at all came.
+  // Call this for every frame from the manager.
   void OnHeard() { silent_ = {}; }
   Status OnPoll(const Frame& frame);
-  // Returns an error if the server should give up: another folder is this server, or no manager has
-  // ever taken it and none will.
+  // Returns an error if the server must stop: another folder holds this server's identity, or every
+  // manager has refused a server that none has ever accepted.
   Status OnClosed(const Status& reason);
   // Returns false if the manager has been silent so long that the connection should be closed.
   bool OnTick(Duration elapsed);
@@ -61,7 +58,7 @@ class ManagerLink {
   const std::uint32_t lane_;
   Network& network_;
   ArcContext& context_;
-  const Arcs& arcs_;
+  const ArcTable& arcs_;
   const Provenance& provenance_;
 
   ConnectionId connection_{};
@@ -69,14 +66,14 @@ class ManagerLink {
   std::size_t refusals_ = 0;
   bool accepted_ = false;
   bool ever_accepted_ = false;
-  std::set<std::string> complaints_;  // Each is logged once.
+  std::set<std::string> logged_errors_;  // Each error is logged only once.
   Duration now_{};
   Duration connect_at_{};
-  Duration pause_{};
+  Duration backoff_{};
   Duration silent_{};
   Duration heartbeat_at_{};
   Duration polled_at_{};
-  Duration disk_wait_{};  // The longest since the last heartbeat.
+  Duration disk_wait_{};  // The longest wait for the disk since the last heartbeat.
 
   std::uint64_t poll_ = 0;
   std::vector<SessionId> suspects_;

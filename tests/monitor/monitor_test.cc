@@ -36,10 +36,10 @@ chainring_rows{table="größe"} 7
 TEST(ServerSubject, AddsUpItsLanes) {
   ServerSubject subject(2, 0);
   for (const int lane : {0, 1}) {
-    server::Figures figures{.parked_pulls = 3, .lag = lane == 0 ? 2s : 1s};
-    figures.counts.push_latency.Observe(lane == 0 ? 1000 : 1001, 2);
-    figures.tables["w"].counts.rows_pushed = 5;
-    subject.Post(lane, figures);
+    server::LaneStats stats{.parked_pulls = 3, .lag = lane == 0 ? 2s : 1s};
+    stats.counts.push_latency.Observe(lane == 0 ? 1000 : 1001, 2);
+    stats.tables["w"].counts.rows_pushed = 5;
+    subject.Post(lane, stats);
   }
   const std::string text = Get(Monitor(subject, "."), "/metrics").body;
   for (const char* line :
@@ -57,8 +57,8 @@ TEST(ServerSubject, IsReadyOnlyWhileEveryLaneIs) {
   const Monitor monitor(subject, ".");
   subject.Post(0, {.caught_up = true});
   EXPECT_EQ(Get(monitor, "/readyz").body, "this server is loading its store\n");
-  const auto with = [&](const server::Figures& figures) {
-    subject.Post(1, figures);
+  const auto with = [&](const server::LaneStats& stats) {
+    subject.Post(1, stats);
     return Get(monitor, "/readyz").body;
   };
   EXPECT_THAT(with({.manager_connected = true}), HasSubstr("catching up"));

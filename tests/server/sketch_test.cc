@@ -1,4 +1,4 @@
-#include "server/head/sketch.h"
+#include "server/head/admission/sketch.h"
 
 #include <gtest/gtest.h>
 

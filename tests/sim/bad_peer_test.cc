@@ -180,13 +180,13 @@ TEST_F(BadPeer, ErasedRunIsNoLongerThanOneThatCouldBeSet) {
 }
 
 // As for one slice of an erase during a capture. Room for every key would be 256 GiB.
-TEST(WholeRows, TakeRoomOnlyForRowsThatExist) {
+TEST(FullRows, TakeRoomOnlyForRowsThatExist) {
   const auto rows = server::Rows::Create({.dim = kDimMax}, Ring(1), {});
   const std::vector<float> row(kDimMax, 3);
   std::vector<Key> keys(65536);
   std::iota(keys.begin(), keys.end(), 0);
   rows->Set(server::Keys::List({&keys[7], 1}), row.data());
-  const auto copy = server::WholeRows::Of(*rows, server::Keys::List(keys));
+  const auto copy = server::FullRows::Of(*rows, server::Keys::List(keys));
   EXPECT_EQ(copy.keys, std::vector<Key>{7});
   EXPECT_TRUE(copy.floats == row);
   EXPECT_EQ(copy.absent.size(), keys.size() - 1);

@@ -10,8 +10,8 @@
 namespace cr::server {
 
 // Counts keys in fixed memory: a count-min sketch with conservative update, with each key's
-// counters in one cache line. It ages: before its counters are so full that many keys are counted
-// too high, all are halved.
+// counters in one cache line. All counters are halved from time to time, or an endless stream of
+// keys would fill them, and new keys would look frequent.
 class Sketch {
  public:
   explicit Sketch(std::size_t bytes);

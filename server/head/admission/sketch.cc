@@ -1,4 +1,4 @@
-#include "server/head/sketch.h"
+#include "server/head/admission/sketch.h"
 
 #include <algorithm>
 
@@ -30,7 +30,7 @@ std::uint32_t Sketch::Add(Key key) {
     counters[i] = &line.counters[16 * i + (hash >> 4 * i) % 16];
     least = std::min(least, *counters[i]);
   }
-  // Only a key that is new fills counters that others could be mistaken for.
+  // Only new keys count toward halving, since a repeated key takes no further counters.
   if (least <= 1) ++added_;
   if (least == UINT8_MAX) return least;
   for (std::uint8_t* counter : counters) *counter += *counter == least ? 1 : 0;

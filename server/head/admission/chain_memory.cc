@@ -1,0 +1,113 @@
+#include "server/head/admission/chain_memory.h"
+
+#include "server/head/table_retention.h"
+
+namespace cr::server {
+namespace {
+
+constexpr std::uint64_t kIndexBytesMax = 32;
+constexpr std::uint64_t kStampBytes = 32;
+// Looking keys up costs as much as writing them, so it is skipped while this many such writes fit.
+constexpr std::uint64_t kWritesThatFit = 4096;
+// A head may always allocate this much, an arc's share of a default sketch. Otherwise a full server
+// that became a head could not count keys, and so could not reuse the memory of erased rows.
+constexpr std::uint64_t kHeadBytesAlwaysAllowed = 256 * kKiB;
+// While less than this is in transit, even a full chain takes one more write of any size, so that
+// updates never stop. That write uses the headroom which servers keep for buffers.
+constexpr std::uint64_t kTransitBytesMin = kMiB;
+// A member holds a delta in transit in a buffer of up to twice its size, and twice more in RocksDB.
+constexpr std::uint64_t kTransitCopies = 4;
+// A delta in transit for this long is stuck, and must no longer hold back the lane's other arcs.
+constexpr Duration kTransitTimeMax = std::chrono::seconds(5);
+
+std::uint64_t DeltaBytes(std::size_t rows, const Shard& shard) {
+  return rows * (sizeof(Key) + shard.rows->width() * sizeof(float));
+}
+
+}  // namespace
+
+ChainMemory::~ChainMemory() {
+  for (const auto& [index, bytes] : unconfirmed_) lane_.unconfirmed_bytes -= bytes;
+  while (!transit_.empty()) EndOldestTransit();
+}
+
+Rows::Growth ChainMemory::EstimateGrowth(Keys keys, const TableSpec& spec,
+                                         const Shard& shard) const {
+  if (FreeBytes() == replication::kNoLimit || keys.count == 0) return {};
+  const std::uint64_t stamp_bytes = NeedsStamps(spec) ? keys.count * kStampBytes : 0;
+  const std::uint64_t bytes_max =
+      keys.count * (kIndexBytesMax + shard.rows->width() * sizeof(float)) + stamp_bytes;
+  if (!spec.dense() && std::cmp_less(bytes_max * kWritesThatFit, FreeBytes()))
+    return {true, bytes_max};
+  Rows::Growth growth = shard.rows->GrowthOf(keys);
+  if (growth.bytes > 0) growth.bytes += stamp_bytes;
+  return growth;
+}
+
+bool ChainMemory::NeedsFreshReport(const Rows::Growth& growth) const {
+  return std::cmp_less_equal(growth.bytes, FreeBytes()) && growth.bytes > 0 &&
+         lane_.unconfirmed_bytes > 0 &&
+         std::cmp_greater(growth.bytes + lane_.unconfirmed_bytes, replica_.free_behind());
+}
+
+bool ChainMemory::Congested(std::size_t rows, const Shard& shard) const {
+  if (FreeBytes() == replication::kNoLimit) return false;
+  if (stuck_.bytes == 0 && lane_.in_transit_bytes < kTransitBytesMin) return false;
+  const std::uint64_t transit = lane_.in_transit_bytes + stuck_.bytes + DeltaBytes(rows, shard);
+  return std::cmp_greater(kTransitCopies * transit + lane_.unconfirmed_bytes,
+                          FreeBytes() / lane_.competing_lanes);
+}
+
+void ChainMemory::NoteInTransit(std::size_t rows, const Shard& shard) {
+  if (rows == 0 || FreeBytes() == replication::kNoLimit) return;
+  const DeltaIndex index = Next(replica_.position().index);
+  if (transit_.empty() || transit_.back().index != index) transit_.push_back({index});
+  transit_.back().bytes += DeltaBytes(rows, shard);
+  lane_.in_transit_bytes += DeltaBytes(rows, shard);
+}
+
+void ChainMemory::EndOldestTransit() {
+  lane_.in_transit_bytes -= transit_.front().bytes;
+  transit_.pop_front();
+}
+
+void ChainMemory::OnTick(Duration elapsed) {
+  for (Transit& transit : transit_) transit.age += elapsed;
+  while (!transit_.empty() && transit_.front().age > kTransitTimeMax) {
+    stuck_ = {transit_.front().index, stuck_.bytes + transit_.front().bytes};
+    EndOldestTransit();
+  }
+}
+
+bool ChainMemory::TryReserve(const Rows::Growth& growth) {
+  if (!growth.adds_rows) return true;
+  if (std::cmp_greater(growth.bytes, FreeBytes())) {
+    lane_.NoteRefusal(growth.bytes);
+    return false;
+  }
+  lane_.NoteGrowth(growth.bytes);
+  if (growth.bytes == 0 || replica_.free_behind() == replication::kNoLimit) return true;
+  const DeltaIndex index = Next(replica_.position().index);
+  if (unconfirmed_.empty() || unconfirmed_.back().first != index)
+    unconfirmed_.emplace_back(index, 0);
+  unconfirmed_.back().second += growth.bytes;
+  lane_.unconfirmed_bytes += growth.bytes;
+  return true;
+}
+
+bool ChainMemory::TryReserveAtHead(std::uint64_t bytes) {
+  if (bytes > kHeadBytesAlwaysAllowed && std::cmp_greater(bytes, lane_.free_bytes())) return false;
+  lane_.NoteGrowth(bytes);
+  return true;
+}
+
+void ChainMemory::AfterCommit() {
+  if (stuck_.index <= replica_.committed()) stuck_ = {};
+  while (!transit_.empty() && transit_.front().index <= replica_.committed()) EndOldestTransit();
+  while (!unconfirmed_.empty() && unconfirmed_.front().first <= replica_.committed()) {
+    lane_.unconfirmed_bytes -= unconfirmed_.front().second;
+    unconfirmed_.pop_front();
+  }
+}
+
+}  // namespace cr::server

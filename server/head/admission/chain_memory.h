@@ -1,0 +1,62 @@
+#pragma once
+
+#include <algorithm>
+#include <deque>
+#include <utility>
+
+#include "replication/replica.h"
+#include "server/head/admission/lane_memory.h"
+#include "server/state/arc_state.h"
+
+namespace cr::server {
+
+// Accounts, at a head, for the memory that its writes take on every member of the chain. Followers
+// cannot refuse a delta, so the member with the least free memory sets the limit.
+class ChainMemory {
+ public:
+  ChainMemory(LaneMemory& lane, const replication::Replica& replica)
+      : lane_(lane), replica_(replica) {}
+  ChainMemory(const ChainMemory&) = delete;
+  ~ChainMemory();
+
+  // Returns the least free memory in the chain, with the meanings that MemoryGauge gives it.
+  std::int64_t FreeBytes() const { return std::min(lane_.free_bytes(), replica_.free_behind()); }
+
+  // Returns what a write to `keys` would add. Far from the limit this is only an upper bound.
+  Rows::Growth EstimateGrowth(Keys keys, const TableSpec& spec, const Shard& shard) const;
+  // Whether `growth` fits the followers' last report, but perhaps not together with the writes
+  // admitted since then. The next acknowledgement will tell.
+  bool NeedsFreshReport(const Rows::Growth& growth) const;
+  // Whether the deltas in transit leave no memory for a write of `rows` rows, new or not.
+  bool Congested(std::size_t rows, const Shard& shard) const;
+
+  // Counts `growth` against every member, if it fits.
+  [[nodiscard]] bool TryReserve(const Rows::Growth& growth);
+  // Counts memory that only the head needs, if it fits.
+  [[nodiscard]] bool TryReserveAtHead(std::uint64_t bytes);
+  // Counts rows that the next delta will carry, until that delta commits.
+  void NoteInTransit(std::size_t rows, const Shard& shard);
+
+  void AfterCommit();
+  void OnTick(Duration elapsed);
+
+ private:
+  struct Transit {
+    DeltaIndex index;
+    std::uint64_t bytes = 0;
+    Duration age{};
+  };
+
+  void EndOldestTransit();
+
+  LaneMemory& lane_;
+  const replication::Replica& replica_;
+  // These are this arc's parts of LaneMemory's `unconfirmed_bytes` and `in_transit_bytes`, by
+  // delta.
+  std::deque<std::pair<DeltaIndex, std::uint64_t>> unconfirmed_;
+  std::deque<Transit> transit_;
+  // The sum of the deltas that timed out of `transit_`. They hold back writes to this arc alone.
+  Transit stuck_{};
+};
+
+}  // namespace cr::server

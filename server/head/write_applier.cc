@@ -1,0 +1,79 @@
+#include "server/head/write_applier.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace cr::server {
+namespace {
+
+// Fails `write` if it has one of the `overflowed` keys, which are sorted. The write's other rows
+// stay applied: a push spans arcs, so undoing one slice would make the result depend on the ring.
+void FailIfOverflowed(Write& write, std::span<const Key> overflowed, const TableSpec& spec) {
+  if (overflowed.empty()) return;
+  std::size_t count = 0;
+  Key least = kKeyMax;
+  for (std::size_t i = 0; i < write.keys.count; ++i) {
+    if (!std::binary_search(overflowed.begin(), overflowed.end(), write.keys[i])) continue;
+    ++count;
+    least = std::min(least, write.keys[i]);
+  }
+  if (count == 0) return;
+  write.refusal =
+      Fail(Code::kOutOfRange,
+           "the push would overflow key {}{} of table '{}'; such rows are unchanged and the push's "
+           "other rows are applied; do not repeat it, but push smaller values{}",
+           least, count == 1 ? "" : fmt::format(" and at least {} more", count - 1), spec.name,
+           spec.updater.settings.contains("lr") ? " or lower the learning rate" : "");
+}
+
+}  // namespace
+
+void WriteApplier::ApplyWrite(Write write, const TableSpec& spec, Shard& shard) {
+  Result<std::vector<Key>> overflowed = row_writer_.Apply(write, spec, shard);
+  if (overflowed.ok()) {
+    CountAndSort(write.table, *overflowed);
+    FailIfOverflowed(write, *overflowed, spec);
+  } else {
+    write.Refuse(overflowed.status());
+  }
+  AdvanceSequence(write, shard);
+  reader_.RetryBlockedBy(write.session);
+}
+
+void WriteApplier::ApplyRound(Round round, const TableSpec& spec, Shard& shard) {
+  Result<std::vector<Key>> overflowed = row_writer_.Apply(round, spec, shard);
+  if (overflowed.ok()) CountAndSort(round[0][0].table, *overflowed);
+  for (std::vector<Write>& rank : round) {
+    for (Write& write : rank) {
+      if (overflowed.ok()) {
+        FailIfOverflowed(write, *overflowed, spec);
+      } else if (write.keys.count > 0) {
+        write.Refuse(overflowed.status());
+      }
+      AdvanceSequence(write, shard);
+    }
+  }
+  reader_.RetryAll();
+}
+
+void WriteApplier::CountAndSort(TableId table, std::vector<Key>& overflowed) {
+  if (overflowed.empty()) return;
+  overflowed_[table] += overflowed.size();
+  std::sort(overflowed.begin(), overflowed.end());
+}
+
+void WriteApplier::AdvanceSequence(Write& write, Shard& shard) {
+  SessionRecord& record = state_.Change(shard, write.session);
+  record.sequence = write.sequence;
+  if (write.ends) record.clock.Raise(write.ends->range, write.ends->iteration);
+  // A refusal stays in the record until the client confirms it. Otherwise a retry would be taken
+  // for the duplicate of an applied write, and be acknowledged.
+  std::erase_if(record.refusals, [&](const SessionRecord::Refusal& refusal) {
+    return refusal.sequence <= write.confirmed;
+  });
+  if (!write.refusal.ok()) record.refusals.push_back({write.sequence, write.refusal});
+  counters_.ForTable(write.table).rows_pushed += write.keys.count;
+  commits_.Hold({write.origin, std::move(write.refusal)});
+}
+
+}  // namespace cr::server
