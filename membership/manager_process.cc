@@ -100,25 +100,25 @@ class Process final : public ManagerProcess {
       loop_->RunOnce(kTickInterval);
       status_ = candidate_ ? candidate_->Step() : manager_->halted();
       if (observer_ && std::chrono::steady_clock::now() >= observe_at) {
-        observer_(candidate_ ? candidate_->Measure() : manager_->Measure());
+        observer_(candidate_ ? candidate_->CollectStats() : manager_->CollectStats());
         observe_at = std::chrono::steady_clock::now() + kObserveInterval;
       }
     }
     listener_.reset();
     candidate_.reset();
-    // The disk posts to the loop until it is destroyed.
+    // The disk must go before the loop, to which it posts until it is destroyed.
     disk_.reset();
     const std::scoped_lock lock(loop_mutex_);
     loop_.reset();
   }
 
-  std::unique_ptr<Manager> manager_;  // Without etcd.
+  std::unique_ptr<Manager> manager_;  // Set only without etcd.
   std::mutex loop_mutex_;             // Keeps Stop from waking a loop that is being destroyed.
   std::unique_ptr<transport::Loop> loop_;
   std::unique_ptr<storage::Disk> disk_;
   std::optional<storage::PostingDisk> posting_disk_;
   std::unique_ptr<transport::Listener> listener_;
-  std::optional<etcd::Candidate> candidate_;  // With etcd.
+  std::optional<etcd::Candidate> candidate_;  // Set only with etcd.
   std::string address_;
   Observer observer_;
   std::atomic<bool> stop_ = false;

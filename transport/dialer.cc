@@ -8,7 +8,8 @@
 namespace cr::transport {
 namespace {
 
-constexpr Duration kVerbsPatience = std::chrono::seconds(3);  // Where TCP is the next resort.
+// Applies if TCP can be tried next.
+constexpr Duration kVerbsTimeout = std::chrono::seconds(3);
 constexpr Duration kVerbsPause = std::chrono::seconds(60);
 
 Status NoAnswer() { return Fail(Code::kUnavailable, "no answer"); }
@@ -41,7 +42,7 @@ Result<std::unique_ptr<Stream>> Dialer::Next(Dial& dial, Duration now) {
     dial.route = dial.untried.front();
     dial.untried.pop_front();
     const auto& [address, over_verbs] = *dial.route;
-    if (over_verbs && kind_ == Kind::kAuto) share = std::min(share, kVerbsPatience);
+    if (over_verbs && kind_ == Kind::kAuto) share = std::min(share, kVerbsTimeout);
     dial.route_deadline = now + share;
 
     Result<std::unique_ptr<Stream>> stream =
@@ -56,11 +57,11 @@ Result<std::unique_ptr<Stream>> Dialer::Next(Dial& dial, Duration now) {
               has_remedy ? "" : "; check the address, and that the process there is running");
 }
 
-// Only now is it known that verbs was at fault, rather than the peer being down.
+// A fallback is logged only now, when it is known that verbs was at fault and the peer is up.
 void Dialer::OnPassed(const Dial& dial) {
   if (dial.route->verbs) avoid_verbs_until_.erase(dial.endpoint.address);
   if (dial.route->verbs || dial.verbs_failure.ok()) return;
-  // Without a device the reason is the same for every peer.
+  // Without a device the reason is the same for every peer, so it is logged only once.
   const bool local = !verbs().ok();
   if (!explained_.insert(local ? "" : dial.endpoint.address).second) return;
   Log(local ? LogLevel::kInfo : LogLevel::kWarning, "reaching {} over TCP instead of verbs: {}",

@@ -25,11 +25,11 @@ struct Dial {
   };
 
   Endpoint endpoint;
-  Duration deadline{};         // For all routes together.
-  Duration route_deadline{};   // For the one being tried.
-  std::optional<Route> route;  // The one being tried.
+  Duration deadline{};         // The deadline for all routes together.
+  Duration route_deadline{};   // The deadline for the current route.
+  std::optional<Route> route;  // The route being tried.
   std::deque<Route> untried;
-  Status failure;        // Of the last route.
+  Status failure;        // Why the last route failed.
   Status verbs_failure;  // Why verbs was given up, if it was.
 };
 
@@ -39,14 +39,15 @@ class Dialer {
  public:
   Dialer(Kind kind, Reactor& reactor) : kind_(kind), reactor_(reactor) {}
 
-  // Opened on first use, so that a process that needs only TCP never loads rdma-core.
+  // Opens the devices on first use, so that a process that needs only TCP never loads rdma-core.
   Result<Verbs*> verbs();
 
   void Plan(Dial& dial, const std::vector<SocketAddress>& addresses, Duration now);
-  // A stream for the next route, or why the last one failed.
+  // Returns a stream for the next route or, if none is left, why the last one failed.
   Result<std::unique_ptr<Stream>> Next(Dial& dial, Duration now);
 
-  // What became of the route being tried. It stalled if it timed out or the Node gave up first.
+  // These report the outcome of the current route. A route has stalled if it timed out, or if the
+  // Node gave up first.
   void OnPassed(const Dial& dial);
   void OnFailed(Dial& dial, const Status& reason);
   void OnStalled(Dial& dial, Duration now);
@@ -55,10 +56,10 @@ class Dialer {
   Kind kind_;
   Reactor& reactor_;
   std::optional<Result<std::unique_ptr<Verbs>>> verbs_;
-  // A Node may give up on a silent connection before we do, and would then never get as far as
-  // TCP. So after a stall, verbs is passed over until this time, or until TCP does no better.
+  // A Node may give up on a silent connection before the Dialer does, and would then never get as
+  // far as TCP. So after a stall, verbs is skipped until this time, or until TCP fails too.
   absl::flat_hash_map<std::string, Duration> avoid_verbs_until_;
-  absl::flat_hash_set<std::string> explained_;  // Addresses whose fall-back has been logged.
+  absl::flat_hash_set<std::string> explained_;  // The addresses whose fallback has been logged.
 };
 
 }  // namespace cr::transport

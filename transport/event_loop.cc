@@ -14,19 +14,21 @@
 namespace cr::transport {
 namespace {
 
-// One connection's share of a turn: a full frame and a little more.
+// One connection may read this much in a turn: a full frame and a little more.
 constexpr std::size_t kReadBytesPerTurn = kPayloadBytesTarget + 256 * kKiB;
-// Nor much longer than this. Answers leave when the turn ends, and a peer that got all of them at
-// once would work and wait in turns with us, never at the same time.
+// One connection's frames are handled for about this long in a turn. Answers leave when the turn
+// ends, so with long turns the peer and this process would alternate instead of working in
+// parallel.
 constexpr Duration kHandlingPerTurn = std::chrono::microseconds(100);
 constexpr Duration kLinger = std::chrono::seconds(2);
 constexpr Duration kLastLinger = std::chrono::milliseconds(500);
-// Parsed, a header can take 70 times its size. A reader's fullest pull has a smaller one.
+// A parsed header can take 70 times its size, so read-only peers get a lower limit. The header of
+// their largest pull is below it.
 constexpr std::size_t kReaderHeaderBytesMax = kMiB;
 
 }  // namespace
 
-// Shared with the threads that look up names, which may outlive the loop.
+// The mailbox is shared with the threads that look up names, which may outlive the loop.
 struct EventLoop::Mailbox {
   std::mutex mutex;
   Reactor* reactor = nullptr;  // Null once the loop is gone.
@@ -81,15 +83,16 @@ EventLoop::EventLoop(Options options, std::unique_ptr<Reactor> reactor)
 }
 
 EventLoop::~EventLoop() {
-  CR_CHECK(guests_.empty());
+  CR_CHECK(hooks_.empty());
   if (getpid() != creator_) {
-    // A forked child shares the parent's epoll set and queue pairs, and must not take them apart.
+    // A forked child shares the parent's epoll set and queue pairs. It leaks them on purpose, since
+    // destroying them would break the parent's connections.
     new (std::nothrow)
         std::tuple(std::move(entries_), std::move(dialer_), std::move(reactor_), mailbox_);
     return;
   }
   mailbox_->Take(/*last=*/true);
-  // Only closed connections stay, and the Node hears nothing of those.
+  // Only connections that the Node has closed linger here, so the Node gets no further calls.
   const auto finished = [](const auto& item) {
     Entry& entry = *item.second;
     return !entry.close_deadline || !entry.connection.started() || entry.connection.Delivered();
@@ -161,7 +164,7 @@ bool EventLoop::UsesVerbs(ConnectionId connection) const {
 void EventLoop::RunOnce(Duration wait_max) {
   CR_CHECK(node_ != nullptr);
   Wait(std::min(wait_max, std::chrono::ceil<Duration>(last_tick_ + kTickInterval - Clock::now())));
-  for (Guest* guest : guests_) guest->OnTurn();
+  for (TurnHook* hook : hooks_) hook->OnTurn();
   ServeReady();
   for (const std::function<void()>& work : mailbox_->Take()) work();
   Tick();
@@ -221,8 +224,8 @@ void EventLoop::End(Entry& entry, const Status& reason) {
   if (!closed) node_->OnClosed(id, reason);
 }
 
-// On a thread that nobody waits for, since getaddrinfo cannot be interrupted. Connections to one
-// address share it, so retries pile up no threads while the name service hangs.
+// The lookup runs on a detached thread, since getaddrinfo cannot be interrupted. Connections to one
+// address share a lookup, so that retries pile up no threads while the name service hangs.
 void EventLoop::LookUp(Entry& entry, const HostPort& address) {
   const std::string& text = entry.dial->endpoint.address;
   const auto [waiting, first] = looking_up_.try_emplace(text);
@@ -272,7 +275,7 @@ void EventLoop::TryNextRoute(Entry& entry) {
   Watch(entry);
 }
 
-// Streams are armed this late so that it never delays a reply, or the caller who waits for one.
+// Streams are armed only just before the wait, so that arming never delays a reply or its reader.
 void EventLoop::Wait(Duration wait_max) {
   for (const ConnectionId id : unarmed_) {
     Entry* entry = Find(id);
@@ -293,30 +296,30 @@ void EventLoop::ServeReady() {
   }
 }
 
-// A failure ends the connection.
+// If this fails, the caller ends the connection.
 Status EventLoop::Serve(Entry& entry) {
   CR_RETURN_IF_ERROR(entry.failure);
   Connection& connection = entry.connection;
   if (!connection.started()) return Ok();
-  if (entry.dial) CR_RETURN_IF_ERROR(Greet(entry));
+  if (entry.dial) CR_RETURN_IF_ERROR(AdvanceHandshake(entry));
 
-  std::size_t budget = kReadBytesPerTurn;
+  std::size_t bytes_left = kReadBytesPerTurn;
   if (connection.open() || connection.stream().refused()) {
     if (!entry.close_deadline) {
-      CR_RETURN_IF_ERROR(Deliver(entry, budget));
-    } else if (connection.Linger(budget)) {
+      CR_RETURN_IF_ERROR(Deliver(entry, bytes_left));
+    } else if (connection.Linger(bytes_left)) {
       return {Code::kCancelled, ""};
     }
   }
-  if (budget == 0) MarkReady(entry);
+  if (bytes_left == 0) MarkReady(entry);
   unarmed_.push_back(entry.id);
   MarkUnflushed(entry);
   return Ok();
 }
 
-Status EventLoop::Greet(Entry& entry) {
+Status EventLoop::AdvanceHandshake(Entry& entry) {
   Connection& connection = entry.connection;
-  if (const Status status = connection.Greet(); !status.ok()) {
+  if (const Status status = connection.AdvanceHandshake(); !status.ok()) {
     dialer_.OnFailed(*entry.dial, status);
     TryNextRoute(entry);
   } else if (connection.open()) {
@@ -324,10 +327,11 @@ Status EventLoop::Greet(Entry& entry) {
     entry.dial.reset();
     if (!entry.close_deadline) timed_.erase(entry.id);
   } else if (const Status& refusal = connection.handshake().refusal(); !refusal.ok()) {
-    // The peer was reached, and what another of its addresses says would hide the cause.
+    // No further route is tried: the peer was reached, and a later error would hide its refusal.
     Status failure = Fail(refusal.code(), "{} {}", connection.peer(), MessageOf(refusal));
     if (entry.close_deadline || !connection.stream().refused()) return failure;
-    // Cutting a verbs connection off would lose the TLS alert that tells the peer why.
+    // The connection lingers, since cutting off verbs would lose the TLS alert that tells the peer
+    // why.
     entry.dial.reset();
     entry.close_deadline = now_ + kLinger;
     node_->OnClosed(entry.id, failure);
@@ -335,10 +339,10 @@ Status EventLoop::Greet(Entry& entry) {
   return Ok();
 }
 
-Status EventLoop::Deliver(Entry& entry, std::size_t& budget) {
+Status EventLoop::Deliver(Entry& entry, std::size_t& bytes_left) {
   const Clock::time_point end = Clock::now() + kHandlingPerTurn;
   while (!entry.close_deadline && entry.failure.ok()) {
-    Result<std::optional<Frame>> frame = entry.connection.Receive(budget);
+    Result<std::optional<Frame>> frame = entry.connection.Receive(bytes_left);
     if (!frame.ok()) {
       Status lost = Fail(Code::kUnavailable, "lost the connection to {}: {}",
                          entry.connection.peer(), MessageOf(frame.status()));
@@ -353,7 +357,7 @@ Status EventLoop::Deliver(Entry& entry, std::size_t& budget) {
     }
     node_->OnFrame(entry.id, **std::move(frame));
     if (Clock::now() < end) continue;
-    budget = 0;
+    bytes_left = 0;
     break;
   }
   return Ok();
@@ -394,7 +398,7 @@ void EventLoop::Flush() {
     entry->unflushed = false;
     const bool had_backlog = entry->connection.backlog() > 0;
     if (entry->connection.Flush()) MarkUnflushed(*entry);
-    // Serving it once more ends the stream.
+    // A closed connection that has just drained is served once more, which shuts its stream down.
     if (entry->close_deadline && had_backlog && entry->connection.backlog() == 0) MarkReady(*entry);
   }
 }

@@ -18,13 +18,13 @@
 
 namespace cr::transport {
 
-// The one implementation of Loop. What it adds to that interface is for the Listener.
+// The only implementation of Loop. The methods that it adds are for the Listener.
 class EventLoop final : public Loop {
  public:
-  // Has a share in every RunOnce, after the wait.
-  class Guest {
+  // A hook is called in every RunOnce, after the wait.
+  class TurnHook {
    public:
-    virtual ~Guest() = default;
+    virtual ~TurnHook() = default;
     virtual void OnTurn() = 0;
   };
 
@@ -43,16 +43,17 @@ class EventLoop final : public Loop {
   void Wake() override { reactor_->Wake(); }
   bool UsesVerbs(ConnectionId connection) const override;
 
-  // Thread-safe. Takes an open connection whose stream is not being watched.
+  // Takes over an open connection whose stream is not being watched. Thread-safe.
   void Adopt(Connection connection);
-  void AddGuest(Guest* guest) { guests_.push_back(guest); }
-  void RemoveGuest(Guest* guest) { std::erase(guests_, guest); }
+  void AddTurnHook(TurnHook* hook) { hooks_.push_back(hook); }
+  void RemoveTurnHook(TurnHook* hook) { std::erase(hooks_, hook); }
 
   const Options& options() const { return options_; }
   UserSecrets& user_secrets() { return user_secrets_; }
   Reactor& reactor() { return *reactor_; }
   Result<Verbs*> verbs() { return dialer_.verbs(); }
-  // The sum of all ticks, so that no deadline passes while the loop is not running.
+  // Returns the sum of all ticks. With this clock, no deadline passes while the loop is not
+  // running.
   Duration now() const { return now_; }
 
  private:
@@ -62,11 +63,11 @@ class EventLoop final : public Loop {
   struct Entry {
     ConnectionId id;
     Connection connection;
-    std::unique_ptr<Dial> dial;              // Until an outgoing handshake passes.
-    std::optional<Duration> close_deadline;  // Once the Node is done with it.
-    Status failure;                          // To be reported when it is next served.
-    bool ready = false;                      // In ready_.
-    bool unflushed = false;                  // In unflushed_.
+    std::unique_ptr<Dial> dial;              // Set until an outgoing handshake passes.
+    std::optional<Duration> close_deadline;  // Set once the Node has closed the connection.
+    Status failure;                          // Reported when the entry is next served.
+    bool ready = false;                      // Whether the entry is in ready_.
+    bool unflushed = false;                  // Whether the entry is in unflushed_.
   };
 
   Entry* Find(ConnectionId id) const;
@@ -74,7 +75,7 @@ class EventLoop final : public Loop {
   void Watch(Entry& entry);
   void MarkReady(Entry& entry);
   void MarkUnflushed(Entry& entry);
-  // Safe inside a call from the Node, unlike End.
+  // Ends the connection when it is next served. Unlike End, this is safe in a call from the Node.
   void FailSoon(Entry& entry, const Status& reason);
   // Destroys the entry, and tells the Node unless it has closed the connection.
   void End(Entry& entry, const Status& reason);
@@ -86,8 +87,8 @@ class EventLoop final : public Loop {
   void Wait(Duration wait_max);
   void ServeReady();
   Status Serve(Entry& entry);
-  Status Greet(Entry& entry);
-  Status Deliver(Entry& entry, std::size_t& budget);
+  Status AdvanceHandshake(Entry& entry);
+  Status Deliver(Entry& entry, std::size_t& bytes_left);
   void Tick();
   void CheckDeadline(Entry& entry);
   void Flush();
@@ -95,21 +96,21 @@ class EventLoop final : public Loop {
   pid_t creator_ = getpid();
   Options options_;
   UserSecrets user_secrets_;
-  std::unique_ptr<Reactor> reactor_;  // Before all that uses it.
+  std::unique_ptr<Reactor> reactor_;  // Declared before its users, so that it outlives them.
   Dialer dialer_;
   std::shared_ptr<Mailbox> mailbox_;
   Node* node_ = nullptr;
-  std::vector<Guest*> guests_;
+  std::vector<TurnHook*> hooks_;
 
   ConnectionId last_id_{};
   absl::flat_hash_map<ConnectionId, std::unique_ptr<Entry>> entries_;
-  // Any of these may name a connection that has since ended.
+  // Any of these lists may name a connection that has since ended.
   std::vector<ConnectionId> ready_;
   std::vector<ConnectionId> unflushed_;
   std::vector<ConnectionId> unarmed_;
-  std::vector<ConnectionId> batch_;  // One of the above, while it is worked through.
+  std::vector<ConnectionId> batch_;  // One of the lists above, while it is being processed.
   absl::flat_hash_map<std::string, std::vector<ConnectionId>> looking_up_;
-  absl::flat_hash_set<ConnectionId> timed_;  // Those that are dialling or closing.
+  absl::flat_hash_set<ConnectionId> timed_;  // The connections that are dialling or closing.
 
   Clock::time_point last_tick_ = Clock::now();
   Duration now_{};

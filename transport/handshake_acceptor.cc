@@ -10,136 +10,138 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr int kAcceptsPerTurn = 64;
-// About one signature of a TLS handshake.
+// This is about the time of one signature in a TLS handshake.
 constexpr Duration kServingPerTurn = std::chrono::microseconds(500);
 constexpr Duration kAcceptPause = std::chrono::milliseconds(20);
-constexpr Duration kComplaintInterval = std::chrono::seconds(10);
+constexpr Duration kWarningInterval = std::chrono::seconds(10);
 
 }  // namespace
 
-Door::Door(std::unique_ptr<Acceptor> acceptor, std::vector<EventLoop*> lanes, Crowding crowding,
-           const Seats& seats, std::string user_secret)
+HandshakeAcceptor::HandshakeAcceptor(std::unique_ptr<Acceptor> acceptor,
+                                     std::vector<EventLoop*> lanes, PendingLimits limits,
+                                     const ConnectionQuota& quota, std::string user_secret)
     : acceptor_(std::move(acceptor)),
       lanes_(std::move(lanes)),
-      home_(*lanes_.front()),
-      crowding_(crowding),
-      seats_(seats),
+      first_lane_(*lanes_.front()),
+      limits_(limits),
+      quota_(quota),
       user_secret_(std::move(user_secret)) {
-  home_.AddGuest(this);
+  first_lane_.AddTurnHook(this);
 }
 
-Door::~Door() { home_.RemoveGuest(this); }
+HandshakeAcceptor::~HandshakeAcceptor() { first_lane_.RemoveTurnHook(this); }
 
-Status Door::Open() {
-  auto watcher = home_.reactor().Watch(acceptor_->descriptor(), [this] { knocked_ = true; });
+Status HandshakeAcceptor::Open() {
+  auto watcher =
+      first_lane_.reactor().Watch(acceptor_->descriptor(), [this] { acceptable_ = true; });
   if (!watcher.ok()) return watcher.status();
   watcher_ = *std::move(watcher);
   watcher_->Arm();
   return Ok();
 }
 
-void Door::OnTurn() {
-  if (knocked_ && home_.now() >= paused_until_) Admit();
-  if (strangers_.empty()) return;
+void HandshakeAcceptor::OnTurn() {
+  if (acceptable_ && first_lane_.now() >= paused_until_) AcceptPeers();
+  if (pending_.empty()) return;
   const Clock::time_point end = Clock::now() + kServingPerTurn;
   while (!ready_.empty()) {
-    const Place stranger = ready_.front();
+    const PeerIterator peer = ready_.front();
     ready_.pop_front();
-    stranger->ready = false;
-    stranger->excused += home_.now() - stranger->ready_since;
-    if (Serve(stranger->connection)) Remove(stranger);
+    peer->ready = false;
+    peer->queued_time += first_lane_.now() - peer->ready_since;
+    if (Serve(peer->connection)) Remove(peer);
     if (Clock::now() >= end) break;
   }
-  while (!strangers_.empty() &&
-         home_.now() - strangers_.front().since >= home_.options().connect_timeout) {
-    Remove(strangers_.begin());
+  while (!pending_.empty() &&
+         first_lane_.now() - pending_.front().since >= first_lane_.options().connect_timeout) {
+    Remove(pending_.begin());
   }
-  if (!ready_.empty()) home_.Wake();
+  if (!ready_.empty()) first_lane_.Wake();
 }
 
-void Door::Admit() {
+void HandshakeAcceptor::AcceptPeers() {
   for (int count = 0; count < kAcceptsPerTurn; ++count) {
-    if (strangers_.size() >= crowding_.strangers_max) {
-      // Only while somebody is known to wait, which takes the watcher to tell again.
+    if (pending_.size() >= limits_.pending_max) {
+      // A peer is evicted only if another is known to wait. After the first accept, only the
+      // watcher can tell that.
       if (count > 0) break;
-      if (!MakeRoom()) return;
+      if (!EvictStalledPeer()) return;
     }
     Result<Accepted> accepted = acceptor_->Accept();
     if (!accepted.ok()) {
-      Complain(MessageOf(accepted.status()));
-      // It may be a descriptor that is lacking.
-      if (!MakeRoom()) paused_until_ = home_.now() + kAcceptPause;
+      LogThrottled(MessageOf(accepted.status()));
+      // The process may be out of descriptors, and evicting a peer frees one.
+      if (!EvictStalledPeer()) paused_until_ = first_lane_.now() + kAcceptPause;
       return;
     }
     if (accepted->stream == nullptr) break;
     Add(*std::move(accepted));
   }
-  knocked_ = false;
+  acceptable_ = false;
   watcher_->Arm();
 }
 
-void Door::Add(Accepted accepted) {
-  const Options& options = home_.options();
+void HandshakeAcceptor::Add(Accepted accepted) {
+  const Options& options = first_lane_.options();
   if (options.tls != nullptr) accepted.stream = options.tls->Accept(std::move(accepted.stream));
   Handshake handshake =
       Handshake::Accepting(options.secret, static_cast<std::uint32_t>(lanes_.size()));
   handshake.AdmitReaders(options.read_secret);
   if (!user_secret_.empty()) handshake.RequireUserSecret(user_secret_, FingerprintOf(user_secret_));
-  const auto stranger =
-      strangers_.insert(strangers_.end(), {Connection(accepted.peer), home_.now()});
-  stranger->connection.Start(std::move(accepted.stream), std::move(handshake));
-  stranger->connection.stream().Watch(home_.reactor(), [this, stranger] { MarkReady(stranger); });
-  MarkReady(stranger);
+  const auto peer = pending_.insert(pending_.end(), {Connection(accepted.peer), first_lane_.now()});
+  peer->connection.Start(std::move(accepted.stream), std::move(handshake));
+  peer->connection.stream().Watch(first_lane_.reactor(), [this, peer] { MarkReady(peer); });
+  MarkReady(peer);
 }
 
-bool Door::MakeRoom() {
-  if (strangers_.empty()) return false;
-  const Stranger& oldest = strangers_.front();
-  const Duration until = oldest.ready ? oldest.ready_since : home_.now();
-  if (until - oldest.since - oldest.excused < crowding_.patience) return false;
-  Remove(strangers_.begin());
+bool HandshakeAcceptor::EvictStalledPeer() {
+  if (pending_.empty()) return false;
+  const PendingPeer& oldest = pending_.front();
+  const Duration until = oldest.ready ? oldest.ready_since : first_lane_.now();
+  if (until - oldest.since - oldest.queued_time < limits_.stall_max) return false;
+  Remove(pending_.begin());
   return true;
 }
 
-void Door::MarkReady(Place stranger) {
-  if (std::exchange(stranger->ready, true)) return;
-  stranger->ready_since = home_.now();
-  ready_.push_back(stranger);
+void HandshakeAcceptor::MarkReady(PeerIterator peer) {
+  if (std::exchange(peer->ready, true)) return;
+  peer->ready_since = first_lane_.now();
+  ready_.push_back(peer);
 }
 
-bool Door::Serve(Connection& connection) {
+bool HandshakeAcceptor::Serve(Connection& connection) {
   Handshake& handshake = connection.handshake();
   if (handshake.pending()) {
-    handshake.SetOccupancy(seats_.taken(), seats_.most);
-    if (!connection.Greet().ok()) return true;
+    handshake.SetOccupancy(quota_.taken(), quota_.most);
+    if (!connection.AdvanceHandshake().ok()) return true;
     if (const Status& refusal = handshake.refusal(); !refusal.ok()) {
-      Complain(fmt::format("refused {}, which {}", connection.peer(), MessageOf(refusal)));
+      LogThrottled(fmt::format("refused {}, which {}", connection.peer(), MessageOf(refusal)));
     }
   }
   if (connection.open()) {
     connection.stream().Unwatch();
-    connection.Hold(seats_.token);
+    connection.HoldQuota(quota_.token);
     EventLoop* lane = lanes_[handshake.lane()];
     lane->Adopt(std::move(connection));
     return true;
   }
   connection.Flush();
-  // A refused peer that goes on talking is not waiting to hear why.
-  std::size_t budget = 4 * kKiB;
-  if (!handshake.pending() && (connection.Linger(budget) || budget == 0)) return true;
+  // A refused peer that keeps sending is not waiting for the reason, so it is dropped.
+  std::size_t bytes_left = 4 * kKiB;
+  if (!handshake.pending() && (connection.Linger(bytes_left) || bytes_left == 0)) return true;
   connection.stream().Arm();
   return false;
 }
 
-void Door::Remove(Place stranger) {
-  if (stranger->ready) ready_.remove(stranger);
-  strangers_.erase(stranger);
+void HandshakeAcceptor::Remove(PeerIterator peer) {
+  if (peer->ready) ready_.remove(peer);
+  pending_.erase(peer);
 }
 
-// Strangers must not be able to fill the log.
-void Door::Complain(const std::string& line) {
-  const bool quiet = home_.now() < quiet_until_;
-  if (!quiet) quiet_until_ = home_.now() + kComplaintInterval;
+// Warnings are rate-limited, so that unauthenticated peers cannot fill the log.
+void HandshakeAcceptor::LogThrottled(const std::string& line) {
+  const bool quiet = first_lane_.now() < quiet_until_;
+  if (!quiet) quiet_until_ = first_lane_.now() + kWarningInterval;
   Log(quiet ? LogLevel::kDebug : LogLevel::kWarning, "{}", line);
 }
 

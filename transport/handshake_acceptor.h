@@ -11,61 +11,63 @@
 
 namespace cr::transport {
 
-// Takes the peers of one Acceptor through their handshakes, and hands them to their lanes. It works
-// within the turns of the first lane, and takes only a small share of each, however many knock.
-class Door final : public EventLoop::Guest {
+// Takes the peers of one Acceptor through their handshakes, and hands each to its lane. It runs in
+// the turns of the first lane, and takes only a small share of each turn, however many peers
+// connect.
+class HandshakeAcceptor final : public EventLoop::TurnHook {
  public:
-  struct Crowding {
-    std::size_t strangers_max;  // How many peers may be in their handshake at once.
-    Duration patience;          // How long one may keep us waiting while others want its place.
+  struct PendingLimits {
+    std::size_t pending_max;  // How many peers may be in their handshake at once.
+    Duration stall_max;       // How long a peer may stall while others wait for its place.
   };
-  // Counts the connections that the doors of one Listener have let in: each holds the token.
-  struct Seats {
+  // Counts the connections that the acceptors of one Listener have admitted. Each connection holds
+  // a reference to the token.
+  struct ConnectionQuota {
     std::shared_ptr<const void> token = std::make_shared<char>();
     std::uint32_t most = 0;
 
     std::uint32_t taken() const { return static_cast<std::uint32_t>(token.use_count() - 1); }
   };
 
-  // `seats` must outlive it. Peers must have `user_secret`, unless that is empty.
-  Door(std::unique_ptr<Acceptor> acceptor, std::vector<EventLoop*> lanes, Crowding crowding,
-       const Seats& seats, std::string user_secret);
-  ~Door() override;
+  // `quota` must outlive the acceptor. Peers must have `user_secret`, unless that is empty.
+  HandshakeAcceptor(std::unique_ptr<Acceptor> acceptor, std::vector<EventLoop*> lanes,
+                    PendingLimits limits, const ConnectionQuota& quota, std::string user_secret);
+  ~HandshakeAcceptor() override;
 
   Status Open();
   void OnTurn() override;
 
  private:
-  struct Stranger;
-  using Place = std::list<Stranger>::iterator;
-  struct Stranger {
+  struct PendingPeer;
+  using PeerIterator = std::list<PendingPeer>::iterator;
+  struct PendingPeer {
     Connection connection;
     Duration since;
-    Duration excused{};  // How long it has had to wait for us.
+    Duration queued_time{};  // How long the peer has waited for this process.
     Duration ready_since{};
-    bool ready = false;  // In ready_.
+    bool ready = false;  // Whether the peer is in ready_.
   };
 
-  void Admit();
+  void AcceptPeers();
   void Add(Accepted accepted);
-  // Drops the oldest stranger, if it has used up our patience.
-  bool MakeRoom();
-  void MarkReady(Place stranger);
-  // True when we are done with it.
+  // Drops the oldest pending peer if it has stalled for too long, and returns whether it did.
+  bool EvictStalledPeer();
+  void MarkReady(PeerIterator peer);
+  // Advances the handshake. Returns true once the connection is handed over or is to be dropped.
   bool Serve(Connection& connection);
-  void Remove(Place stranger);
-  void Complain(const std::string& line);
+  void Remove(PeerIterator peer);
+  void LogThrottled(const std::string& line);
 
   std::unique_ptr<Acceptor> acceptor_;
   std::unique_ptr<Reactor::Watcher> watcher_;
   std::vector<EventLoop*> lanes_;
-  EventLoop& home_;
-  Crowding crowding_;
-  const Seats& seats_;
+  EventLoop& first_lane_;
+  PendingLimits limits_;
+  const ConnectionQuota& quota_;
   std::string user_secret_;
-  std::list<Stranger> strangers_;  // Oldest first.
-  std::list<Place> ready_;
-  bool knocked_ = false;
+  std::list<PendingPeer> pending_;  // The oldest comes first.
+  std::list<PeerIterator> ready_;
+  bool acceptable_ = false;
   Duration paused_until_{};
   Duration quiet_until_{};
 };

@@ -13,10 +13,11 @@
 namespace cr::transport {
 namespace {
 
-constexpr std::size_t kTcpStrangersMax = 512;
-constexpr Duration kTcpPatience = std::chrono::milliseconds(200);
-// Each holds locked memory. So few are soon reached by honest peers, who must not be pushed out.
-constexpr Door::Crowding kVerbsCrowding{16, Duration::max()};
+constexpr std::size_t kTcpPendingMax = 512;
+constexpr Duration kTcpStallMax = std::chrono::milliseconds(200);
+// Few verbs handshakes run at once, since each holds locked memory. Legitimate peers soon reach so
+// low a limit, so none is ever evicted.
+constexpr HandshakeAcceptor::PendingLimits kVerbsLimits{16, Duration::max()};
 constexpr std::size_t kSpareDescriptorsMax = 4096;
 constexpr int kPortAttempts = 8;
 
@@ -26,15 +27,15 @@ std::size_t DescriptorsMax() {
   return limit.rlim_cur;
 }
 
-class DoorListener final : public Listener {
+class ListenerImpl final : public Listener {
  public:
-  explicit DoorListener(const std::vector<Loop*>& lanes) {
+  explicit ListenerImpl(const std::vector<Loop*>& lanes) {
     for (Loop* lane : lanes) lanes_.push_back(static_cast<EventLoop*>(lane));
-    // A store that cannot open a file stops its server, so peers must never take the last ones.
+    // Some descriptors are reserved, because a store that cannot open a file stops its server.
     const std::size_t descriptors = DescriptorsMax();
     const std::size_t spare = std::min(descriptors / 2, kSpareDescriptorsMax);
-    tcp_crowding_ = {std::clamp<std::size_t>(spare / 4, 1, kTcpStrangersMax), kTcpPatience};
-    seats_.most = static_cast<std::uint32_t>(
+    tcp_limits_ = {std::clamp<std::size_t>(spare / 4, 1, kTcpPendingMax), kTcpStallMax};
+    quota_.most = static_cast<std::uint32_t>(
         std::min<std::size_t>(lanes_.front()->options().connections_max, descriptors - spare));
   }
 
@@ -44,10 +45,11 @@ class DoorListener final : public Listener {
     if (options.tls != nullptr && !options.tls->can_accept()) {
       return Fail(Code::kInvalidArgument, "TLS needs --tls-cert and --tls-key here");
     }
-    if (options.secret.empty() && !options.insecure) CR_RETURN_IF_ERROR(CloseToOthers(resolved));
+    if (options.secret.empty() && !options.insecure)
+      CR_RETURN_IF_ERROR(RestrictToOwnUser(resolved));
     Result<std::unique_ptr<TcpAcceptor>> tcp;
     Status no_verbs;
-    // TCP and verbs count their ports apart, so one that TCP picked may be taken for verbs.
+    // TCP and verbs have separate port spaces, so a port that TCP picked may be taken for verbs.
     for (int attempt = 0; attempt < (address.port == 0 ? kPortAttempts : 1); ++attempt) {
       tcp = TcpAcceptor::Bind(resolved);
       if (!tcp.ok()) return tcp.status();
@@ -55,7 +57,7 @@ class DoorListener final : public Listener {
       if (no_verbs.code() != Code::kUnavailable) break;
     }
     if (kind == Kind::kVerbs) CR_RETURN_IF_ERROR(no_verbs);
-    // After verbs, or a peer that is waiting for us could find only TCP and stay with it.
+    // TCP listens after verbs does. Otherwise a waiting peer could find only TCP, and stay with it.
     CR_RETURN_IF_ERROR((*tcp)->Listen());
 
     address.port = (*tcp)->address().port();
@@ -63,7 +65,8 @@ class DoorListener final : public Listener {
     if (!no_verbs.ok()) {
       Log(LogLevel::kInfo, "listening on {} over TCP only: {}", address_, MessageOf(no_verbs));
     }
-    tcp_ = std::make_unique<Door>(*std::move(tcp), lanes_, tcp_crowding_, seats_, user_secret_);
+    tcp_ = std::make_unique<HandshakeAcceptor>(*std::move(tcp), lanes_, tcp_limits_, quota_,
+                                               user_secret_);
     return tcp_->Open();
   }
 
@@ -71,7 +74,7 @@ class DoorListener final : public Listener {
   bool verbs() const override { return verbs_ != nullptr; }
 
  private:
-  Status CloseToOthers(const std::vector<SocketAddress>& addresses) {
+  Status RestrictToOwnUser(const std::vector<SocketAddress>& addresses) {
     if (!std::ranges::all_of(addresses, &SocketAddress::loopback)) {
       return Fail(Code::kInvalidArgument, "beyond loopback it needs --secret-file, or --insecure");
     }
@@ -83,7 +86,7 @@ class DoorListener final : public Listener {
   }
 
   Status OpenVerbs(const SocketAddress& address) {
-    // RDMA traffic goes around the machine's firewall, on which an open cluster may well rely.
+    // RDMA traffic bypasses the machine's firewall, on which a cluster with no secret may rely.
     const Options& options = lanes_.front()->options();
     if (options.secret.empty() && options.kind != Kind::kVerbs) {
       return Fail(Code::kFailedPrecondition,
@@ -93,20 +96,20 @@ class DoorListener final : public Listener {
     if (!devices.ok()) return devices.status();
     Result<std::unique_ptr<Acceptor>> acceptor = (*devices)->Listen(address);
     if (!acceptor.ok()) return acceptor.status();
-    auto door =
-        std::make_unique<Door>(*std::move(acceptor), lanes_, kVerbsCrowding, seats_, user_secret_);
-    CR_RETURN_IF_ERROR(door->Open());
-    verbs_ = std::move(door);
+    auto handshakes = std::make_unique<HandshakeAcceptor>(*std::move(acceptor), lanes_,
+                                                          kVerbsLimits, quota_, user_secret_);
+    CR_RETURN_IF_ERROR(handshakes->Open());
+    verbs_ = std::move(handshakes);
     return Ok();
   }
 
   std::vector<EventLoop*> lanes_;
-  Door::Crowding tcp_crowding_{};
-  Door::Seats seats_;
-  std::string user_secret_;  // Empty if a secret was given, or anyone may come in.
+  HandshakeAcceptor::PendingLimits tcp_limits_{};
+  HandshakeAcceptor::ConnectionQuota quota_;
+  std::string user_secret_;  // Empty if a secret was given, or if anyone is admitted.
   std::string address_;
-  std::unique_ptr<Door> tcp_;
-  std::unique_ptr<Door> verbs_;
+  std::unique_ptr<HandshakeAcceptor> tcp_;
+  std::unique_ptr<HandshakeAcceptor> verbs_;
 };
 
 }  // namespace
@@ -119,7 +122,7 @@ Result<std::unique_ptr<Listener>> Listener::Create(const std::string& address,
   const Result<std::vector<SocketAddress>> resolved = Resolve(*parsed);
   if (!resolved.ok()) return resolved.status();
 
-  auto listener = std::make_unique<DoorListener>(lanes);
+  auto listener = std::make_unique<ListenerImpl>(lanes);
   if (const Status status = listener->Open(*parsed, *resolved); !status.ok()) {
     return Fail(status.code(), "cannot listen on {}: {}", address, MessageOf(status));
   }

@@ -27,7 +27,8 @@ Result<std::string> ReadSecretFile(const std::string& path) {
                 path, kSecretBytesMax / kKiB);
   }
   const std::size_t size = secret.find_last_not_of(" \t\n\v\f\r") + 1;
-  // One recorded handshake lets guesses be tested offline.
+  // A short secret is refused, because one recorded handshake lets an attacker test guesses
+  // offline.
   if (size < kSecretBytesMin) {
     return Fail(Code::kInvalidArgument,
                 "the secret in {} has {} bytes, and needs at least {}; make one with `openssl rand "

@@ -25,7 +25,7 @@ namespace {
 
 constexpr char kFile[] = "secret";
 constexpr std::size_t kRandomBytes = 32;
-constexpr std::size_t kSecretBytes = 2 * kRandomBytes;  // In hexadecimal.
+constexpr std::size_t kSecretBytes = 2 * kRandomBytes;  // The file holds hexadecimal digits.
 
 struct Account {
   std::string name;
@@ -48,7 +48,7 @@ std::string RandomHex(std::size_t bytes) {
   return fmt::format("{:02x}", fmt::join(random, ""));
 }
 
-// kPermissionDenied is kept for a file that is there and cannot be trusted, which merits a warning.
+// This never returns kPermissionDenied, which is reserved for an untrustworthy file and is logged.
 Status Unusable(const std::string& path, int error) {
   return Fail(error == ENOENT ? Code::kNotFound : Code::kFailedPrecondition, "{}: {}", path,
               ErrorText(error));
@@ -80,7 +80,7 @@ Result<std::string> ReadIn(int folder, const std::string& path) {
   return secret;
 }
 
-// The file appears whole or not at all, and link never replaces one that a rival has made.
+// The file appears atomically, and link never replaces one that another process has just made.
 Status CreateIn(int folder, const std::string& path) {
   const std::string draft = fmt::format("{}.{}", kFile, RandomHex(8));
   const int file = openat(folder, draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
@@ -106,7 +106,7 @@ Result<std::string> SecretIn(const std::string& folder_path, IfMissing missing) 
       errno != EEXIST) {
     return Unusable(folder_path, errno);
   }
-  // In /tmp another user could leave a link, and so choose which of our folders is used.
+  // Symbolic links are refused: in /tmp, another user could plant one to choose the folder.
   const int folder = open(folder_path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
   if (folder < 0) return Unusable(folder_path, errno);
   const absl::Cleanup closer = [folder] { close(folder); };
@@ -185,7 +185,8 @@ std::optional<std::string> UserSecrets::Find(std::uint32_t fingerprint) {
 
 Result<std::string> UserSecrets::SecretFor(const Peer& peer, bool insecure) {
   const uid_t user = peer.user.value_or(geteuid());
-  // Root can read the secret anyway, and owns the ports that containers publish.
+  // Root is trusted, since it can read the secret anyway and owns the ports that containers
+  // publish.
   const bool trusted = user == geteuid() || user == 0;
   if (!peer.fingerprint) {
     if (trusted || insecure) return std::string();

@@ -105,7 +105,7 @@ void RunManager(const ManagerFlags& flags) {
   SetDefaultLogLevel(LogLevel::kInfo);
   ManagerSubject subject;
   const std::unique_ptr<Monitor> monitor = StartMonitor(flags, subject);
-  const auto post = [&](membership::Figures&& figures) { subject.Post(0, std::move(figures)); };
+  const auto post = [&](membership::ManagerStats&& stats) { subject.Post(0, std::move(stats)); };
   const ManagerDaemon manager = StartManager(flags, monitor ? post : membership::Observer());
   Serve(manager, [&](int) { manager->Stop(); });
 }

@@ -3,12 +3,12 @@
 namespace cr::cli {
 namespace {
 
-using membership::ClusterFigures;
+using membership::ClusterStats;
 
 constexpr std::array<const char*, Raw(membership::ArcState::kDown) + 1> kArcStateNames{
     "healthy", "moving", "degraded", "stalled", "down"};
 
-void WriteServer(const ClusterFigures::Server& server, Exposition& page) {
+void WriteServer(const ClusterStats::Server& server, Exposition& page) {
   const Exposition::Labels labels{{"server", std::to_string(Raw(server.id))},
                                   {"address", server.address}};
   page.Gauge({"server_up", "1 if the manager hears the server."}, server.up, labels);
@@ -24,7 +24,7 @@ void WriteServer(const ClusterFigures::Server& server, Exposition& page) {
              labels);
 }
 
-void WriteCluster(const ClusterFigures& cluster, Exposition& page) {
+void WriteCluster(const ClusterStats& cluster, Exposition& page) {
   page.Gauge({"healthy", "1 if every arc has its full chain in sync, and no move is pending."},
              cluster.healthy);
   page.Gauge({"map_version", "The version of the cluster's map."}, Raw(cluster.map_version));
@@ -36,14 +36,14 @@ void WriteCluster(const ClusterFigures& cluster, Exposition& page) {
              cluster.arcs_rolled_back);
   page.Gauge({"copies_in_progress", "Arcs with a new member that is catching up."}, cluster.copies);
   page.Gauge({"sessions", "Open sessions, of workers and of other writers."}, cluster.sessions);
-  for (const ClusterFigures::Server& server : cluster.servers) WriteServer(server, page);
-  for (const ClusterFigures::Table& table : cluster.tables) {
+  for (const ClusterStats::Server& server : cluster.servers) WriteServer(server, page);
+  for (const ClusterStats::Table& table : cluster.tables) {
     page.Gauge({"table_rows", "Rows of the table, each counted once."}, table.rows,
                {{"table", table.name}});
   }
-  for (const ClusterFigures::Group& group : cluster.groups) {
+  for (const ClusterStats::Group& group : cluster.groups) {
     page.Gauge({"group_workers", "Workers in the group."}, group.workers, {{"group", group.name}});
-    for (const ClusterFigures::Worker& worker : group.active) {
+    for (const ClusterStats::Worker& worker : group.active) {
       page.Gauge({"worker_iteration", "Of a worker that is neither suspended nor finished."},
                  worker.iteration, {{"group", group.name}, {"rank", std::to_string(worker.rank)}});
     }
@@ -60,11 +60,10 @@ std::string ManagerSubject::Unready() const {
 void ManagerSubject::Write(Exposition& page) const {
   const auto latest = Latest();
   if (latest.empty()) return;
-  const membership::Figures& figures = *latest.front();
-  page.Gauge({"manager_leader", "1 if this manager leads, and 0 if it is a standby."},
-             figures.leads);
+  const membership::ManagerStats& stats = *latest.front();
+  page.Gauge({"manager_leader", "1 if this manager leads, and 0 if it is a standby."}, stats.leads);
   // A standby has these too, so that the first incident after a takeover shows as an increase.
-  const membership::Incidents& incidents = figures.incidents;
+  const membership::Incidents& incidents = stats.incidents;
   page.Counter(
       {"server_failures_total", "Servers that went down without being stopped or drained."},
       incidents.server_failures);
@@ -74,7 +73,7 @@ void ManagerSubject::Write(Exposition& page) const {
                incidents.rollbacks);
   page.Counter({"sessions_expired_total", "Workers and other writers removed for their silence."},
                incidents.sessions_expired);
-  if (figures.cluster) WriteCluster(*figures.cluster, page);
+  if (stats.cluster) WriteCluster(*stats.cluster, page);
 }
 
 }  // namespace cr::cli

@@ -6,7 +6,7 @@
 namespace cr::cli {
 
 // A manager's metrics and readiness. Only the leader describes the cluster.
-class ManagerSubject final : public PostedSubject<membership::Figures> {
+class ManagerSubject final : public PostedSubject<membership::ManagerStats> {
  public:
   ManagerSubject() : PostedSubject(1) {}
 

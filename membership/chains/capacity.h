@@ -10,17 +10,17 @@
 
 namespace cr::membership {
 
-// What a server can take in under its --memory-limit, as a plain value. By default, anything.
-struct Room {
-  // How many more copies it may begin, besides those under way.
+// How many more arcs a server can take under its --memory-limit. The default value is unlimited.
+struct Capacity {
+  // How many more copies the server may begin, besides those under way.
   std::optional<std::size_t> copies;
-  // Arcs whose rows it has from before, so that joining their chains takes no room. Sorted.
+  // The arcs whose rows the server still has, sorted. Rejoining their chains needs no new memory.
   std::vector<ArcId> kept;
 
   bool Keeps(ArcId arc) const { return std::binary_search(kept.begin(), kept.end(), arc); }
   bool Fits(ArcId arc) const { return copies != 0U || Keeps(arc); }
-  // Whether that copy may begin beside others. While it lasts, a copy takes more memory than its
-  // rows will, so they go fewer at a time as room runs out.
+  // Whether a copy of `arc` may begin while `others` are under way. A copy in progress takes more
+  // memory than its rows will, so fewer copies run at once as capacity runs out.
   bool FitsBeside(ArcId arc, std::size_t others) const {
     return !copies || Keeps(arc) || *copies > 2 * others;
   }

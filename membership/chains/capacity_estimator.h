@@ -12,34 +12,37 @@
 
 namespace cr::membership {
 
-// The servers' room at one moment.
-struct Survey {
-  std::map<ServerId, Room> rooms;  // Of those that are up and have a limit.
-  std::set<ServerId> unknown;      // Up, but too little has been heard to tell.
-  std::set<ServerId> full;         // They take no new rows.
-  std::set<ServerId> over;         // Those of the full that are beyond their limits.
-  std::uint64_t arc_bytes = 0;     // An estimate; zero if no server has a limit.
+// The capacity of all servers at one moment.
+struct CapacityEstimate {
+  std::map<ServerId, Capacity> by_server;  // Covers the servers that are up and have a limit.
+  std::set<ServerId> unknown;              // These servers are up, but have reported too little.
+  std::set<ServerId> full;                 // These servers take no new rows.
+  std::set<ServerId> over;                 // These full servers have exceeded their limits.
+  std::uint64_t arc_bytes = 0;  // The estimated size of an arc; zero if no server has a limit.
 
-  const Room& Of(ServerId server) const;
+  const Capacity& Of(ServerId server) const;
   void NoteCopy(ServerId server, ArcId arc);
-  // The servers that could give the arc a copy that it lacks, if none of them has the room.
-  std::set<ServerId> Cramped(const ClusterMap& map, ArcId arc, const Liveness& live) const;
-  // "servers 2, 5 have no room for ...", and the remedy.
-  std::string Explain(const std::set<ServerId>& cramped) const;
+  // Returns the servers that could hold a missing copy of the arc, if all of them lack the
+  // capacity. Otherwise returns the empty set.
+  std::set<ServerId> ServersLackingCapacity(const ClusterMap& map, ArcId arc,
+                                            const Liveness& live) const;
+  // Returns the message "servers 2, 5 have no room for ...", with the remedy.
+  std::string Explain(const std::set<ServerId>& lacking_capacity) const;
 };
 
-// Works out each server's room from its heartbeats and the draft's chains. Arcs are taken to be of
-// one size, as keys are spread evenly over them.
-class Surveyor {
+// Estimates each server's capacity from its heartbeats and the draft's chains. It assumes that all
+// arcs have one size, since keys are spread evenly over them.
+class CapacityEstimator {
  public:
   // `now` is the manager's clock.
-  Surveyor(const Ledger& ledger, const Roster& roster, const Duration& now)
-      : ledger_(ledger), roster_(roster), now_(now) {}
+  CapacityEstimator(const MapStore& map_store, const ServerRegistry& registry, const Duration& now)
+      : map_store_(map_store), registry_(registry), now_(now) {}
 
-  Survey Measure() const;
-  // The estimate was wrong: the server went over its limit, and these copies have been given up. It
-  // may begin half as many again, and no more until it restarts, arcs shrink, or long after.
-  void OnGivenUp(ServerId server, std::size_t copies, const Survey& survey);
+  CapacityEstimate Estimate() const;
+  // Corrects an estimate that was too high: the server exceeded its limit, and `copies` copies were
+  // cancelled. The server may begin half as many again. That ceiling holds until the server
+  // restarts, arcs shrink, or the ceiling expires.
+  void OnCopiesCancelled(ServerId server, std::size_t copies, const CapacityEstimate& estimate);
 
  private:
   struct Ceiling {
@@ -50,11 +53,11 @@ class Surveyor {
     Duration lasts{};
   };
 
-  // The most arcs that the server may be a member for.
+  // Returns the most chains that the server may be a member of.
   std::size_t CeilingOf(ServerId server, std::uint64_t arc_bytes) const;
 
-  const Ledger& ledger_;
-  const Roster& roster_;
+  const MapStore& map_store_;
+  const ServerRegistry& registry_;
   const Duration& now_;
   std::map<ServerId, Ceiling> ceilings_;
 };

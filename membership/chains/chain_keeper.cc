@@ -20,23 +20,23 @@ std::size_t CountAvailable(const ClusterMap& map) {
   });
 }
 
-// The copies that one server takes in at once, and also that it feeds.
+// Returns the most copies that one server may receive at once, which is also the most it may send.
 std::uint32_t CopiesMax(const Settings& settings) { return std::max(8U, settings.arcs / 16); }
 
-bool SameButForRoom(const std::vector<Host>& a, const std::vector<Host>& b) {
+bool EqualIgnoringCapacity(const std::vector<Host>& a, const std::vector<Host>& b) {
   return std::equal(a.begin(), a.end(), b.begin(), b.end(), [](const Host& x, const Host& y) {
-    return x.id == y.id && x.zone == y.zone && x.standing == y.standing;
+    return x.id == y.id && x.zone == y.zone && x.availability == y.availability;
   });
 }
 
-// An event's name, and its words.
+// A log event's name, and the verb of its message.
 using Change = std::pair<std::string_view, std::string_view>;
 constexpr Change kJoins{"chain_joined", "joins"};
 constexpr Change kSyncs{"chain_synced", "is in sync in"};
 constexpr Change kLeaves{"chain_left", "is removed from"};
 
-// Gathers what happens to members, so that the log has a line for each server and reason, and not
-// for each arc.
+// Collects changes of membership, so that the log has one line for each server and reason instead
+// of one for each arc.
 class MemberLog {
  public:
   void Note(ServerId server, Change what, std::string_view why) { ++chains_[{server, what, why}]; }
@@ -69,27 +69,29 @@ Status CheckFormed(const ClusterMap& map) {
 }
 
 void ChainKeeper::Step() {
-  const bool news = roster_.TakeNews();
-  if (!std::exchange(again_, false) && !news) return;
-  Pass pass{roster_.Snapshot()};
+  bool changed = std::exchange(step_again_, false);
+  changed |= registry_.TakeChanged();
+  changed |= commits_.TakeChanged();
+  if (!changed) return;
+  StepState step{registry_.Snapshot()};
   if (Formed(map())) {
     ReportLosses();
-    FindRestless(pass);
-    Repair(pass);
-    pass.survey = surveyor_.Measure();
-    GiveUpCopies(pass);
-    Retarget(pass);
-    Approach(pass);
-    AddJoiners(pass);
-    roster_.WatchHoldings(!pass.survey.rooms.empty() && !pass.restless.empty());
-    if (!std::exchange(at_rest_, pass.restless.empty()) && at_rest_) {
+    FindUnsettled(step);
+    Repair(step);
+    step.capacity = estimator_.Estimate();
+    CancelCopies(step);
+    Retarget(step);
+    AdvanceChains(step);
+    AddJoiners(step);
+    registry_.WatchHoldings(!step.capacity.by_server.empty() && !step.unsettled.empty());
+    if (!std::exchange(all_settled_, step.unsettled.empty()) && all_settled_) {
       Log(LogLevel::kInfo, "every arc is where it belongs, with all of its members in sync");
     }
   } else {
-    Form(pass.live);
+    Form(step.live);
   }
   for (const auto& [id, info] : map().servers) {
-    if (info.up && pass.live.Of(id).leaving && !pass.needed.contains(id)) roster_.Release(id);
+    if (info.up && step.live.Of(id).leaving && !step.needed.contains(id)) registry_.Release(id);
   }
   ForgetServers();
 }
@@ -102,7 +104,7 @@ void ChainKeeper::Form(const Liveness& live) {
   if (hosts.size() < std::max(map().settings().replicas, initial_servers_)) return;
   auto targets = PlaceArcs(map().chains, hosts, map().settings().replicas);
   for (std::size_t arc = 0; arc < targets.size(); ++arc) {
-    Chain& chain = ledger_.Edit().chains[arc];
+    Chain& chain = map_store_.Edit().chains[arc];
     chain.epoch = Next(chain.epoch);
     chain.target = std::move(targets[arc]);
     for (const ServerId id : chain.target) chain.members.push_back({id, live.Of(id).incarnation});
@@ -113,67 +115,67 @@ void ChainKeeper::Form(const Liveness& live) {
            "enough servers are up");
 }
 
-void ChainKeeper::FindRestless(Pass& pass) const {
-  pass.restless.clear();
+void ChainKeeper::FindUnsettled(StepState& step) const {
+  step.unsettled.clear();
   for (std::uint32_t arc = 0; arc < map().chains.size(); ++arc) {
-    if (!AtRest(map().chains[arc], pass.live)) pass.restless.push_back(ArcId{arc});
+    if (!IsSettled(map().chains[arc], step.live)) step.unsettled.push_back(ArcId{arc});
   }
 }
 
-void ChainKeeper::SetMembers(Pass& pass, ArcId arc, std::vector<Member> members) {
+void ChainKeeper::SetMembers(StepState& step, ArcId arc, std::vector<Member> members) {
   if (members == map().chain(arc).members) return;
-  Chain& chain = ledger_.Edit().chains[Raw(arc)];
-  if (pass.changed.insert(arc).second) chain.epoch = Next(chain.epoch);
-  for (const Member& member : chain.members) pass.needed.insert(member.server);
+  Chain& chain = map_store_.Edit().chains[Raw(arc)];
+  if (step.changed.insert(arc).second) chain.epoch = Next(chain.epoch);
+  for (const Member& member : chain.members) step.needed.insert(member.server);
   chain.members = std::move(members);
-  again_ = true;
+  step_again_ = true;
 }
 
-void ChainKeeper::Repair(Pass& pass) {
+void ChainKeeper::Repair(StepState& step) {
   MemberLog log;
   std::map<ArcId, Revival> revivals;
-  for (const ArcId arc : pass.restless) {
+  for (const ArcId arc : step.unsettled) {
     const Chain& chain = map().chain(arc);
-    Chain next{.members = Prune(chain, pass.live)};
+    Chain next{.members = RemoveFailed(chain, step.live)};
     const Member last = next.members.back();
-    if (!last.in_sync && roster_.HeldBack(last.server, arc)) next.members.pop_back();
+    if (!last.in_sync && commits_.HeldBack(last.server, arc)) next.members.pop_back();
     for (const Member& member : chain.members) {
       if (next.Find(member.server) != nullptr) continue;
       std::string_view why = "it is cut off from another member";
-      if (!pass.live.Alive(member)) {
-        why = pass.live.Of(member.server).up ? "it has restarted" : "it is down";
-      } else if (IsDown(chain, pass.live)) {
+      if (!step.live.Alive(member)) {
+        why = step.live.Of(member.server).up ? "it has restarted" : "it is down";
+      } else if (IsDown(chain, step.live)) {
         why = "nobody is left to copy from";
-      } else if (roster_.HeldBack(member.server, arc)) {
+      } else if (commits_.HeldBack(member.server, arc)) {
         why = "it holds updates that the chain was revived without";
       }
       log.Note(member.server, kLeaves, why);
     }
     if (next.Find(chain.members.front().server) == nullptr) ++failovers_;
     Member& tail = next.members.back();
-    if (!tail.in_sync && roster_.Synced(tail.server, arc, chain.epoch)) {
+    if (!tail.in_sync && registry_.Synced(tail.server, arc, chain.epoch)) {
       tail.in_sync = true;
       log.Note(tail.server, kSyncs, "it has caught up");
     }
-    SetMembers(pass, arc, std::move(next.members));
+    SetMembers(step, arc, std::move(next.members));
 
-    if (!IsDown(chain, pass.live)) continue;
-    const auto holding_of = [&](ServerId server) { return roster_.HoldingOf(server, arc); };
-    if (const auto revival = ChooseReviver(chain, marks_.Of(arc), pass.live, holding_of)) {
+    if (!IsDown(chain, step.live)) continue;
+    const auto holding_of = [&](ServerId server) { return registry_.HoldingOf(server, arc); };
+    if (const auto revival = ChooseReviver(chain, marks_.Of(arc), step.live, holding_of)) {
       revivals[arc] = *revival;
     }
   }
   log.Write();
-  Restart(pass, revivals);
+  ApplyRevivals(step, revivals);
 }
 
-void ChainKeeper::Restart(Pass& pass, const std::map<ArcId, Revival>& revivals) {
+void ChainKeeper::ApplyRevivals(StepState& step, const std::map<ArcId, Revival>& revivals) {
   std::map<ServerId, std::size_t> intact;
   std::vector<ArcId> rolled_back;
   for (const auto& [arc, revival] : revivals) {
-    SetMembers(pass, arc, {{revival.server, pass.live.Of(revival.server).incarnation}});
-    Chain& chain = ledger_.Edit().chains[Raw(arc)];
-    Record({chain.epoch, revival.position, revival.kind}, chain);
+    SetMembers(step, arc, {{revival.server, step.live.Of(revival.server).incarnation}});
+    Chain& chain = map_store_.Edit().chains[Raw(arc)];
+    RecordRevival({chain.epoch, revival.position, revival.kind}, chain);
     if (revival.kind != PastRevival::Kind::kLossless) {
       rolled_back.push_back(arc);
     } else {
@@ -189,7 +191,7 @@ void ChainKeeper::Restart(Pass& pass, const std::map<ArcId, Revival>& revivals) 
 }
 
 void ChainKeeper::ReportLosses() {
-  Roster::Losses losses = roster_.TakeLosses();
+  CommitTracker::Losses losses = commits_.TakeLosses();
   rollbacks_.Declare({losses.missed.begin(), losses.missed.end()},
                      "a client misses a push that was acknowledged");
   std::vector<ArcId> lacking;
@@ -197,160 +199,163 @@ void ChainKeeper::ReportLosses() {
     const Chain& chain = map().chain(arc);
     const PastRevival* revival = chain.RevivalLacking(committed);
     if (revival == nullptr || revival->kind != PastRevival::Kind::kLossless) continue;
-    ledger_.Edit().chains[Raw(arc)].revivals[revival - chain.revivals.data()].kind =
+    map_store_.Edit().chains[Raw(arc)].revivals[revival - chain.revivals.data()].kind =
         PastRevival::Kind::kRollback;
     lacking.push_back(arc);
   }
   rollbacks_.Declare(lacking, "a server has updates that their revival went without");
 }
 
-void ChainKeeper::GiveUpCopies(Pass& pass) {
-  std::map<ServerId, std::size_t> given_up;
-  for (const ArcId arc : pass.restless) {
+void ChainKeeper::CancelCopies(StepState& step) {
+  std::map<ServerId, std::size_t> cancelled;
+  for (const ArcId arc : step.unsettled) {
     const std::vector<Member>& members = map().chain(arc).members;
     const ServerId tail = members.back().server;
-    if (members.back().in_sync || !pass.survey.over.contains(tail) ||
-        pass.survey.Of(tail).Fits(arc)) {
+    if (members.back().in_sync || !step.capacity.over.contains(tail) ||
+        step.capacity.Of(tail).Fits(arc)) {
       continue;
     }
-    ++given_up[tail];
-    SetMembers(pass, arc, {members.begin(), members.end() - 1});
+    ++cancelled[tail];
+    SetMembers(step, arc, {members.begin(), members.end() - 1});
   }
-  for (const auto& [server, copies] : given_up) {
+  for (const auto& [server, copies] : cancelled) {
     LogEvent({.name = kLeaves.first, .server = server, .level = LogLevel::kWarning},
              fmt::format("server {} is removed from {}", Raw(server), Count(copies, "chain")),
              "it went over its --memory-limit while joining");
-    surveyor_.OnGivenUp(server, copies, pass.survey);
+    estimator_.OnCopiesCancelled(server, copies, step.capacity);
   }
 }
 
-std::vector<Host> ChainKeeper::Hosts(const Pass& pass) const {
+std::vector<Host> ChainKeeper::Hosts(const StepState& step) const {
   std::set<ServerId> urgent;
-  for (const ArcId arc : pass.restless) {
+  for (const ArcId arc : step.unsettled) {
     const Chain& chain = map().chain(arc);
-    if (!IsDown(chain, pass.live) && Starved(chain, map().settings().min_copies, pass.live)) {
+    if (!IsDown(chain, step.live) &&
+        BelowMinCopies(chain, map().settings().min_copies, step.live)) {
       urgent.insert(chain.target.begin(), chain.target.end());
     }
   }
   std::vector<Host> hosts;
   for (const auto& [id, info] : map().servers) {
     Host& host = hosts.emplace_back(Host{id, info.zone});
-    host.room = pass.survey.Of(id);
-    if (!info.draining && pass.live.Staying(id)) continue;
+    host.capacity = step.capacity.Of(id);
+    if (!info.draining && step.live.Staying(id)) continue;
     const bool evicted =
-        info.draining || pass.live.Of(id).overdue || pass.live.Of(id).slow || urgent.contains(id);
-    host.standing = evicted ? Host::Standing::kEvicted : Host::Standing::kKept;
+        info.draining || step.live.Of(id).overdue || step.live.Of(id).slow || urgent.contains(id);
+    host.availability = evicted ? Host::Availability::kEvicted : Host::Availability::kKept;
   }
   return hosts;
 }
 
-void ChainKeeper::Retarget(Pass& pass) {
-  std::vector<Host> hosts = Hosts(pass);
-  // Which end of a broken link gives way depends on the members.
-  const bool members_matter = !broken_.empty() && !pass.changed.empty();
+void ChainKeeper::Retarget(StepState& step) {
+  std::vector<Host> hosts = Hosts(step);
+  // The chain's members decide which end of a broken link is replaced.
+  const bool members_matter = !broken_.empty() && !step.changed.empty();
   std::string_view why = "the servers that can take arcs have changed";
-  if (SameButForRoom(hosts, hosts_)) {
-    if (pass.live.broken != broken_ || members_matter) {
+  if (EqualIgnoringCapacity(hosts, hosts_)) {
+    if (step.live.broken != broken_ || members_matter) {
       why = "the links between servers have changed";
-    } else if (RoomToSpare(map().chains, hosts) != room_to_spare_) {
+    } else if (SpareCapacity(map().chains, hosts) != spare_capacity_) {
       why = "the room on the servers has changed";
     } else {
       return;
     }
   }
   hosts_ = std::move(hosts);
-  broken_ = pass.live.broken;
+  broken_ = step.live.broken;
 
   auto targets = PlaceArcs(map().chains, hosts_, map().settings().replicas, broken_);
   std::size_t retargeted = 0;
-  std::set<ServerId> givers;
-  std::set<ServerId> takers;
+  std::set<ServerId> sources;
+  std::set<ServerId> destinations;
   for (std::size_t arc = 0; arc < targets.size(); ++arc) {
     if (targets[arc] == map().chains[arc].target) continue;
-    std::vector<ServerId>& target = ledger_.Edit().chains[arc].target;
+    std::vector<ServerId>& target = map_store_.Edit().chains[arc].target;
     const auto collect = [](const auto& of, const auto& not_in, std::set<ServerId>& out) {
       for (const ServerId id : of) {
         if (std::find(not_in.begin(), not_in.end(), id) == not_in.end()) out.insert(id);
       }
     };
-    collect(target, targets[arc], givers);
-    collect(targets[arc], target, takers);
+    collect(target, targets[arc], sources);
+    collect(targets[arc], target, destinations);
     target = std::move(targets[arc]);
     ++retargeted;
   }
-  room_to_spare_ = RoomToSpare(map().chains, hosts_);
+  spare_capacity_ = SpareCapacity(map().chains, hosts_);
   if (retargeted == 0) return;
   LogEvent({"arcs_placed"},
            fmt::format("placing {} anew{}{}", Count(retargeted, "arc"),
-                       givers.empty() ? "" : ", off " + Named("server", givers),
-                       takers.empty() ? "" : ", onto " + Named("server", takers)),
+                       sources.empty() ? "" : ", off " + Named("server", sources),
+                       destinations.empty() ? "" : ", onto " + Named("server", destinations)),
            why);
-  FindRestless(pass);
+  FindUnsettled(step);
 }
 
-std::optional<Member> ChainKeeper::JoinerWithRoom(const Pass& pass, ArcId arc) const {
-  return NextJoiner(map().chain(arc), pass.live, [&](ServerId server) {
-    return pass.survey.Of(server).Fits(arc) && !roster_.HeldBack(server, arc);
+std::optional<Member> ChainKeeper::JoinerWithCapacity(const StepState& step, ArcId arc) const {
+  return NextJoiner(map().chain(arc), step.live, [&](ServerId server) {
+    return step.capacity.Of(server).Fits(arc) && !commits_.HeldBack(server, arc);
   });
 }
 
-void ChainKeeper::Approach(Pass& pass) {
+void ChainKeeper::AdvanceChains(StepState& step) {
   MemberLog log;
-  for (const ArcId arc : pass.restless) {
+  for (const ArcId arc : step.unsettled) {
     const Chain& chain = map().chain(arc);
-    Chain next{.members = Advance(chain, map().settings().min_copies, pass.live)};
+    Chain next{.members = AdvanceToTarget(chain, map().settings().min_copies, step.live)};
     for (const Member& member : chain.members) {
       if (next.Find(member.server) != nullptr) continue;
-      std::string_view why = pass.live.Of(member.server).slow ? "it is slow" : "it is stopping";
-      if (pass.live.Staying(member.server)) why = "another has its place";
+      std::string_view why = step.live.Of(member.server).slow ? "it is slow" : "it is stopping";
+      if (step.live.Staying(member.server)) why = "another has its place";
       log.Note(member.server, kLeaves, why);
     }
-    SetMembers(pass, arc, std::move(next.members));
-    if (!chain.members.back().in_sync || !AllAlive(chain, pass.live) || JoinerWithRoom(pass, arc)) {
+    SetMembers(step, arc, std::move(next.members));
+    if (!chain.members.back().in_sync || !AllAlive(chain, step.live) ||
+        JoinerWithCapacity(step, arc)) {
       for (const Member& member : chain.members) {
-        if (pass.live.Alive(member)) pass.needed.insert(member.server);
+        if (step.live.Alive(member)) step.needed.insert(member.server);
       }
     }
   }
   log.Write();
 }
 
-void ChainKeeper::AddJoiners(Pass& pass) {
+void ChainKeeper::AddJoiners(StepState& step) {
   MemberLog log;
-  std::map<ServerId, std::uint32_t> taking;
-  std::map<ServerId, std::uint32_t> feeding;
+  std::map<ServerId, std::uint32_t> receiving;
+  std::map<ServerId, std::uint32_t> sending;
   std::vector<std::pair<std::uint32_t, ArcId>> by_copies;
-  for (const ArcId arc : pass.restless) {
+  for (const ArcId arc : step.unsettled) {
     const std::vector<Member>& members = map().chain(arc).members;
     if (members.back().in_sync) {
-      const auto staying = [&](const Member& member) { return pass.live.Staying(member.server); };
+      const auto staying = [&](const Member& member) { return step.live.Staying(member.server); };
       by_copies.emplace_back(std::count_if(members.begin(), members.end(), staying), arc);
     } else {
-      ++taking[members.back().server];
-      ++feeding[members[members.size() - 2].server];
+      ++receiving[members.back().server];
+      ++sending[members[members.size() - 2].server];
     }
   }
   std::sort(by_copies.begin(), by_copies.end());
   for (const auto& [copies, arc] : by_copies) {
     const Chain& chain = map().chain(arc);
-    const std::optional<Member> joiner = JoinerWithRoom(pass, arc);
-    if (!joiner || pass.survey.unknown.contains(joiner->server)) continue;
-    // A chain that cannot commit does not queue behind copies that only even out the load.
+    const std::optional<Member> joiner = JoinerWithCapacity(step, arc);
+    if (!joiner || step.capacity.unknown.contains(joiner->server)) continue;
+    // A chain that cannot commit gets a higher limit, so that it does not queue behind copies that
+    // only balance the load.
     const bool stalled = chain.members.size() < map().settings().min_copies;
     const std::uint32_t most = CopiesMax(map().settings()) * (stalled ? 2 : 1);
-    std::uint32_t& taken = taking[joiner->server];
-    std::uint32_t& fed = feeding[chain.members.back().server];
-    if (taken >= most || fed >= most) continue;
-    if (!pass.survey.Of(joiner->server).FitsBeside(arc, taken)) continue;
-    ++taken;
-    ++fed;
-    pass.survey.NoteCopy(joiner->server, arc);
+    std::uint32_t& incoming = receiving[joiner->server];
+    std::uint32_t& outgoing = sending[chain.members.back().server];
+    if (incoming >= most || outgoing >= most) continue;
+    if (!step.capacity.Of(joiner->server).FitsBeside(arc, incoming)) continue;
+    ++incoming;
+    ++outgoing;
+    step.capacity.NoteCopy(joiner->server, arc);
     log.Note(
         joiner->server, kJoins,
         copies < map().settings().replicas ? "a copy is missing" : "it is to replace a member");
     std::vector<Member> members = chain.members;
     members.push_back(*joiner);
-    SetMembers(pass, arc, std::move(members));
+    SetMembers(step, arc, std::move(members));
   }
   log.Write();
 }
@@ -379,7 +384,7 @@ void ChainKeeper::ForgetServers() {
     }
   }
   for (const auto& [id, drained] : unwanted) {
-    roster_.Forget(id, drained ? "it is drained and down" : "another has taken its address");
+    registry_.Forget(id, drained ? "it is drained and down" : "another has taken its address");
   }
 }
 
@@ -391,7 +396,7 @@ Status ChainKeeper::Drain(ServerId server) {
   }
   const std::vector<ArcId> arcs = ArcsOf(server);
   if (!info->draining) {
-    CR_RETURN_IF_ERROR(ledger_.Admit());
+    CR_RETURN_IF_ERROR(map_store_.Admit());
     const std::size_t left = CountAvailable(map()) - (info->up ? 1 : 0);
     if (!arcs.empty() && left < map().settings().replicas) {
       return Fail(Code::kFailedPrecondition,
@@ -400,20 +405,22 @@ Status ChainKeeper::Drain(ServerId server) {
     }
     LogEvent({"server_draining", server}, fmt::format("server {} is draining", Raw(server)),
              "an operator asked for it");
-    ledger_.Edit().servers[server].draining = true;
-    again_ = true;
+    map_store_.Edit().servers[server].draining = true;
+    step_again_ = true;
   }
   if (arcs.empty()) return Ok();
-  const Survey survey = surveyor_.Measure();
-  const Liveness live = roster_.Snapshot();
-  std::set<ServerId> cramped;
-  for (const ArcId arc : arcs) cramped.merge(survey.Cramped(map(), arc, live));
-  return Fail(Code::kUnavailable, "server {} still holds {}{}", Raw(server), Named("arc", arcs),
-              cramped.empty() ? "" : ", and cannot finish: " + survey.Explain(cramped));
+  const CapacityEstimate capacity = estimator_.Estimate();
+  const Liveness live = registry_.Snapshot();
+  std::set<ServerId> lacking_capacity;
+  for (const ArcId arc : arcs)
+    lacking_capacity.merge(capacity.ServersLackingCapacity(map(), arc, live));
+  return Fail(
+      Code::kUnavailable, "server {} still holds {}{}", Raw(server), Named("arc", arcs),
+      lacking_capacity.empty() ? "" : ", and cannot finish: " + capacity.Explain(lacking_capacity));
 }
 
 std::vector<ArcId> ChainKeeper::HeldBackAmong(ServerId server, std::span<const ArcId> arcs) const {
-  std::vector<ArcId> held = roster_.ArcsHeldBack(server);
+  std::vector<ArcId> held = commits_.ArcsHeldBack(server);
   std::erase_if(
       held, [&](ArcId arc) { return !arcs.empty() && std::ranges::find(arcs, arc) == arcs.end(); });
   return held;
@@ -428,10 +435,11 @@ Status ChainKeeper::ReviveFrom(ServerId server, std::span<const ArcId> arcs,
   settled = HeldBackAmong(server, arcs);
   std::map<ArcId, Revival> revivals;
   for (const ArcId arc : settled) {
-    revivals[arc] = {server, roster_.HoldingOf(server, arc).position, PastRevival::Kind::kOrdered};
+    revivals[arc] = {server, registry_.HoldingOf(server, arc).position,
+                     PastRevival::Kind::kOrdered};
   }
-  Pass pass{roster_.Snapshot()};
-  Restart(pass, revivals);
+  StepState step{registry_.Snapshot()};
+  ApplyRevivals(step, revivals);
   return Ok();
 }
 
@@ -441,24 +449,25 @@ void ChainKeeper::Discard(std::span<const ArcId> arcs, std::vector<ArcId>& settl
   for (const auto& [id, info] : map().servers) {
     if (!info.up) continue;
     for (const ArcId arc : HeldBackAmong(id, arcs)) {
-      GiveUp(roster_.HeldBack(id, arc).value_or(Position{}), ledger_.Edit().chains[Raw(arc)]);
+      DiscardHeldBack(commits_.HeldBack(id, arc).value_or(Position{}),
+                      map_store_.Edit().chains[Raw(arc)]);
       discarded.insert(arc);
     }
   }
   if (discarded.empty()) return;
-  // A joiner that held back has ignored this epoch.
+  // A joiner with a held-back replica has ignored the current epoch, so its copy needs a new one.
   for (const ArcId arc : discarded)
-    ledger_.Edit().chains[Raw(arc)].epoch = Next(map().chain(arc).epoch);
+    map_store_.Edit().chains[Raw(arc)].epoch = Next(map().chain(arc).epoch);
   LogEvent({.name = "updates_discarded", .level = LogLevel::kWarning},
            fmt::format("the updates held back from {} are given up", Named("arc", discarded)),
            "an operator asked for it");
   settled.assign(discarded.begin(), discarded.end());
-  again_ = true;
+  step_again_ = true;
 }
 
 Status ChainKeeper::Revive(std::span<const ArcId> arcs, bool empty, std::vector<ArcId>& revived) {
-  Pass pass{roster_.Snapshot()};
-  FindRestless(pass);
+  StepState step{registry_.Snapshot()};
+  FindUnsettled(step);
   const std::set<ArcId> asked(arcs.begin(), arcs.end());
   std::vector<ServerId> up;
   for (const auto& [id, info] : map().servers) {
@@ -466,9 +475,9 @@ Status ChainKeeper::Revive(std::span<const ArcId> arcs, bool empty, std::vector<
   }
   std::map<ArcId, Revival> revivals;
   std::vector<ArcId> lost;
-  for (const ArcId arc : pass.restless) {
-    if (!IsDown(map().chain(arc), pass.live) || (!asked.empty() && !asked.contains(arc))) continue;
-    const auto holding_of = [&](ServerId server) { return roster_.HoldingOf(server, arc); };
+  for (const ArcId arc : step.unsettled) {
+    if (!IsDown(map().chain(arc), step.live) || (!asked.empty() && !asked.contains(arc))) continue;
+    const auto holding_of = [&](ServerId server) { return registry_.HoldingOf(server, arc); };
     if (const auto revival = ForceReviver(map().chain(arc), up, empty, holding_of)) {
       revivals[arc] = *revival;
       revived.push_back(arc);
@@ -476,7 +485,7 @@ Status ChainKeeper::Revive(std::span<const ArcId> arcs, bool empty, std::vector<
       lost.push_back(arc);
     }
   }
-  Restart(pass, revivals);
+  ApplyRevivals(step, revivals);
   if (lost.empty()) return Ok();
   if (up.empty()) return Fail(Code::kFailedPrecondition, "no server is up; start one first");
   return Fail(Code::kFailedPrecondition,

@@ -16,81 +16,85 @@
 
 namespace cr::membership {
 
-// OK once the cluster has formed; until then kUnavailable, saying what it waits for.
+// Returns OK once the cluster has formed, and until then kUnavailable with what it waits for.
 Status CheckFormed(const ClusterMap& map);
 
-// Keeps the draft's chains and targets, by applying placement, the chain steps and revival to what
-// the Roster hears.
+// Maintains the draft's chains and targets. It applies placement, the chain steps and revival to
+// what the ServerRegistry reports.
 class ChainKeeper {
  public:
-  ChainKeeper(Ledger& ledger, Roster& roster, Surveyor& surveyor, const CommitMarks& marks,
-              Rollbacks& rollbacks, std::uint32_t initial_servers)
-      : ledger_(ledger),
-        roster_(roster),
-        surveyor_(surveyor),
+  ChainKeeper(MapStore& map_store, ServerRegistry& registry, CapacityEstimator& estimator,
+              const CommitMarks& marks, CommitTracker& commits, Rollbacks& rollbacks,
+              std::uint32_t initial_servers)
+      : map_store_(map_store),
+        registry_(registry),
+        estimator_(estimator),
         marks_(marks),
+        commits_(commits),
         rollbacks_(rollbacks),
         initial_servers_(initial_servers) {}
 
-  // Takes every chain one step, if anything has happened. Only while the ledger is thawed and not
-  // writing, so that each step is a map of its own.
+  // Takes every chain one step, if anything has changed. The MapStore must be neither starting nor
+  // writing, so that each step is stored as a map of its own.
   void Step();
 
-  // kUnavailable until the server holds nothing.
+  // Starts to drain the server, and returns kUnavailable until it holds no arc.
   Status Drain(ServerId server);
-  // Revives those of `arcs` (or of all, if there are none) that are down, and lists them in
-  // `revived`. Fails if it must leave some down. The Roster's holdings must be fresh.
+  // Revives the arcs among `arcs` (or among all, if that is empty) that are down, and lists them in
+  // `revived`. Fails if some must stay down. The ServerRegistry's holdings must be fresh.
   Status Revive(std::span<const ArcId> arcs, bool empty, std::vector<ArcId>& revived);
 
-  // These two settle those of `arcs` (or of all) where updates are held back, and list them in
-  // `settled`: by going back to the server's replicas, or by giving those updates up.
+  // These two resolve the held-back replicas among `arcs` (or among all), and list their arcs in
+  // `settled`. ReviveFrom goes back to the server's replicas; Discard gives up their updates.
   Status ReviveFrom(ServerId server, std::span<const ArcId> arcs, std::vector<ArcId>& settled);
   void Discard(std::span<const ArcId> arcs, std::vector<ArcId>& settled);
 
-  // Arcs whose head failed and was replaced by another member.
+  // Counts the times that a failed head was replaced by another member.
   std::uint64_t failovers() const { return failovers_; }
 
  private:
-  // What one step has done and found.
-  struct Pass {
+  // The working state of one Step.
+  struct StepState {
     Liveness live;
-    std::vector<ArcId> restless;  // In order.
+    std::vector<ArcId> unsettled;  // The arcs that have steps left to take, sorted.
     std::set<ArcId> changed;
-    std::set<ServerId> needed;  // Members of chains that have more steps to take.
-    Survey survey;
+    // The members of chains that have steps left, which may not stop yet.
+    std::set<ServerId> needed;
+    CapacityEstimate capacity;
   };
 
-  const ClusterMap& map() const { return ledger_.draft(); }
+  const ClusterMap& map() const { return map_store_.draft(); }
   void Form(const Liveness& live);
-  void FindRestless(Pass& pass) const;
+  void FindUnsettled(StepState& step) const;
   void ReportLosses();
   std::vector<ArcId> HeldBackAmong(ServerId server, std::span<const ArcId> arcs) const;
-  void Repair(Pass& pass);
-  void Restart(Pass& pass, const std::map<ArcId, Revival>& revivals);
-  void GiveUpCopies(Pass& pass);
-  void Retarget(Pass& pass);
-  std::vector<Host> Hosts(const Pass& pass) const;
-  void Approach(Pass& pass);
-  std::optional<Member> JoinerWithRoom(const Pass& pass, ArcId arc) const;
-  void AddJoiners(Pass& pass);
-  void SetMembers(Pass& pass, ArcId arc, std::vector<Member> members);
+  void Repair(StepState& step);
+  void ApplyRevivals(StepState& step, const std::map<ArcId, Revival>& revivals);
+  void CancelCopies(StepState& step);
+  void Retarget(StepState& step);
+  std::vector<Host> Hosts(const StepState& step) const;
+  void AdvanceChains(StepState& step);
+  std::optional<Member> JoinerWithCapacity(const StepState& step, ArcId arc) const;
+  void AddJoiners(StepState& step);
+  void SetMembers(StepState& step, ArcId arc, std::vector<Member> members);
   void ForgetServers();
-  // Whose chain or target has the server.
+  // Returns the arcs whose chain or target includes the server.
   std::vector<ArcId> ArcsOf(ServerId server) const;
 
-  Ledger& ledger_;
-  Roster& roster_;
-  Surveyor& surveyor_;
+  MapStore& map_store_;
+  ServerRegistry& registry_;
+  CapacityEstimator& estimator_;
   const CommitMarks& marks_;
+  CommitTracker& commits_;
   Rollbacks& rollbacks_;
   const std::uint32_t initial_servers_;
   std::uint64_t failovers_ = 0;
-  bool again_ = false;
-  bool at_rest_ = true;
-  // What the targets were last placed for.
+  bool step_again_ = false;
+  bool all_settled_ = true;
+  // The inputs of the last placement, which is repeated only when they change.
   std::vector<Host> hosts_;
   std::set<Link> broken_;
-  std::vector<std::ptrdiff_t> room_to_spare_;
+  std::vector<std::ptrdiff_t> spare_capacity_;
 };
 
 }  // namespace cr::membership

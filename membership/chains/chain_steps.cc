@@ -9,7 +9,7 @@
 namespace cr::membership {
 namespace {
 
-// A target that keeps changing must not grow a chain without end.
+// This limit keeps a target that changes again and again from growing a chain without end.
 constexpr std::size_t kMembersMax = 2 * kReplicasMax;
 
 std::size_t PlaceInTarget(const Chain& chain, ServerId server) {
@@ -20,19 +20,21 @@ bool InTarget(const Chain& chain, ServerId server) {
   return PlaceInTarget(chain, server) < chain.target.size();
 }
 
-bool Witnessed(const Member& dead, const Chain& chain, const Liveness& live) {
+bool HasWitness(const Member& dead, const Chain& chain, const Liveness& live) {
   const PollNumber suspected = live.Of(dead.server).suspected;
   return std::any_of(chain.members.begin(), chain.members.end(), [&](const Member& member) {
     const Liveness::Server& witness = live.Of(member.server);
-    // When a manager that was cut off returns, the first server that it hears is no proof that the
-    // others are gone.
+    // When a manager's own partition heals, servers reconnect one by one. The first to do so is no
+    // proof that the others are gone.
     const bool first_back = witness.just_returned && witness.up_from > suspected;
     return member.in_sync && live.Alive(member) && witness.answered >= suspected && !first_back;
   });
 }
 
-// The index of the member to remove for a broken link. Its partner stays, and is the witness.
-std::optional<std::size_t> CutOff(const std::vector<Member>& members, const Liveness& live) {
+// Returns the index of the member to remove because of a broken link. The member at the link's
+// other end stays, and is the witness.
+std::optional<std::size_t> FindCutOffMember(const std::vector<Member>& members,
+                                            const Liveness& live) {
   if (live.broken.empty()) return std::nullopt;
   std::optional<std::size_t> worst;
   std::pair<bool, std::ptrdiff_t> worst_blame;
@@ -59,7 +61,7 @@ std::optional<std::size_t> CutOff(const std::vector<Member>& members, const Live
 
 }  // namespace
 
-bool AtRest(const Chain& chain, const Liveness& live) {
+bool IsSettled(const Chain& chain, const Liveness& live) {
   const auto in_place = [&](const Member& member, ServerId wanted) {
     const Liveness::Server& server = live.Of(member.server);
     return member.server == wanted && member.in_sync && server.up && !server.leaving &&
@@ -67,7 +69,7 @@ bool AtRest(const Chain& chain, const Liveness& live) {
   };
   return std::equal(chain.members.begin(), chain.members.end(), chain.target.begin(),
                     chain.target.end(), in_place) &&
-         !CutOff(chain.members, live);
+         !FindCutOffMember(chain.members, live);
 }
 
 bool IsDown(const Chain& chain, const Liveness& live) {
@@ -80,20 +82,21 @@ bool AllAlive(const Chain& chain, const Liveness& live) {
                      [&](const Member& member) { return live.Alive(member); });
 }
 
-std::vector<Member> Prune(const Chain& chain, const Liveness& live) {
+std::vector<Member> RemoveFailed(const Chain& chain, const Liveness& live) {
   std::vector<Member> members = chain.members;
   const bool down = IsDown(chain, live);
   std::erase_if(members, [&](const Member& member) {
     if (!member.in_sync) return down || !live.Alive(member);
-    return !live.Alive(member) && Witnessed(member, chain, live);
+    return !live.Alive(member) && HasWitness(member, chain, live);
   });
-  while (const std::optional<std::size_t> index = CutOff(members, live)) {
+  while (const std::optional<std::size_t> index = FindCutOffMember(members, live)) {
     members.erase(members.begin() + static_cast<std::ptrdiff_t>(*index));
   }
   return members;
 }
 
-std::vector<Member> Advance(const Chain& chain, std::uint32_t min_copies, const Liveness& live) {
+std::vector<Member> AdvanceToTarget(const Chain& chain, std::uint32_t min_copies,
+                                    const Liveness& live) {
   if (!AllAlive(chain, live)) return chain.members;
   const auto staying = [&](const Member& member) { return live.Staying(member.server); };
   const auto replaced = [&](const Member& member) { return !InTarget(chain, member.server); };
@@ -107,16 +110,18 @@ std::vector<Member> Advance(const Chain& chain, std::uint32_t min_copies, const 
   }
 
   if (!staying(members.front())) {
-    // It stays for one more step, so that the new head can fetch what it has applied.
-    const auto heir = std::find_if(members.begin(), members.end(), staying);
-    std::rotate(members.begin(), heir, members.end());
+    // The old head stays for one more step, so that the new head can fetch the deltas that it
+    // applied.
+    const auto new_head = std::find_if(members.begin(), members.end(), staying);
+    std::rotate(members.begin(), new_head, members.end());
   } else {
     for (auto member = members.end(); --member != members.begin();) {
       if (!staying(*member) && members.size() > min_copies) member = members.erase(member);
     }
   }
 
-  // Any change restarts a copy, so the rest waits for the joiners.
+  // Any change to the chain restarts a copy, so the remaining changes wait until all joiners are
+  // in.
   if (joiner) {
     members.push_back(*joiner);
   } else if (members.size() >= kMembersMax) {
@@ -137,7 +142,7 @@ std::vector<Member> Advance(const Chain& chain, std::uint32_t min_copies, const 
 }
 
 std::optional<Member> NextJoiner(const Chain& chain, const Liveness& live,
-                                 const std::function<bool(ServerId)>& has_room) {
+                                 const std::function<bool(ServerId)>& has_capacity) {
   if (!chain.members.back().in_sync || chain.members.size() >= kMembersMax ||
       !AllAlive(chain, live)) {
     return std::nullopt;
@@ -146,7 +151,7 @@ std::optional<Member> NextJoiner(const Chain& chain, const Liveness& live,
     const auto in_the_way = [&](const Member& member) {
       return member.server == server || live.Broken(member.server, server);
     };
-    if (live.Staying(server) && (!has_room || has_room(server)) &&
+    if (live.Staying(server) && (!has_capacity || has_capacity(server)) &&
         std::none_of(chain.members.begin(), chain.members.end(), in_the_way)) {
       return Member{server, live.Of(server).incarnation, false};
     }
@@ -154,7 +159,7 @@ std::optional<Member> NextJoiner(const Chain& chain, const Liveness& live,
   return std::nullopt;
 }
 
-bool Starved(const Chain& chain, std::uint32_t min_copies, const Liveness& live) {
+bool BelowMinCopies(const Chain& chain, std::uint32_t min_copies, const Liveness& live) {
   const auto wanted = std::count_if(chain.target.begin(), chain.target.end(),
                                     [&](ServerId server) { return live.Staying(server); });
   const auto others =

@@ -14,30 +14,32 @@ namespace cr::membership {
 
 // A server, as placement sees it.
 struct Host {
-  enum class Standing : std::uint8_t {
-    kActive,   // Takes its share.
-    kKept,     // Expected back soon: keeps its places, and takes no new ones.
-    kEvicted,  // Gives up each place that another can take.
+  enum class Availability : std::uint8_t {
+    kActive,   // The host takes its share of the arcs.
+    kKept,     // The host is expected back soon: it keeps its arcs, and takes no new ones.
+    kEvicted,  // The host gives up each arc that another can take.
   };
 
   ServerId id{};
-  std::string zone;  // Empty for a zone of its own.
-  Standing standing = Standing::kActive;
-  Room room;
+  std::string zone;  // Empty if the host is a zone of its own.
+  Availability availability = Availability::kActive;
+  Capacity capacity;
 };
 
-// Each arc's next target, made from its present one with few changes. Pure, and changes nothing
-// when given its own result. `hosts` is in order of id, and has every server of the chains.
+// Computes each arc's next target from its present one, with few changes. The function is pure and
+// idempotent. `hosts` must be sorted by id, and include every server of the chains.
 //
-// In order of priority, and as far as the active hosts allow: a target has `replicas` servers, none
-// evicted or without room for it, and no two with a broken link; they are in different zones; and
-// the numbers of arcs that any two servers hold, and that they lead, differ by at most one.
+// Its goals, in order of priority and as far as the active hosts allow, are:
+// 1. A target has `replicas` servers, none evicted or short of capacity, and no broken link.
+// 2. A target's servers are in different zones.
+// 3. Any two servers differ by at most one in the arcs that they hold, and that they lead.
 std::vector<std::vector<ServerId>> PlaceArcs(std::span<const Chain> chains,
                                              std::span<const Host> hosts, std::uint32_t replicas,
                                              const std::set<Link>& broken = {});
 
-// For each host, its room less the copies that the chains' targets have yet to begin on it; but at
-// most 1. While these stay the same, a change of room does not change what PlaceArcs gives.
-std::vector<std::ptrdiff_t> RoomToSpare(std::span<const Chain> chains, std::span<const Host> hosts);
+// Returns each host's capacity less the copies that the targets have yet to begin on it, capped at
+// 1. While these values stay the same, a change of capacity cannot change the result of PlaceArcs.
+std::vector<std::ptrdiff_t> SpareCapacity(std::span<const Chain> chains,
+                                          std::span<const Host> hosts);
 
 }  // namespace cr::membership

@@ -10,16 +10,16 @@ namespace cr::membership {
 void Rollbacks::Declare(const std::vector<ArcId>& arcs, std::string_view why) {
   if (arcs.empty()) return;
   ++count_;
-  ClusterMap& draft = ledger_.Edit();
+  ClusterMap& draft = map_store_.Edit();
   LogEvent({.name = "rollback", .level = LogLevel::kWarning},
            fmt::format("rollback: {} may have lost acknowledged updates; ending {}",
                        Named("arc", arcs), Count(draft.sessions.size(), "session")),
            why);
   std::set<ArcId> all(arcs.begin(), arcs.end());
   all.insert(draft.root.rollback.unacknowledged.begin(), draft.root.rollback.unacknowledged.end());
-  draft.root.rollback = {ledger_.next_version(), arcs.front(), {all.begin(), all.end()}};
+  draft.root.rollback = {map_store_.next_version(), arcs.front(), {all.begin(), all.end()}};
   sessions_.EndAll();
-  // Nothing says which chunks' pushes were among those lost.
+  // Nothing records which chunks the lost pushes came from, so every input starts again.
   for (auto& [id, input] : draft.inputs) {
     input.next = 0;
     input.open.clear();
@@ -27,16 +27,16 @@ void Rollbacks::Declare(const std::vector<ArcId>& arcs, std::string_view why) {
 }
 
 Status Rollbacks::Acknowledge(MapVersion seen) {
-  const Rollback& rollback = ledger_.draft().root.rollback;
+  const Rollback& rollback = map_store_.draft().root.rollback;
   if (rollback.unacknowledged.empty()) return Ok();
   if (rollback.version > seen) {
     return Fail(Code::kFailedPrecondition,
                 "there has just been another rollback; look at `chainring status` first");
   }
-  CR_RETURN_IF_ERROR(ledger_.Admit());
+  CR_RETURN_IF_ERROR(map_store_.Admit());
   LogEvent({"rollback_acknowledged"}, "the record of rollbacks is cleared",
            "an operator has acknowledged them");
-  ledger_.Edit().root.rollback.unacknowledged.clear();
+  map_store_.Edit().root.rollback.unacknowledged.clear();
   return Ok();
 }
 

@@ -9,10 +9,10 @@
 
 namespace cr::membership {
 
-// Makes every loss of acknowledged updates known, until an operator has seen it.
+// Keeps every possible loss of acknowledged updates on record until an operator has seen it.
 class Rollbacks {
  public:
-  Rollbacks(Ledger& ledger, Sessions& sessions) : ledger_(ledger), sessions_(sessions) {}
+  Rollbacks(MapStore& map_store, Sessions& sessions) : map_store_(map_store), sessions_(sessions) {}
 
   // Records that these arcs may have lost acknowledged updates, ends every session, and has every
   // job learn its inputs again.
@@ -20,11 +20,11 @@ class Rollbacks {
   // Clears the record, unless there has been a rollback since the map that the operator saw.
   Status Acknowledge(MapVersion seen);
 
-  // Since this manager started.
+  // Counts the rollbacks since this manager started.
   std::uint64_t count() const { return count_; }
 
  private:
-  Ledger& ledger_;
+  MapStore& map_store_;
   Sessions& sessions_;
   std::uint64_t count_ = 0;
 };

@@ -9,7 +9,8 @@
 namespace cr::membership {
 namespace {
 
-// A waiter is then told whom it waits for, which is what it reports if its deadline comes.
+// After this long a waiter is told which workers are missing, so that it can name them if its
+// deadline passes.
 constexpr Duration kHoldMax = std::chrono::milliseconds(50);
 
 }  // namespace
@@ -20,11 +21,11 @@ Status SessionEnded() {
               "rolled back; connect again");
 }
 
-void Barriers::Arrive(Ticket ticket, SessionId worker, std::uint64_t number) {
-  const GroupId group = ledger_.draft().Find(worker)->group;
+void Barriers::Arrive(PendingRequest pending, SessionId worker, std::uint64_t number) {
+  const GroupId group = map_store_.draft().Find(worker)->group;
   std::uint64_t& reached = reached_[group][worker];
   reached = std::max(reached, number);
-  waiters_[group].push_back({ticket, worker, number, now_});
+  waiters_[group].push_back({pending, worker, number, now_});
   Recheck(group);
 }
 
@@ -35,18 +36,19 @@ void Barriers::Recheck(GroupId group) {
 void Barriers::OnGone(ConnectionId connection) {
   for (auto& [group, waiters] : waiters_) {
     std::erase_if(waiters,
-                  [&](const Waiter& waiter) { return waiter.ticket.connection == connection; });
+                  [&](const Waiter& waiter) { return waiter.pending.connection == connection; });
   }
 }
 
 void Barriers::Check(GroupId id) {
-  const auto found = ledger_.draft().groups.find(id);
-  if (found == ledger_.draft().groups.end()) reached_.erase(id);
+  const auto found = map_store_.draft().groups.find(id);
+  if (found == map_store_.draft().groups.end()) reached_.erase(id);
   if (!reached_.contains(id)) return;
   const GroupInfo& group = found->second;
   std::map<SessionId, std::uint64_t>& reached = reached_[id];
-  std::erase_if(
-      reached, [&](const auto& worker) { return ledger_.draft().GroupOf(worker.first) != &group; });
+  std::erase_if(reached, [&](const auto& worker) {
+    return map_store_.draft().GroupOf(worker.first) != &group;
+  });
 
   std::optional<std::uint64_t> slowest;
   std::uint64_t fastest = 0;
@@ -57,12 +59,12 @@ void Barriers::Check(GroupId id) {
   }
   const std::uint64_t passed = slowest.value_or(fastest);
   if (group.started && !group.failed && passed > group.barriers_passed) {
-    ledger_.Edit().groups[id].barriers_passed = passed;
+    map_store_.Edit().groups[id].barriers_passed = passed;
   }
 }
 
 Status Barriers::Missing(const GroupInfo& group, GroupId id) const {
-  CR_RETURN_IF_ERROR(ledger_.Admit());
+  CR_RETURN_IF_ERROR(map_store_.Admit());
   if (!group.started) {
     return Fail(Code::kUnavailable, "the group '{}' has {} of its {}", group.name,
                 group.workers.size(), Count(group.size, "worker"));
@@ -73,31 +75,31 @@ Status Barriers::Missing(const GroupInfo& group, GroupId id) const {
     const auto at = reached.find(worker.session);
     if (worker.suspended || (at != reached.end() && at->second > group.barriers_passed)) continue;
     missing.push_back(
-        fmt::format("{} ({})", worker.rank, ledger_.draft().Find(worker.session)->label));
+        fmt::format("{} ({})", worker.rank, map_store_.draft().Find(worker.session)->label));
   }
   return Fail(Code::kUnavailable, "barrier {} of the group '{}' waits for {}",
               group.barriers_passed + 1, group.name, Named("rank", missing));
 }
 
-std::vector<std::pair<Ticket, Status>> Barriers::Settle() {
-  std::vector<std::pair<Ticket, Status>> answers;
-  if (std::exchange(settled_, now_) == now_ && unchecked_.empty()) return answers;
-  if (!ledger_.frozen()) {
+std::vector<std::pair<PendingRequest, Status>> Barriers::TakeAnswers() {
+  std::vector<std::pair<PendingRequest, Status>> answers;
+  if (std::exchange(checked_at_, now_) == now_ && unchecked_.empty()) return answers;
+  if (!map_store_.starting()) {
     for (const GroupId id : std::exchange(unchecked_, {})) Check(id);
   }
-  const ClusterMap& map = ledger_.draft();
+  const ClusterMap& map = map_store_.draft();
   for (auto entry = waiters_.begin(); entry != waiters_.end();) {
     const GroupId id = entry->first;
     std::optional<Status> missing;
     std::erase_if(entry->second, [&](const Waiter& waiter) {
       const SessionInfo* session = map.Find(waiter.worker);
       if (session == nullptr || session->group != id) {
-        answers.emplace_back(waiter.ticket, SessionEnded());
+        answers.emplace_back(waiter.pending, SessionEnded());
       } else if (waiter.number <= map.groups.at(id).barriers_passed) {
-        answers.emplace_back(waiter.ticket, Ok());
+        answers.emplace_back(waiter.pending, Ok());
       } else if (now_ - waiter.since >= kHoldMax) {
         if (!missing) missing = Missing(map.groups.at(id), id);
-        answers.emplace_back(waiter.ticket, *missing);
+        answers.emplace_back(waiter.pending, *missing);
       } else {
         return false;
       }

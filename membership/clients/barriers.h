@@ -11,35 +11,36 @@
 
 namespace cr::membership {
 
-// Names a request that is yet to be answered.
-struct Ticket {
+// Identifies a request that is yet to be answered.
+struct PendingRequest {
   ConnectionId connection{};
   std::uint64_t request = 0;
 };
 
-// The answer to any request of a session that the map does not list.
+// Returns the error for any request of a session that the map does not list.
 Status SessionEnded();
 
-// Who waits at which barrier. Only the count of those passed is in the map: after a restart of the
-// manager, workers that still wait ask again.
+// Tracks which worker waits at which barrier. The map stores only the number of barriers passed, so
+// after a restart of the manager the waiting workers ask again.
 class Barriers {
  public:
   // `now` is the manager's clock.
-  Barriers(Ledger& ledger, const Duration& now) : ledger_(ledger), now_(now) {}
+  Barriers(MapStore& map_store, const Duration& now) : map_store_(map_store), now_(now) {}
 
-  // For a worker that the draft lists. It counts as waiting from now on, whatever it is answered.
-  void Arrive(Ticket ticket, SessionId worker, std::uint64_t number);
-  // For when a worker joins, leaves or is suspended, and when the group ends.
+  // Records the arrival of `worker`, which the draft must list. The worker counts as waiting from
+  // now on, whatever answer it gets.
+  void Arrive(PendingRequest pending, SessionId worker, std::uint64_t number);
+  // Call this when a worker joins, leaves or is suspended, and when the group ends.
   void Recheck(GroupId group);
-  // Its requests need no answers. Its workers still count as waiting.
+  // Drops the connection's requests. Its workers still count as waiting.
   void OnGone(ConnectionId connection);
 
-  // Passes the barriers that can be, and returns the answers that are due.
-  std::vector<std::pair<Ticket, Status>> Settle();
+  // Passes the barriers that all workers have reached, and returns the answers that are due.
+  std::vector<std::pair<PendingRequest, Status>> TakeAnswers();
 
  private:
   struct Waiter {
-    Ticket ticket;
+    PendingRequest pending;
     SessionId worker{};
     std::uint64_t number = 0;
     Duration since{};
@@ -48,12 +49,12 @@ class Barriers {
   void Check(GroupId id);
   Status Missing(const GroupInfo& group, GroupId id) const;
 
-  Ledger& ledger_;
+  MapStore& map_store_;
   const Duration& now_;
   std::map<GroupId, std::map<SessionId, std::uint64_t>> reached_;
   std::map<GroupId, std::vector<Waiter>> waiters_;
   std::set<GroupId> unchecked_;
-  Duration settled_{};
+  Duration checked_at_{};
 };
 
 }  // namespace cr::membership

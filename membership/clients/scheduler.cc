@@ -13,12 +13,12 @@
 namespace cr::membership {
 namespace {
 
-using Step = SessionWatch::Step;
+using RequestKind = SessionWatch::RequestKind;
 
-constexpr std::size_t kInputNameBytesMax = 4096;  // Any path fits.
+constexpr std::size_t kInputNameBytesMax = 4096;  // Any path fits in this.
 constexpr std::uint64_t kChunksMax = std::uint64_t{1} << 40;
 constexpr std::size_t kAllInputsBytesMax = 12 * kMiB;
-// The most that these take in an encoded map, but for their names.
+// These are upper bounds on the sizes in an encoded map, not counting names.
 constexpr std::size_t kInputBytes = 40;
 constexpr std::size_t kLeaseBytes = 18;
 
@@ -39,10 +39,10 @@ std::size_t EncodedBytes(const InputInfo& input) {
   return kInputBytes + input.group.size() + input.name.size() + input.open.size() * kLeaseBytes;
 }
 
-Status AdmitInputs(Ledger& ledger, std::size_t growth_bytes) {
+Status AdmitInputs(MapStore& map_store, std::size_t growth_bytes) {
   std::size_t bytes = growth_bytes;
-  for (const auto& [id, input] : ledger.draft().inputs) bytes += EncodedBytes(input);
-  if (growth_bytes == 0 || bytes <= kAllInputsBytesMax) return ledger.Admit(growth_bytes);
+  for (const auto& [id, input] : map_store.draft().inputs) bytes += EncodedBytes(input);
+  if (growth_bytes == 0 || bytes <= kAllInputsBytesMax) return map_store.Admit(growth_bytes);
   return Fail(Code::kResourceExhausted,
               "the record of all jobs' inputs is full at {} MiB; use fewer and larger inputs, "
               "remove those that are done, or drop the tables of old jobs",
@@ -67,9 +67,10 @@ Result<Scheduler::Job> Scheduler::JobOf(std::uint64_t session, std::uint32_t tab
 Status Scheduler::Offer(std::uint64_t request, const pb::Request::OfferInputs& offer) {
   const Result<Job> job = JobOf(offer.session(), offer.table());
   if (!job.ok()) return job.status();
-  // Its inputs may since have been done and forgotten, and must not then come back.
-  std::uint64_t& latest = watch_.Latest(job->worker, Step::kOffer, job->table);
-  if (request <= latest) return request == latest ? Ok() : Overtaken();
+  // A repeated offer is ignored: its inputs may since have been finished and forgotten, and would
+  // be learned twice.
+  std::uint64_t& latest = watch_.Latest(job->worker, RequestKind::kOffer, job->table);
+  if (request <= latest) return request == latest ? Ok() : Superseded();
 
   absl::flat_hash_map<std::string_view, std::uint64_t> known;
   for (const auto& [id, input] : map().inputs) {
@@ -91,9 +92,9 @@ Status Scheduler::Offer(std::uint64_t request, const pb::Request::OfferInputs& o
     bytes += EncodedBytes(added.back());
     if (bytes > kAllInputsBytesMax) break;
   }
-  if (!added.empty()) CR_RETURN_IF_ERROR(AdmitInputs(ledger_, bytes));
+  if (!added.empty()) CR_RETURN_IF_ERROR(AdmitInputs(map_store_, bytes));
   for (InputInfo& input : added) {
-    ClusterMap& draft = ledger_.Edit();
+    ClusterMap& draft = map_store_.Edit();
     draft.root.last_input = Next(draft.root.last_input);
     draft.inputs.emplace_hint(draft.inputs.end(), draft.root.last_input, std::move(input));
   }
@@ -104,11 +105,11 @@ Status Scheduler::Offer(std::uint64_t request, const pb::Request::OfferInputs& o
 Status Scheduler::Forget(const pb::Request::ForgetInputs& forget) {
   const Result<Job> job = JobOf(forget.session(), forget.table());
   if (!job.ok()) return job.status();
-  CR_RETURN_IF_ERROR(ledger_.Admit());
+  CR_RETURN_IF_ERROR(map_store_.Admit());
   for (const std::uint64_t id : forget.inputs()) {
     const auto found = map().inputs.find(InputId{id});
     if (found == map().inputs.end() || !job->Has(found->second)) continue;
-    if (found->second.done() == found->second.chunks) ledger_.Edit().inputs.erase(found);
+    if (found->second.done() == found->second.chunks) map_store_.Edit().inputs.erase(found);
   }
   return Ok();
 }
@@ -129,9 +130,9 @@ Scheduler::Choice Scheduler::Choose(const Job& job) const {
   return choice;
 }
 
-Status Scheduler::HandOn(const Job& job, Chunk chunk) {
-  CR_RETURN_IF_ERROR(ledger_.Admit(kLeaseBytes));
-  InputInfo& input = ledger_.Edit().inputs.at(chunk.input);
+Status Scheduler::Reassign(const Job& job, Chunk chunk) {
+  CR_RETURN_IF_ERROR(map_store_.Admit(kLeaseBytes));
+  InputInfo& input = map_store_.Edit().inputs.at(chunk.input);
   for (InputInfo::Lease& lease : input.open) {
     if (lease.chunk == chunk.index) lease.worker = job.worker;
   }
@@ -141,9 +142,9 @@ Status Scheduler::HandOn(const Job& job, Chunk chunk) {
   return Ok();
 }
 
-Status Scheduler::HandOut(const Job& job, Chunk chunk) {
-  CR_RETURN_IF_ERROR(ledger_.Admit(kLeaseBytes));
-  InputInfo& input = ledger_.Edit().inputs.at(chunk.input);
+Status Scheduler::AssignFresh(const Job& job, Chunk chunk) {
+  CR_RETURN_IF_ERROR(map_store_.Admit(kLeaseBytes));
+  InputInfo& input = map_store_.Edit().inputs.at(chunk.input);
   input.open.push_back({input.next++, job.worker});
   return Ok();
 }
@@ -152,19 +153,20 @@ Status Scheduler::Take(std::uint64_t request, const pb::Request::TakeChunk& take
                        pb::Response& response) {
   const Result<Job> job = JobOf(take.session(), take.table());
   if (!job.ok()) return job.status();
-  std::uint64_t& latest = watch_.Latest(job->worker, Step::kTake, job->table);
-  if (request < latest) return Overtaken();
+  std::uint64_t& latest = watch_.Latest(job->worker, RequestKind::kTake, job->table);
+  if (request < latest) return Superseded();
 
   const Choice choice = Choose(*job);
   Chunk chunk = choice.held;
-  // A repeat takes nothing new: its first copy may have been answered, and nobody be listening.
+  // A repeated request takes no new chunk. The original may have been answered already, and then
+  // nobody would work on that chunk.
   if (chunk.input == InputId{} && request != latest) {
     if (choice.abandoned.input != InputId{}) {
       chunk = choice.abandoned;
-      CR_RETURN_IF_ERROR(HandOn(*job, chunk));
+      CR_RETURN_IF_ERROR(Reassign(*job, chunk));
     } else if (choice.fresh.input != InputId{}) {
       chunk = choice.fresh;
-      CR_RETURN_IF_ERROR(HandOut(*job, chunk));
+      CR_RETURN_IF_ERROR(AssignFresh(*job, chunk));
     }
   }
   latest = request;
@@ -184,8 +186,8 @@ Status Scheduler::Finish(const pb::Request::FinishChunk& finish) {
   const InputInfo::Lease lease{finish.index(), job->worker};
   const std::vector<InputInfo::Lease>& open = found->second.open;
   if (std::find(open.begin(), open.end(), lease) == open.end()) return Ok();
-  CR_RETURN_IF_ERROR(ledger_.Admit());
-  std::erase(ledger_.Edit().inputs.at(found->first).open, lease);
+  CR_RETURN_IF_ERROR(map_store_.Admit());
+  std::erase(map_store_.Edit().inputs.at(found->first).open, lease);
   return Ok();
 }
 

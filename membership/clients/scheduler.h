@@ -11,20 +11,20 @@
 
 namespace cr::membership {
 
-// Refuses an input whose names or size no job may have.
+// Refuses an input whose names or number of chunks are out of range.
 Status CheckInput(const InputInfo& input);
-// The most that it takes in an encoded map.
+// Returns an upper bound on the input's size in an encoded map.
 std::size_t EncodedBytes(const InputInfo& input);
-// As Ledger::Admit, for inputs. They get only a part of the map, so that workers can still join to
-// finish them.
-Status AdmitInputs(Ledger& ledger, std::size_t growth_bytes);
+// Does for inputs what MapStore::Admit does. Inputs have a quota within the map: if they could fill
+// it, no worker could join to finish them.
+Status AdmitInputs(MapStore& map_store, std::size_t growth_bytes);
 
-// Keeps the draft's inputs, and hands their chunks to workers. Each request is as
-// core/proto/manager.proto describes it, and changes nothing if it fails. `request` is its id.
+// Maintains the draft's inputs, and assigns their chunks to workers. core/proto/manager.proto
+// describes each request. A request that fails changes nothing. `request` is the request's id.
 class Scheduler {
  public:
-  Scheduler(Ledger& ledger, const Sessions& sessions, SessionWatch& watch)
-      : ledger_(ledger), sessions_(sessions), watch_(watch) {}
+  Scheduler(MapStore& map_store, const Sessions& sessions, SessionWatch& watch)
+      : map_store_(map_store), sessions_(sessions), watch_(watch) {}
 
   Status Offer(std::uint64_t request, const pb::Request::OfferInputs& offer);
   Status Forget(const pb::Request::ForgetInputs& forget);
@@ -41,23 +41,23 @@ class Scheduler {
     bool Has(const InputInfo& input) const { return input.table == table && input.group == group; }
   };
   struct Chunk {
-    InputId input{};  // None if there is no such chunk.
+    InputId input{};  // Zero if there is no such chunk.
     std::uint64_t index = 0;
   };
-  // The first chunk of each kind.
+  // The candidates for a worker's next chunk: the first of each kind.
   struct Choice {
-    Chunk held;       // The worker's own.
-    Chunk abandoned;  // Of a worker that is gone.
+    Chunk held;       // This worker holds the chunk already.
+    Chunk abandoned;  // The chunk's worker is gone.
     Chunk fresh;
   };
 
-  const ClusterMap& map() const { return ledger_.draft(); }
+  const ClusterMap& map() const { return map_store_.draft(); }
   Result<Job> JobOf(std::uint64_t session, std::uint32_t table) const;
   Choice Choose(const Job& job) const;
-  Status HandOn(const Job& job, Chunk chunk);
-  Status HandOut(const Job& job, Chunk chunk);
+  Status Reassign(const Job& job, Chunk chunk);
+  Status AssignFresh(const Job& job, Chunk chunk);
 
-  Ledger& ledger_;
+  MapStore& map_store_;
   const Sessions& sessions_;
   SessionWatch& watch_;
 };

@@ -6,12 +6,13 @@ namespace cr::membership {
 namespace {
 
 constexpr Duration kHungUpTimeout = std::chrono::seconds(2);
-// Every lane gets the list. Others take their turn as these are heard or removed.
+// The list of suspects is bounded because every lane receives it. Further sessions are listed as
+// these are heard or removed.
 constexpr std::size_t kSuspectsMax = 4096;
 
 }  // namespace
 
-Status Overtaken() {
+Status Superseded() {
   return Fail(Code::kFailedPrecondition, "a later request of this session has overtaken this one");
 }
 
@@ -51,8 +52,8 @@ void SessionWatch::HeardByServer(SessionId session, Duration silent) {
   if (silent < watched->Timeout()) watched->overdue_from.reset();
 }
 
-std::uint64_t& SessionWatch::Latest(SessionId session, Step step, TableId table) {
-  return sessions_.at(session).latest[{step, table}];
+std::uint64_t& SessionWatch::Latest(SessionId session, RequestKind kind, TableId table) {
+  return sessions_.at(session).latest[{kind, table}];
 }
 
 void SessionWatch::SetIteration(SessionId session, Iteration iteration) {
@@ -71,14 +72,14 @@ void SessionWatch::OnGone(ConnectionId connection, bool by_peer) {
   }
 }
 
-void SessionWatch::Pardon() {
+void SessionWatch::ResetTimeouts() {
   for (auto& [id, watched] : sessions_) {
     watched.heard = now_;
     watched.overdue_from.reset();
   }
 }
 
-void SessionWatch::Sweep(PollNumber next_poll) {
+void SessionWatch::ListSuspects(PollNumber next_poll) {
   suspects_.clear();
   for (auto& [id, watched] : sessions_) {
     const Duration silent = now_ - watched.heard;

@@ -12,15 +12,16 @@
 
 namespace cr::membership {
 
-// The answer to a request that a later one of its session has made obsolete.
-Status Overtaken();
+// Returns the error for a request that a later one of the same session has made obsolete.
+Status Superseded();
 
-// What the manager has heard of each session, and which have fallen silent. Kept only in memory.
-// News of a session that it does not watch is ignored.
+// Tracks when the manager last heard of each session, and finds those that have fallen silent. Its
+// state is only in memory. Reports about a session that was not added are ignored.
 class SessionWatch {
  public:
-  // Requests that would do harm if they came late, on a connection that their client has given up.
-  enum class Step : std::uint8_t { kSuspend, kOffer, kTake, kStage, kPublish, kConfigure };
+  // The kinds of request that would do harm if they arrived late, on a connection that their client
+  // has abandoned.
+  enum class RequestKind : std::uint8_t { kSuspend, kOffer, kTake, kStage, kPublish, kConfigure };
 
   // `now` is the manager's clock.
   explicit SessionWatch(const Duration& now) : now_(now) {}
@@ -31,22 +32,23 @@ class SessionWatch {
   void HeardDirectly(SessionId session, ConnectionId connection);
   void HeardByServer(SessionId session, Duration silent);
   void SetIteration(SessionId session, Iteration iteration);
-  // Where to keep the id of the latest such request, for a session that it watches. It need not
-  // outlast the manager, since no connection does.
-  std::uint64_t& Latest(SessionId session, Step step, TableId table = {});
-  // `by_peer` if the manager did not close it: the client is then most likely dead.
+  // Returns the id of the session's latest request of this kind, for the caller to update. The
+  // session must have been added. The id is not stored, since no connection outlasts the manager.
+  std::uint64_t& Latest(SessionId session, RequestKind kind, TableId table = {});
+  // `by_peer` means that the manager did not close the connection, so the client is probably dead.
   void OnGone(ConnectionId connection, bool by_peer);
 
-  // Gives every session a fresh timeout: for when the manager is in no position to judge.
-  void Pardon();
-  // Draws up the suspects for the polls from `next_poll` on.
-  void Sweep(PollNumber next_poll);
+  // Gives every session a fresh timeout. Call this while the manager cannot tell a silent client
+  // from its own isolation.
+  void ResetTimeouts();
+  // Lists the sessions that the polls from `next_poll` on will ask the servers about.
+  void ListSuspects(PollNumber next_poll);
   std::span<const SessionId> suspects() const { return suspects_; }
-  // Those past their timeout, as confirmed by polls up to `answered`.
+  // Returns the sessions whose timeout has passed, as confirmed by the polls up to `answered`.
   std::vector<SessionId> Expired(PollNumber answered) const;
 
   bool Connected(SessionId session) const;
-  // Nothing until its client has told this run of the manager.
+  // Returns nothing until the client has reported an iteration to this run of the manager.
   std::optional<Iteration> IterationOf(SessionId session) const;
 
  private:
@@ -55,9 +57,10 @@ class SessionWatch {
     Duration heard{};
     ConnectionId connection{};
     bool hung_up = false;
-    std::map<std::pair<Step, TableId>, std::uint64_t> latest;
+    std::map<std::pair<RequestKind, TableId>, std::uint64_t> latest;
     std::optional<Iteration> iteration;
-    std::optional<PollNumber> overdue_from;  // The first poll to list it after its timeout.
+    // The first poll that listed the session as overdue.
+    std::optional<PollNumber> overdue_from;
 
     Duration Timeout() const;
   };

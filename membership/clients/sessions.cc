@@ -11,26 +11,27 @@
 namespace cr::membership {
 namespace {
 
-// Anything shorter would end sessions between two pings.
+// A shorter timeout could end a session between two pings.
 constexpr Duration kTimeoutMin = 3 * kPingInterval;
 constexpr Duration kTimeoutMax = std::chrono::hours(24 * 365);
-// The most that a session, its worker and its group take in an encoded map, but for their names.
+// This bounds the size of a session, its worker and its group in an encoded map, not counting
+// names.
 constexpr std::size_t kSessionBytes = 160;
 constexpr std::size_t kTableUseBytes = 8;
 
-Status CheckOpening(const Sessions::Opening& opening) {
+Status CheckOpenRequest(const Sessions::OpenRequest& request) {
   constexpr Code kBad = Code::kInvalidArgument;
-  if (opening.session == SessionId{}) return Fail(kBad, "a session's id must not be 0");
-  if (opening.timeout <= Duration{}) return Fail(kBad, "a session's timeout must be above 0");
-  if (!opening.label.empty()) CR_RETURN_IF_ERROR(CheckName("client", opening.label));
-  if (opening.group.empty()) return Ok();
-  CR_RETURN_IF_ERROR(CheckName("group", opening.group));
-  if (opening.size == 0 || opening.size > kSessionsMax) {
-    return Fail(kBad, "a group's size must be from 1 to {}, not {}", kSessionsMax, opening.size);
+  if (request.session == SessionId{}) return Fail(kBad, "a session's id must not be 0");
+  if (request.timeout <= Duration{}) return Fail(kBad, "a session's timeout must be above 0");
+  if (!request.label.empty()) CR_RETURN_IF_ERROR(CheckName("client", request.label));
+  if (request.group.empty()) return Ok();
+  CR_RETURN_IF_ERROR(CheckName("group", request.group));
+  if (request.size == 0 || request.size > kSessionsMax) {
+    return Fail(kBad, "a group's size must be from 1 to {}, not {}", kSessionsMax, request.size);
   }
-  if (opening.rank && *opening.rank >= opening.size) {
-    return Fail(kBad, "the rank must be below the group's size, {}, not {}", opening.size,
-                *opening.rank);
+  if (request.rank && *request.rank >= request.size) {
+    return Fail(kBad, "the rank must be below the group's size, {}, not {}", request.size,
+                *request.rank);
   }
   return Ok();
 }
@@ -75,7 +76,7 @@ bool Sessions::Abandoned(const GroupInfo& group) const {
                       [&](const WorkerInfo& worker) { return watch_.Connected(worker.session); });
 }
 
-Result<Iteration> Sessions::Slowest(const GroupInfo& group) const {
+Result<Iteration> Sessions::StartIteration(const GroupInfo& group) const {
   std::optional<Iteration> slowest;
   Iteration fastest = 0;
   for (const WorkerInfo& worker : group.workers) {
@@ -89,12 +90,12 @@ Result<Iteration> Sessions::Slowest(const GroupInfo& group) const {
     fastest = std::max(fastest, at);
     if (!worker.suspended) slowest = std::min(slowest.value_or(at), at);
   }
-  // With all suspended, a lower start would hold up whoever resumes next.
+  // If all workers are suspended, a start below the fastest would hold up the next one to resume.
   return slowest.value_or(fastest);
 }
 
-Result<WorkerInfo> Sessions::Seat(const Opening& opening, const GroupInfo& group) const {
-  // A job that was killed and started again finds its own remains here, until they time out.
+Result<WorkerInfo> Sessions::AssignRank(const OpenRequest& request, const GroupInfo& group) const {
+  // A job that was killed and restarted finds its old workers here, until their sessions time out.
   const auto wait_for = [&](const WorkerInfo& worker) {
     return Fail(
         Code::kUnavailable,
@@ -107,58 +108,58 @@ Result<WorkerInfo> Sessions::Seat(const Opening& opening, const GroupInfo& group
                 "the group '{}' has failed, and its rank {} ({}) has yet to leave", group.name,
                 group.workers.front().rank, map().Find(group.workers.front().session)->label);
   }
-  if (opening.size != group.size) {
+  if (request.size != group.size) {
     return Fail(Code::kAlreadyExists, "the group '{}' has size {}, not {}", group.name, group.size,
-                opening.size);
+                request.size);
   }
   if (const TableSpec* table = group.started ? SequentialTable(group) : nullptr) {
     return Fail(Code::kFailedPrecondition,
                 "the group '{}' has started and uses the sequential table '{}', so nobody can join",
                 group.name, table->name);
   }
-  WorkerInfo seat{opening.session, opening.rank.value_or(0)};
+  WorkerInfo joiner{request.session, request.rank.value_or(0)};
   for (const WorkerInfo& worker : group.workers) {
-    const bool taken = worker.rank == seat.rank;
+    const bool taken = worker.rank == joiner.rank;
     if (!watch_.Connected(worker.session) && (taken || !group.started)) return wait_for(worker);
     if (!taken) continue;
-    if (opening.rank) {
-      return Fail(Code::kFailedPrecondition, "rank {} of the group '{}' is taken by {}", seat.rank,
-                  group.name, map().Find(worker.session)->label);
+    if (request.rank) {
+      return Fail(Code::kFailedPrecondition, "rank {} of the group '{}' is taken by {}",
+                  joiner.rank, group.name, map().Find(worker.session)->label);
     }
-    ++seat.rank;
+    ++joiner.rank;
   }
   if (group.started) {
-    const Result<Iteration> start = Slowest(group);
+    const Result<Iteration> start = StartIteration(group);
     if (!start.ok()) return start.status();
-    seat.start = *start;
+    joiner.start = *start;
   }
-  return seat;
+  return joiner;
 }
 
-Status Sessions::Open(const Opening& opening) {
-  CR_RETURN_IF_ERROR(CheckOpening(opening));
-  if (map().Find(opening.session) != nullptr) {
-    const GroupInfo* group = map().GroupOf(opening.session);
-    if ((group == nullptr ? "" : group->name) == opening.group) return Ok();
+Status Sessions::Open(const OpenRequest& request) {
+  CR_RETURN_IF_ERROR(CheckOpenRequest(request));
+  if (map().Find(request.session) != nullptr) {
+    const GroupInfo* group = map().GroupOf(request.session);
+    if ((group == nullptr ? "" : group->name) == request.group) return Ok();
     return Fail(Code::kAlreadyExists, "the session is already open, and not in that group");
   }
-  CR_RETURN_IF_ERROR(ledger_.Admit());
+  CR_RETURN_IF_ERROR(map_store_.Admit());
   if (map().sessions.size() >= kSessionsMax) {
     return Fail(Code::kResourceExhausted, "a cluster has at most {} sessions; close some clients",
                 kSessionsMax);
   }
-  GroupId group_id = opening.group.empty() ? GroupId{} : GroupNamed(opening.group);
+  GroupId group_id = request.group.empty() ? GroupId{} : GroupNamed(request.group);
   const Result<WorkerInfo> worker = group_id == GroupId{}
-                                        ? WorkerInfo{opening.session, opening.rank.value_or(0)}
-                                        : Seat(opening, map().groups.at(group_id));
+                                        ? WorkerInfo{request.session, request.rank.value_or(0)}
+                                        : AssignRank(request, map().groups.at(group_id));
   if (!worker.ok()) return worker.status();
-  CR_RETURN_IF_ERROR(ledger_.Admit(kSessionBytes + opening.label.size() + opening.group.size()));
+  CR_RETURN_IF_ERROR(map_store_.Admit(kSessionBytes + request.label.size() + request.group.size()));
 
-  ClusterMap& draft = ledger_.Edit();
-  if (!opening.group.empty()) {
+  ClusterMap& draft = map_store_.Edit();
+  if (!request.group.empty()) {
     if (group_id == GroupId{}) {
       group_id = draft.root.last_group = Next(draft.root.last_group);
-      draft.groups[group_id] = {opening.group, opening.size};
+      draft.groups[group_id] = {request.group, request.size};
     }
     GroupInfo& group = draft.groups[group_id];
     const auto before = [&](const WorkerInfo& other) { return other.rank < worker->rank; };
@@ -167,7 +168,7 @@ Status Sessions::Open(const Opening& opening) {
     std::erase_if(group.lost, [&](const LostRank& lost) { return lost.rank == worker->rank; });
     LogEvent(
         {"worker_joined", {}, group.name, worker->rank},
-        fmt::format("rank {} ({}) joins the group '{}'", worker->rank, opening.label, group.name),
+        fmt::format("rank {} ({}) joins the group '{}'", worker->rank, request.label, group.name),
         group.started ? fmt::format("it has asked to, late, at iteration {}", worker->start)
                       : fmt::format("it has asked to, as {} of {}", group.workers.size(),
                                     Count(group.size, "worker")));
@@ -178,10 +179,10 @@ Status Sessions::Open(const Opening& opening) {
     }
     barriers_.Recheck(group_id);
   }
-  const Duration timeout = std::clamp(opening.timeout, kTimeoutMin, kTimeoutMax);
-  draft.sessions[opening.session] = {opening.label, timeout, group_id, ledger_.next_version()};
-  watch_.Add(opening.session, timeout);
-  watch_.SetIteration(opening.session, worker->start);
+  const Duration timeout = std::clamp(request.timeout, kTimeoutMin, kTimeoutMax);
+  draft.sessions[request.session] = {request.label, timeout, group_id, map_store_.next_version()};
+  watch_.Add(request.session, timeout);
+  watch_.SetIteration(request.session, worker->start);
   return Ok();
 }
 
@@ -197,12 +198,12 @@ void Sessions::FailIfSequentialAndShort(GroupInfo& group) const {
 }
 
 void Sessions::End(SessionId session, bool unfinished) {
-  ClusterMap& draft = ledger_.Edit();
+  ClusterMap& draft = map_store_.Edit();
   const GroupId group = draft.sessions.at(session).group;
   const std::string label = draft.sessions.at(session).label;
   draft.sessions.erase(session);
   watch_.Remove(session);
-  DropOrphanedTables(ledger_);
+  DropOrphanedTables(map_store_);
   if (group == GroupId{}) return;
   GroupInfo& info = draft.groups.at(group);
   if (unfinished && info.started && !info.failed)
@@ -219,7 +220,7 @@ void Sessions::End(SessionId session, bool unfinished) {
 
 Status Sessions::Close(SessionId session, bool unfinished) {
   if (map().Find(session) == nullptr) return Ok();
-  CR_RETURN_IF_ERROR(ledger_.Admit());
+  CR_RETURN_IF_ERROR(map_store_.Admit());
   if (map().GroupOf(session) != nullptr) {
     LogDeparture(
         map(), session, "leaves",
@@ -244,7 +245,7 @@ void Sessions::Expire(PollNumber answered) {
 }
 
 void Sessions::EndAll() {
-  ClusterMap& draft = ledger_.Edit();
+  ClusterMap& draft = map_store_.Edit();
   for (const auto& [id, session] : draft.sessions) watch_.Remove(id);
   for (const auto& [id, group] : draft.groups) {
     for (const WorkerInfo& worker : group.workers) {
@@ -255,13 +256,13 @@ void Sessions::EndAll() {
   }
   draft.sessions.clear();
   draft.groups.clear();
-  DropOrphanedTables(ledger_);
+  DropOrphanedTables(map_store_);
 }
 
 Status Sessions::CheckInOrder(SessionId session, std::uint64_t request, TableId table) {
   if (map().Find(session) == nullptr || map().Find(table) == nullptr) return Ok();
-  std::uint64_t& latest = watch_.Latest(session, SessionWatch::Step::kConfigure, table);
-  if (request < latest) return Overtaken();
+  std::uint64_t& latest = watch_.Latest(session, SessionWatch::RequestKind::kConfigure, table);
+  if (request < latest) return Superseded();
   latest = request;
   return Ok();
 }
@@ -301,8 +302,8 @@ Status Sessions::UseTable(SessionId session, TableId table) {
                   group.name, spec->name, worker.rank);
     }
   }
-  CR_RETURN_IF_ERROR(ledger_.Admit(kTableUseBytes));
-  GroupInfo& changed = ledger_.Edit().groups.at(map().Find(session)->group);
+  CR_RETURN_IF_ERROR(map_store_.Admit(kTableUseBytes));
+  GroupInfo& changed = map_store_.Edit().groups.at(map().Find(session)->group);
   changed.tables.push_back(table);
   FailIfSequentialAndShort(changed);
   return Ok();
@@ -314,7 +315,7 @@ Status Sessions::Suspend(SessionId session, std::uint64_t request, bool suspende
   if (iteration < 0 || iteration == kIterationFinished) {
     return Fail(Code::kInvalidArgument, "the iteration {} is out of range", iteration);
   }
-  std::uint64_t& latest = watch_.Latest(session, SessionWatch::Step::kSuspend);
+  std::uint64_t& latest = watch_.Latest(session, SessionWatch::RequestKind::kSuspend);
   if (request < latest) return Ok();
   latest = request;
   watch_.SetIteration(session, iteration);
@@ -323,7 +324,7 @@ Status Sessions::Suspend(SessionId session, std::uint64_t request, bool suspende
   WorkerInfo changed = *group.Find(session);
   if (std::exchange(changed.suspended, suspended) == suspended) return Ok();
   if (!suspended) {
-    const Result<Iteration> slowest = Slowest(group);
+    const Result<Iteration> slowest = StartIteration(group);
     if (!slowest.ok()) return slowest.status();
     changed.start = std::max({changed.start, iteration, *slowest});
   } else if (const TableSpec* table = SequentialTable(group)) {
@@ -331,8 +332,8 @@ Status Sessions::Suspend(SessionId session, std::uint64_t request, bool suspende
                 "the group '{}' uses the sequential table '{}', so no worker can be suspended",
                 group.name, table->name);
   }
-  CR_RETURN_IF_ERROR(ledger_.Admit());
-  for (WorkerInfo& worker : ledger_.Edit().groups.at(id).workers) {
+  CR_RETURN_IF_ERROR(map_store_.Admit());
+  for (WorkerInfo& worker : map_store_.Edit().groups.at(id).workers) {
     if (worker.session == session) worker = changed;
   }
   barriers_.Recheck(id);

@@ -11,56 +11,57 @@
 
 namespace cr::membership {
 
-// Keeps the draft's sessions and groups. Each request is as core/proto/manager.proto describes it,
-// and changes nothing if it fails.
+// Maintains the draft's sessions and groups. core/proto/manager.proto describes each request. A
+// request that fails changes nothing.
 class Sessions {
  public:
-  struct Opening {
+  struct OpenRequest {
     SessionId session{};
     std::string label;
     Duration timeout{};
-    std::string group;  // Empty for none.
+    std::string group;  // Empty if the session joins no group.
     std::uint32_t size = 0;
     std::optional<std::uint32_t> rank;
   };
 
-  Sessions(Ledger& ledger, SessionWatch& watch, Barriers& barriers)
-      : ledger_(ledger), watch_(watch), barriers_(barriers) {}
+  Sessions(MapStore& map_store, SessionWatch& watch, Barriers& barriers)
+      : map_store_(map_store), watch_(watch), barriers_(barriers) {}
 
-  // Watches the sessions of the draft, each with a fresh timeout.
+  // Starts to watch the draft's sessions, each with a fresh timeout.
   void Start();
 
-  Status Open(const Opening& opening);
+  Status Open(const OpenRequest& request);
   Status Close(SessionId session, bool unfinished);
   Status UseTable(SessionId session, TableId table);
-  // Passes over a `request` that a later one has overtaken.
+  // Ignores a `request` that a later one has overtaken.
   Status Suspend(SessionId session, std::uint64_t request, bool suspended, Iteration iteration);
-  // Refuses a request to configure the table that a later one has overtaken. A copy that comes
-  // late, on a connection that its client has given up, would otherwise bring back an old rate.
+  // Refuses a request to configure the table if a later one has overtaken it. A duplicate that
+  // arrives late, on an abandoned connection, would otherwise bring back an old rate.
   Status CheckInOrder(SessionId session, std::uint64_t request, TableId table);
-  // OK if it is a worker's.
+  // Returns OK if the session is open and belongs to a group.
   Status CheckWorker(SessionId session) const;
 
-  // Ends those that the polls up to `answered` show to be silent.
+  // Ends the sessions that the polls up to `answered` show to be silent.
   void Expire(PollNumber answered);
-  // For a rollback.
+  // Ends every session, as a rollback requires.
   void EndAll();
   std::uint64_t expired() const { return expired_; }
 
  private:
-  const ClusterMap& map() const { return ledger_.draft(); }
+  const ClusterMap& map() const { return map_store_.draft(); }
   GroupId GroupNamed(std::string_view name) const;
-  Result<WorkerInfo> Seat(const Opening& opening, const GroupInfo& group) const;
-  // Where a worker that joins late, or resumes, starts.
-  Result<Iteration> Slowest(const GroupInfo& group) const;
+  Result<WorkerInfo> AssignRank(const OpenRequest& request, const GroupInfo& group) const;
+  // Returns the iteration at which a worker starts if it joins late or resumes.
+  Result<Iteration> StartIteration(const GroupInfo& group) const;
   const TableSpec* SequentialTable(const GroupInfo& group) const;
-  // Whether none of its workers' clients is connected, so that it will probably soon end.
+  // Whether none of the group's workers is connected, so that the group will probably end soon.
   bool Abandoned(const GroupInfo& group) const;
   void End(SessionId session, bool unfinished);
-  // A sequential table's sums would go on without a lost rank, so its group must not.
+  // Fails a group that has lost a rank and uses a sequential table, whose sums would otherwise go
+  // on without that rank.
   void FailIfSequentialAndShort(GroupInfo& group) const;
 
-  Ledger& ledger_;
+  MapStore& map_store_;
   SessionWatch& watch_;
   Barriers& barriers_;
   std::uint64_t expired_ = 0;

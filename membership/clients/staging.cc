@@ -15,14 +15,14 @@
 namespace cr::membership {
 namespace {
 
-using Step = SessionWatch::Step;
+using RequestKind = SessionWatch::RequestKind;
 
 Status CheckFree(const ClusterMap& map, std::string_view name) {
   if (map.TableNamed(name) == TableId{}) return Ok();
   return Fail(Code::kAlreadyExists, "the table '{}' exists; drop it first", name);
 }
 
-// With every open chunk waiting for a worker.
+// Decodes and checks the request's inputs. Every open chunk is left without a worker.
 Result<std::vector<InputInfo>> ReadInputs(const ClusterMap& map,
                                           const pb::Request::PublishTables& publish) {
   std::vector<InputInfo> inputs;
@@ -49,30 +49,31 @@ Result<std::vector<InputInfo>> ReadInputs(const ClusterMap& map,
 
 }  // namespace
 
-Result<TableId> StageTable(Ledger& ledger, SessionWatch& watch, std::uint64_t request,
+Result<TableId> StageTable(MapStore& map_store, SessionWatch& watch, std::uint64_t request,
                            const pb::TableSpec& spec) {
-  const ClusterMap& map = ledger.draft();
+  const ClusterMap& map = map_store.draft();
   const SessionId session{spec.staged_by()};
   if (map.Find(session) == nullptr) return SessionEnded();
   CR_RETURN_IF_ERROR(CheckFree(map, spec.name()));
-  // The session's next restore would bring it into use, empty.
-  if (request < watch.Latest(session, Step::kPublish)) return Overtaken();
-  std::uint64_t& latest = watch.Latest(session, Step::kStage);
+  // A late request must stage nothing, or the session's next restore would publish an empty table.
+  if (request < watch.Latest(session, RequestKind::kPublish)) return Superseded();
+  std::uint64_t& latest = watch.Latest(session, RequestKind::kStage);
   latest = std::max(latest, request);
   for (const TableId id : StagedBy(map, session)) {
     if (map.Find(id)->name == spec.name()) return id;
   }
-  return AddTable(ledger, spec);
+  return AddTable(map_store, spec);
 }
 
-Status PublishTables(Ledger& ledger, SessionWatch& watch, std::uint64_t request,
+Status PublishTables(MapStore& map_store, SessionWatch& watch, std::uint64_t request,
                      const pb::Request::PublishTables& publish) {
-  const ClusterMap& map = ledger.draft();
+  const ClusterMap& map = map_store.draft();
   const SessionId session{publish.session()};
   if (map.Find(session) == nullptr) return SessionEnded();
-  // What is staged now belongs to the session's next restore, and may be half filled.
-  if (request < watch.Latest(session, Step::kStage)) return Overtaken();
-  std::uint64_t& latest = watch.Latest(session, Step::kPublish);
+  // A late request must publish nothing: the tables staged now belong to the session's next
+  // restore, and may be half filled.
+  if (request < watch.Latest(session, RequestKind::kStage)) return Superseded();
+  std::uint64_t& latest = watch.Latest(session, RequestKind::kPublish);
   latest = std::max(latest, request);
 
   const std::vector<TableId> tables = StagedBy(map, session);
@@ -82,9 +83,9 @@ Status PublishTables(Ledger& ledger, SessionWatch& watch, std::uint64_t request,
   if (!inputs.ok()) return inputs.status();
   std::size_t bytes = 0;
   for (const InputInfo& input : *inputs) bytes += EncodedBytes(input);
-  CR_RETURN_IF_ERROR(AdmitInputs(ledger, bytes));
+  CR_RETURN_IF_ERROR(AdmitInputs(map_store, bytes));
 
-  ClusterMap& draft = ledger.Edit();
+  ClusterMap& draft = map_store.Edit();
   for (const TableId id : tables) {
     TableSpec& spec = draft.tables.at(id).spec;
     spec.staged_by = {};

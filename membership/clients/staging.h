@@ -6,14 +6,15 @@
 #include "membership/clients/session_watch.h"
 #include "membership/state/map_store.h"
 
-// Tables that a restore fills before any name finds them. Each request changes nothing if it fails.
-// `request` is its id.
+// A restore fills staged tables, which no name finds until they are published. A request that fails
+// changes nothing. `request` is the request's id.
 namespace cr::membership {
 
-// Or finds the table of that name that the session has staged, whatever its settings.
-Result<TableId> StageTable(Ledger& ledger, SessionWatch& watch, std::uint64_t request,
+// Stages a table, or returns the one of that name that the session has staged already, whatever its
+// settings.
+Result<TableId> StageTable(MapStore& map_store, SessionWatch& watch, std::uint64_t request,
                            const pb::TableSpec& spec);
-Status PublishTables(Ledger& ledger, SessionWatch& watch, std::uint64_t request,
+Status PublishTables(MapStore& map_store, SessionWatch& watch, std::uint64_t request,
                      const pb::Request::PublishTables& publish);
 
 }  // namespace cr::membership

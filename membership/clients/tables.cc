@@ -37,20 +37,20 @@ Status CheckNew(const ClusterMap& map, const TableSpec& spec) {
   return CheckServersHave(map, spec.updater);
 }
 
-// Whether a value that is given to open a table comes from a restarted worker, and would undo what
-// a schedule has set since. `value_of` picks the rate or the delay.
+// Whether a value given on opening a table comes from a restarted worker, and would undo what a
+// schedule has set since. `value_of` picks the rate or the delay.
 template <typename ValueOf>
-bool Repeats(const RateAndDelay& wanted, const RateAndDelay& current, const GivenValues& given,
-             ValueOf value_of) {
+bool RepeatsGivenValue(const RateAndDelay& wanted, const RateAndDelay& current,
+                       const GivenValues& given, ValueOf value_of) {
   const bool scheduled = value_of(current) != value_of(given.latest);
   return scheduled && (value_of(wanted) == value_of(given.at_creation) ||
                        value_of(wanted) == value_of(given.latest));
 }
 
-// `spec` is `old` with the request's changes. Takes back those that a restarted worker repeats, and
-// remembers the others.
-void SettleGivenValues(const pb::Request::ConfigureTable& changes, const TableSpec& old,
-                       TableSpec& spec) {
+// `spec` is `old` with the request's changes. Reverts the changes that a restarted worker merely
+// repeats, and records the others as given.
+void ReconcileGivenValues(const pb::Request::ConfigureTable& changes, const TableSpec& old,
+                          TableSpec& spec) {
   const RateAndDelay current = RateAndDelayOf(old);
   const RateAndDelay wanted = RateAndDelayOf(spec);
   if (!old.given && wanted == current) return;
@@ -58,7 +58,7 @@ void SettleGivenValues(const pb::Request::ConfigureTable& changes, const TableSp
   if (!changes.opening()) return;
 
   const auto rate = [](const RateAndDelay& values) { return values.lr; };
-  if (changes.has_lr() && Repeats(wanted, current, given, rate)) {
+  if (changes.has_lr() && RepeatsGivenValue(wanted, current, given, rate)) {
     spec.updater = old.updater;
   } else if (changes.has_lr()) {
     given.latest.lr = wanted.lr;
@@ -66,7 +66,7 @@ void SettleGivenValues(const pb::Request::ConfigureTable& changes, const TableSp
   const auto delay = [](const RateAndDelay& values) {
     return std::pair(values.mode, values.delay);
   };
-  if (changes.has_mode() && Repeats(wanted, current, given, delay)) {
+  if (changes.has_mode() && RepeatsGivenValue(wanted, current, given, delay)) {
     std::tie(spec.mode, spec.delay) = delay(current);
   } else if (changes.has_mode()) {
     std::tie(given.latest.mode, given.latest.delay) = delay(wanted);
@@ -81,19 +81,19 @@ void Remove(ClusterMap& draft, TableId table) {
 
 }  // namespace
 
-Result<TableId> CreateTable(Ledger& ledger, const pb::TableSpec& spec) {
-  if (const TableId id = ledger.draft().TableNamed(spec.name()); id != TableId{}) return id;
-  return AddTable(ledger, spec);
+Result<TableId> CreateTable(MapStore& map_store, const pb::TableSpec& spec) {
+  if (const TableId id = map_store.draft().TableNamed(spec.name()); id != TableId{}) return id;
+  return AddTable(map_store, spec);
 }
 
-Result<TableId> AddTable(Ledger& ledger, const pb::TableSpec& spec) {
+Result<TableId> AddTable(MapStore& map_store, const pb::TableSpec& spec) {
   Result<TableSpec> decoded = Decode(spec);
   if (!decoded.ok()) return decoded.status();
-  // First, because a starting manager does not yet know what plugins its servers have now.
-  CR_RETURN_IF_ERROR(ledger.Admit());
-  CR_RETURN_IF_ERROR(CheckNew(ledger.draft(), *decoded));
-  CR_RETURN_IF_ERROR(ledger.Admit(EncodedBytes(*decoded)));
-  ClusterMap& draft = ledger.Edit();
+  // This check comes first, because a starting manager does not yet know its servers' plugins.
+  CR_RETURN_IF_ERROR(map_store.Admit());
+  CR_RETURN_IF_ERROR(CheckNew(map_store.draft(), *decoded));
+  CR_RETURN_IF_ERROR(map_store.Admit(EncodedBytes(*decoded)));
+  ClusterMap& draft = map_store.Edit();
   const TableId id = draft.root.last_table = Next(draft.root.last_table);
   Log(LogLevel::kInfo, "the table '{}' is {}", decoded->name,
       decoded->staged() ? "being restored" : "created");
@@ -101,9 +101,9 @@ Result<TableId> AddTable(Ledger& ledger, const pb::TableSpec& spec) {
   return id;
 }
 
-Status ConfigureTable(Ledger& ledger, const pb::Request::ConfigureTable& changes) {
+Status ConfigureTable(MapStore& map_store, const pb::Request::ConfigureTable& changes) {
   const TableId id{changes.table()};
-  const TableSpec* old = ledger.draft().Find(id);
+  const TableSpec* old = map_store.draft().Find(id);
   if (old == nullptr) return NoSuchTable(id);
   TableSpec spec = *old;
   if (changes.has_lr()) spec.updater.settings["lr"] = changes.lr();
@@ -126,39 +126,39 @@ Status ConfigureTable(Ledger& ledger, const pb::Request::ConfigureTable& changes
     }
   }
   CR_RETURN_IF_ERROR(Normalize(spec));
-  SettleGivenValues(changes, *old, spec);
+  ReconcileGivenValues(changes, *old, spec);
   if (spec == *old) return Ok();
   const std::size_t before = EncodedBytes(*old);
-  CR_RETURN_IF_ERROR(ledger.Admit(std::max(EncodedBytes(spec), before) - before));
-  ledger.Edit().tables[id].spec = std::move(spec);
+  CR_RETURN_IF_ERROR(map_store.Admit(std::max(EncodedBytes(spec), before) - before));
+  map_store.Edit().tables[id].spec = std::move(spec);
   return Ok();
 }
 
-Status BeginExport(Ledger& ledger, TableId table, std::uint32_t number) {
-  const TableSpec* spec = ledger.draft().Find(table);
+Status BeginExport(MapStore& map_store, TableId table, std::uint32_t number) {
+  const TableSpec* spec = map_store.draft().Find(table);
   if (spec == nullptr) return NoSuchTable(table);
   if (number > kExportsMax) {
     return Fail(Code::kResourceExhausted, "a table is exported at most {} times", kExportsMax);
   }
   ExportCount exports = spec->exports;
   if (number == 0) exports.tracked_from = 0;
-  // An earlier number cannot start the tracking: changes since that export have gone unrecorded.
+  // An earlier export's number cannot start the tracking, since later changes went unrecorded.
   if (number > exports.last) exports = {number, exports.tracks() ? exports.tracked_from : number};
   if (exports == spec->exports) return Ok();
-  CR_RETURN_IF_ERROR(ledger.Admit());
-  ledger.Edit().tables[table].spec.exports = exports;
+  CR_RETURN_IF_ERROR(map_store.Admit());
+  map_store.Edit().tables[table].spec.exports = exports;
   return Ok();
 }
 
-Status DropTable(Ledger& ledger, TableId table) {
-  const TableSpec* spec = ledger.draft().Find(table);
+Status DropTable(MapStore& map_store, TableId table) {
+  const TableSpec* spec = map_store.draft().Find(table);
   if (spec == nullptr) {
-    const bool dropped = table != TableId{} && table <= ledger.draft().root.last_table;
+    const bool dropped = table != TableId{} && table <= map_store.draft().root.last_table;
     return dropped ? Ok() : NoSuchTable(table);
   }
-  CR_RETURN_IF_ERROR(ledger.Admit());
+  CR_RETURN_IF_ERROR(map_store.Admit());
   Log(LogLevel::kInfo, "the table '{}' is dropped", spec->name);
-  Remove(ledger.Edit(), table);
+  Remove(map_store.Edit(), table);
   return Ok();
 }
 
@@ -170,14 +170,14 @@ std::vector<TableId> StagedBy(const ClusterMap& map, SessionId session) {
   return staged;
 }
 
-void DropOrphanedTables(Ledger& ledger) {
-  const ClusterMap& map = ledger.draft();
+void DropOrphanedTables(MapStore& map_store) {
+  const ClusterMap& map = map_store.draft();
   for (auto next = map.tables.begin(); next != map.tables.end();) {
     const auto& [id, table] = *next++;
     if (!table.spec.staged() || map.Find(table.spec.staged_by) != nullptr) continue;
     Log(LogLevel::kInfo, "the half-restored table '{}' is dropped: its session has ended",
         table.spec.name);
-    Remove(ledger.Edit(), id);
+    Remove(map_store.Edit(), id);
   }
 }
 

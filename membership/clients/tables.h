@@ -5,20 +5,20 @@
 #include "core/proto/manager.pb.h"
 #include "membership/state/map_store.h"
 
-// The requests that keep the draft's tables. Each changes nothing if it fails.
+// The requests that maintain the draft's tables. A request that fails changes nothing.
 namespace cr::membership {
 
-// Or finds the table of that name, whatever its settings.
-Result<TableId> CreateTable(Ledger& ledger, const pb::TableSpec& spec);
-Status ConfigureTable(Ledger& ledger, const pb::Request::ConfigureTable& changes);
-Status BeginExport(Ledger& ledger, TableId table, std::uint32_t number);
-// Its jobs' inputs go with it.
-Status DropTable(Ledger& ledger, TableId table);
+// Creates a table, or returns the existing one of that name, whatever its settings.
+Result<TableId> CreateTable(MapStore& map_store, const pb::TableSpec& spec);
+Status ConfigureTable(MapStore& map_store, const pb::Request::ConfigureTable& changes);
+Status BeginExport(MapStore& map_store, TableId table, std::uint32_t number);
+// Drops the table, and the inputs of its jobs.
+Status DropTable(MapStore& map_store, TableId table);
 
-// CreateTable, for a caller who has seen to it that the name is free.
-Result<TableId> AddTable(Ledger& ledger, const pb::TableSpec& spec);
+// Creates a table. The caller must have checked that the name is free.
+Result<TableId> AddTable(MapStore& map_store, const pb::TableSpec& spec);
 std::vector<TableId> StagedBy(const ClusterMap& map, SessionId session);
 // Drops the staged tables whose sessions have ended.
-void DropOrphanedTables(Ledger& ledger);
+void DropOrphanedTables(MapStore& map_store);
 
 }  // namespace cr::membership

@@ -16,17 +16,18 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A server may spend 4 s on a silent manager on its way to this one.
+// The grace period is longer with etcd: a server may wait 4 s on a silent manager before it tries
+// this one.
 constexpr Duration kGraceMin = 5s;
 
-// With the host, since the address may be a wildcard.
+// The name includes the host, since the address may be a wildcard.
 std::string NameOf(const std::string& address) {
   std::array<char, 256> host{};
   gethostname(host.data(), host.size() - 1);
   return fmt::format("{} on {}", address, host.data());
 }
 
-// For a Manager that is given no events.
+// The Network of a Manager that is created only as a check, and gets no events.
 class NoNetwork final : public Network {
  public:
   ConnectionId Connect(const Endpoint&) override { return {}; }
@@ -45,20 +46,21 @@ Candidate::Candidate(ManagerConfig config, const EtcdOptions& etcd, const std::s
       new_ids_(std::move(new_ids)),
       loop_(loop),
       folder_(folder, dir, etcd),
-      seat_(loop),
+      gate_(loop),
       election_(members_, NameOf(address),
-                [this, rehearsed = config_](bool rival_leads, const std::function<bool()>& wanted) {
-                  return Rehearse(rehearsed, rival_leads, wanted);
+                [this, config = config_](bool rival_leads, const std::function<bool()>& wanted) {
+                  return CheckCanLead(config, rival_leads, wanted);
                 }) {
   config_.grace = std::max(config_.grace, kGraceMin);
-  loop_.Attach(&seat_);
+  loop_.Attach(&gate_);
 }
 
 Candidate::~Candidate() { StepDown("is stopping"); }
 
-// So that a standby that could never lead says so now, and not when it is needed.
-Status Candidate::Rehearse(const ManagerConfig& config, bool rival_leads,
-                           const std::function<bool()>& wanted) {
+// Tries all that a takeover needs, so that a standby which could never lead fails at its start and
+// not when it is needed.
+Status Candidate::CheckCanLead(const ManagerConfig& config, bool rival_leads,
+                               const std::function<bool()>& wanted) {
   const Opened store = OpenStore(members_, nullptr, wanted);
   if (!store.ok()) return store.status();
   const Result<bool> to_move = folder_.Reconcile(**store, config.recover, rival_leads);
@@ -84,7 +86,7 @@ Status Candidate::Step() {
              "this manager no longer leads", "it has lost its lease in etcd");
     StepDown("has lost its lease in etcd");
   }
-  if (seat_.manager() != nullptr) return Watch();
+  if (gate_.manager() != nullptr) return CheckHalted();
   if (opening_.valid()) {
     return opening_.wait_for(0s) == std::future_status::ready ? TakeOver(opening_.get()) : Ok();
   }
@@ -93,10 +95,10 @@ Status Candidate::Step() {
   return view.failure;
 }
 
-Figures Candidate::Measure() const {
-  if (seat_.manager() != nullptr) return seat_.manager()->Measure();
+ManagerStats Candidate::CollectStats() const {
+  if (gate_.manager() != nullptr) return gate_.manager()->CollectStats();
   const Election::View view = election_.view();
-  return {.unready = view.rival_leads ? "" : view.words};
+  return {.unready = view.rival_leads ? "" : view.description};
 }
 
 void Candidate::StandBy(const Election::View& view) {
@@ -106,10 +108,10 @@ void Candidate::StandBy(const Election::View& view) {
     opening_ =
         std::async(std::launch::async, &Candidate::OpenForTerm, this, term_, config_.recover);
   }
-  seat_.Explain({view.words, view.imminent, view.outage});
+  gate_.SetStandbyState({view.description, view.imminent, view.outage});
 
-  // A leader that outlasts its lease and its grace is neither dead nor stale, and a recovery at
-  // some later takeover would only wait for servers that are down.
+  // A leader that outlasts its lease and its grace period is neither dead nor stale. So --recover
+  // is dropped: at a later takeover it would only wait for servers that are down.
   const Term::Clock::time_point now = Term::Clock::now();
   rival_since_ = view.rival_leads ? std::optional(rival_since_.value_or(now)) : std::nullopt;
   if (config_.recover && rival_since_ &&
@@ -129,38 +131,40 @@ Status Candidate::TakeOver(Opened store) {
   if (!store.ok()) return store.status();
   store_ = *std::move(store);
   posting_store_.emplace(*store_, [&loop = loop_, term = term_](std::function<void()> work) {
-    // A Manager is destroyed only once its term has ended.
+    // A Manager is destroyed only after its term has ended, so this check keeps `work` from
+    // reaching a destroyed one.
     loop.Post([term, work = std::move(work)] {
       if (term->Held()) work();
     });
   });
-  auto manager = Manager::Create(config_, new_ids_(), seat_, *posting_store_, folder_.disk());
+  auto manager = Manager::Create(config_, new_ids_(), gate_, *posting_store_, folder_.disk());
   if (!manager.ok()) return manager.status();
   LogEvent({"leader_elected"},
            fmt::format("this manager now leads, from version {} of the map",
                        Raw((*manager)->map().version)),
            "etcd had no leader");
-  seat_.Fill(*std::move(manager), [term = term_] { return term->Held(); });
+  gate_.Install(*std::move(manager), [term = term_] { return term->Held(); });
   return Ok();
 }
 
-Status Candidate::Watch() {
-  const Manager& manager = *seat_.manager();
+Status Candidate::CheckHalted() {
+  const Manager& manager = *gate_.manager();
   if (config_.recover && manager.map().known()) {
     config_.recover = false;
     config_.lost.clear();
   }
   if (manager.halted().ok()) return Ok();
-  // A server with a newer map is to be expected if another has taken over, so etcd must say which.
+  // The Manager has halted. That is expected if another manager has taken over and servers show its
+  // newer map, so the halt is an error only once etcd confirms that this one still leads.
   if (!halted_at_) halted_at_ = Term::Clock::now();
   if (!term_->ConfirmedSince(*halted_at_)) return Ok();
   return Fail(manager.halted().code(), "{} (with --etcd, the folder is the prefix {} in etcd)",
               MessageOf(manager.halted()), members_.options.prefix);
 }
 
-void Candidate::StepDown(const std::string& words) {
+void Candidate::StepDown(const std::string& description) {
   if (term_ != nullptr) term_->End();
-  seat_.Vacate(words);
+  gate_.Uninstall(description);
   if (opening_.valid()) opening_.get().IgnoreError();
   store_.reset();
   posting_store_.reset();

@@ -16,39 +16,39 @@
 
 namespace cr::membership::etcd {
 
-// A manager that shares etcd with others: a standby, and a fresh Manager for each term that it
-// wins. For the loop's thread, between turns.
+// A manager that shares etcd with other managers. It is a standby until elected, and runs a fresh
+// Manager for each term that it wins. Use it on the loop's thread, between turns.
 class Candidate {
  public:
-  // Attaches itself to `loop`, which must outlive it, as must `folder`. `etcd` is
+  // Attaches itself to `loop`. Both `loop` and `folder` must outlive the Candidate. `etcd` must be
   // normalized, and `address` is where the loop listens.
   Candidate(ManagerConfig config, const EtcdOptions& etcd, const std::string& dir,
             const std::string& address, transport::Loop& loop, storage::Disk& folder,
             std::function<ManagerIds()> new_ids);
-  // Sends its peers away, and resigns.
+  // Disconnects all peers, and resigns.
   ~Candidate();
 
-  // Takes over or steps down, as the election has it. An error is the reason to stop for good.
+  // Takes over or steps down, as the election demands. After an error the process must stop.
   Status Step();
-  Figures Measure() const;
+  ManagerStats CollectStats() const;
 
  private:
   using Opened = Result<std::unique_ptr<storage::Disk>>;
 
-  Status Rehearse(const ManagerConfig& config, bool rival_leads,
-                  const std::function<bool()>& wanted);
+  Status CheckCanLead(const ManagerConfig& config, bool rival_leads,
+                      const std::function<bool()>& wanted);
   Opened OpenForTerm(const std::shared_ptr<Term>& term, bool recover);
   void StandBy(const Election::View& view);
   Status TakeOver(Opened store);
-  Status Watch();
-  void StepDown(const std::string& words);
+  Status CheckHalted();
+  void StepDown(const std::string& description);
 
   ManagerConfig config_;
   const Members members_;
   const std::function<ManagerIds()> new_ids_;
   transport::Loop& loop_;
-  Folder folder_;  // The election's thread uses it first, and then each term's opening.
-  Seat seat_;
+  Folder folder_;  // Used by the election's thread first, and then by each OpenForTerm.
+  LeaderGate gate_;
 
   std::shared_ptr<Term> term_;
   std::future<Opened> opening_;

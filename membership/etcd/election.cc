@@ -14,7 +14,7 @@ constexpr Duration kPollInterval = 100ms;
 constexpr Duration kRenewInterval = 500ms;
 constexpr Duration kResignTimeout = 1s;
 
-// Leaves time to get past a silent member before the lease ends.
+// A third of the lease leaves time to get past a silent etcd member before the lease ends.
 Duration TimeoutFor(const EtcdOptions& options) { return Duration(options.lease) / 3; }
 
 std::string NameIn(const Entry& leader) { return leader.value.substr(0, leader.value.find('\n')); }
@@ -49,16 +49,17 @@ void Election::Run() {
   for (; !stopping_; Pause(kPollInterval)) {
     const Status status = Step();
     if (status.ok() || stopping_) continue;
-    // Once the set-up has been seen to work, any fault may pass.
-    if (prepare_ && !absl::IsUnavailable(status)) return Show({.failure = status});
-    const std::string words = "cannot use " + MessageOf(status);
-    if (words != view().words) Log(LogLevel::kWarning, "{}; still trying", words);
-    Show({.words = words, .outage = true, .imminent = false});
+    // A fault is fatal only until `prepare_` has shown the setup to work. After that it is retried.
+    if (prepare_ && !absl::IsUnavailable(status)) return SetView({.failure = status});
+    const std::string description = "cannot use " + MessageOf(status);
+    if (description != view().description) Log(LogLevel::kWarning, "{}; still trying", description);
+    SetView({.description = description, .outage = true, .imminent = false});
   }
 }
 
 Status Election::Step() {
-  // etcd gives every lease its full time again after an outage, and nobody should wait for that.
+  // An old lease is revoked first: etcd gives every lease its full time again after an outage, and
+  // all managers would have to wait for it.
   if (lease_ != LeaseId{}) CR_RETURN_IF_ERROR(gateway_.Revoke(lease_));
   lease_ = {};
 
@@ -73,10 +74,12 @@ Status Election::Step() {
   const Entry& leader = page->entries.front();
   const Result<LeaseTime> time = gateway_.Inspect(leader.lease);
   if (!time.ok()) return time.status();
-  const std::string words = "is a standby for the manager at " + NameIn(leader);
-  if (words != view().words) Log(LogLevel::kInfo, "this manager {}", words);
-  // It has missed a renewal.
-  Show({.words = words, .rival_leads = true, .imminent = time->left + 2s <= time->granted});
+  const std::string description = "is a standby for the manager at " + NameIn(leader);
+  if (description != view().description) Log(LogLevel::kInfo, "this manager {}", description);
+  // A takeover is imminent if the leader has missed a renewal.
+  SetView({.description = description,
+           .rival_leads = true,
+           .imminent = time->left + 2s <= time->granted});
   return Ok();
 }
 
@@ -94,10 +97,10 @@ Status Election::Campaign() {
 
   const auto term = std::make_shared<Term>(fence);
   term->Confirm(asked, lease->left);
-  Show({.term = term, .words = "is taking over"});
+  SetView({.term = term, .description = "is taking over"});
   Lead(*term);
   term->End();
-  Show({.words = "has lost its lease in etcd", .imminent = false});
+  SetView({.description = "has lost its lease in etcd", .imminent = false});
   return Ok();
 }
 
@@ -116,7 +119,7 @@ Status Election::Renew(Term& term) {
   const Result<LeaseTime> lease = gateway_.Renew(lease_);
   if (!lease.ok()) return lease.status();
   const Term::Clock::time_point asked = gateway_.asked();
-  // A renewal needs no quorum, and does not show that the key is still there.
+  // A renewal needs no quorum and does not show that the key still exists, so the key is read too.
   const Result<Page> page = gateway_.Read(term.fence().key);
   if (!page.ok()) return page.status();
   if (page->entries.empty() || page->entries.front().value != term.fence().value) {
@@ -127,7 +130,7 @@ Status Election::Renew(Term& term) {
   return Ok();
 }
 
-void Election::Show(View view) {
+void Election::SetView(View view) {
   const std::scoped_lock lock(mutex_);
   view_ = std::move(view);
 }

@@ -13,26 +13,26 @@
 
 namespace cr::membership::etcd {
 
-// Stands for leader, on a thread of its own: whoever creates the leader's key leads, for as long as
-// it renews the key's lease. Thread-safe.
+// Campaigns for leadership, on a thread of its own. The manager that creates the leader's key leads
+// for as long as it renews the key's lease. Thread-safe.
 class Election {
  public:
   struct View {
-    std::shared_ptr<Term> term;                         // Ours, though it may have ended since.
-    std::string words = "has not yet heard from etcd";  // Completes "this manager ...".
+    std::shared_ptr<Term> term;  // This manager's term, which may have ended since.
+    std::string description = "has not yet heard from etcd";  // Completes "this manager ...".
     bool rival_leads = false;
-    bool outage = false;   // etcd cannot be used.
+    bool outage = false;   // True while etcd cannot be used.
     bool imminent = true;  // This manager may well lead within a few seconds.
-    Status failure;        // Not OK once it has given up.
+    Status failure;        // Not OK once the election has given up.
   };
 
-  // Runs on the election's thread before the first campaign, and again if it gives kUnavailable.
-  // Any other error is the election's failure. `wanted` turns false when the election is to stop.
+  // Runs on the election's thread before the first campaign, and is retried if it returns
+  // kUnavailable. Any other error ends the election. `wanted` turns false when the election stops.
   using Prepare = std::function<Status(bool rival_leads, const std::function<bool()>& wanted)>;
 
-  // `name` tells people which manager leads.
+  // `name` identifies this manager in the messages of its standbys.
   Election(const Members& members, std::string name, Prepare prepare);
-  // Resigns, so that another may lead at once.
+  // Resigns, so that another manager may lead at once.
   ~Election();
 
   View view() const;
@@ -43,15 +43,15 @@ class Election {
   Status Campaign();
   void Lead(Term& term);
   Status Renew(Term& term);
-  void Show(View view);
+  void SetView(View view);
   void Pause(Duration time);
 
   const Members members_;
   const std::string name_;
-  Prepare prepare_;  // Null once it has passed.
+  Prepare prepare_;  // Null once it has succeeded.
   std::atomic<bool> stopping_ = false;
   Gateway gateway_;
-  LeaseId lease_{};  // Ours, until it is known to be revoked.
+  LeaseId lease_{};  // This manager's lease, until it is known to be revoked.
 
   mutable std::mutex mutex_;
   std::condition_variable wake_;

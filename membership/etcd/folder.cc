@@ -15,28 +15,28 @@ namespace {
 constexpr char kMarkKey[] = "etcd";
 constexpr char kMoving[] = "moving";  // etcd may or may not have the folder's map.
 constexpr char kMoved[] = "moved";
-constexpr char kLogName[] = "manager";  // The Ledger's.
+constexpr char kLogName[] = "manager";  // The name that MapStore gives its log.
 
-// Stored as a line of text.
+// The folder's mark, which is stored as a line of text.
 struct StoredMark {
   std::string stage;          // Empty if there is no mark.
-  std::uint64_t cluster = 0;  // Whose map the folder gave, if any.
+  std::uint64_t cluster = 0;  // The cluster whose map was moved, if any.
   std::string place;
 };
 
 Result<StoredMark> ReadMark(storage::Disk& disk, const std::string& dir) {
   StoredMark mark;
-  bool sound = true;
+  bool valid = true;
   const auto parse = [&](std::string_view, const Result<Bytes>& value) {
     std::istringstream in(value.ok() ? std::string(value->text()) : "");
-    sound = std::getline(in >> mark.stage >> mark.cluster >> std::ws, mark.place) &&
+    valid = std::getline(in >> mark.stage >> mark.cluster >> std::ws, mark.place) &&
             (mark.stage == kMoving || mark.stage == kMoved);
     return false;
   };
   const Status status =
       disk.Scan(storage::Space::kMeta, kMarkKey, storage::KeyAfter(kMarkKey), parse);
   if (!status.ok() && !absl::IsDataLoss(status)) return status;
-  if (status.ok() && sound) return mark;
+  if (status.ok() && valid) return mark;
   return Fail(Code::kDataLoss,
               "the folder {} is damaged; start the manager on an empty --dir with --recover", dir);
 }
@@ -94,14 +94,15 @@ Result<bool> Folder::Reconcile(storage::Disk& store, bool recover, bool rival_le
                 "--etcd-prefix, or use --recover",
                 dir_, place_);
   }
-  // One that never had a server is what a standby leaves if it is started too early.
+  // A map that never had a server may be overwritten: a standby that was started too early left it.
   if (theirs->root.last_server != ServerId{}) {
     return Fail(Code::kFailedPrecondition,
                 "the folder {} holds cluster {:016x}, but cluster {:016x} is under {}; choose "
                 "another --etcd-prefix, or an empty --dir to be a standby of that cluster",
                 dir_, Raw(ours->cluster), Raw(theirs->cluster), place_);
   }
-  // After an interrupted move, the lease may be that of our own last run.
+  // A rival is tolerated after an interrupted move, since its lease may be that of this manager's
+  // previous run.
   if (rival_leads && mark->stage.empty()) {
     return Fail(Code::kFailedPrecondition,
                 "cannot move the map in the folder {} while another manager leads under {}; stop "

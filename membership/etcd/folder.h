@@ -8,21 +8,22 @@
 
 namespace cr::membership::etcd {
 
-// Refuses a manager's folder that has been used with etcd: any map in it is out of date.
+// Refuses a manager's folder that has been used with etcd, since any map in it is out of date.
 Status CheckNeverUsedWithEtcd(storage::Disk& folder, const std::string& dir);
 
-// The folder of a manager that uses etcd. It is marked as such, and a map that it holds is moved to
-// etcd, once. The mark comes first, so that no crash leaves two stores that could both be used.
+// The folder of a manager that uses etcd. The folder is marked as such, and any map in it is moved
+// to etcd, once. The mark is written first, so that no crash leaves two usable copies of the map.
 class Folder {
  public:
   Folder(storage::Disk& disk, std::string dir, const EtcdOptions& options);
 
   storage::Disk& disk() const { return disk_; }
 
-  // Says whether the folder's map has yet to be copied to `store`, and fails if the two do not go
-  // together. With `recover`, neither map counts. Blocks.
+  // Returns whether the folder's map has yet to be copied to `store`, and fails if the two maps
+  // conflict. With `recover`, both maps are ignored. Blocks.
   Result<bool> Reconcile(storage::Disk& store, bool recover, bool rival_leads);
-  // For the leader, after Reconcile has called for it. Blocks.
+  // Copies the folder's map to `store`. Only the leader calls this, after Reconcile has returned
+  // true. Blocks.
   Status MoveTo(storage::Disk& store);
 
  private:
@@ -31,7 +32,7 @@ class Folder {
   storage::Disk& disk_;
   const std::string dir_;
   const std::string place_;
-  ClusterMap map_;  // The one that is to be moved.
+  ClusterMap map_;  // The map that MoveTo is to copy.
 };
 
 }  // namespace cr::membership::etcd

@@ -8,7 +8,7 @@ namespace cr::membership::etcd {
 // A cluster's keys are, in this order, PREFIX:head, PREFIX:leader and those under PREFIX:log/. The
 // head's value shows that the prefix is a cluster's.
 Result<bool> HoldsForeignKeys(Gateway& gateway, Revision at) {
-  std::optional<std::string> cluster;  // The prefix, with its colon, of the last head.
+  std::optional<std::string> cluster;  // The prefix, with its colon, of the last head seen.
   for (std::string from(1, '\0');;) {
     const Result<std::optional<std::string>> first = gateway.FirstKey(from, at);
     if (!first.ok()) return first.status();

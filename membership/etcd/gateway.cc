@@ -16,8 +16,8 @@ using Json = nlohmann::json;
 
 constexpr std::size_t kQuoteBytesMax = 200;
 
-// The gateway leaves out fields that are zero or empty, and writes 64-bit numbers as strings. These
-// throw where an answer is malformed.
+// The gateway leaves out fields that are zero or empty, and writes 64-bit numbers as strings. The
+// accessors below throw if an answer is malformed.
 
 std::int64_t Number(const Json& object, const char* name) {
   std::int64_t number = 0;
@@ -68,7 +68,7 @@ Json Ranged(const Transaction::Range& range) {
 
 Json Named(LeaseId lease) { return Object("ID", std::to_string(Raw(lease))); }
 
-// One line of what a peer said.
+// Cuts a peer's text down to one printable line, for an error message.
 std::string Quote(std::string text) {
   text.resize(std::min(text.size(), kQuoteBytesMax));
   std::erase_if(text, [](char c) { return c < ' ' || c > '~'; });
@@ -76,22 +76,22 @@ std::string Quote(std::string text) {
 }
 
 Status Refusal(const Json& answer) {
-  // A streaming call nests its error. gRPC's codes are Abseil's.
+  // A streaming call nests its error. gRPC's status codes are the same as Abseil's.
   const Json& error = answer.at("error").is_object() ? answer.at("error") : answer;
   const Status status = FailureFromWire(error.value("code", error.value("grpc_code", 0U)),
                                         Quote(error.value("message", "")));
-  const std::string words = MessageOf(status);
-  if (words.find("database space exceeded") != std::string::npos) {
+  const std::string message = MessageOf(status);
+  if (message.find("database space exceeded") != std::string::npos) {
     return Fail(Code::kResourceExhausted,
                 "it has reached its quota; compact and defragment it, and disarm its alarm");
   }
   if (absl::IsPermissionDenied(status) || absl::IsUnauthenticated(status) ||
-      words.find("user name is empty") != std::string::npos) {
-    return Fail(Code::kFailedPrecondition, "{}; etcd's users and roles are not supported", words);
+      message.find("user name is empty") != std::string::npos) {
+    return Fail(Code::kFailedPrecondition, "{}; etcd's users and roles are not supported", message);
   }
   const bool same_everywhere = absl::IsNotFound(status) || absl::IsOutOfRange(status) ||
                                absl::IsInvalidArgument(status) || absl::IsResourceExhausted(status);
-  return same_everywhere ? status : Status(Code::kUnavailable, words);
+  return same_everywhere ? status : Status(Code::kUnavailable, message);
 }
 
 template <typename Parse>
@@ -130,7 +130,7 @@ auto Gateway::Call(const char* path, const Request& request, Parse parse)
   for (std::size_t tried = 0; tried < urls.size(); ++tried) {
     const std::size_t member = (first + tried) % urls.size();
     const std::size_t known = current;
-    // Another thread, with less patience, may find a member that answers.
+    // The wait ends early if another thread, with a shorter timeout, finds a member that answers.
     const auto wanted = [&] { return wanted_() && (current == known || current == member); };
     if (!wanted_()) return Fail(Code::kUnavailable, "the request to etcd was given up");
     asked_ = std::chrono::steady_clock::now();
@@ -205,7 +205,7 @@ Result<Outcome> Gateway::Commit(const Transaction& transaction) {
 Status Gateway::Compact(Revision revision) {
   const Json request = Object("revision", std::to_string(Raw(revision)));
   const Status status = Call("/v3/kv/compaction", request, RevisionOf).status();
-  return absl::IsOutOfRange(status) ? Ok() : status;  // Somebody has gone further already.
+  return absl::IsOutOfRange(status) ? Ok() : status;  // Another client has compacted further.
 }
 
 Result<LeaseTime> Gateway::Grant(std::chrono::seconds time) {

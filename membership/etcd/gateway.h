@@ -30,22 +30,22 @@ struct Entry {
 struct Page {
   std::vector<Entry> entries;
   bool more = false;
-  Revision revision{};  // The newest of the whole cluster.
+  Revision revision{};  // The newest revision of the whole etcd cluster.
 };
 
 struct Transaction {
   struct Range {
     std::string begin;
-    std::string end;  // Excluded.
+    std::string end;  // The range excludes this key.
   };
 
-  // The conditions: `key` was last modified at `modified`, or is absent if that is zero; and
-  // `fence`, if there is one, has its value.
+  // The transaction applies only if `key` was last modified at `modified` (or is absent, if that is
+  // zero), and the key of `fence`, if there is one, still has its value.
   std::string key;
   Revision modified{};
   std::optional<Entry> fence;
 
-  // No key may be in two of these.
+  // No key may appear twice among the puts and erases.
   std::vector<Entry> puts;
   std::vector<Range> erases;
 };
@@ -53,7 +53,7 @@ struct Transaction {
 struct Outcome {
   bool applied = false;
   Revision revision{};
-  std::optional<Entry> found;  // If it was not applied: what the transaction's `key` holds.
+  std::optional<Entry> found;  // The current entry of the transaction's `key`, if not applied.
 };
 
 struct LeaseTime {
@@ -62,38 +62,41 @@ struct LeaseTime {
   std::chrono::seconds granted{};
 };
 
-// An etcd cluster's members, and which of them answered last. Copies share that knowledge.
+// An etcd cluster's members, and which of them answered last. Copies of this struct share that
+// index.
 struct Members {
-  EtcdOptions options;  // Normalized.
+  EtcdOptions options;  // Must be normalized.
   std::shared_ptr<std::atomic<std::size_t>> current = std::make_shared<std::atomic<std::size_t>>();
 };
 
-// etcd's v3 API, through its JSON gateway. For one thread at a time. A call blocks, and tries each
-// member once, so it may take effect even if it fails, or be sent twice. Reads are linearizable.
+// A client of etcd's v3 API, through its JSON gateway, for one thread at a time. A call blocks and
+// tries each member once, so it may take effect even if it fails, or be sent twice. Reads are
+// linearizable.
 //
-// kUnavailable may pass; kFailedPrecondition is a fault of the set-up; other codes are etcd's own.
+// kUnavailable is transient, kFailedPrecondition is a fault of the setup, and other codes are
+// etcd's own.
 class Gateway {
  public:
-  // `timeout` is for each member. Calls fail soon after `wanted` turns false.
+  // `timeout` applies to each member. Calls fail soon after `wanted` turns false.
   Gateway(Members members, Duration timeout, std::function<bool()> wanted);
 
-  // At most `limit` entries from `begin` to before `end`, as they were `at` a revision, or are now.
+  // Reads at most `limit` entries of the range, as they were `at` a revision or are now.
   Result<Page> Read(const Transaction::Range& range, std::size_t limit, Revision at = {});
   Result<Page> Read(const std::string& key) { return Read({key, ""}, 1); }
-  // The least key from `begin` on, `at` a revision or now. It reads no value.
+  // Returns the least key from `begin` on, `at` a revision or now, without reading its value.
   Result<std::optional<std::string>> FirstKey(const std::string& begin, Revision at = {});
   Result<Outcome> Commit(const Transaction& transaction);
   // Discards every key's history before that revision.
   Status Compact(Revision revision);
 
-  // etcd may grant longer than was asked.
+  // etcd may grant a longer lease than was asked for.
   Result<LeaseTime> Grant(std::chrono::seconds time);
-  // For a lease that has ended, these two give no time left, and Revoke succeeds.
+  // If the lease has ended, Renew and Inspect report no time left, and Revoke succeeds.
   Result<LeaseTime> Renew(LeaseId lease);
   Result<LeaseTime> Inspect(LeaseId lease);
   Status Revoke(LeaseId lease);
 
-  // When the request that ended the last call was sent. Members that were silent came before it.
+  // Returns when the last call sent its final request, after any waits for silent members.
   std::chrono::steady_clock::time_point asked() const { return asked_; }
 
  private:

@@ -31,7 +31,7 @@ Status Explain(CURLcode code, std::string_view detail) {
     return Fail(Code::kFailedPrecondition, "{}; check --etcd-cert-file and --etcd-key-file",
                 detail);
   }
-  // The details of these hold times, and so would make each failure look like news.
+  // libcurl's details for these two include timings, so each repeat would be logged as a new fault.
   if (code == CURLE_OPERATION_TIMEDOUT) return Fail(Code::kUnavailable, "no answer in time");
   if (code == CURLE_COULDNT_CONNECT) return Fail(Code::kUnavailable, "cannot connect");
   if (code == CURLE_GOT_NOTHING || code == CURLE_SSL_CONNECT_ERROR) {
@@ -54,14 +54,14 @@ Http::Http(const EtcdOptions& options) {
   handles_ = std::make_unique<Handles>();
   CURL* easy = handles_->easy;
   CR_CHECK(kStarted == CURLE_OK && easy != nullptr && handles_->multi != nullptr);
-  // The last makes a member that is cut off from its quorum say so at once.
+  // The last header makes a member that is cut off from its quorum fail the request at once.
   for (const char* header :
        {"Content-Type: application/json", "Expect:", "Grpc-Metadata-Hasleader: true"}) {
     handles_->headers = curl_slist_append(handles_->headers, header);
   }
   curl_easy_setopt(easy, CURLOPT_HTTPHEADER, handles_->headers);
   curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, static_cast<long>(CURL_HTTP_VERSION_1_1));
-  curl_easy_setopt(easy, CURLOPT_PROXY, "");  // A proxy in the environment is for the internet.
+  curl_easy_setopt(easy, CURLOPT_PROXY, "");  // Ignore any proxy in the environment.
   curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, handles_->error.data());
   curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, Collect);

@@ -18,12 +18,12 @@ class Http {
     std::string body;
   };
 
-  // Takes the TLS files, and reads them anew for each connection.
+  // Uses the TLS files of `options`, which are read anew for each connection.
   explicit Http(const EtcdOptions& options);
   ~Http();
 
-  // kFailedPrecondition if TLS is set up wrongly at either end, and otherwise kUnavailable, as also
-  // soon after `wanted` turns false. A request that failed may still take effect.
+  // Fails with kFailedPrecondition if TLS is set up wrongly at either end, and otherwise with
+  // kUnavailable, also soon after `wanted` turns false. A failed request may still take effect.
   Result<Answer> Post(const std::string& url, const std::string& body, Duration timeout,
                       const std::function<bool()>& wanted);
 

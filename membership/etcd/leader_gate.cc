@@ -14,11 +14,11 @@ constexpr Duration kSilenceMax = std::chrono::seconds(10);
 
 }  // namespace
 
-void Seat::Fill(std::unique_ptr<Manager> manager, std::function<bool()> leads) {
+void LeaderGate::Install(std::unique_ptr<Manager> manager, std::function<bool()> leads) {
   CR_CHECK(manager_ == nullptr);
-  vacancy_ = {.words = "is taking over", .imminent = true};
-  DismissUnwelcome();
-  caretaker_.reset();
+  standby_ = {.description = "is taking over", .imminent = true};
+  DismissExpired();
+  responder_.reset();
   manager_ = std::move(manager);
   leads_ = std::move(leads);
   for (auto& [connection, peer] : std::exchange(peers_, {})) {
@@ -28,20 +28,20 @@ void Seat::Fill(std::unique_ptr<Manager> manager, std::function<bool()> leads) {
   }
 }
 
-void Seat::Vacate(const std::string& words) {
-  if (manager_ != nullptr && manager_->map().known()) caretaker_.emplace(network_, manager_->map());
+void LeaderGate::Uninstall(const std::string& description) {
+  if (manager_ != nullptr && manager_->map().known()) responder_.emplace(network_, manager_->map());
   manager_.reset();
   leads_ = nullptr;
-  vacancy_ = {words};
+  standby_ = {description};
   while (!peers_.empty()) Dismiss(peers_.begin()->first);
 }
 
-void Seat::OnAccepted(ConnectionId connection) {
+void LeaderGate::OnAccepted(ConnectionId connection) {
   peers_[connection].heard = now_;
   if (Leading()) manager_->OnAccepted(connection);
 }
 
-void Seat::OnFrame(ConnectionId connection, Frame frame) {
+void LeaderGate::OnFrame(ConnectionId connection, Frame frame) {
   const auto peer = peers_.find(connection);
   if (peer == peers_.end()) return;
   if (manager_ != nullptr) {
@@ -50,17 +50,19 @@ void Seat::OnFrame(ConnectionId connection, Frame frame) {
   }
   peer->second.heard = now_;
   const bool registers = frame.type == FrameType::kRegister;
-  if (registers && caretaker_) caretaker_->OnServer(frame, now_);
-  if (registers && vacancy_.imminent && !peer->second.registration) {
+  if (registers && responder_) responder_->OnServer(frame, now_);
+  if (registers && standby_.imminent && !peer->second.registration) {
     peer->second.registration = std::move(frame);
-  } else if (!Caretaking() || !caretaker_->OnClient(connection, frame, vacancy_.words, now_)) {
+  } else if (!ServingOutage() ||
+             !responder_->OnClient(connection, frame, standby_.description, now_)) {
     Dismiss(connection);
   }
 }
 
-// A starting Manager halts if the first server to arrive is of another cluster, in case it has been
-// given the wrong folder. Here one stray server would so bring down each standby in turn.
-void Seat::Forward(ConnectionId connection, Frame frame) {
+// Refuses servers of other clusters before the Manager sees them. A starting Manager halts if its
+// first server is foreign, in case it was given the wrong folder. With etcd, one stray server would
+// thus bring down each standby in turn.
+void LeaderGate::Forward(ConnectionId connection, Frame frame) {
   const ClusterMap& map = manager_->map();
   pb::Register lane;
   if (frame.type != FrameType::kRegister || map.servers.empty() || !ParseHeader(frame, lane) ||
@@ -79,47 +81,47 @@ void Seat::Forward(ConnectionId connection, Frame frame) {
   manager_->OnClosed(connection, refusal);
 }
 
-void Seat::OnClosed(ConnectionId connection, const Status& reason) {
+void LeaderGate::OnClosed(ConnectionId connection, const Status& reason) {
   peers_.erase(connection);
-  if (caretaker_) caretaker_->OnGone(connection);
+  if (responder_) responder_->OnGone(connection);
   if (Leading()) manager_->OnClosed(connection, reason);
 }
 
-void Seat::OnTick(Duration elapsed) {
+void LeaderGate::OnTick(Duration elapsed) {
   now_ += elapsed;
   if (Leading()) manager_->OnTick(elapsed);
-  if (manager_ == nullptr) DismissUnwelcome();
+  if (manager_ == nullptr) DismissExpired();
 }
 
-void Seat::OnTurnEnd() {
+void LeaderGate::OnTurnEnd() {
   if (Leading()) manager_->OnTurnEnd();
-  if (Caretaking()) caretaker_->OnTurnEnd();
+  if (ServingOutage()) responder_->OnTurnEnd();
 }
 
-bool Seat::Welcome(ConnectionId connection, const Peer& peer) const {
+bool LeaderGate::MayStay(ConnectionId connection, const Peer& peer) const {
   if (now_ - peer.heard > kSilenceMax) return false;
-  if (caretaker_ && caretaker_->Serves(connection)) {
-    return Caretaking() && caretaker_->Current(now_);
+  if (responder_ && responder_->Serves(connection)) {
+    return ServingOutage() && responder_->Current(now_);
   }
-  return !peer.registration || vacancy_.imminent;
+  return !peer.registration || standby_.imminent;
 }
 
-void Seat::DismissUnwelcome() {
+void LeaderGate::DismissExpired() {
   std::vector<ConnectionId> leaving;
   for (const auto& [connection, peer] : peers_) {
-    if (!Welcome(connection, peer)) leaving.push_back(connection);
+    if (!MayStay(connection, peer)) leaving.push_back(connection);
   }
   for (const ConnectionId connection : leaving) Dismiss(connection);
 }
 
-void Seat::Close(ConnectionId connection) {
+void LeaderGate::Close(ConnectionId connection) {
   peers_.erase(connection);
-  if (caretaker_) caretaker_->OnGone(connection);
+  if (responder_) responder_->OnGone(connection);
   network_.Close(connection);
 }
 
-void Seat::Dismiss(ConnectionId connection) {
-  SayGoodbye(*this, connection, Fail(Code::kUnavailable, "this manager {}", vacancy_.words));
+void LeaderGate::Dismiss(ConnectionId connection) {
+  SayGoodbye(*this, connection, Fail(Code::kUnavailable, "this manager {}", standby_.description));
 }
 
 }  // namespace cr::membership::etcd

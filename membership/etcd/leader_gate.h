@@ -12,28 +12,29 @@
 
 namespace cr::membership::etcd {
 
-// Stands between a Network and the Managers of successive terms, and answers peers while there is
-// none. It is the Network that such a Manager must be given.
-class Seat final : public Node, public Network {
+// Sits between a Network and the Managers of successive terms. It passes events on only while this
+// process leads, and answers peers itself while there is no Manager. Each Manager must be given the
+// gate as its Network.
+class LeaderGate final : public Node, public Network {
  public:
-  struct Vacancy {
-    std::string words;  // Peers are told "this manager `words`".
-    // A Manager may come soon. Servers are then kept waiting, since the next on their list may be
-    // the frozen leader that they have left.
+  struct StandbyState {
+    std::string description;  // Peers are told "this manager `description`".
+    // Whether a Manager may be installed soon. Servers are then kept waiting, since the next
+    // manager on their list may be the frozen leader that they have just left.
     bool imminent = false;
-    bool outage = false;  // Of etcd. Clients may then read the last Manager's map.
+    bool outage = false;  // Whether etcd is down. Clients may then read the last Manager's map.
   };
 
-  explicit Seat(Network& network) : network_(network) {}
+  explicit LeaderGate(Network& network) : network_(network) {}
 
-  // Null while the seat is empty.
+  // Returns null while no Manager is installed.
   const Manager* manager() const { return manager_.get(); }
 
-  // Hands `manager` the peers that have been waiting. It hears of no event unless `leads` says so.
-  void Fill(std::unique_ptr<Manager> manager, std::function<bool()> leads);
-  // Destroys the Manager, and sends its peers away.
-  void Vacate(const std::string& words);
-  void Explain(Vacancy vacancy) { vacancy_ = std::move(vacancy); }
+  // Installs `manager`, and hands it the waiting peers. It gets events only while `leads` is true.
+  void Install(std::unique_ptr<Manager> manager, std::function<bool()> leads);
+  // Destroys the Manager, and disconnects its peers.
+  void Uninstall(const std::string& description);
+  void SetStandbyState(StandbyState standby) { standby_ = std::move(standby); }
 
   void OnAccepted(ConnectionId connection) override;
   void OnFrame(ConnectionId connection, Frame frame) override;
@@ -53,13 +54,13 @@ class Seat final : public Node, public Network {
  private:
   struct Peer {
     Duration heard{};
-    std::optional<Frame> registration;  // Of a server that waits.
+    std::optional<Frame> registration;  // Set for a server that waits for a Manager.
   };
 
   bool Leading() const { return manager_ != nullptr && leads_(); }
-  bool Caretaking() const { return caretaker_ && vacancy_.outage; }
-  bool Welcome(ConnectionId connection, const Peer& peer) const;
-  void DismissUnwelcome();
+  bool ServingOutage() const { return responder_ && standby_.outage; }
+  bool MayStay(ConnectionId connection, const Peer& peer) const;
+  void DismissExpired();
   void Forward(ConnectionId connection, Frame frame);
   void Dismiss(ConnectionId connection);
 
@@ -67,8 +68,8 @@ class Seat final : public Node, public Network {
   std::unique_ptr<Manager> manager_;
   std::function<bool()> leads_;
   std::map<ConnectionId, Peer> peers_;
-  Vacancy vacancy_{"is starting"};
-  std::optional<Caretaker> caretaker_;
+  StandbyState standby_{"is starting"};
+  std::optional<OutageResponder> responder_;
   Duration now_{};
 };
 

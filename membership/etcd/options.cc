@@ -60,7 +60,7 @@ Result<EtcdOptions> Normalized(EtcdOptions options) {
     url = *normal;
   }
   while (options.prefix.ends_with('/')) options.prefix.pop_back();
-  // The colon parts the prefix from our keys, so that no cluster's keys lie among another's.
+  // A colon separates the prefix from the key, so that no cluster's keys lie among another's.
   if (options.prefix.empty() || options.prefix.find(':') != std::string::npos) {
     return Fail(Code::kInvalidArgument,
                 "--etcd-prefix must be a name without a colon, such as /chainring");

@@ -12,11 +12,11 @@ namespace cr::membership {
 enum class EtcdCompaction { kUnlessShared, kNever, kAlways };
 
 struct EtcdOptions {
-  std::vector<std::string> urls;  // None: the manager keeps the map in its own folder.
+  std::vector<std::string> urls;  // If empty, the manager keeps the map in its own folder.
   std::string prefix = "/chainring";
   std::chrono::seconds lease{3};
   EtcdCompaction compaction = EtcdCompaction::kUnlessShared;
-  std::string ca_file;  // Empty: the system's authorities.
+  std::string ca_file;  // If empty, the system's authorities are trusted.
   std::string cert_file;
   std::string key_file;
 

@@ -10,20 +10,20 @@
 namespace cr::membership::etcd {
 namespace {
 
-// A server without a manager tries the next five times a second.
+// This allows for many rounds, since a server without a manager tries five of them a second.
 constexpr Duration kAbsenceMax = std::chrono::seconds(2);
 constexpr std::size_t kAnswersMax = 4096;
 
 }  // namespace
 
-Caretaker::Caretaker(Network& network, const ClusterMap& map) : network_(network) {
+OutageResponder::OutageResponder(Network& network, const ClusterMap& map) : network_(network) {
   CR_CHECK(cache_.Apply(EncodeUpdate({}, map)).ok());
   for (const auto& [id, server] : map.servers) {
     if (server.up) seen_[server.disk] = Duration::min();
   }
 }
 
-void Caretaker::OnServer(const Frame& frame, Duration now) {
+void OutageResponder::OnServer(const Frame& frame, Duration now) {
   pb::Register lane;
   if (frame.read_only || !ParseHeader(frame, lane)) return;
   const auto server = seen_.find(DiskId{lane.disk()});
@@ -33,12 +33,12 @@ void Caretaker::OnServer(const Frame& frame, Duration now) {
   for (const auto& [disk, seen] : seen_) all_seen_ = std::min(all_seen_, seen);
 }
 
-bool Caretaker::Current(Duration now) const {
+bool OutageResponder::Current(Duration now) const {
   return !superseded_ && all_seen_ >= now - kAbsenceMax;
 }
 
-bool Caretaker::OnClient(ConnectionId connection, const Frame& frame, const std::string& outage,
-                         Duration now) {
+bool OutageResponder::OnClient(ConnectionId connection, const Frame& frame,
+                               const std::string& outage, Duration now) {
   const ClusterMap& map = cache_.map();
   if (!Current(now) || frame.map_version > map.version ||
       network_.Backlog(connection) > kHeaderBytesMax) {
@@ -58,8 +58,8 @@ bool Caretaker::OnClient(ConnectionId connection, const Frame& frame, const std:
   return true;
 }
 
-bool Caretaker::OnRequest(ConnectionId connection, const Frame& frame, const std::string& outage,
-                          Duration now) {
+bool OutageResponder::OnRequest(ConnectionId connection, const Frame& frame,
+                                const std::string& outage, Duration now) {
   pb::Request request;
   if (!ParseHeader(frame, request)) return false;
   pb::Response response;
@@ -86,12 +86,12 @@ bool Caretaker::OnRequest(ConnectionId connection, const Frame& frame, const std
   return true;
 }
 
-void Caretaker::OnGone(ConnectionId connection) {
+void OutageResponder::OnGone(ConnectionId connection) {
   if (clients_.erase(connection) == 0) return;
   std::erase_if(answers_, [&](const Answer& answer) { return answer.connection == connection; });
 }
 
-void Caretaker::OnTurnEnd() {
+void OutageResponder::OnTurnEnd() {
   if (superseded_) return;
   const auto waiting = std::find_if(answers_.begin(), answers_.end(), [&](const Answer& answer) {
     return answer.asked >= all_seen_;
@@ -102,7 +102,7 @@ void Caretaker::OnTurnEnd() {
   answers_.erase(answers_.begin(), waiting);
 }
 
-void Caretaker::Send(ConnectionId connection, FrameType type, std::string header) {
+void OutageResponder::Send(ConnectionId connection, FrameType type, std::string header) {
   network_.Send(connection, {type, cache_.map().version, std::move(header)});
 }
 

@@ -11,21 +11,22 @@
 
 namespace cr::membership::etcd {
 
-// Lets clients read a former leader's last map while etcd is down, and puts off all else.
+// Lets clients read a former leader's last map while etcd is down, and defers all other requests.
 //
-// A manager cannot tell that outage from its own isolation, but the servers can: they stay with a
-// leader if they reach one. So a read is answered once every server that was up has come round
-// again, with no newer map, still looking. Only a leader that no server reaches escapes this.
-class Caretaker {
+// A manager cannot tell an outage of etcd from its own isolation, but the servers can: they stay
+// with a leader if they reach one. So a read is answered only after every server that was up has
+// tried to register here again, with no newer map. This check misses only a leader that no server
+// can reach.
+class OutageResponder {
  public:
-  Caretaker(Network& network, const ClusterMap& map);
+  OutageResponder(Network& network, const ClusterMap& map);
 
-  // For a kRegister frame, whose sender is then to be sent away.
+  // Notes a server's kRegister frame. The caller must then disconnect that server.
   void OnServer(const Frame& frame, Duration now);
-  // Whether every server has come by lately. If not, clients are to be sent away.
+  // Whether every server has tried to register lately. If not, clients must be disconnected.
   bool Current(Duration now) const;
 
-  // False if the peer is to be sent away. `outage` says in words what is wrong.
+  // Returns false if the peer must be disconnected. `outage` describes the fault.
   bool OnClient(ConnectionId connection, const Frame& frame, const std::string& outage,
                 Duration now);
   bool Serves(ConnectionId connection) const { return clients_.contains(connection); }
@@ -45,11 +46,11 @@ class Caretaker {
 
   Network& network_;
   MapCache cache_;
-  std::map<DiskId, Duration> seen_;      // Every server that was up.
+  std::map<DiskId, Duration> seen_;      // When each server that was up last tried to register.
   Duration all_seen_ = Duration::min();  // The earliest of those times.
   bool superseded_ = false;
   std::set<ConnectionId> clients_;
-  std::vector<Answer> answers_;  // They wait for the servers to come round.
+  std::vector<Answer> answers_;  // These wait until every server has been seen again.
 };
 
 }  // namespace cr::membership::etcd

@@ -23,14 +23,14 @@ using Contents = std::map<std::string, Bytes, std::less<>>;
 constexpr Duration kTimeout = std::chrono::seconds(10);
 constexpr Duration kRetryPause = std::chrono::milliseconds(100);
 constexpr std::size_t kPartsPerPage = 64;
-// About what a write adds to etcd's history besides its record: two keys, and the head.
+// This is about what a write adds to etcd's history besides its record: two keys, and the head.
 constexpr std::size_t kWriteOverheadBytes = 512;
 
 struct Head {
   std::uint64_t version = kFormatVersion;
   std::uint64_t first = 0;  // Records are numbered from 1.
   std::uint64_t last = 0;
-  std::uint64_t checksum = 0;  // Of each record in turn, seeded with that of those before it.
+  std::uint64_t checksum = 0;  // Chained: each record's hash is seeded with the previous one.
   std::int64_t mark = 0;       // The revision up to which the next compaction goes.
   std::uint64_t bytes_since_mark = 0;
 
@@ -44,7 +44,7 @@ std::uint64_t Checksum(std::string_view record, std::uint64_t before) {
   return XXH3_64bits_withSeed(record.data(), record.size(), before);
 }
 
-// A record is the sizes of a key and its value, and then both, again and again.
+// A record is a sequence of entries: the key's size, the value's size, the key, and the value.
 Bytes Encode(const Contents& entries) {
   ByteWriter writer;
   for (const auto& [key, value] : entries) {
@@ -97,7 +97,7 @@ class Store final : public storage::Disk {
       contents_.clear();
       head_ = {};
     } else if (absl::IsOutOfRange(status)) {
-      return {Code::kUnavailable, status.message()};  // It was compacted between two pages.
+      return {Code::kUnavailable, status.message()};  // etcd was compacted between two pages.
     } else if (!status.ok()) {
       return status;
     }
@@ -156,9 +156,9 @@ class Store final : public storage::Disk {
     }
     head_.version = version;
     in >> head_.first >> head_.last >> head_.checksum >> head_.mark >> head_.bytes_since_mark;
-    const bool sound =
+    const bool valid =
         head_.Text() == text && version != 0 && head_.first != 0 && head_.first <= head_.last;
-    return sound ? Ok() : Damaged("its head is malformed");
+    return valid ? Ok() : Damaged("its head is malformed");
   }
 
   Status Load(Gateway& reader) {
@@ -201,10 +201,10 @@ class Store final : public storage::Disk {
       const Contents added = Apply(batch);
       lock.unlock();
 
-      const bool whole = !batch.erases.empty() || head_.last == 0 ||
-                         head_.last - head_.first + 1 >= limits_.records_max;
+      const bool full_record = !batch.erases.empty() || head_.last == 0 ||
+                               head_.last - head_.first + 1 >= limits_.records_max;
       const std::int64_t mark = head_.mark;
-      const Status status = Append(Encode(whole ? contents_ : added).text(), whole);
+      const Status status = Append(Encode(full_record ? contents_ : added).text(), full_record);
       if (!status.ok()) term_->End();
       if (done) done(status);
       if (head_.mark != mark && mark != 0) Compact(Revision{mark});
@@ -212,7 +212,7 @@ class Store final : public storage::Disk {
     }
   }
 
-  // Returns what the batch puts.
+  // Applies the batch to `contents_`, and returns the entries that it puts.
   Contents Apply(const storage::WriteBatch& batch) {
     damage_ = Ok();
     for (const storage::WriteBatch::Erase& erase : batch.erases) {
@@ -227,12 +227,12 @@ class Store final : public storage::Disk {
     return added;
   }
 
-  Status Append(std::string_view record, bool whole) {
+  Status Append(std::string_view record, bool full_record) {
     Head head = head_;
     head.version = kFormatVersion;
     ++head.last;
-    if (whole) head.first = head.last;
-    head.checksum = Checksum(record, whole ? 0 : head.checksum);
+    if (full_record) head.first = head.last;
+    head.checksum = Checksum(record, full_record ? 0 : head.checksum);
     if (head.bytes_since_mark >= limits_.history_bytes) {
       head.mark = Raw(head_revision_);
       head.bytes_since_mark = 0;
@@ -246,20 +246,21 @@ class Store final : public storage::Disk {
           {KeyOf(head.last, part), std::string(record.substr(0, limits_.part_bytes))}};
       if (record.size() <= limits_.part_bytes) break;
       record.remove_prefix(limits_.part_bytes);
-      if (const std::optional<Outcome> outcome = Insist(transaction); !outcome || !outcome->applied)
+      if (const std::optional<Outcome> outcome = CommitWithRetry(transaction);
+          !outcome || !outcome->applied)
         return Deposed();
     }
     transaction.puts.push_back({head_key_, head.Text()});
-    // An earlier leader may have got further with a record of this number.
+    // An earlier leader may have left further parts of a record with this number.
     transaction.erases.push_back({KeyOf(head.last, part + 1), log_.end});
-    if (whole) transaction.erases.push_back({log_.begin, KeyOf(head.first, 0)});
+    if (full_record) transaction.erases.push_back({log_.begin, KeyOf(head.first, 0)});
 
-    const std::optional<Outcome> outcome = Insist(transaction);
+    const std::optional<Outcome> outcome = CommitWithRetry(transaction);
     if (!outcome) return Deposed();
     if (outcome->applied) {
       head_revision_ = outcome->revision;
     } else if (outcome->found && outcome->found->value == head.Text()) {
-      head_revision_ = outcome->found->modified;  // By an attempt whose answer was lost.
+      head_revision_ = outcome->found->modified;  // An attempt whose answer was lost applied it.
     } else {
       return Deposed();
     }
@@ -267,26 +268,26 @@ class Store final : public storage::Disk {
     return Ok();
   }
 
-  // Sends it until etcd answers or the term ends. A copy that arrives late either puts the same
-  // part again, or finds that the head has moved.
-  std::optional<Outcome> Insist(const Transaction& transaction) {
-    std::string complaint;
+  // Retries the transaction until etcd answers or the term ends. A duplicate that arrives late is
+  // harmless: it either puts the same part again, or finds that the head has moved.
+  std::optional<Outcome> CommitWithRetry(const Transaction& transaction) {
+    std::string logged_error;
     for (; term_->Held(); std::this_thread::sleep_for(kRetryPause)) {
       Result<Outcome> outcome = gateway_.Commit(transaction);
       if (outcome.ok()) {
-        if (!complaint.empty()) Log(LogLevel::kInfo, "etcd takes changes to the map again");
+        if (!logged_error.empty()) Log(LogLevel::kInfo, "etcd takes changes to the map again");
         return *std::move(outcome);
       }
-      if (complaint == MessageOf(outcome.status()) || !term_->Held()) continue;
-      complaint = MessageOf(outcome.status());
-      Log(LogLevel::kWarning, "changes to the map wait for {}", complaint);
+      if (logged_error == MessageOf(outcome.status()) || !term_->Held()) continue;
+      logged_error = MessageOf(outcome.status());
+      Log(LogLevel::kWarning, "changes to the map wait for {}", logged_error);
     }
     return std::nullopt;
   }
 
   static Status Deposed() { return Fail(Code::kAborted, "it no longer leads"); }
 
-  // If this fails, the next one makes up for it.
+  // A failure is only logged, since the next compaction covers this one's range too.
   void Compact(Revision revision) {
     if (!MayCompact(revision)) return;
     const Status status = gateway_.Compact(revision);
@@ -301,7 +302,7 @@ class Store final : public storage::Disk {
     Result<bool> shared = HoldsForeignKeys(gateway_);
     if (shared.ok() && !*shared) shared = HoldsForeignKeys(gateway_, revision);
     if (shared.ok() && !*shared) return true;
-    // With kOutOfRange, somebody has compacted further already.
+    // kOutOfRange means that another client has compacted further already.
     if (!term_->Held() || absl::IsOutOfRange(shared.status())) return false;
     Log(LogLevel::kWarning,
         "etcd is not compacted, since {}; unless it compacts itself (--auto-compaction-retention), "
@@ -317,13 +318,13 @@ class Store final : public storage::Disk {
   const std::shared_ptr<Term> term_;
   const StoreLimits limits_;
 
-  // The writer's.
+  // Only the writer's thread uses these three.
   Gateway gateway_;
   Head head_;
   Revision head_revision_{};
 
   std::mutex mutex_;
-  Contents contents_;  // Only the writer changes it, and so may read it without the lock.
+  Contents contents_;  // Only the writer changes this, so it may read without the lock.
   Status damage_;
   std::deque<std::pair<storage::WriteBatch, std::function<void(const Status&)>>> queue_;
   bool stopping_ = false;

@@ -12,14 +12,14 @@
 
 namespace cr::membership::etcd {
 
-// Goes up with any change to what etcd holds. Version 1, whose map has fewer fields, is read too,
-// and the first write raises it.
+// The version goes up with any change to what etcd holds. Version 1, whose map has fewer fields, is
+// read too, and the first write raises it.
 inline constexpr std::uint32_t kFormatVersion = 2;
 
 struct StoreLimits {
-  std::size_t part_bytes = 256 * kKiB;    // Well under etcd's 1.5 MiB a request.
-  std::size_t records_max = 4096;         // So that a new leader has few pages to read.
-  std::size_t history_bytes = 32 * kMiB;  // Written between two compactions.
+  std::size_t part_bytes = 256 * kKiB;    // Well under etcd's limit of 1.5 MiB a request.
+  std::size_t records_max = 4096;         // Bounds what a new leader has to read.
+  std::size_t history_bytes = 32 * kMiB;  // How much is written between two compactions.
 };
 
 // A Disk in etcd, which has only Space::kMeta and is also kept in memory. Its keys are:

@@ -12,7 +12,7 @@ namespace cr::membership::etcd {
 inline std::string LeaderKey(const EtcdOptions& options) { return options.prefix + ":leader"; }
 
 // One manager's time as the leader. Thread-safe. The clock only tells a leader when to stop
-// talking; what keeps a deposed one from writing is the fence.
+// answering; it is the fence that keeps a deposed leader from writing.
 class Term {
  public:
   using Clock = std::chrono::steady_clock;
@@ -22,14 +22,15 @@ class Term {
   // The leader's key, with a value that no other term has.
   const Entry& fence() const { return fence_; }
 
-  // Once false, false for good.
+  // Whether the term still lasts. Once this has returned false, it always does.
   bool Held() {
     if (Clock::now() >= expires_.load()) End();
     return !ended_;
   }
   void End() { ended_ = true; }
 
-  // A request that was sent at `asked` has shown that the key is ours, and will be for `time`.
+  // Extends the term: a request sent at `asked` has shown that this manager holds the key for
+  // `time` more.
   void Confirm(Clock::time_point asked, Clock::duration time) {
     expires_ = asked + time;
     confirmed_ = asked;

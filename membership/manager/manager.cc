@@ -17,7 +17,8 @@ namespace {
 using Role = Peers::Role;
 
 constexpr std::size_t kRunsKept = 16;
-// For one connection. Replies wait for the disk, which may have stalled.
+// This bounds one connection's pending requests. Replies wait for the disk, so they would pile up
+// while it stalls.
 constexpr std::size_t kUnansweredMax = 1024;
 
 // `stored` is null for a new cluster.
@@ -55,10 +56,12 @@ class ManagerImpl final : public Manager {
               storage::Disk& folder)
       : config_(std::move(config)),
         ids_(ids),
-        ledger_(disk),
-        peers_(network, ledger_.published()),
-        marks_(ledger_.draft(), folder),
-        roster_(ledger_, peers_, marks_, now_, config_.rebuild_after, ids.run / 4 + 1) {}
+        map_store_(disk),
+        peers_(network, map_store_.published()),
+        marks_(map_store_.draft(), folder),
+        commits_(map_store_.draft(), marks_),
+        registry_(map_store_, peers_, marks_, commits_, now_, config_.rebuild_after,
+                  ids.run / 4 + 1) {}
 
   Status Load() {
     if (config_.rebuild_after < Duration{}) {
@@ -67,34 +70,34 @@ class ManagerImpl final : public Manager {
     if (!config_.recover && !config_.lost.empty()) {
       return Fail(Code::kInvalidArgument, "--lost has a meaning only with --recover");
     }
-    Status loaded = ledger_.Load();
+    Status loaded = map_store_.Load();
     if (absl::IsDataLoss(loaded) && !config_.recover) {
       return Fail(Code::kDataLoss, "{}; start the manager with --recover", MessageOf(loaded));
     }
     if (!loaded.ok() && !absl::IsDataLoss(loaded)) return loaded;
     if (!config_.recover) return Begin();
-    recovery_.emplace(peers_, ledger_.draft(), config_.lost);
-    ledger_.Clear();
+    recovery_.emplace(peers_, map_store_.draft(), config_.lost);
+    map_store_.Clear();
     return Ok();
   }
 
-  const ClusterMap& map() const override { return ledger_.published().map(); }
+  const ClusterMap& map() const override { return map_store_.published().map(); }
   const Status& halted() const override { return halted_; }
 
-  Figures Measure() const override {
-    Figures figures{.leads = true,
-                    .incidents = {roster_.failures(), chains_.failovers(), rollbacks_.count(),
-                                  sessions_.expired()}};
+  ManagerStats CollectStats() const override {
+    ManagerStats stats{.leads = true,
+                       .incidents = {registry_.failures(), chains_.failovers(), rollbacks_.count(),
+                                     sessions_.expired()}};
     if (!halted_.ok()) {
-      figures.unready = "has halted";
+      stats.unready = "has halted";
     } else if (recovery_) {
-      figures.unready = "is recovering its map";
-    } else if (ledger_.frozen()) {
-      figures.unready = "is starting, and waits for its servers";
+      stats.unready = "is recovering its map";
+    } else if (map_store_.starting()) {
+      stats.unready = "is starting, and waits for its servers";
     } else {
-      figures.cluster = MeasureCluster(ledger_, roster_, surveyor_.Measure(), watch_);
+      stats.cluster = CollectClusterStats(map_store_, registry_, estimator_.Estimate(), watch_);
     }
-    return figures;
+    return stats;
   }
 
   void OnAccepted(ConnectionId connection) override {
@@ -107,9 +110,9 @@ class ManagerImpl final : public Manager {
     if (peer == nullptr) return;
     peer->heard = now_;
     if (frame.type == FrameType::kGoodbye) {
-      // A lane that says goodbye goes on running, and may go on committing.
+      // A goodbye from a lane is no sign that its process ended: the lane may go on committing.
       Drop(connection, Fail(Code::kUnavailable, "it said goodbye"), peer->role != Role::kLane);
-    } else if (peers_.Clogged(connection)) {
+    } else if (peers_.StoppedReading(connection)) {
       Drop(connection, Fail(Code::kUnavailable, "it does not read what it is sent"), false);
     } else if (const Status status = Dispatch(connection, peer->role, frame); !status.ok()) {
       Drop(connection, status, false);
@@ -126,14 +129,14 @@ class ManagerImpl final : public Manager {
   void OnTick(Duration elapsed) override {
     if (!halted_.ok()) return;
     now_ += elapsed;
-    roster_.OnTick();
+    registry_.OnTick();
     marks_.OnTick(now_);
     if (now_ + kTickInterval / 2 >= next_round_) {
       next_round_ = now_ + kPingInterval;
       StartRound();
     }
-    if (watch_.suspects().empty() || ledger_.frozen()) return;
-    if (const std::optional<PollNumber> answered = roster_.AnsweredByAll()) {
+    if (watch_.suspects().empty() || map_store_.starting()) return;
+    if (const std::optional<PollNumber> answered = registry_.AnsweredByAll()) {
       sessions_.Expire(*answered);
     }
   }
@@ -141,7 +144,7 @@ class ManagerImpl final : public Manager {
   void OnTurnEnd() override {
     if (recovery_ && halted_.ok()) TryToRecover();
     if (recovery_ || !halted_.ok()) return;
-    const Result<bool> published = ledger_.Publish();
+    const Result<bool> published = map_store_.Publish();
     if (!published.ok()) {
       Halt(Fail(published.status().code(), "the manager cannot store its map: {}",
                 MessageOf(published.status())));
@@ -149,38 +152,38 @@ class ManagerImpl final : public Manager {
     }
     if (*published) {
       peers_.SendNewMap();
-      roster_.OnPublished();
+      registry_.OnPublished();
       SendReplies();
     }
-    if (ledger_.frozen()) TryToEndGrace();
-    if (!ledger_.writing()) {
-      if (!ledger_.frozen()) chains_.Step();
-      replies_ = requests_.Settle();
-      if (!ledger_.Commit()) SendReplies();
+    if (map_store_.starting()) TryToEndGrace();
+    if (!map_store_.writing()) {
+      if (!map_store_.starting()) chains_.Step();
+      replies_ = requests_.TakeReplies();
+      if (!map_store_.Commit()) SendReplies();
     }
-    roster_.SendPolls(watch_.suspects());
+    registry_.SendPolls(watch_.suspects());
   }
 
  private:
-  // Takes over the draft, or makes a new cluster if there is none.
+  // Starts this run from the draft, or creates a new cluster if there is no map.
   Status Begin() {
-    const bool known = ledger_.draft().known();
+    const bool known = map_store_.draft().known();
     const Result<Settings> settings =
-        Resolve(config_.settings, known ? &ledger_.draft().settings() : nullptr);
+        Resolve(config_.settings, known ? &map_store_.draft().settings() : nullptr);
     if (!settings.ok()) return settings.status();
-    ClusterMap& draft = ledger_.Edit();
+    ClusterMap& draft = map_store_.Edit();
     draft.root.settings = *settings;
     if (!known) {
       draft.cluster = ids_.cluster;
       draft.chains.resize(settings->arcs);
     }
     std::vector<ManagerRun>& runs = draft.root.runs;
-    runs.push_back({ids_.run, ledger_.next_version(), config_.recover});
+    runs.push_back({ids_.run, map_store_.next_version(), config_.recover});
     while (runs.size() > kRunsKept) runs.erase(runs.begin());
     marks_.Load();
-    roster_.Start();
+    registry_.Start();
     sessions_.Start();
-    // A recovery has waited for the servers already.
+    // A recovery needs no grace period, since it has waited for the servers already.
     if (config_.recover) return Ok();
     for (const Chain& chain : draft.chains) {
       for (const Member& member : chain.members) awaited_.insert(member.server);
@@ -192,53 +195,55 @@ class ManagerImpl final : public Manager {
   void TryToEndGrace() {
     std::vector<ServerId> absent;
     for (const ServerId id : awaited_) {
-      if (!ledger_.draft().Find(id)->up) absent.push_back(id);
+      if (!map_store_.draft().Find(id)->up) absent.push_back(id);
     }
     if (!absent.empty()) {
       if (now_ < config_.grace) return;
-      for (const ServerId id : absent) roster_.OnNeverHeard(id);
+      for (const ServerId id : absent) registry_.OnNeverHeard(id);
     }
-    ledger_.Thaw();
-    roster_.EndGrace();
+    map_store_.FinishStarting();
+    registry_.EndGrace();
   }
 
   void TryToRecover() {
     std::optional<ClusterMap> recovered = recovery_->Finish();
     if (!recovered) return;
-    ledger_.Edit() = *std::move(recovered);
+    map_store_.Edit() = *std::move(recovered);
     if (const Status begun = Begin(); !begun.ok()) {
       Halt(begun);
       return;
     }
-    // So many could have formed a chain of their own, under a map that no other server saw.
-    if (recovery_->lost_count() >= ledger_.draft().settings().min_copies) {
-      std::vector<ArcId> arcs(ledger_.draft().chains.size());
+    // This many lost servers could have committed in a chain of their own, under a map that no
+    // other server saw.
+    if (recovery_->lost_count() >= map_store_.draft().settings().min_copies) {
+      std::vector<ArcId> arcs(map_store_.draft().chains.size());
       for (std::uint32_t arc = 0; arc < arcs.size(); ++arc) arcs[arc] = ArcId{arc};
       rollbacks_.Declare(arcs, "the servers named with --lost may have gone on without the rest");
     }
     const std::map<ConnectionId, Recovery::Lane> lanes = recovery_->lanes();
     recovery_.reset();
     for (const auto& [connection, lane] : lanes) {
-      const Status status = Enroll(connection, lane.registered_under, lane.registration);
+      const Status status = RegisterLane(connection, lane.registered_under, lane.registration);
       if (!status.ok()) peers_.Dismiss(connection, status);
     }
   }
 
   void StartRound() {
-    for (const ConnectionId idler : peers_.Idlers(now_)) {
-      Drop(idler, Fail(Code::kUnavailable, "it was silent for long, or did not read"), false);
+    for (const ConnectionId connection : peers_.Unresponsive(now_)) {
+      Drop(connection, Fail(Code::kUnavailable, "it was silent for long, or did not read"), false);
     }
     if (recovery_) {
       recovery_->Poll();
       return;
     }
-    roster_.JudgeSlowness();
-    // A manager that hears no server may be the one that is cut off.
-    if (ledger_.frozen() || !roster_.AnsweredByAll()) watch_.Pardon();
-    watch_.Sweep(roster_.PollSoon());
+    registry_.JudgeSlowness();
+    // A manager that hears no server may be the one that is cut off, so it must not expire
+    // sessions.
+    if (map_store_.starting() || !registry_.AnsweredByAll()) watch_.ResetTimeouts();
+    watch_.ListSuspects(registry_.PollSoon());
   }
 
-  // An error is the reason to drop the connection.
+  // Handles one frame. If that fails, the caller drops the connection.
   Status Dispatch(ConnectionId connection, Role role, const Frame& frame) {
     const auto is = [&](FrameType type, Role from) { return frame.type == type && role == from; };
     if (frame.read_only && role != Role::kClient && frame.type != FrameType::kHello) {
@@ -247,11 +252,14 @@ class ManagerImpl final : public Manager {
     }
     if (is(FrameType::kHeartbeat, Role::kLane)) return OnHeartbeat(connection, frame);
     if (is(FrameType::kPing, Role::kClient)) return OnPing(connection, frame);
-    if (is(FrameType::kHello, Role::kStranger)) return OnHello(connection, frame);
-    if (is(FrameType::kRegister, Role::kStranger)) return OnRegister(connection, frame);
-    if (is(FrameType::kMapUpdate, Role::kParked)) return recovery_->OnMapUpdate(connection, frame);
-    // A late answer to a recovery, and news from a lane that is not yet accepted.
-    if (is(FrameType::kMapUpdate, Role::kLane) || is(FrameType::kHeartbeat, Role::kParked)) {
+    if (is(FrameType::kHello, Role::kUnidentified)) return OnHello(connection, frame);
+    if (is(FrameType::kRegister, Role::kUnidentified)) return OnRegister(connection, frame);
+    if (is(FrameType::kMapUpdate, Role::kAwaitingRecovery))
+      return recovery_->OnMapUpdate(connection, frame);
+    // A late answer to a recovery is ignored, as is a heartbeat from a lane that is not yet
+    // accepted.
+    if (is(FrameType::kMapUpdate, Role::kLane) ||
+        is(FrameType::kHeartbeat, Role::kAwaitingRecovery)) {
       return Ok();
     }
     if (is(FrameType::kRequest, Role::kClient)) return OnRequest(connection, frame);
@@ -274,7 +282,7 @@ class ManagerImpl final : public Manager {
     if (unanswered >= kUnansweredMax || (request.has_report() && peers_.Behind(connection))) {
       pb::Response response;
       peers_.Send(connection, FrameType::kResponse,
-                  Seal(request.id(), TooManyRequests(), response));
+                  SerializeResponse(request.id(), TooManyRequests(), response));
       return Ok();
     }
     ++unanswered;
@@ -285,23 +293,24 @@ class ManagerImpl final : public Manager {
   Status OnHello(ConnectionId connection, const Frame& frame) {
     pb::Hello hello;
     if (!ParseHeader(frame, hello)) return Unexpected(frame);
-    // Were a client alone to have a recovered map, another recovery could give out its version
-    // again.
+    // A server must have a recovered map before any client does. Otherwise a second recovery could
+    // reuse that map's version.
     if (config_.recover && !heard_heartbeat_)
       return Fail(Code::kUnavailable, "the manager is recovering its map");
     const bool has_map = hello.cluster() != 0;
-    if (has_map && ClusterId{hello.cluster()} != ledger_.draft().cluster) {
+    if (has_map && ClusterId{hello.cluster()} != map_store_.draft().cluster) {
       return Fail(Code::kFailedPrecondition,
                   "the manager now runs cluster {:016x}, not {:016x}; connect again",
-                  Raw(ledger_.draft().cluster), hello.cluster());
+                  Raw(map_store_.draft().cluster), hello.cluster());
     }
-    // The stored map would let a client of a copied folder into the live cluster. Servers know a
-    // client for a stranger only by the run that made its map.
-    if (!has_map && ledger_.published().map().known() &&
-        ledger_.published().map().run() != ids_.run) {
+    // A new client must not get the stored map of an earlier run. If this folder is a copy, that
+    // map would let the client into the live cluster, whose servers recognize an outsider only by
+    // the run that made its map.
+    if (!has_map && map_store_.published().map().known() &&
+        map_store_.published().map().run() != ids_.run) {
       return Fail(Code::kUnavailable, "the manager is starting, and waits for its servers");
     }
-    if (has_map && !ledger_.draft().DescendsFrom(hello.run(), frame.map_version)) {
+    if (has_map && !map_store_.draft().DescendsFrom(hello.run(), frame.map_version)) {
       return Fail(Code::kUnavailable,
                   "the manager's map is older than this client's; restart it with --recover");
     }
@@ -326,19 +335,19 @@ class ManagerImpl final : public Manager {
     if (!ParseHeader(frame, lane)) return Unexpected(frame);
     CR_RETURN_IF_ERROR(CheckRegister(lane));
     const MapVersion version = lane.cluster() == 0 ? MapVersion{} : frame.map_version;
-    const ClusterId cluster = recovery_ ? recovery_->cluster() : ledger_.draft().cluster;
+    const ClusterId cluster = recovery_ ? recovery_->cluster() : map_store_.draft().cluster;
     if (lane.cluster() != 0 && cluster != ClusterId{} && ClusterId{lane.cluster()} != cluster) {
-      RefuseForeigner(connection, lane, cluster);
+      RefuseOtherCluster(connection, lane, cluster);
       return Ok();
     }
-    if (!recovery_) return Enroll(connection, version, lane);
-    heard_own_ = true;
-    peers_.Admit(connection, Role::kParked, version);
+    if (!recovery_) return RegisterLane(connection, version, lane);
+    own_server_seen_ = true;
+    peers_.Admit(connection, Role::kAwaitingRecovery, version);
     recovery_->OnRegister(connection, {version, std::move(lane)});
     return Ok();
   }
 
-  void RefuseForeigner(ConnectionId connection, const pb::Register& lane, ClusterId cluster) {
+  void RefuseOtherCluster(ConnectionId connection, const pb::Register& lane, ClusterId cluster) {
     Log(LogLevel::kWarning, "refused the server at {}: it belongs to another cluster",
         lane.address());
     peers_.Dismiss(connection,
@@ -346,16 +355,16 @@ class ManagerImpl final : public Manager {
                         "this folder belongs to cluster {:016x}, but the manager runs {:016x}; "
                         "check --manager, or start with an empty --dir",
                         lane.cluster(), Raw(cluster)));
-    if (heard_own_ || !(ledger_.frozen() || ledger_.draft().servers.empty())) return;
+    if (own_server_seen_ || !(map_store_.starting() || map_store_.draft().servers.empty())) return;
     Halt(Fail(Code::kFailedPrecondition,
               "the server at {} belongs to cluster {:016x}, but this folder to {:016x}; give the "
               "manager its own --dir, or an empty one with --recover",
               lane.address(), lane.cluster(), Raw(cluster)));
   }
 
-  Status Enroll(ConnectionId connection, MapVersion version, const pb::Register& lane) {
-    if (version != MapVersion{} && !ledger_.draft().DescendsFrom(lane.run(), version)) {
-      if (roster_.RunsElsewhere(lane)) {
+  Status RegisterLane(ConnectionId connection, MapVersion version, const pb::Register& lane) {
+    if (version != MapVersion{} && !map_store_.draft().DescendsFrom(lane.run(), version)) {
+      if (registry_.RunsElsewhere(lane)) {
         return Fail(Code::kAborted,
                     "this folder is a copy of that of a running server, and has followed a copy of "
                     "the manager; start with an empty --dir");
@@ -363,12 +372,12 @@ class ManagerImpl final : public Manager {
       HaltAsStale(version);
       return Ok();
     }
-    if (Status status = roster_.OnRegister(connection, version, lane); !status.ok()) {
+    if (Status status = registry_.OnRegister(connection, version, lane); !status.ok()) {
       Log(absl::IsUnavailable(status) ? LogLevel::kDebug : LogLevel::kWarning,
           "refused the server at {}: {}", lane.address(), MessageOf(status));
       return status;
     }
-    heard_own_ = true;
+    own_server_seen_ = true;
     peers_.Admit(connection, Role::kLane, version);
     return Ok();
   }
@@ -376,7 +385,7 @@ class ManagerImpl final : public Manager {
   Status OnHeartbeat(ConnectionId connection, const Frame& frame) {
     pb::Heartbeat heartbeat;
     if (!ParseHeader(frame, heartbeat)) return Unexpected(frame);
-    if (frame.map_version > ledger_.draft().version) {
+    if (frame.map_version > map_store_.draft().version) {
       HaltAsStale(frame.map_version);
       return Ok();
     }
@@ -384,7 +393,7 @@ class ManagerImpl final : public Manager {
       watch_.HeardByServer(SessionId{heard.session()}, Duration(heard.silent_us()));
     }
     heard_heartbeat_ = true;
-    roster_.OnHeartbeat(connection, frame.map_version, heartbeat);
+    registry_.OnHeartbeat(connection, frame.map_version, heartbeat);
     return Ok();
   }
 
@@ -395,12 +404,12 @@ class ManagerImpl final : public Manager {
   }
 
   void OnGone(ConnectionId connection, Role role, std::string_view why, bool by_peer) {
-    if (role == Role::kLane) roster_.OnGone(connection, why, by_peer);
+    if (role == Role::kLane) registry_.OnGone(connection, why, by_peer);
     if (role == Role::kClient) {
       watch_.OnGone(connection, by_peer);
       requests_.OnGone(connection);
     }
-    if (role == Role::kParked) recovery_->OnGone(connection);
+    if (role == Role::kAwaitingRecovery) recovery_->OnGone(connection);
   }
 
   void SendReplies() {
@@ -422,7 +431,7 @@ class ManagerImpl final : public Manager {
     DismissAll();
   }
 
-  // Servers and clients keep trying, for the manager that will take this one's place.
+  // The code is kUnavailable, so that servers and clients keep trying until another manager starts.
   void DismissAll() {
     peers_.DismissAll(Fail(Code::kUnavailable, "the manager has halted: {}", MessageOf(halted_)));
   }
@@ -430,25 +439,27 @@ class ManagerImpl final : public Manager {
   const ManagerConfig config_;
   const ManagerIds ids_;
   Duration now_{};
-  Ledger ledger_;
+  MapStore map_store_;
   Peers peers_;
   CommitMarks marks_;
-  Roster roster_;
+  CommitTracker commits_;
+  ServerRegistry registry_;
   SessionWatch watch_{now_};
-  Barriers barriers_{ledger_, now_};
-  Sessions sessions_{ledger_, watch_, barriers_};
-  Surveyor surveyor_{ledger_, roster_, now_};
-  Rollbacks rollbacks_{ledger_, sessions_};
-  ChainKeeper chains_{ledger_, roster_, surveyor_, marks_, rollbacks_, config_.initial_servers};
-  Scheduler scheduler_{ledger_, sessions_, watch_};
-  Requests requests_{{now_, ledger_, roster_, surveyor_, chains_, rollbacks_, watch_, sessions_,
-                      barriers_, scheduler_}};
+  Barriers barriers_{map_store_, now_};
+  Sessions sessions_{map_store_, watch_, barriers_};
+  CapacityEstimator estimator_{map_store_, registry_, now_};
+  Rollbacks rollbacks_{map_store_, sessions_};
+  ChainKeeper chains_{
+      map_store_, registry_, estimator_, marks_, commits_, rollbacks_, config_.initial_servers};
+  Scheduler scheduler_{map_store_, sessions_, watch_};
+  Requests requests_{{now_, map_store_, registry_, estimator_, chains_, rollbacks_, watch_,
+                      sessions_, barriers_, scheduler_}};
   std::optional<Recovery> recovery_;
 
-  std::set<ServerId> awaited_;            // Those that the grace waits for.
-  std::vector<Requests::Reply> replies_;  // Those that wait for the write in progress.
+  std::set<ServerId> awaited_;            // The servers that the grace period waits for.
+  std::vector<Requests::Reply> replies_;  // These replies wait for the write in progress.
   Duration next_round_{};
-  bool heard_own_ = false;
+  bool own_server_seen_ = false;
   bool heard_heartbeat_ = false;
   Status halted_;
 };

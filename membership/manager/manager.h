@@ -12,14 +12,14 @@
 
 namespace cr::membership {
 
-struct Figures;
+struct ManagerStats;
 
 // Settings as the operator gave them. One that is left out keeps its stored value, or takes its
 // default in a new cluster.
 struct SettingsFlags {
-  std::optional<std::uint32_t> arcs;  // An error if it differs from the stored number.
+  std::optional<std::uint32_t> arcs;  // Must match the stored number, if there is one.
   std::optional<std::uint32_t> replicas;
-  // If left out where `replicas` is new or changes: half of that, rounded up.
+  // If this is left out while `replicas` is new or changes, it becomes half of that, rounded up.
   std::optional<std::uint32_t> min_copies;
   std::optional<Durability> durability;
   std::optional<Duration> flush_interval;
@@ -41,32 +41,32 @@ struct ManagerConfig {
   std::uint32_t initial_servers = 0;
 };
 
-// Random, and not zero.
+// Both ids must be random, and not zero.
 struct ManagerIds {
   ClusterId cluster{};  // Used only if the cluster is new.
   std::uint64_t run = 0;
 };
 
-// The server manager: it keeps the cluster map, and serves core/proto/manager.proto. It only
-// accepts connections. Given the same events it does the same things.
+// The server manager: it maintains the cluster map, and serves core/proto/manager.proto. It accepts
+// connections but opens none. It is deterministic: the same events give the same actions.
 class Manager : public Node {
  public:
-  // Reads the stored map, and fails if that is damaged or the settings do not suit it. `network`
+  // Reads the stored map, and fails if that is damaged or conflicts with the settings. `network`
   // and `disk` must outlive the Manager. The disk must report finished writes on the Manager's
-  // thread, within a turn, and not once the Manager is destroyed. `folder` is this manager's own,
-  // for its CommitMarks, and is `disk` too unless the map is in etcd.
+  // thread, within a turn, and never after the Manager is destroyed. `folder` is this manager's own
+  // store, for its CommitMarks. It is the same as `disk` unless the map is in etcd.
   static Result<std::unique_ptr<Manager>> Create(const ManagerConfig& config, ManagerIds ids,
                                                  Network& network, storage::Disk& disk,
                                                  storage::Disk& folder);
 
-  // The newest map that is stored.
+  // Returns the newest map that is stored.
   virtual const ClusterMap& map() const = 0;
 
-  // Between turns.
-  virtual Figures Measure() const = 0;
+  // Call this only between turns.
+  virtual ManagerStats CollectStats() const = 0;
 
-  // Not OK once it has halted for good, with the cause and the remedy: its disk failed, or its map
-  // is not the cluster's. It has then closed its connections, and closes any that it is given.
+  // Returns an error, with the cause and the remedy, once the manager has halted for good: its disk
+  // failed, or its map is not the cluster's. A halted manager closes all connections, old and new.
   virtual const Status& halted() const = 0;
 };
 

@@ -8,14 +8,14 @@
 
 #include "core/base/types.h"
 
-// What a manager shows of itself and its cluster to those who watch it, as plain values.
-// docs/monitoring.md explains each.
+// The statistics that a manager exports about itself and its cluster, as plain values. The manual
+// explains each under its metric.
 namespace cr::membership {
 
-// An arc is in the last of these that applies.
+// An arc's state is the last of these that applies.
 enum class ArcState : std::uint8_t { kHealthy, kMoving, kDegraded, kStalled, kDown };
 
-// Since this manager began to lead.
+// These are counted since this manager began to lead.
 struct Incidents {
   std::uint64_t server_failures = 0;
   std::uint64_t failovers = 0;
@@ -23,7 +23,7 @@ struct Incidents {
   std::uint64_t sessions_expired = 0;
 };
 
-struct ClusterFigures {
+struct ClusterStats {
   struct Server {
     ServerId id{};
     std::string address;
@@ -46,25 +46,27 @@ struct ClusterFigures {
   struct Group {
     std::string name;
     std::size_t workers = 0;
-    std::vector<Worker> active;  // Neither suspended nor finished, and heard by this manager.
+    // Workers that have reported, and are neither suspended nor finished.
+    std::vector<Worker> active;
   };
 
   bool healthy = false;
   MapVersion map_version{};
-  std::array<std::uint32_t, Raw(ArcState::kDown) + 1> arcs{};  // By state.
+  std::array<std::uint32_t, Raw(ArcState::kDown) + 1> arcs{};  // Indexed by ArcState.
   std::uint32_t copies = 0;
-  std::size_t arcs_rolled_back = 0;  // Until an operator acknowledges it.
+  std::size_t arcs_rolled_back = 0;  // Counted until an operator acknowledges the rollback.
   std::size_t sessions = 0;
   std::vector<Server> servers;
   std::vector<Table> tables;
   std::vector<Group> groups;
 };
 
-struct Figures {
+struct ManagerStats {
   bool leads = false;
   std::string unready;  // Completes "this manager ...". Empty if it is ready.
   Incidents incidents;
-  std::optional<ClusterFigures> cluster;  // Once it leads, and has finished starting.
+  // Set once this manager leads and has finished starting.
+  std::optional<ClusterStats> cluster;
 };
 
 }  // namespace cr::membership

@@ -15,14 +15,14 @@ namespace {
 constexpr std::uint64_t kVersionJump = 1 << 20;
 constexpr std::uint64_t kStartsMax = 1 << 30;
 constexpr std::uint32_t kIdJump = 1024;
-constexpr std::uint64_t kInputJump = 1 << 24;  // One map may add very many.
+constexpr std::uint64_t kInputJump = 1 << 24;  // A single map may add very many inputs.
 
 template <typename Id>
 void Jump(Id& id, std::underlying_type_t<Id> by, std::underlying_type_t<Id> at_least = 0) {
   id = Id{std::max(Raw(id) + by, at_least)};
 }
 
-// Going on from a map without chains would form the cluster again, and so empty every arc.
+// Continuing from a map without chains would form the cluster again, and so empty every arc.
 bool Usable(const ClusterMap& map) { return map.known() && !map.chains.front().members.empty(); }
 
 }  // namespace
@@ -48,18 +48,19 @@ std::size_t Recovery::lost_count() const {
 
 void Recovery::OnRegister(ConnectionId connection, Lane lane) {
   if (cluster_ == ClusterId{}) cluster_ = ClusterId{lane.registration.cluster()};
-  // A copy of the manager's folder may have gone on alone, to versions that no server followed.
-  const bool astray = newest_is_own_ && lane.version != MapVersion{} &&
-                      !Lost(lane.registration, newest_) &&
-                      !newest_.DescendsFrom(lane.registration.run(), lane.version);
-  if (astray) {
+  // The manager's own map is dropped if a server's does not lead to it. A copy of the manager's
+  // folder may have gone on alone, to versions that no server followed.
+  const bool diverged = newest_is_own_ && lane.version != MapVersion{} &&
+                        !Lost(lane.registration, newest_) &&
+                        !newest_.DescendsFrom(lane.registration.run(), lane.version);
+  if (diverged) {
     newest_ = {};
     newest_is_own_ = false;
     for (const auto& [other, its] : lanes_) Ask(other, MapVersion{});
   }
   if (lane.version > newest_.version) Ask(connection, MapVersion{});
   lanes_[connection] = std::move(lane);
-  news_ = true;
+  changed_ = true;
 }
 
 Status Recovery::OnMapUpdate(ConnectionId connection, const Frame& frame) {
@@ -69,17 +70,17 @@ Status Recovery::OnMapUpdate(ConnectionId connection, const Frame& frame) {
   if (!changes.ok()) return changes.status();
   MapVersion& shown = lanes_.at(connection).version;
   if (!changes->applied) {
-    // A difference is of no use, since it may be from a map of another lineage.
+    // The full map is requested, since a difference may be relative to a map of another lineage.
     if (std::exchange(shown, frame.map_version) <= newest_.version) Ask(connection, MapVersion{});
   } else if (map.cluster != cluster_) {
     return Fail(Code::kFailedPrecondition, "its map is not of the cluster that it named");
   } else if (const pb::Register& from = lanes_.at(connection).registration; Lost(from, map)) {
-    news_ |= lost_disks_.insert(DiskId{from.disk()}).second;
+    changed_ |= lost_disks_.insert(DiskId{from.disk()}).second;
   } else if (map.version > newest_.version) {
     CR_RETURN_IF_ERROR(CheckAdoptable(map));
     newest_ = std::move(map);
     newest_is_own_ = false;
-    news_ = true;
+    changed_ = true;
   }
   return Ok();
 }
@@ -92,8 +93,8 @@ void Recovery::Ask(ConnectionId connection, MapVersion have) {
 
 void Recovery::Poll() {
   for (const auto& [connection, lane] : lanes_) Ask(connection, newest_.version);
-  // A lane that was to send a newer map may have gone.
-  news_ = true;
+  // Finish must look again, since a lane that was to send a newer map may have gone.
+  changed_ = true;
   if (awaited_ == logged_) return;
   Log(LogLevel::kWarning, "recovering: waiting for {}", awaited_);
   logged_ = awaited_;
@@ -102,28 +103,28 @@ void Recovery::Poll() {
 std::string Recovery::Awaited() const {
   if (!Usable(newest_)) return "a server with the map of a cluster that has formed";
   std::map<StartId, std::set<std::uint32_t>> registered;
-  std::set<std::string> astray;
+  std::set<std::string> diverged;
   std::set<DiskId> present;
   for (const auto& [connection, lane] : lanes_) {
     const pb::Register& in = lane.registration;
     if (Lost(in, newest_)) continue;
     if (lane.version > newest_.version) return "the map of the server at " + in.address();
-    // An old copy of a server's folder cannot say what map the server had.
+    // An old copy of a server's folder does not count, since it cannot say what map the server had.
     const ServerId id = newest_.ServerWithDisk(DiskId{in.disk()});
     if (id != ServerId{} && !Continues(in, *newest_.Find(id))) continue;
     if (in.cluster() != 0 && !newest_.DescendsFrom(in.run(), lane.registered_under)) {
-      astray.insert(fmt::format("{} ({})", Raw(id), in.address()));
+      diverged.insert(fmt::format("{} ({})", Raw(id), in.address()));
     }
     auto& seen = registered[StartId{in.start()}];
     seen.insert(in.lane());
     if (seen.size() == in.lanes()) present.insert(DiskId{in.disk()});
   }
   if (registered.empty()) return "any server that is not lost";
-  if (!astray.empty()) {
+  if (!diverged.empty()) {
     return fmt::format(
         "a choice: {} followed another copy of the manager than the rest did; name the servers of "
         "the side to give up with --lost",
-        Named("server", astray));
+        Named("server", diverged));
   }
 
   std::set<ServerId> members;
@@ -143,14 +144,15 @@ std::string Recovery::Awaited() const {
 }
 
 std::optional<ClusterMap> Recovery::Finish() {
-  if (!std::exchange(news_, false)) return std::nullopt;
+  if (!std::exchange(changed_, false)) return std::nullopt;
   awaited_ = Awaited();
   if (!awaited_.empty()) return std::nullopt;
   Log(LogLevel::kInfo, "recovered version {} of the map of cluster {:016x}", Raw(newest_.version),
       Raw(cluster_));
   ClusterMap map = newest_;
   // Clients may still hold the maps of an earlier recovery that every server has since forgotten. A
-  // server forgets only by starting again, so the count of all starts puts this one above those.
+  // server forgets only by restarting, so the total of all starts puts this map's version above
+  // those.
   std::map<DiskId, std::uint64_t> starts;
   for (const auto& [id, server] : map.servers) starts[server.disk] = Raw(server.incarnation);
   for (const auto& [connection, lane] : lanes_) {
@@ -163,14 +165,14 @@ std::optional<ClusterMap> Recovery::Finish() {
   Jump(map.version, kVersionJump, at_least);
   for (Chain& chain : map.chains) Jump(chain.epoch, kVersionJump, at_least);
   // A lost server may have numbered deltas under maps that nobody else has, so it must not return
-  // as if nothing had happened. Its places become those of a start that no folder remembers.
+  // as an in-sync member. Its memberships are assigned to a start that no folder remembers.
   for (auto& [id, server] : map.servers) {
     if (std::ranges::find(lost_, id) == lost_.end()) continue;
     server.incarnation = Next(server.incarnation);
     server.start = StartId{~Raw(server.start)};
   }
-  // An export may have had a number that no stored map shows, and later changes then carry an
-  // earlier one. So no increment can build on any export from before now.
+  // An export may have had a number that no stored map shows, and later changes would then carry an
+  // earlier number and be missed. So no increment may build on an export from before the recovery.
   for (auto& [id, table] : map.tables) {
     table.spec.exports = {std::min(table.spec.exports.last + kIdJump, kExportsMax), 0};
   }

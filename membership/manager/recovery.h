@@ -24,40 +24,41 @@ class Recovery {
   // `stored` is the manager's own map, if it has one.
   Recovery(Peers& peers, ClusterMap stored, std::vector<ServerId> lost);
 
-  // Zero until it is known.
+  // Returns zero until the cluster is known.
   ClusterId cluster() const { return cluster_; }
-  // The lanes that are connected, all of them waiting to be accepted.
+  // Returns the connected lanes, all of which wait to be accepted.
   const std::map<ConnectionId, Lane>& lanes() const { return lanes_; }
 
-  // For a lane that passed CheckRegister, and is of no other cluster.
+  // The lane must have passed CheckRegister, and must not belong to another cluster.
   void OnRegister(ConnectionId connection, Lane lane);
-  // An error is the reason to dismiss the lane.
+  // If this fails, the caller dismisses the lane.
   Status OnMapUpdate(ConnectionId connection, const Frame& frame);
   void OnGone(ConnectionId connection) { lanes_.erase(connection); }
   // Asks for any newer map that the lanes have learned since they registered.
   void Poll();
 
-  // After Finish: how many of the map's servers were named as lost.
+  // Returns how many of the map's servers were named as lost. Valid after Finish.
   std::size_t lost_count() const;
 
-  // The map to go on from, once every server of its chains is here or lost. Its numbers are beyond
-  // any that a map which no server has seen could have used.
+  // Returns the map to continue from, once every server of its chains has registered or is named as
+  // lost. Its versions, epochs and ids are raised above any that a map unknown to the servers could
+  // have used.
   std::optional<ClusterMap> Finish();
 
  private:
   void Ask(ConnectionId connection, MapVersion have);
   bool Lost(const pb::Register& lane, const ClusterMap& map) const;
-  // Empty if nothing.
+  // Describes what the recovery still waits for, or returns the empty string.
   std::string Awaited() const;
 
   Peers& peers_;
   ClusterMap newest_;
   ClusterId cluster_;
-  bool newest_is_own_;  // It came from the manager's folder, and not from a server.
+  bool newest_is_own_;  // Whether `newest_` came from the manager's folder, not a server.
   std::vector<ServerId> lost_;
-  std::set<DiskId> lost_disks_;  // Of lost servers that are running all the same.
+  std::set<DiskId> lost_disks_;  // The disks of servers that are named as lost, yet running.
   std::map<ConnectionId, Lane> lanes_;
-  bool news_ = true;
+  bool changed_ = true;
   std::string awaited_;
   std::string logged_;
 };

@@ -13,12 +13,13 @@
 namespace cr::membership {
 namespace {
 
-// The arcs that are not healthy, each under its worst trouble, and the servers to blame.
-struct Troubles {
-  std::vector<ArcId> down, lost, stalled, degraded, moving, short_of_room;
-  std::set<ServerId> awaited, absent, joining, departing, cramped;
+// The arcs that are not healthy, each under its worst problem, and the servers that cause them.
+struct ArcProblems {
+  std::vector<ArcId> down, lost, stalled, degraded, moving, short_of_capacity;
+  std::set<ServerId> awaited, absent, joining, departing, lacking_capacity;
 
-  void Add(const ClusterMap& map, ArcId arc, const Liveness& live, const Survey& survey) {
+  void Add(const ClusterMap& map, ArcId arc, const Liveness& live,
+           const CapacityEstimate& capacity) {
     const Chain& chain = map.chain(arc);
     for (const ServerId id : chain.target) {
       if (!live.Of(id).up) {
@@ -27,9 +28,10 @@ struct Troubles {
         departing.insert(id);
       }
     }
-    if (std::set<ServerId> servers = survey.Cramped(map, arc, live); !servers.empty()) {
-      short_of_room.push_back(arc);
-      cramped.merge(servers);
+    if (std::set<ServerId> servers = capacity.ServersLackingCapacity(map, arc, live);
+        !servers.empty()) {
+      short_of_capacity.push_back(arc);
+      lacking_capacity.merge(servers);
     }
     if (map.Healthy(chain)) return;
     std::uint32_t copies = 0;
@@ -54,17 +56,18 @@ struct Troubles {
   }
 };
 
-Troubles FindTroubles(const ClusterMap& map, const Liveness& live, const Survey& survey) {
-  Troubles found;
+ArcProblems FindArcProblems(const ClusterMap& map, const Liveness& live,
+                            const CapacityEstimate& capacity) {
+  ArcProblems found;
   for (std::uint32_t arc = 0; arc < map.chains.size(); ++arc)
-    found.Add(map, ArcId{arc}, live, survey);
+    found.Add(map, ArcId{arc}, live, capacity);
   return found;
 }
 
 bool Copying(const Chain& chain) { return !chain.members.empty() && !chain.members.back().in_sync; }
 
-// What is being done for arcs that lack copies.
-std::string Remedy(const ClusterMap& map, const std::vector<ArcId>& arcs) {
+// Describes what is being done for arcs that lack copies.
+std::string DescribeCopying(const ClusterMap& map, const std::vector<ArcId>& arcs) {
   const std::size_t copying =
       std::ranges::count_if(arcs, [&](ArcId arc) { return Copying(map.chain(arc)); });
   if (copying == 0) return "no new copy has begun";
@@ -72,25 +75,25 @@ std::string Remedy(const ClusterMap& map, const std::vector<ArcId>& arcs) {
   return fmt::format("new copies are being made of {}, and the rest wait", copying);
 }
 
-std::vector<std::string> Problems(const Ledger& ledger, const Roster& roster,
-                                  const Survey& survey) {
-  const ClusterMap& map = ledger.draft();
+std::vector<std::string> Problems(const MapStore& map_store, const ServerRegistry& registry,
+                                  const CapacityEstimate& capacity) {
+  const ClusterMap& map = map_store.draft();
   if (const Status formed = CheckFormed(map); !formed.ok()) return {MessageOf(formed)};
-  const Liveness live = roster.Snapshot();
-  Troubles found = FindTroubles(map, live, survey);
-  if (ledger.frozen()) {
+  const Liveness live = registry.Snapshot();
+  ArcProblems found = FindArcProblems(map, live, capacity);
+  if (map_store.starting()) {
     found.absent.insert(found.awaited.begin(), found.awaited.end());
     return {"the manager is starting, and waits for " +
             (found.absent.empty() ? "its servers" : Named("server", found.absent))};
   }
 
   std::vector<std::string> problems;
-  const auto note = [&](const auto& items, std::string_view noun, const std::string& trouble) {
-    if (!items.empty()) problems.push_back(Named(noun, items) + ": " + trouble);
+  const auto note = [&](const auto& items, std::string_view noun, const std::string& problem) {
+    if (!items.empty()) problems.push_back(Named(noun, items) + ": " + problem);
   };
   for (const auto& [id, info] : map.servers) {
     if (!info.up) continue;
-    note(roster.ArcsHeldBack(id), "arc",
+    note(registry.commits().ArcsHeldBack(id), "arc",
          fmt::format(
              "revived without acknowledged updates that server {0} still holds; `chainring revive "
              "--from {0}` goes back to them, and `chainring revive --discard` gives them up",
@@ -103,12 +106,12 @@ std::vector<std::string> Problems(const Ledger& ledger, const Roster& roster,
        "down, and no member has a complete and current replica; run `chainring revive`");
   note(found.stalled, "arc",
        fmt::format("fewer copies than --min-copies ({}), so pushes wait; {}",
-                   map.settings().min_copies, Remedy(map, found.stalled)));
+                   map.settings().min_copies, DescribeCopying(map, found.stalled)));
   note(found.degraded, "arc",
        fmt::format("fewer copies than --replicas ({}), though pushes go on; {}",
-                   map.settings().replicas, Remedy(map, found.degraded)));
-  note(found.short_of_room, "arc",
-       "no new copy is made, for lack of room: " + survey.Explain(found.cramped));
+                   map.settings().replicas, DescribeCopying(map, found.degraded)));
+  note(found.short_of_capacity, "arc",
+       "no new copy is made, for lack of room: " + capacity.Explain(found.lacking_capacity));
   note(found.moving, "arc", "moving to other servers, with no copy missing");
   const std::size_t takers = std::ranges::count_if(map.servers, [&](const auto& server) {
     return live.Staying(server.first) && !server.second.draining;
@@ -117,12 +120,12 @@ std::vector<std::string> Problems(const Ledger& ledger, const Roster& roster,
   std::map<std::string, std::vector<ServerId>> absences;
   for (const ServerId id : found.absent) {
     const bool timed = replaceable && !live.Of(id).overdue;
-    absences[fmt::format("down ({}); {}", roster.WhyDown(id),
+    absences[fmt::format("down ({}); {}", registry.WhyDown(id),
                          timed ? "its arcs go to others unless it returns within --rebuild-after"
                                : "waiting for it, or for another that can take its arcs")]
         .push_back(id);
   }
-  for (const auto& [trouble, servers] : absences) note(servers, "server", trouble);
+  for (const auto& [problem, servers] : absences) note(servers, "server", problem);
   note(found.departing, "server", "draining or stopping, and not yet replaced");
   note(found.joining, "server", "receiving copies");
   if (problems.empty()) return problems;
@@ -139,9 +142,9 @@ std::vector<std::string> Problems(const Ledger& ledger, const Roster& roster,
   return problems;
 }
 
-// What an operator should know, though every arc may have all its copies.
-std::vector<std::string> Warnings(const ClusterMap& map, const Roster& roster,
-                                  const Survey& survey) {
+// Returns what an operator should know even if every arc has all its copies.
+std::vector<std::string> Warnings(const ClusterMap& map, const ServerRegistry& registry,
+                                  const CapacityEstimate& capacity) {
   std::vector<std::string> warnings;
   if (const std::vector<ArcId>& arcs = map.root.rollback.unacknowledged; !arcs.empty()) {
     warnings.push_back(Named("arc", arcs) +
@@ -152,18 +155,18 @@ std::vector<std::string> Warnings(const ClusterMap& map, const Roster& roster,
   std::size_t up = 0;
   for (const auto& [id, info] : map.servers) {
     up += info.up ? 1 : 0;
-    if (info.up && roster.Slow(id)) slow.push_back(id);
+    if (info.up && registry.Slow(id)) slow.push_back(id);
   }
   if (!slow.empty()) {
     warnings.push_back(Named("server", slow) +
                        ": slow, and kept out of every chain that can spare it; check its "
                        "processor, disk and network");
   }
-  if (!survey.full.empty()) {
+  if (!capacity.full.empty()) {
     warnings.push_back(fmt::format(
         "{}: full at --memory-limit, so pushes that need new rows are refused{}",
-        Named("server", survey.full),
-        survey.full.size() == up
+        Named("server", capacity.full),
+        capacity.full.size() == up
             ? "; the whole cluster is full, so add servers, raise the limit or erase rows"
             : ""));
   }
@@ -172,34 +175,35 @@ std::vector<std::string> Warnings(const ClusterMap& map, const Roster& roster,
 
 }  // namespace
 
-void WriteReport(const Ledger& ledger, const Roster& roster, const Survey& survey,
-                 const SessionWatch& watch, std::span<const ServerId> unanswered,
-                 pb::Report& report) {
-  const ClusterMap& map = ledger.draft();
-  for (std::string& problem : Problems(ledger, roster, survey)) {
+void WriteReport(const MapStore& map_store, const ServerRegistry& registry,
+                 const CapacityEstimate& capacity, const SessionWatch& watch,
+                 std::span<const ServerId> unanswered, pb::Report& report) {
+  const ClusterMap& map = map_store.draft();
+  for (std::string& problem : Problems(map_store, registry, capacity)) {
     report.add_problems(std::move(problem));
   }
   if (!unanswered.empty()) report.add_problems(Named("server", unanswered) + ": not answering");
   report.set_healthy(report.problems().empty());
-  for (std::string& warning : Warnings(map, roster, survey))
+  for (std::string& warning : Warnings(map, registry, capacity))
     report.add_problems(std::move(warning));
 
-  std::map<TableId, Roster::TableLoad> tables;
+  std::map<TableId, ServerRegistry::TableLoad> tables;
   for (const auto& [id, info] : map.servers) {
-    // The client's map will not list it yet.
-    if (ledger.frozen() && ledger.published().map().Find(id) == nullptr) continue;
+    // A server that the published map lacks is left out, since the client could not look it up.
+    if (map_store.starting() && map_store.published().map().Find(id) == nullptr) continue;
     pb::Report::Server& server = *report.add_servers();
     server.set_id(Raw(id));
     server.set_heard(info.up);
     if (!info.up) continue;
-    const Roster::Load load = roster.LoadOf(id);
-    const Roster::Memory memory = roster.MemoryOf(id).value_or(Roster::Memory{});
+    const ServerRegistry::Load load = registry.LoadOf(id);
+    const ServerRegistry::Memory memory = registry.MemoryOf(id).value_or(ServerRegistry::Memory{});
     server.set_memory_bytes(memory.used_bytes);
     if (memory.free_bytes) server.set_free_bytes(*memory.free_bytes);
     server.set_copies_sent(load.copies_sent);
-    server.set_slow(roster.Slow(id));
-    server.set_full(survey.full.contains(id));
-    server.set_arcs_held_back(static_cast<std::uint32_t>(roster.ArcsHeldBack(id).size()));
+    server.set_slow(registry.Slow(id));
+    server.set_full(capacity.full.contains(id));
+    server.set_arcs_held_back(
+        static_cast<std::uint32_t>(registry.commits().ArcsHeldBack(id).size()));
     for (const auto& [table, each] : load.tables) {
       if (map.Find(table) == nullptr || map.Find(table)->staged()) continue;
       server.set_rows_led(server.rows_led() + each.rows);
@@ -223,22 +227,22 @@ void WriteReport(const Ledger& ledger, const Roster& roster, const Survey& surve
   }
 }
 
-ClusterFigures MeasureCluster(const Ledger& ledger, const Roster& roster, const Survey& survey,
-                              const SessionWatch& watch) {
-  const ClusterMap& map = ledger.draft();
+ClusterStats CollectClusterStats(const MapStore& map_store, const ServerRegistry& registry,
+                                 const CapacityEstimate& capacity, const SessionWatch& watch) {
+  const ClusterMap& map = map_store.draft();
   pb::Report report;
-  WriteReport(ledger, roster, survey, watch, {}, report);
-  ClusterFigures figures{.healthy = report.healthy(),
-                         .map_version = ledger.published().map().version,
-                         .arcs_rolled_back = map.root.rollback.unacknowledged.size(),
-                         .sessions = map.sessions.size()};
+  WriteReport(map_store, registry, capacity, watch, {}, report);
+  ClusterStats stats{.healthy = report.healthy(),
+                     .map_version = map_store.published().map().version,
+                     .arcs_rolled_back = map.root.rollback.unacknowledged.size(),
+                     .sessions = map.sessions.size()};
 
   if (CheckFormed(map).ok()) {
-    const Troubles found = FindTroubles(map, roster.Snapshot(), survey);
-    figures.arcs[Raw(ArcState::kHealthy)] = map.chains.size();
+    const ArcProblems found = FindArcProblems(map, registry.Snapshot(), capacity);
+    stats.arcs[Raw(ArcState::kHealthy)] = map.chains.size();
     const auto count = [&](ArcState state, const std::vector<ArcId>& arcs) {
-      figures.arcs[Raw(state)] += arcs.size();
-      figures.arcs[Raw(ArcState::kHealthy)] -= arcs.size();
+      stats.arcs[Raw(state)] += arcs.size();
+      stats.arcs[Raw(ArcState::kHealthy)] -= arcs.size();
     };
     count(ArcState::kMoving, found.moving);
     count(ArcState::kDegraded, found.degraded);
@@ -247,7 +251,7 @@ ClusterFigures MeasureCluster(const Ledger& ledger, const Roster& roster, const 
     count(ArcState::kDown, found.lost);
   }
 
-  std::map<ServerId, ClusterFigures::Server> servers;
+  std::map<ServerId, ClusterStats::Server> servers;
   for (const pb::Report::Server& server : report.servers()) {
     const ServerId id{server.id()};
     servers[id] = {.id = id,
@@ -261,15 +265,15 @@ ClusterFigures MeasureCluster(const Ledger& ledger, const Roster& roster, const 
   for (const Chain& chain : map.chains) {
     for (const Member& member : chain.members) ++servers[member.server].arcs_held;
     if (!chain.members.empty()) ++servers[chain.members.front().server].arcs_led;
-    if (Copying(chain)) ++figures.copies;
+    if (Copying(chain)) ++stats.copies;
   }
-  for (auto& [id, server] : servers) figures.servers.push_back(std::move(server));
+  for (auto& [id, server] : servers) stats.servers.push_back(std::move(server));
 
   for (const pb::Report::Table& table : report.tables()) {
-    figures.tables.push_back({map.Find(TableId{table.id()})->name, table.rows()});
+    stats.tables.push_back({map.Find(TableId{table.id()})->name, table.rows()});
   }
   for (const auto& [id, info] : map.groups) {
-    ClusterFigures::Group& group = figures.groups.emplace_back();
+    ClusterStats::Group& group = stats.groups.emplace_back();
     group.name = info.name;
     group.workers = info.workers.size();
     for (const WorkerInfo& worker : info.workers) {
@@ -278,7 +282,7 @@ ClusterFigures MeasureCluster(const Ledger& ledger, const Roster& roster, const 
       group.active.push_back({worker.rank, std::max(worker.start, *told)});
     }
   }
-  return figures;
+  return stats;
 }
 
 }  // namespace cr::membership

@@ -14,12 +14,13 @@ class Report;
 
 namespace cr::membership {
 
-// Describes the draft. `unanswered` are servers that count as up, but whose figures are old.
-void WriteReport(const Ledger& ledger, const Roster& roster, const Survey& survey,
-                 const SessionWatch& watch, std::span<const ServerId> unanswered,
-                 pb::Report& report);
-// The same in numbers.
-ClusterFigures MeasureCluster(const Ledger& ledger, const Roster& roster, const Survey& survey,
-                              const SessionWatch& watch);
+// Describes the draft in `report`. `unanswered` lists the servers that count as up, but whose
+// statistics are old.
+void WriteReport(const MapStore& map_store, const ServerRegistry& registry,
+                 const CapacityEstimate& capacity, const SessionWatch& watch,
+                 std::span<const ServerId> unanswered, pb::Report& report);
+// Returns the same facts as numbers, for metrics.
+ClusterStats CollectClusterStats(const MapStore& map_store, const ServerRegistry& registry,
+                                 const CapacityEstimate& capacity, const SessionWatch& watch);
 
 }  // namespace cr::membership

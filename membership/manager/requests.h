@@ -14,19 +14,20 @@
 
 namespace cr::membership {
 
-// The answer to a request beyond those that one connection may have waiting.
+// Returns the error for a request beyond the number that one connection may have pending.
 Status TooManyRequests();
-// Fills in the id and the outcome, and serializes it.
-std::string Seal(std::uint64_t request, const Status& status, pb::Response& response);
+// Fills in the response's id and status, and serializes it.
+std::string SerializeResponse(std::uint64_t request, const Status& status, pb::Response& response);
 
-// Hands each client request to the part that serves it, and holds those that wait for the servers.
+// Dispatches each client request to the part that serves it, and holds the requests that must wait
+// for the servers.
 class Requests {
  public:
-  struct Parts {
+  struct Dependencies {
     const Duration& now;
-    Ledger& ledger;
-    Roster& roster;
-    Surveyor& surveyor;
+    MapStore& map_store;
+    ServerRegistry& registry;
+    CapacityEstimator& estimator;
     ChainKeeper& chains;
     Rollbacks& rollbacks;
     SessionWatch& watch;
@@ -36,50 +37,51 @@ class Requests {
   };
   struct Reply {
     ConnectionId connection{};
-    std::string response;  // Serialized.
+    std::string response;  // A serialized pb::Response.
   };
 
-  explicit Requests(const Parts& parts) : parts_(parts) {}
+  explicit Requests(const Dependencies& deps) : deps_(deps) {}
 
-  // Each gets one reply, unless its connection goes. `read_only` is as in Frame.
+  // Each request gets one reply, unless its connection closes. `read_only` is as in Frame.
   void OnRequest(ConnectionId connection, const pb::Request& request, bool read_only);
   void OnGone(ConnectionId connection);
 
-  // Finishes the held requests that can be, and returns all replies since the last call. They
-  // reflect the draft, and must not be sent before it is published. Not while the ledger is
-  // writing.
-  std::vector<Reply> Settle();
+  // Finishes the held requests that are ready, and returns all replies since the last call. The
+  // replies reflect the draft, and must not be sent before it is published. The MapStore must not
+  // be writing.
+  std::vector<Reply> TakeReplies();
 
  private:
   struct HeldReport {
-    Ticket ticket;
+    PendingRequest pending;
     PollNumber poll = 0;
     Duration since{};
   };
   struct HeldRevive {
-    Ticket ticket;
+    PendingRequest pending;
     std::vector<ArcId> arcs;
     bool empty = false;
     ServerId from{};
     bool discard = false;
     Duration since{};
     PollNumber poll = 0;
-    MapVersion version{};  // Under which that poll was sent.
+    MapVersion version{};  // The map under which `poll` was sent.
     Duration polled{};
   };
 
-  // Nothing if the request is held.
-  std::optional<Status> Serve(Ticket ticket, const pb::Request& request, pb::Response& response);
-  std::optional<Status> ServeReader(Ticket ticket, const pb::Request& request,
+  // These return nothing if the request is held.
+  std::optional<Status> Serve(PendingRequest pending, const pb::Request& request,
+                              pb::Response& response);
+  std::optional<Status> ServeReader(PendingRequest pending, const pb::Request& request,
                                     pb::Response& response);
   std::optional<Status> Hold(HeldReport report);
   std::optional<Status> Hold(HeldRevive revive);
-  // These say whether they answered.
+  // These return whether they answered the request.
   bool Finish(const HeldReport& report);
   bool Finish(HeldRevive& revive);
-  void Answer(Ticket ticket, const Status& status, pb::Response& response);
+  void Answer(PendingRequest pending, const Status& status, pb::Response& response);
 
-  Parts parts_;
+  Dependencies deps_;
   std::vector<HeldReport> reports_;
   std::vector<HeldRevive> revives_;
   std::vector<Reply> replies_;

@@ -38,7 +38,7 @@ Position CommitMarks::Of(ArcId arc) const {
   return Abandoned(arc, mark) ? Position{} : mark;
 }
 
-void CommitMarks::Hear(ArcId arc, Position committed) {
+void CommitMarks::Advance(ArcId arc, Position committed) {
   if (Raw(arc) >= marks_.size() || committed.birth > map_.chain(arc).epoch ||
       committed <= Of(arc) || Abandoned(arc, committed)) {
     return;
@@ -54,7 +54,7 @@ void CommitMarks::OnTick(Duration now) {
   ByteWriter out;
   out.Put(map_.cluster);
   out.PutArray<Position>(marks_);
-  // A disk that fails here also fails the next map, which halts the manager.
+  // A failure is ignored here: the same disk will fail the next map, which halts the manager.
   folder_.Write({.puts = {{storage::Space::kMeta, kKey, {out.Finish()}}}, .sync = true},
                 [storing = storing_](const Status&) { *storing = false; });
 }

@@ -9,26 +9,26 @@
 
 namespace cr::membership {
 
-// For each arc, the last delta that any server has reported as committed. A folder that claims to
-// have everything, and is short of its arc's mark, is an old copy.
+// Records, for each arc, the last delta that any server has reported as committed. A folder that
+// claims to be lossless, yet is behind its arc's mark, is an old copy.
 //
-// Marks change with every push, so they are kept in the manager's own folder and not in the map,
-// which would go to every process and into etcd's history each time. A mark that is out of date
-// proves less, but nothing wrong.
+// Marks change with every push, so they are stored in the manager's own folder. In the map, each
+// change would go to every process and into etcd's history. A stale mark detects fewer old copies,
+// but never accuses a current one.
 class CommitMarks {
  public:
   // `map` is the draft. `folder` may report finished writes on any thread.
   CommitMarks(const ClusterMap& map, storage::Disk& folder) : map_(map), folder_(folder) {}
 
-  // Takes up the stored marks, if they are sound and of this cluster. Blocks.
+  // Loads the stored marks, if they are intact and belong to this cluster. Blocks.
   void Load();
   Position Of(ArcId arc) const;
-  void Hear(ArcId arc, Position committed);
-  // Stores the marks, if they have changed and were not stored just now.
+  void Advance(ArcId arc, Position committed);
+  // Stores the marks if they have changed, at most a few times a second.
   void OnTick(Duration now);
 
  private:
-  // Whether the chain has been revived without the delta, which then proves nothing.
+  // Whether the chain has been revived without that delta. A folder may then lack it legitimately.
   bool Abandoned(ArcId arc, Position committed) const;
 
   const ClusterMap& map_;

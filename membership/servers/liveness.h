@@ -11,10 +11,10 @@
 
 namespace cr::membership {
 
-// Rounds of polls are numbered in the order sent, so that a number also names a moment.
+// Rounds of polls are numbered in the order sent, so a number also serves as a logical time.
 using PollNumber = std::uint64_t;
 
-// Two servers, the lesser first.
+// A pair of servers, with the lower id first.
 using Link = std::pair<ServerId, ServerId>;
 inline Link LinkOf(ServerId a, ServerId b) { return {std::min(a, b), std::max(a, b)}; }
 
@@ -24,19 +24,19 @@ struct Liveness {
     Incarnation incarnation{};
     bool up = false;
     bool leaving = false;
-    bool overdue = false;        // Down for so long that its arcs should be rebuilt.
-    bool just_returned = false;  // Up for so short a time that others may be right behind it.
-    bool slow = false;           // And there are enough others to do without it.
-    // The incarnation whose connection this manager saw close, if that is the last it knows of it.
-    Incarnation seen_to_end{};
-    PollNumber answered = 0;   // By all of its lanes.
-    PollNumber up_from = 0;    // The first round after it came up.
-    PollNumber suspected = 0;  // The first round after it last went down.
+    bool overdue = false;  // The server has been down so long that its arcs should be rebuilt.
+    bool just_returned = false;  // The server came up so lately that others may follow at once.
+    bool slow = false;  // The server is slow, and there are enough others to do without it.
+    // The incarnation whose connection this manager saw close, unless it has reconnected since.
+    Incarnation seen_to_exit{};
+    PollNumber answered = 0;   // The last round that all of the server's lanes answered.
+    PollNumber up_from = 0;    // The first round after the server came up.
+    PollNumber suspected = 0;  // The first round after the server last went down.
   };
 
-  // Every server of the map. Only for look-ups: its order is not the same from run to run.
+  // Holds every server of the map. Use it only for lookups: its order differs from run to run.
   absl::flat_hash_map<ServerId, Server> servers;
-  // Pairs that cannot reach each other, and have both answered a poll since that was reported.
+  // The pairs that cannot reach each other, and have both answered a poll since that was reported.
   std::set<Link> broken;
 
   const Server& Of(ServerId server) const { return servers.at(server); }

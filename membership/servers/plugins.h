@@ -5,12 +5,14 @@
 
 #include "core/map/cluster_map.h"
 
-// Every server that the map lists has the updater of every table. These two keep that true.
+// Invariant: every server that the map lists has the updater of every table. These two checks
+// maintain it.
 namespace cr::membership {
 
-// For a new table.
+// Refuses a new table whose updater some server lacks.
 Status CheckServersHave(const ClusterMap& map, const UpdaterSpec& updater);
-// For a server that registers. `updaters` are its plugins', sorted.
+// Refuses a registering server that lacks some table's updater. `updaters` are those of its
+// plugins, sorted.
 Status CheckServes(const ClusterMap& map, const std::vector<std::string>& updaters);
 
 }  // namespace cr::membership

@@ -22,7 +22,7 @@ Status OldCopy(Code code, ServerId id, const ServerInfo& listed, std::string_vie
 
 }  // namespace
 
-Holdings::Holdings(const pb::Holdings& in) : others_whole_(in.others_whole()) {
+Holdings::Holdings(const pb::Holdings& in) : others_lossless_(in.others_whole()) {
   for (const pb::Holdings::Arc& arc : in.arcs()) {
     listed_[ArcId{arc.arc()}] = {arc.complete(),
                                  arc.whole(),
@@ -34,7 +34,7 @@ Holdings::Holdings(const pb::Holdings& in) : others_whole_(in.others_whole()) {
 
 Holding Holdings::Of(ArcId arc) const {
   const auto found = listed_.find(arc);
-  return found == listed_.end() ? Holding{true, others_whole_} : found->second;
+  return found == listed_.end() ? Holding{true, others_lossless_} : found->second;
 }
 
 bool Continues(const pb::Register& lane, const ServerInfo& listed) {
@@ -53,7 +53,7 @@ Status CheckNotAnOldCopy(const pb::Register& lane, ServerId id, const ClusterMap
     const ArcId arc{number};
     const Member* member = map.chain(arc).Find(id);
     const Holding holding = loaded.Of(arc);
-    if (member != nullptr && member->in_sync && holding.complete && holding.whole &&
+    if (member != nullptr && member->in_sync && holding.complete && holding.lossless &&
         holding.position < marks.Of(arc)) {
       behind.push_back(arc);
     }

@@ -12,10 +12,10 @@ class Holdings;
 class Register;
 }  // namespace cr::pb
 
-// Tells a server's own folder from an old copy of it, which looks the same from inside.
+// These checks tell a server's own folder from an old copy of it, which the server itself cannot.
 namespace cr::membership {
 
-// What one lane, or a whole server, says that it has.
+// The replicas that one lane, or an entire server, reports having.
 class Holdings {
  public:
   Holdings() = default;
@@ -26,15 +26,15 @@ class Holdings {
 
  private:
   std::map<ArcId, Holding> listed_;
-  bool others_whole_ = false;
+  bool others_lossless_ = false;
 };
 
 // Whether the folder is that of the listed server's last start, or an operator vouches for it.
 bool Continues(const pb::Register& lane, const ServerInfo& listed);
 
-// For a new start of a listed server: refuses a folder that has missed a start, or that claims to
-// have all that it acknowledged and lacks a delta which committed with its acknowledgement. The
-// first is kAborted. The second is kAlreadyExists, which tells a folder that it is surely a copy.
+// Checks a new start of a listed server. Fails with kAborted if the folder has missed a start.
+// Fails with kAlreadyExists, which tells the folder that it is surely a copy, if it claims to be
+// lossless yet lacks a delta that committed with its acknowledgement.
 Status CheckNotAnOldCopy(const pb::Register& lane, ServerId id, const ClusterMap& map,
                          const CommitMarks& marks);
 

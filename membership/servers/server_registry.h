@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <map>
 #include <optional>
 #include <set>
@@ -11,10 +10,12 @@
 #include <utility>
 #include <vector>
 
+#include "membership/servers/commit_tracker.h"
+#include "membership/servers/link_monitor.h"
 #include "membership/servers/liveness.h"
 #include "membership/servers/provenance.h"
 #include "membership/servers/revival.h"
-#include "membership/servers/slowness.h"
+#include "membership/servers/slowness_detector.h"
 #include "membership/state/map_store.h"
 #include "membership/state/peers.h"
 
@@ -28,9 +29,10 @@ namespace cr::membership {
 // Refuses a Register that no server would send.
 Status CheckRegister(const pb::Register& lane);
 
-// The servers and their lanes: who they are, whether they are heard, and what they last said. It
-// keeps the draft's `servers`.
-class Roster {
+// Tracks the servers and their lanes: their identities, whether they answer polls, and what they
+// last reported. It maintains the draft's `servers`, and passes the lanes' reports on to the
+// CommitTracker, the LinkMonitor and the SlownessDetector.
+class ServerRegistry {
  public:
   struct TableLoad {
     std::uint64_t rows = 0;
@@ -41,35 +43,31 @@ class Roster {
     std::uint32_t copies_sent = 0;
   };
   struct Memory {
-    std::uint64_t used_bytes = 0;            // By rows.
-    std::optional<std::int64_t> free_bytes;  // None without a limit. Below 0, it is over.
+    std::uint64_t used_bytes = 0;            // The memory that rows take.
+    std::optional<std::int64_t> free_bytes;  // Unset without a limit, and negative beyond it.
     std::uint64_t refused_bytes = 0;         // As in a Heartbeat.
   };
-  // Signs that acknowledged updates are gone.
-  struct Losses {
-    std::vector<std::pair<ArcId, Position>>
-        lacked;              // Committed deltas that a revival went without.
-    std::set<ArcId> missed;  // Arcs that lack a push which a client saw acknowledged.
-  };
 
-  // `now` is the manager's clock. `first_poll` is above zero, and unlike the numbers of earlier
-  // runs.
-  Roster(Ledger& ledger, Peers& peers, CommitMarks& marks, const Duration& now,
-         Duration rebuild_after, PollNumber first_poll);
+  // `now` is the manager's clock. `first_poll` must be above zero, and far from the poll numbers of
+  // earlier runs.
+  ServerRegistry(MapStore& map_store, Peers& peers, const CommitMarks& marks,
+                 CommitTracker& commits, const Duration& now, Duration rebuild_after,
+                 PollNumber first_poll);
 
-  // Takes every server of the draft to be down until it registers.
+  // Marks every server of the draft as down until it registers.
   void Start();
-  // Suspects from now on whatever is not alive, so that only later answers can remove it.
+  // Suspects all servers afresh, so that only answers to later polls can justify removing one.
   void EndGrace();
-  // For a server that a starting manager gives up waiting for.
+  // Logs that a starting manager has given up waiting for the server.
   void OnNeverHeard(ServerId server);
 
-  // For a lane of this cluster that passed CheckRegister. An error is the reason to refuse it.
+  // The lane must belong to this cluster and have passed CheckRegister. If this fails, the caller
+  // refuses the lane.
   Status OnRegister(ConnectionId connection, MapVersion version, const pb::Register& lane);
   // Whether another process is up as the server whose folder the lane has.
   bool RunsElsewhere(const pb::Register& lane) const;
   void OnHeartbeat(ConnectionId connection, MapVersion version, const pb::Heartbeat& heartbeat);
-  // `closed` says that the connection closed with no word, as when the process has ended.
+  // `closed` means that the connection closed without a goodbye, as when the process has ended.
   void OnGone(ConnectionId connection, std::string_view why, bool closed);
   void OnPublished();
   void OnTick();
@@ -77,65 +75,60 @@ class Roster {
   // Asks for a round of polls at the end of this turn, and returns its number.
   PollNumber PollSoon();
   PollNumber PollForHoldings();
-  // The number of the next round, without hastening it.
+  // Returns the number of the next round, without asking for it early.
   PollNumber next_poll() const { return next_poll_; }
-  // While this is on, KeptBy stays up to date.
+  // While this is on, ArcsKeptBy stays up to date.
   void WatchHoldings(bool watch) { watch_holdings_ = watch; }
-  // Sends that round, if one was asked for.
+  // Sends a round of polls, if one was asked for.
   void SendPolls(std::span<const SessionId> suspects);
 
-  // Whether anything has happened that bears on the chains, since the last call.
-  bool TakeNews() { return std::exchange(news_, false); }
+  // Returns whether anything that bears on the chains has changed since the last call.
+  bool TakeChanged() { return std::exchange(changed_, false); }
   Liveness Snapshot() const;
-  // The last round that every server which is up has answered. Nothing if none is up.
+  // Returns the last round that every server which is up has answered, or nothing if none is up.
   std::optional<PollNumber> AnsweredByAll() const;
-  // Servers that are up and being polled, and have not answered that round.
+  // Returns the servers that are up and being polled, and have not answered that round.
   std::vector<ServerId> Unanswered(PollNumber poll) const;
-  // Whether every server that is up has told its holdings since that round, under that map.
+  // Whether every server that is up has reported its holdings since that round, under that map.
   bool HoldingsFresh(PollNumber poll, MapVersion version) const;
 
-  // For a server that is down.
+  // The server must be down.
   const std::string& WhyDown(ServerId server) const { return servers_.at(server).why_down; }
-  // How often a server has gone down that was neither stopping nor draining.
+  // Counts the times that a server went down which was neither stopping nor draining.
   std::uint64_t failures() const { return failures_; }
 
-  // Those found since the last call, of which no rollback has told.
-  Losses TakeLosses() { return std::exchange(losses_, {}); }
-  // Takes one round's measure of how late each server is.
+  const CommitTracker& commits() const { return commits_; }
+
+  // Measures how late each server is. Call this once for each round of polls.
   void JudgeSlowness();
 
-  // These are for servers that are up.
-  bool Slow(ServerId server) const { return servers_.at(server).slowness.slow(); }
-  // The server's last committed delta of the arc, if a revival went without it. Until an operator
-  // decides, that replica stays as it is, and out of its chain.
-  std::optional<Position> HeldBack(ServerId server, ArcId arc) const;
-  std::vector<ArcId> ArcsHeldBack(ServerId server) const;
+  // The calls in this group are only for servers that are up.
+  bool Slow(ServerId server) const { return slowness_.Slow(server); }
   Holding HoldingOf(ServerId server, ArcId arc) const;
   bool Synced(ServerId server, ArcId arc, Epoch epoch) const;
   Load LoadOf(ServerId server) const;
-  // Nothing until all its lanes have reported.
+  // Returns nothing until all of the server's lanes have reported.
   std::optional<Memory> MemoryOf(ServerId server) const;
-  // The arcs that it lately said it has the rows of, sorted.
-  std::vector<ArcId> KeptBy(ServerId server) const;
+  // Returns the arcs whose rows the server lately reported having in memory, sorted.
+  std::vector<ArcId> ArcsKeptBy(ServerId server) const;
 
   // Tells a leaving server that it may stop.
   void Release(ServerId server);
-  // Takes out of the map a server that is in no chain or target, unless it is connected.
+  // Removes from the map a server that is in no chain or target, unless it is still connected.
   void Forget(ServerId server, std::string_view why);
 
  private:
   struct Lane {
     ConnectionId connection{};
-    bool accepted = false;  // The published map lists its incarnation, so it is polled.
+    bool accepted = false;  // The published map lists this incarnation, so the lane is polled.
     PollNumber answered = 0;
     Duration heard{};
     Duration disk_wait{};
     Holdings holdings;
-    std::map<ArcId, Position> commits;
     PollNumber holdings_poll = 0;
     MapVersion holdings_version{};
     Duration holdings_read{};
-    std::vector<std::pair<ArcId, Epoch>> synced;  // Sorted.
+    std::vector<std::pair<ArcId, Epoch>> synced;  // Kept sorted.
     std::vector<ServerId> unreachable;
     Load load;
     std::optional<Memory> memory;
@@ -145,59 +138,50 @@ class Roster {
     bool up = false;
     bool leaving = false;
     bool may_stop = false;
-    Duration since{};  // It last came up or went down.
+    Duration since{};  // When the server last came up or went down.
     PollNumber up_from = 0;
     PollNumber suspected = 0;
-    Incarnation seen_to_end{};
-    // Another start of this server asked to be taken, before that round of polls.
-    std::pair<StartId, PollNumber> rival;
-    Slowness slowness;
+    Incarnation seen_to_exit{};
+    // Another start of this server that has tried to register, and the first round of polls since.
+    std::pair<StartId, PollNumber> contender;
     std::string_view why_up = "it has connected again";
     std::string why_down = "not heard since the manager started";
 
     PollNumber Answered() const;
   };
-  struct Complaint {
-    Duration since{};
-    PollNumber poll = 0;
-  };
 
   Result<ServerId> Identify(MapVersion version, const pb::Register& lane);
-  void HearRefused(MapVersion version, const pb::Register& lane);
   Status CheckReplaceable(ServerId id, const pb::Register& lane);
-  void NoteLoss(ArcId arc, Position committed);
-  void ReadCommits(ServerId id, Lane& lane, std::map<ArcId, Position> commits);
-  Duration DelayOf(const Server& server) const;
   void MarkUp(ServerId id);
   void MarkDown(ServerId id, std::string_view why);
   void Dismiss(Lane& lane, std::string_view why);
   void AcceptLanes(ServerId id);
-  void CollectComplaints();
-  void ReviewRoom();
+  void UpdateLinks();
+  void RecheckCapacity();
   PollNumber Suspect();
   const Lane& LaneOf(ServerId server, ArcId arc) const;
 
-  Ledger& ledger_;
+  MapStore& map_store_;
   Peers& peers_;
-  CommitMarks& marks_;
+  const CommitMarks& marks_;
+  CommitTracker& commits_;
   const Duration& now_;
   const Duration rebuild_after_;
 
   std::map<ServerId, Server> servers_;
-  std::map<ConnectionId, std::pair<ServerId, std::uint32_t>> lanes_;
-  std::map<Link, Complaint> complaints_;
-  std::set<Duration> alarms_;  // When the Snapshot changes by time alone.
-  Losses losses_;
-  std::deque<Duration> polled_at_;  // The latest rounds, up to the one before `next_poll_`.
+  std::map<ConnectionId, CommitTracker::LaneId> lanes_;
+  LinkMonitor links_{now_};
+  SlownessDetector slowness_{now_};
+  std::set<Duration> alarms_;  // The times at which the Snapshot changes with no event.
   const PollNumber first_poll_;
   PollNumber next_poll_;
   PollNumber last_suspicion_ = 0;
   bool poll_wanted_ = false;
   bool holdings_wanted_ = false;
   bool watch_holdings_ = false;
-  Duration room_reviewed_{};
+  Duration capacity_checked_at_{};
   std::uint64_t failures_ = 0;
-  bool news_ = true;
+  bool changed_ = true;
 };
 
 }  // namespace cr::membership

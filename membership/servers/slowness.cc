@@ -7,16 +7,16 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A server is late when it keeps others waiting this long, and this many times as long as the rest
-// do. Under a load that is too much for all of them, none is to blame.
+// A server is late if its delay is at least this long, and this many times the usual delay. The
+// ratio keeps an overload of the entire cluster from being blamed on any one server.
 constexpr Duration kLateMin = 100ms;
 constexpr int kLateRatio = 4;
-// A late round counts twice what a timely one takes off. So a server that is always late is slow
+// A late round adds twice what a timely one subtracts. So a server that is always late is slow
 // after 3 s, and one that is late less than a third of the time never is.
 constexpr int kLateScore = 2;
 constexpr int kSlowScore = 60;
 // A slow disk looks fine once it has no work, so each relapse doubles the time that a server is
-// kept out. One that has done well for the longest of these starts afresh.
+// kept out. A server that has been timely for the longest probation starts afresh.
 constexpr Duration kProbationMin = 10s;
 constexpr Duration kProbationMax = 1h;
 

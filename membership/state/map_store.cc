@@ -8,12 +8,13 @@
 namespace cr::membership {
 namespace {
 
-// The other half is for servers and chains, which are never refused room.
+// Clients may fill only half of a frame's header. The other half is reserved for servers and
+// chains, whose changes cannot be refused.
 constexpr std::size_t kMapBytesMax = kHeaderBytesMax / 2;
 
 }  // namespace
 
-Status Ledger::Load() {
+Status MapStore::Load() {
   Result<MapCache> stored = log_.Load(disk_);
   if (!stored.ok()) return stored.status();
   CR_RETURN_IF_ERROR(CheckAdoptable(stored->map()));
@@ -23,20 +24,20 @@ Status Ledger::Load() {
   return Ok();
 }
 
-void Ledger::Clear() {
+void MapStore::Clear() {
   published_ = {};
   committed_ = {};
   draft_ = {};
 }
 
-ClusterMap& Ledger::Edit() {
+ClusterMap& MapStore::Edit() {
   edited_ = true;
   bytes_exact_ = false;
   return draft_;
 }
 
-Status Ledger::Admit(std::size_t growth_bytes) {
-  if (frozen_)
+Status MapStore::Admit(std::size_t growth_bytes) {
+  if (starting_)
     return Fail(Code::kUnavailable, "the manager is starting, and waits for its servers");
   if (growth_bytes == 0) return Ok();
   if (!bytes_ || (*bytes_ + growth_bytes > kMapBytesMax && !bytes_exact_)) {
@@ -53,12 +54,12 @@ Status Ledger::Admit(std::size_t growth_bytes) {
   return Ok();
 }
 
-bool Ledger::Commit() {
+bool MapStore::Commit() {
   CR_CHECK(!writing());
-  if (frozen_ || !std::exchange(edited_, false) || draft_ == committed_) return false;
+  if (starting_ || !std::exchange(edited_, false) || draft_ == committed_) return false;
   draft_.version = next_version();
   update_ = EncodeUpdate(committed_, draft_);
-  // Before it is stored, since a map that breaks the rules could not be loaded again.
+  // The update is checked before it is stored, since an invalid map could not be loaded again.
   const Result<MapChanges> changes = ApplyUpdate(*update_, committed_);
   CR_CHECK(changes.ok() && changes->applied);
 
@@ -69,7 +70,7 @@ bool Ledger::Commit() {
   return true;
 }
 
-Result<bool> Ledger::Publish() {
+Result<bool> MapStore::Publish() {
   if (!written_) return false;
   CR_RETURN_IF_ERROR(*written_);
   const Result<MapChanges> changes = published_.Apply(*update_);

@@ -9,12 +9,12 @@
 
 namespace cr::membership {
 
-// The map in its three stages: the draft that the manager edits, the version that is being stored,
-// and the published one, which is durable and is all that peers see. Nothing else touches the
-// store.
-class Ledger {
+// Holds the map in its three stages: the draft that the manager edits, the version that is being
+// written, and the published version, which is durable and is the only one that peers see. No other
+// class reads or writes the stored map.
+class MapStore {
  public:
-  explicit Ledger(storage::Disk& disk) : disk_(disk) {}
+  explicit MapStore(storage::Disk& disk) : disk_(disk) {}
 
   // Publishes the stored map, if there is one, and makes it the draft.
   Status Load();
@@ -22,25 +22,26 @@ class Ledger {
   void Clear();
 
   const MapCache& published() const { return published_; }
-  // Its version is that of the last commit.
+  // The draft has the version number of the last commit.
   const ClusterMap& draft() const { return draft_; }
   MapVersion next_version() const { return Next(draft_.version); }
   ClusterMap& Edit();
 
-  // Nothing is committed before Thaw, and clients' changes are put off.
-  bool frozen() const { return frozen_; }
-  void Thaw() { frozen_ = false; }
-  // Whether a client's change may be made now. `growth_bytes` is the most that it adds to the map.
+  // While the manager is starting, nothing is committed and clients' changes are refused.
+  bool starting() const { return starting_; }
+  void FinishStarting() { starting_ = false; }
+  // Returns OK if a client's change may be made now. `growth_bytes` is the most that the change
+  // adds to the map.
   Status Admit(std::size_t growth_bytes = 0);
 
   bool writing() const { return update_.has_value(); }
   // Whether the draft is the published map.
   bool clean() const { return !edited_ && !writing(); }
 
-  // Starts to store the draft as the next version, unless it is frozen or has not changed. Says
-  // whether it did. Not while writing().
+  // Starts to store the draft as the next version, and returns true, unless the manager is starting
+  // or the draft has not changed. Must not be called while writing().
   bool Commit();
-  // Publishes that version if the store is done with it, and says whether it did.
+  // Publishes the committed version if its write has finished, and returns whether it did.
   Result<bool> Publish();
 
  private:
@@ -52,9 +53,9 @@ class Ledger {
   std::optional<Bytes> update_;
   std::optional<Status> written_;
   bool edited_ = false;
-  bool frozen_ = true;
-  // At least the size of the encoded draft, leaving aside what servers and chains have added since
-  // it was last measured.
+  bool starting_ = true;
+  // An upper bound on the size of the encoded draft, not counting what servers and chains have
+  // added since it was last measured.
   std::optional<std::size_t> bytes_;
   bool bytes_exact_ = false;
 };

@@ -9,7 +9,7 @@
 namespace cr::membership {
 namespace {
 
-// No honest count comes near the upper half of its range.
+// No valid counter reaches the upper half of its range, so this rules out an overflow.
 template <typename Count>
 bool MayRise(Count count) {
   return Raw(count) <= std::numeric_limits<std::underlying_type_t<Count>>::max() / 2;
@@ -20,7 +20,7 @@ bool NextIdIsNew(Id last, const std::map<Id, Info>& records) {
   return MayRise(last) && (records.empty() || records.rbegin()->first <= last);
 }
 
-// Empty if there is none.
+// Describes the map's first fault, or returns the empty string.
 std::string_view FaultOf(const ClusterMap& map) {
   const MapRoot& root = map.root;
   if (!MayRise(map.version) || !NextIdIsNew(root.last_server, map.servers) ||

@@ -5,8 +5,8 @@
 
 namespace cr::membership {
 
-// Whether a manager can go on from a map that it has read from its store or taken from a server.
-// ApplyUpdate has checked what it takes to follow a map; this is what it takes to change one.
+// Checks that a manager can continue from a map that it has read from its store or taken from a
+// server. ApplyUpdate checks only what following a map needs; changing one needs more.
 Status CheckAdoptable(const ClusterMap& map);
 
 }  // namespace cr::membership

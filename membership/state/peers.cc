@@ -41,20 +41,20 @@ void Peers::SendNewMap() {
   }
 }
 
-bool Peers::Clogged(ConnectionId connection) const {
+bool Peers::StoppedReading(ConnectionId connection) const {
   return network_.Backlog(connection) > kBacklogBytesMax;
 }
 
 bool Peers::Behind(ConnectionId connection) const { return network_.Backlog(connection) > kMiB; }
 
-std::vector<ConnectionId> Peers::Idlers(Duration now) const {
-  std::vector<ConnectionId> idlers;
+std::vector<ConnectionId> Peers::Unresponsive(Duration now) const {
+  std::vector<ConnectionId> unresponsive;
   for (const auto& [connection, peer] : peers_) {
-    const bool lane = peer.role == Role::kLane || peer.role == Role::kParked;
-    if ((!lane && now - peer.heard > kSilenceMax) || Clogged(connection))
-      idlers.push_back(connection);
+    const bool lane = peer.role == Role::kLane || peer.role == Role::kAwaitingRecovery;
+    if ((!lane && now - peer.heard > kSilenceMax) || StoppedReading(connection))
+      unresponsive.push_back(connection);
   }
-  return idlers;
+  return unresponsive;
 }
 
 void Peers::Dismiss(ConnectionId connection, const Status& reason) {

@@ -15,41 +15,41 @@ namespace cr::membership {
 class Peers {
  public:
   enum class Role : std::uint8_t {
-    kStranger,  // Has not said what it is.
+    kUnidentified,  // The peer has not yet said what it is.
     kClient,
     kLane,
-    kParked,  // A lane, while the manager recovers.
+    kAwaitingRecovery,  // The peer is a lane that waits for the manager's recovery to end.
   };
   struct Peer {
-    Role role = Role::kStranger;
+    Role role = Role::kUnidentified;
     MapVersion has{};
     Duration heard{};
-    std::size_t unanswered = 0;  // Requests.
+    std::size_t unanswered = 0;  // The number of requests that await a reply.
   };
 
   Peers(Network& network, const MapCache& published) : network_(network), published_(published) {}
 
   void Add(ConnectionId connection, Duration now) { peers_[connection].heard = now; }
   Peer* Find(ConnectionId connection);
-  // Gives it a role, and the maps after the one that it `has`.
+  // Gives the peer a role, and sends it the maps after the version that it `has`.
   void Admit(ConnectionId connection, Role role, MapVersion has);
 
-  // Names the published map. Does nothing if the connection is gone.
+  // Sends a frame under the published map's version. Does nothing if the connection is gone.
   void Send(ConnectionId connection, FrameType type, std::string header);
   void SendMapSince(ConnectionId connection, MapVersion has);
   void SendNewMap();
 
-  // Whether so much waits to be sent to it that it must have stopped reading.
-  bool Clogged(ConnectionId connection) const;
-  // Whether it has yet to read something large, such as a map.
+  // Whether the peer's backlog is so large that it must have stopped reading.
+  bool StoppedReading(ConnectionId connection) const;
+  // Whether the peer has yet to read something large, such as a map.
   bool Behind(ConnectionId connection) const;
-  // Those that are clogged, and clients and strangers that have long been silent. The Roster
-  // watches the silence of lanes.
-  std::vector<ConnectionId> Idlers(Duration now) const;
+  // Returns the peers that have stopped reading, and those other than lanes that have long been
+  // silent. The ServerRegistry times out silent lanes.
+  std::vector<ConnectionId> Unresponsive(Duration now) const;
 
-  // For a connection that has closed.
+  // Removes a connection that has closed.
   void Forget(ConnectionId connection) { peers_.erase(connection); }
-  // Says why, and closes.
+  // Tells the peer the reason, and closes the connection.
   void Dismiss(ConnectionId connection, const Status& reason);
   void DismissAll(const Status& reason);
 

@@ -10,12 +10,13 @@
 
 namespace cr::membership {
 
-// "1 arc", "2 arcs".
+// Returns, for example, "1 arc" or "2 arcs".
 inline std::string Count(std::size_t count, std::string_view noun) {
   return std::to_string(count) + " " + std::string(noun) + (count == 1 ? "" : "s");
 }
 
-// "server 2", "servers 2, 5", or the first few "and 9 more". The items are ids or strings.
+// Returns, for example, "server 2" or "servers 2, 5". A long list ends in "and 9 more". The items
+// are ids or strings.
 template <typename Items>
 std::string Named(std::string_view noun, const Items& items) {
   constexpr std::size_t kShownMax = 8;

@@ -76,7 +76,7 @@ void Fuzz(Choices input) {
     CR_CHECK(frames[i].payload.text() == sent.payload[0].text());
   }
   // As verbs brings a frame in.
-  const Result<Frame> whole = FrameDecoder().Whole(Bytes::Copy(sample.bytes));
+  const Result<Frame> whole = FrameDecoder().DecodeInPlace(Bytes::Copy(sample.bytes));
   CR_CHECK(!sample.all_good || whole.ok() == (sample.frames.size() == 1));
 }
 

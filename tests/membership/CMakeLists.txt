@@ -3,7 +3,7 @@ target_link_libraries(membership_stage PUBLIC chainring_membership GTest::gmock)
 chainring_precompile(membership_stage UNOPTIMIZED)
 
 chainring_test(membership
-  SOURCES clients_test.cc guards_test.cc placement_test.cc room_test.cc scheduler_test.cc
+  SOURCES clients_test.cc guards_test.cc placement_test.cc capacity_test.cc scheduler_test.cc
           servers_test.cc tables_test.cc
   LIBRARIES membership_stage)
 

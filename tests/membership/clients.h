@@ -85,7 +85,7 @@ class Clients : public Stage {
   void CutPower() {
     for (std::size_t number = 1; number <= servers.size(); ++number) {
       Restart(number);
-      server(number).holding = Holding{.complete = true, .whole = false};
+      server(number).holding = Holding{.complete = true, .lossless = false};
     }
     Run(std::chrono::seconds(1));
     ASSERT_NE(map().root.rollback.version, MapVersion{});

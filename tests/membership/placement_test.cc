@@ -9,7 +9,7 @@
 namespace cr::membership {
 namespace {
 
-using Standing = Host::Standing;
+using Availability = Host::Availability;
 
 struct Layout {
   Layout(std::uint32_t arcs, std::uint32_t replica_count) : replicas(replica_count), chains(arcs) {}
@@ -43,7 +43,7 @@ struct Layout {
 
   double Active() const {
     return static_cast<double>(std::count_if(hosts.begin(), hosts.end(), [](const Host& host) {
-      return host.standing == Standing::kActive;
+      return host.availability == Availability::kActive;
     }));
   }
   double Share() const { return static_cast<double>(chains.size() * replicas) / Active(); }
@@ -57,7 +57,7 @@ struct Layout {
       for (const ServerId server : chain.target) ++held[server];
     }
     for (const Host& host : hosts) {
-      const double bound = host.standing == Standing::kActive ? 1.15 * Share() : 0;
+      const double bound = host.availability == Availability::kActive ? 1.15 * Share() : 0;
       EXPECT_LE(held[host.id], bound);
       EXPECT_LE(led[host.id], bound / replicas);
     }
@@ -90,8 +90,8 @@ TEST(Placement, StaysEvenAndMovesLittleThroughJoinsAndDrains) {
       if (random() % 3 != 0 && 8 * (layout.Active() + 1) <= arcs) {
         layout.Add();
         EXPECT_LE(layout.Place(), layout.Share() + 1);
-      } else if (host.standing == Standing::kActive && layout.Active() > layout.replicas) {
-        host.standing = Standing::kEvicted;
+      } else if (host.availability == Availability::kActive && layout.Active() > layout.replicas) {
+        host.availability = Availability::kEvicted;
         const auto held = static_cast<double>(layout.Held(host));
         EXPECT_LE(layout.Place(), 1.25 * held + 2);
       }
@@ -136,10 +136,10 @@ TEST(Placement, AServerThatIsExpectedBackKeepsItsPlacesAndGetsNoMore) {
   for (int i = 0; i < 6; ++i) layout.Add();
   layout.Place();
   const std::vector<Chain> before = layout.chains;
-  layout.hosts[0].standing = Standing::kKept;
+  layout.hosts[0].availability = Availability::kKept;
   layout.Place();
   EXPECT_EQ(layout.chains, before);
-  layout.hosts[1].standing = Standing::kEvicted;
+  layout.hosts[1].availability = Availability::kEvicted;
   layout.Place();
   EXPECT_EQ(layout.Held(layout.hosts[0]), 32);
   EXPECT_EQ(layout.Held(layout.hosts[1]), 0);
@@ -149,7 +149,7 @@ TEST(Placement, AnEvictedServerStaysWhereNobodyCanReplaceIt) {
   Layout layout(16, 3);
   for (int i = 0; i < 3; ++i) layout.Add();
   layout.Place();
-  layout.hosts[0].standing = Standing::kEvicted;
+  layout.hosts[0].availability = Availability::kEvicted;
   layout.Place();
   EXPECT_EQ(layout.Held(layout.hosts[0]), 16);
 }
@@ -172,7 +172,8 @@ TEST(Placement, IsStableAndKeepsBrokenLinksApartWhateverTheMix) {
     layout.broken = {{ServerId{1}, ServerId{2}}, {ServerId{1}, ServerId{4}}};
     for (int change = 0; change < 10; ++change) {
       layout.Add(std::string(random() % 2, static_cast<char>('a' + random() % 3)));
-      layout.hosts[random() % layout.hosts.size()].standing = static_cast<Standing>(random() % 3);
+      layout.hosts[random() % layout.hosts.size()].availability =
+          static_cast<Availability>(random() % 3);
       layout.Place();
       for (const Chain& chain : layout.chains) {
         for (const auto& [a, b] : layout.broken) ASSERT_FALSE(chain.Find(a) && chain.Find(b));

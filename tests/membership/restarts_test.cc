@@ -78,12 +78,12 @@ TEST_F(Revivals, OtherwiseTheMostAdvancedOfAllRollsBackAndEndsSessions) {
 }
 
 TEST_F(Revivals, NeitherARemovedMemberNorAJoinerRevivesUnlessTheOperatorSays) {
-  const Holding whole{true, true, {Epoch{1}, DeltaIndex{5}}};
-  Return(1, whole);
+  const Holding lossless{true, true, {Epoch{1}, DeltaIndex{5}}};
+  Return(1, lossless);
   Kill(2);
   Settle();
   KillAll();
-  Return(1, whole);
+  Return(1, lossless);
   Return(2, Damaged(1, 7));
   Run(5s);
   for (const Chain& chain : map().chains) {
@@ -123,7 +123,7 @@ TEST(PastRevivals, HoldBackExactlyTheCommittedDeltasThatTheyWentWithout) {
     return Position{Epoch{birth}, DeltaIndex{index}};
   };
   Chain chain;
-  Record({Epoch{5}, at(3, 10)}, chain);
+  RecordRevival({Epoch{5}, at(3, 10)}, chain);
   EXPECT_EQ(chain.RevivalLacking(at(3, 10)), nullptr);
   EXPECT_EQ(chain.RevivalLacking(at(5, 11)), nullptr);
   EXPECT_NE(chain.RevivalLacking(at(3, 11)), nullptr);
@@ -131,12 +131,12 @@ TEST(PastRevivals, HoldBackExactlyTheCommittedDeltasThatTheyWentWithout) {
   EXPECT_NE(chain.RevivalLacking(at(4, 9)), nullptr);
 
   for (std::uint64_t epoch = 6; epoch < 100; ++epoch)
-    Record({Epoch{epoch}, at(epoch - 1, epoch * 10)}, chain);
+    RecordRevival({Epoch{epoch}, at(epoch - 1, epoch * 10)}, chain);
   EXPECT_EQ(chain.revivals.size(), kRevivalsKept);
   EXPECT_NE(chain.RevivalLacking(at(3, 11)), nullptr);
   EXPECT_EQ(chain.RevivalLacking(at(98, 990)), nullptr);
 
-  GiveUp(at(3, 11), chain);
+  DiscardHeldBack(at(3, 11), chain);
   EXPECT_EQ(chain.RevivalLacking(at(3, 11)), nullptr);
   EXPECT_NE(chain.RevivalLacking(at(98, 991)), nullptr);
 }
@@ -145,14 +145,14 @@ TEST(PastRevivals, NeitherAnOrderNorARestartChangesWhatAnEarlierOneHoldsBack) {
   const Position revived{Epoch{3}, DeltaIndex{10}};
   const Position held{Epoch{3}, DeltaIndex{11}};
   Chain chain;
-  Record({Epoch{5}, revived, PastRevival::Kind::kRollback}, chain);
-  Record({Epoch{6}, revived, PastRevival::Kind::kLossless}, chain);
+  RecordRevival({Epoch{5}, revived, PastRevival::Kind::kRollback}, chain);
+  RecordRevival({Epoch{6}, revived, PastRevival::Kind::kLossless}, chain);
   ASSERT_NE(chain.RevivalLacking(held), nullptr);
   EXPECT_EQ(chain.RevivalLacking(held)->kind, PastRevival::Kind::kRollback);
-  Record({Epoch{8}, {Epoch{7}, DeltaIndex{20}}, PastRevival::Kind::kOrdered}, chain);
+  RecordRevival({Epoch{8}, {Epoch{7}, DeltaIndex{20}}, PastRevival::Kind::kOrdered}, chain);
   EXPECT_NE(chain.RevivalLacking(held), nullptr);
   EXPECT_EQ(chain.RevivalLacking({Epoch{7}, DeltaIndex{21}}), nullptr);
-  Record({Epoch{9}, held, PastRevival::Kind::kOrdered}, chain);
+  RecordRevival({Epoch{9}, held, PastRevival::Kind::kOrdered}, chain);
   EXPECT_EQ(chain.RevivalLacking(held), nullptr);
 }
 

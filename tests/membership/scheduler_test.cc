@@ -75,7 +75,7 @@ TEST_F(Jobs, ARollbackHasEveryChunkLearnedAgain) {
   ASSERT_EQ(Do(1, Finish(1, 1, 0)), Ok());
   ASSERT_EQ(Take(2), "a/1");
   for (std::size_t number = 1; number <= servers.size(); ++number) {
-    server(number).holding = Holding{.complete = true, .whole = false};
+    server(number).holding = Holding{.complete = true, .lossless = false};
     Restart(number);
   }
   Run(1s);

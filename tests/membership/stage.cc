@@ -35,7 +35,7 @@ void ListHoldings(const StageServer& server, pb::Holdings& out) {
     pb::Holdings::Arc& held = *out.add_arcs();
     held.set_arc(arc);
     held.set_complete(server.holding->complete);
-    held.set_whole(server.holding->whole);
+    held.set_whole(server.holding->lossless);
     held.set_birth(Raw(server.holding->position.birth));
     held.set_index(Raw(server.holding->position.index));
   }

@@ -58,7 +58,7 @@ struct StageServer {
   std::optional<std::int64_t> memory_limit;  // Of the whole server.
   std::set<std::uint32_t> unreachable;
   std::set<std::uint64_t> hears;   // Sessions.
-  std::optional<Holding> holding;  // Of every arc. By default: whole and empty.
+  std::optional<Holding> holding;  // Of every arc. By default it is lossless and empty.
 
   std::map<std::uint32_t, ConnectionId> connections;  // By lane.
   bool may_stop = false;

@@ -55,7 +55,9 @@ class BulkTest : public ::testing::Test {
     return count;
   }
 
-  Bytes TakePayload() { return Must(FrameDecoder().Whole(inbox_.TakeFrame(freed_))).payload; }
+  Bytes TakePayload() {
+    return Must(FrameDecoder().DecodeInPlace(inbox_.TakeFrame(freed_))).payload;
+  }
 
   std::shared_ptr<Arena> ours_ = Must(Arena::Create(4 * kMiB));
   std::shared_ptr<Arena> theirs_ = Must(Arena::Create(kMiB));
@@ -73,9 +75,9 @@ TEST_F(BulkTest, APayloadInTheArenaIsLentWhereItLiesAndKeptUntilRepaid) {
   EXPECT_EQ(extents[0].size, sizeof(FramePrefix));
   EXPECT_EQ(extents[1].address, region_.AddressOf(payload.data()));
   payload = {};
-  loans_.OnRepaid(7);
+  loans_.OnReturned(7);
   EXPECT_EQ(ours_->Take(3 * kMiB), nullptr);
-  loans_.OnRepaid(8);
+  loans_.OnReturned(8);
   EXPECT_NE(ours_->Take(4 * kMiB), nullptr);
 }
 
@@ -98,7 +100,7 @@ TEST_F(BulkTest, AnyMixOfPiecesArrivesWhole) {
     EXPECT_LE(Lend(seed, pieces).size(), Loans::kExtentsMax);
     FetchAll();
     EXPECT_TRUE(TakePayload().text() == Bytes::Join(pieces).text());
-    loans_.OnRepaid(seed + 1);
+    loans_.OnReturned(seed + 1);
   }
 }
 
@@ -169,7 +171,9 @@ TEST(FrameCodec, AWholeFrameIsCheckedLikeAnyOther) {
   ASSERT_TRUE(FrameEncoder().Encode(Numbered(1, 5, 11), queue).ok());
   const std::string good(queue.pieces().front().text());
   FrameDecoder decoder;
-  const auto decode = [&](const std::string& bytes) { return decoder.Whole(Bytes::Copy(bytes)); };
+  const auto decode = [&](const std::string& bytes) {
+    return decoder.DecodeInPlace(Bytes::Copy(bytes));
+  };
   EXPECT_TRUE(IsNumbered(Must(decode(good)), 1, 5, 11));
   for (std::size_t at = 0; at < good.size(); ++at) {
     std::string bad = good;

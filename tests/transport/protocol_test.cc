@@ -399,10 +399,10 @@ TEST(Credits, AnyMessageRepaysALoanAndOneIsDueUntilThen) {
   EXPECT_FALSE(borrower.receipt_due());
   borrower.OnLoanSlotPosted();
   EXPECT_TRUE(borrower.receipt_due());
-  EXPECT_EQ(lender.data_repaid(), 0);
+  EXPECT_EQ(lender.data_returned(), 0);
   ASSERT_TRUE(lender.OnReceived(borrower.Send(MessageKind::kData).header).ok());
   EXPECT_FALSE(borrower.receipt_due());
-  EXPECT_EQ(lender.data_repaid(), 2);
+  EXPECT_EQ(lender.data_returned(), 2);
   EXPECT_EQ(lender.data_sent(), 3);
 }
 

@@ -162,7 +162,7 @@ TEST(Listener, ACrowdOfSilentStrangersDoesNotShutOthersOut) {
   Host crowd(patient);
   Host client(patient);
   const Endpoint endpoint = [&] {
-    const Limit limit(RLIMIT_NOFILE, 512);  // Which leaves room for 64 strangers.
+    const Limit limit(RLIMIT_NOFILE, 512);  // That allows 64 pending peers.
     return server.Listen("127.0.0.1:0");
   }();
   for (int i = 0; i < 300; ++i) crowd.loop->Connect(endpoint);  // It never takes a turn.

@@ -14,7 +14,7 @@
 namespace cr::transport {
 namespace {
 
-// Returns what getaddrinfo did.
+// Returns getaddrinfo's error code.
 int LookUp(const HostPort& address, int flags, std::vector<SocketAddress>& found) {
   const addrinfo hints{.ai_flags = flags | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
   addrinfo* list = nullptr;

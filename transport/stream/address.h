@@ -12,13 +12,13 @@
 namespace cr::transport {
 
 struct HostPort {
-  std::string host;  // Without brackets.
+  std::string host;  // An IPv6 address has no brackets here.
   std::uint16_t port = 0;
 
   std::string ToString() const;
 };
 
-// HOST:PORT or [IPV6]:PORT. Looks nothing up.
+// Parses HOST:PORT or [IPV6]:PORT, without any lookup.
 Result<HostPort> ParseAddress(const std::string& address);
 
 // An IPv4 or IPv6 address with a port.
@@ -35,12 +35,12 @@ struct SocketAddress {
   std::string ToString() const;
 };
 
-// Empty if the host is a name. Never blocks.
+// Returns nothing if the host is a name. Never blocks.
 std::optional<SocketAddress> NumericAddress(const HostPort& address);
-// At least one address, IPv4 first. May block for as long as the name service likes.
+// Returns at least one address, IPv4 first. May block for as long as the name service takes.
 Result<std::vector<SocketAddress>> Resolve(const HostPort& address);
 
-// The system's text for an errno, starting in lower case.
+// Returns the system's text for an errno, starting in lower case.
 std::string ErrorText(int error);
 
 }  // namespace cr::transport

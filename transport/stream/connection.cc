@@ -17,11 +17,11 @@ void Connection::Start(std::unique_ptr<Stream> stream, Handshake handshake) {
   CR_CHECK(!open());
   stream_ = std::move(stream);
   handshake_ = std::move(handshake);
-  greeting_.Consume(greeting_.size());
-  greeting_.Append(handshake_->TakeOutput());
+  handshake_output_.Consume(handshake_output_.size());
+  handshake_output_.Append(handshake_->TakeOutput());
 }
 
-Status Connection::Greet() {
+Status Connection::AdvanceHandshake() {
   while (handshake_->pending()) {
     const Result<std::size_t> size = stream_->Read(handshake_->Space());
     if (!size.ok()) {
@@ -32,7 +32,7 @@ Status Connection::Greet() {
     if (*size == 0) break;
     handshake_->Bind(stream_->binding());
     handshake_->Commit(*size);
-    greeting_.Append(handshake_->TakeOutput());
+    handshake_output_.Append(handshake_->TakeOutput());
   }
   if (open() && handshake_->read_only()) stream_->ForbidLoans();
   return Ok();
@@ -45,7 +45,7 @@ Status Connection::Send(OutFrame frame) {
   const Result<std::size_t> size = EncodedSize(frame);
   if (!size.ok()) return size.status();
   waiting_bytes_ += *size;
-  // A small piece may lie in a large buffer, which the backlog does not count.
+  // A small piece is copied, since it could pin a large buffer that the backlog does not count.
   for (Bytes& piece : frame.payload) {
     if (piece.size() < FrameEncoder::kSharedBytesMin) piece = Bytes::Copy(piece.span());
   }
@@ -62,7 +62,7 @@ bool Connection::Flush() {
       waiting_bytes_ -= *EncodedSize(waiting_.front());
       CR_CHECK(encoder_.Encode(std::move(waiting_.front()), frames_).ok());
     }
-    SendQueue& queue = greeting_.empty() && open() ? frames_ : greeting_;
+    SendQueue& queue = handshake_output_.empty() && open() ? frames_ : handshake_output_;
     if (queue.empty()) break;
     if (written >= kWriteBytesPerTurn) return true;
     const std::size_t size = stream_->Write(queue);
@@ -73,34 +73,34 @@ bool Connection::Flush() {
   return false;
 }
 
-Result<std::optional<Frame>> Connection::Receive(std::size_t& budget) {
+Result<std::optional<Frame>> Connection::Receive(std::size_t& bytes_left) {
   for (;;) {
     Result<std::optional<Frame>> frame = decoder_.Next();
-    if (!frame.ok() || frame->has_value() || budget == 0) return frame;
+    if (!frame.ok() || frame->has_value() || bytes_left == 0) return frame;
     const std::span<std::byte> space = decoder_.Space();
-    const Result<std::size_t> size = stream_->Read(space.first(std::min(space.size(), budget)));
+    const Result<std::size_t> size = stream_->Read(space.first(std::min(space.size(), bytes_left)));
     if (!size.ok()) return size.status();
     if (*size == 0) {
       decoder_.Trim();
-      const Bytes whole = stream_->TakeFrame();
-      if (whole.empty()) return std::nullopt;
-      budget -= std::min(budget, whole.size());
-      return decoder_.Whole(whole);
+      const Bytes bulk = stream_->TakeFrame();
+      if (bulk.empty()) return std::nullopt;
+      bytes_left -= std::min(bytes_left, bulk.size());
+      return decoder_.DecodeInPlace(bulk);
     }
     decoder_.Commit(*size);
-    budget -= *size;
+    bytes_left -= *size;
   }
 }
 
-bool Connection::Linger(std::size_t& budget) {
-  if (greeting_.empty() && backlog() == 0) stream_->Shutdown();
+bool Connection::Linger(std::size_t& bytes_left) {
+  if (handshake_output_.empty() && backlog() == 0) stream_->Shutdown();
   std::array<std::byte, 16 * kKiB> discarded;
-  while (budget > 0) {
+  while (bytes_left > 0) {
     const Result<std::size_t> size = stream_->Read(discarded);
     if (!size.ok()) return true;
     const std::size_t dropped = *size == 0 && open() ? stream_->TakeFrame().size() : *size;
     if (dropped == 0) break;
-    budget -= std::min(budget, dropped);
+    bytes_left -= std::min(bytes_left, dropped);
   }
   return false;
 }

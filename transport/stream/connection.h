@@ -12,32 +12,34 @@
 
 namespace cr::transport {
 
-// A handshake and then frames, over either kind of Stream. Failures are in the stream's own words,
-// without the peer's name.
+// Runs a handshake and then carries frames, over any Stream. Its errors are those of the stream,
+// and do not name the peer.
 class Connection {
  public:
   explicit Connection(std::string peer) : peer_(std::move(peer)) {}
 
-  // Starts over on this stream. Frames wait for a handshake to pass, so none is lost or repeated.
+  // Starts over on a new stream. Frames are queued until a handshake passes, so none is lost or
+  // repeated.
   void Start(std::unique_ptr<Stream> stream, Handshake handshake);
-  // Takes the handshake as far as it goes now. Fails if the stream breaks; a refusal, the stream's
-  // own included, shows in handshake().
-  Status Greet();
+  // Advances the handshake as far as the input allows. Fails if the stream breaks. A refusal,
+  // including one by the stream itself, shows in handshake().
+  Status AdvanceHandshake();
 
   Status Send(OutFrame frame);
-  // Writes a turn's share of what may go. True if more could be written at once.
+  // Writes one turn's share of the queued bytes. Returns true if more could be written at once.
   bool Flush();
-  // Once open. The next frame, unless nothing more has arrived or `budget` bytes have been read.
-  Result<std::optional<Frame>> Receive(std::size_t& budget);
-  // Ends the stream once all is written, and discards up to `budget` bytes of input: closing on
-  // unread input resets the connection, which destroys what is still on its way. True once the
-  // peer has closed too.
-  bool Linger(std::size_t& budget);
+  // Returns the next frame, unless nothing more has arrived or `bytes_left` bytes have been read.
+  // The connection must be open.
+  Result<std::optional<Frame>> Receive(std::size_t& bytes_left);
+  // Shuts the stream down once all is written, and discards up to `bytes_left` bytes of input.
+  // Closing with unread input would reset the connection, and destroy output that is still in
+  // flight. Returns true once the peer has closed too.
+  bool Linger(std::size_t& bytes_left);
   // Whether nothing would be lost by cutting the connection off.
-  bool Delivered() { return greeting_.empty() && backlog() == 0 && stream_->Delivered(); }
+  bool Delivered() { return handshake_output_.empty() && backlog() == 0 && stream_->Delivered(); }
 
-  // Keeps `seat` for as long as the connection lasts.
-  void Hold(std::shared_ptr<const void> seat) { seat_ = std::move(seat); }
+  // Holds `token` for as long as the connection lasts, which counts it against a ConnectionQuota.
+  void HoldQuota(std::shared_ptr<const void> token) { quota_token_ = std::move(token); }
 
   bool started() const { return stream_ != nullptr; }
   bool open() const { return started() && handshake_->passed(); }
@@ -49,13 +51,13 @@ class Connection {
 
  private:
   std::string peer_;
-  std::shared_ptr<const void> seat_;
+  std::shared_ptr<const void> quota_token_;
   std::unique_ptr<Stream> stream_;
   std::optional<Handshake> handshake_;
-  SendQueue greeting_;
+  SendQueue handshake_output_;
   SendQueue frames_;
-  // A frame behind a long queue is encoded when its turn comes, so that its checksum brings it into
-  // the cache for its sending.
+  // A frame behind a long queue is encoded only just before it is sent, so that computing its
+  // checksum brings it into the cache for the send.
   std::deque<OutFrame> waiting_;
   std::size_t waiting_bytes_ = 0;
   FrameEncoder encoder_;

@@ -1,6 +1,6 @@
 #include "transport/stream/frame_codec.h"
 
-#define XXH_STATIC_LINKING_ONLY  // For the size of XXH3_state_t.
+#define XXH_STATIC_LINKING_ONLY  // Exposes the size of XXH3_state_t.
 #ifdef CHAINRING_XXH_DISPATCH
 #include <xxh_x86dispatch.h>  // Redirects the XXH3 names.
 #else
@@ -17,13 +17,13 @@ namespace {
 
 constexpr std::size_t kScratchBytesMin = 4 * kKiB;
 constexpr std::size_t kScratchBytesMax = 64 * kKiB;
-// A body of this size that has not arrived whole gets a buffer of its own.
+// A body of at least this size gets a buffer of its own, unless all of it has arrived already.
 constexpr std::size_t kLargeBytesMin = FrameDecoder::kBufferBytes / 2;
 constexpr std::size_t kReadBytesMin = 4 * kKiB;
 constexpr std::array<std::byte, kAlignment> kZeros{};
 
 XXH3_state_t* FreshHashState() {
-  // It has no destructor, because a thread that calls exit runs those before it flushes clients.
+  // The state must have no destructor: exit destroys thread-locals before it flushes clients.
   thread_local XXH3_state_t state{};
   XXH3_64bits_reset(&state);
   return &state;
@@ -89,7 +89,8 @@ Status FrameEncoder::Encode(OutFrame frame, SendQueue& queue) {
   const std::size_t payload_size = PayloadSize(frame);
   if (scratch_.Unshared()) scratch_used_ = 0;
 
-  // The queue keeps this memory alive, and nothing reads it before we return.
+  // The prefix is filled in last. The queue keeps its memory alive, and nothing reads it before
+  // then.
   std::byte* const prefix_place = Extend(sizeof(FramePrefix), queue);
   XXH3_state_t* const hash = FreshHashState();
   const auto copy = [&](std::span<const std::byte> bytes) {
@@ -132,7 +133,7 @@ Status FrameEncoder::Encode(OutFrame frame, SendQueue& queue) {
 
 std::byte* FrameEncoder::Extend(std::size_t size, SendQueue& queue) {
   if (size > scratch_.size() - scratch_used_) {
-    // Only a connection that has been busy holds much.
+    // The scratch buffer grows by doubling, so that only a busy connection holds a large one.
     scratch_ = Buffer(std::clamp(2 * scratch_.size(), kScratchBytesMin, kScratchBytesMax));
     scratch_used_ = 0;
   }
@@ -150,17 +151,18 @@ std::span<std::byte> FrameDecoder::Space() {
       large ? begin_ == 0 && end_ < buffer_.size() && buffer_.size() <= needed
             : buffer_.size() == kBufferBytes && begin_ + needed + kReadBytesMin <= kBufferBytes;
   if (!fits) {
-    const std::size_t earned = std::max(kBufferBytes, 4 * std::max(held, largest_));
-    const std::size_t size = large ? std::min(needed, earned) : kBufferBytes;
+    const std::size_t allowed = std::max(kBufferBytes, 4 * std::max(held, largest_));
+    const std::size_t size = large ? std::min(needed, allowed) : kBufferBytes;
     const Buffer old = std::exchange(buffer_, Buffer(size));
     if (held > 0) std::memcpy(buffer_.data(), old.data() + begin_, held);
     copied_ += held;
     begin_ = 0;
     end_ = held;
   }
-  // Large frames come in runs, and what is read along with a prefix has to be copied.
-  const bool sparing = after_large_ && !prefix_;
-  return {buffer_.data() + end_, sparing ? kReadBytesMin : buffer_.size() - end_};
+  // Large frames come in runs, and body bytes that are read along with a prefix must be copied. So
+  // the read after a large frame is kept short.
+  const bool short_read = after_large_ && !prefix_;
+  return {buffer_.data() + end_, short_read ? kReadBytesMin : buffer_.size() - end_};
 }
 
 void FrameDecoder::Commit(std::size_t size) {
@@ -197,7 +199,7 @@ void FrameDecoder::Trim() {
   begin_ = end_ = 0;
 }
 
-Result<Frame> FrameDecoder::Whole(const Bytes& bytes) const {
+Result<Frame> FrameDecoder::DecodeInPlace(const Bytes& bytes) const {
   if (prefix_ || begin_ != end_ || bytes.size() < sizeof(FramePrefix)) {
     return Fail(Code::kDataLoss, "a frame is cut short");
   }

@@ -14,15 +14,15 @@
 
 namespace cr::transport {
 
-// Starts every frame. The body follows: the header and the payload, each padded with zeros to
-// kAlignment.
+// The prefix starts every frame. The body follows: the header and the payload, each padded with
+// zeros to kAlignment.
 struct FramePrefix {
-  std::uint64_t body_checksum;  // XXH3.
+  std::uint64_t body_checksum;  // The XXH3 of the body.
   MapVersion map_version;
   std::uint32_t header_size;
   std::uint32_t payload_size;
   FrameType type;
-  std::uint16_t reserved;         // Zero.
+  std::uint16_t reserved;         // Must be zero.
   std::uint32_t prefix_checksum;  // The low half of the XXH3 of the fields above.
 
   std::size_t body_size() const { return Padded(header_size) + Padded(payload_size); }
@@ -36,12 +36,12 @@ Result<std::size_t> EncodedSize(const OutFrame& frame);
 // Turns frames into bytes. Does no I/O.
 class FrameEncoder {
  public:
-  // Smaller pieces are copied next to each other; the others are only referred to.
+  // Pieces below this size are copied next to each other; larger ones are queued by reference.
   static constexpr std::size_t kSharedBytesMin = 2 * kKiB;
 
   // Fails, and appends nothing, if the frame is over the limits.
   Status Encode(OutFrame frame, SendQueue& queue);
-  // The bytes copied since the last call.
+  // Returns the number of bytes copied since the last call.
   std::size_t TakeCopied() { return std::exchange(copied_, 0); }
 
  private:
@@ -53,34 +53,34 @@ class FrameEncoder {
   std::size_t copied_ = 0;
 };
 
-// Turns bytes into frames, trusting none of them. Does no I/O: fill Space(), Commit, and call Next
-// until it has no frame.
+// Turns untrusted bytes into frames. Does no I/O: fill Space(), Commit, and call Next until it has
+// no frame.
 class FrameDecoder {
  public:
   static constexpr std::size_t kBufferBytes = 64 * kKiB;
   // A smaller body is copied out, so that a frame never pins more than 16 times its size.
   static constexpr std::size_t kSharedBytesMin = kBufferBytes / 16;
 
-  // Never empty. Whatever a prefix announces, the buffer is no larger than kBufferBytes, or four
-  // times the most that the peer has really sent of one frame.
+  // Returns where to read to, which is never empty. Whatever size a prefix claims, the buffer is no
+  // larger than kBufferBytes, or four times the most that the peer has really sent of one frame.
   std::span<std::byte> Space();
   void Commit(std::size_t size);
-  // After a failure the stream is beyond repair.
+  // After a failure the connection must be closed.
   Result<std::optional<Frame>> Next();
-  // Gives up the buffer if nothing waits in it, so that an idle connection holds none.
+  // Frees the buffer if nothing waits in it, so that an idle connection holds none.
   void Trim();
-  // For a frame that arrived whole in memory of its own, where it stays.
-  Result<Frame> Whole(const Bytes& bytes) const;
-  // The bytes copied since the last call.
+  // Decodes, without copying, a frame that arrived in one piece in memory of its own.
+  Result<Frame> DecodeInPlace(const Bytes& bytes) const;
+  // Returns the number of bytes copied since the last call.
   std::size_t TakeCopied() { return std::exchange(copied_, 0); }
 
  private:
   Buffer buffer_;
-  std::size_t begin_ = 0;  // What lies from begin_ to end_ is not yet decoded.
+  std::size_t begin_ = 0;  // The bytes from begin_ to end_ are not yet decoded.
   std::size_t end_ = 0;
-  std::optional<FramePrefix> prefix_;  // Checked, and waiting for its body.
+  std::optional<FramePrefix> prefix_;  // A checked prefix that waits for its body.
   bool after_large_ = false;
-  std::size_t largest_ = 0;  // Of the bodies that have arrived whole.
+  std::size_t largest_ = 0;  // The size of the largest body received so far.
   std::size_t copied_ = 0;
 };
 

@@ -12,7 +12,7 @@ namespace cr::transport {
 namespace {
 
 constexpr std::array<char, 8> kMagic{'C', 'H', 'A', 'I', 'N', 'R', 'N', 'G'};
-constexpr std::uint32_t kHasSecret = 1;  // One that it was given.
+constexpr std::uint32_t kHasSecret = 1;  // The sender was given a secret explicitly.
 constexpr std::uint32_t kAsksForUserSecret = 2;
 // A TLS record starts with its type and its major version.
 constexpr char kTlsAlert = 21;
@@ -125,16 +125,17 @@ Handshake::Digest Handshake::Sign(std::size_t transcript_bytes) const {
   return digest;
 }
 
-// Each proof covers all that came before it. The two differ in length, so neither can stand in for
-// the other.
+// Each proof covers the transcript before it. The two cover different lengths, so neither can be
+// replayed as the other.
 Handshake::Digest Handshake::ConnectingProof() const { return Sign(offsetof(Transcript, proof)); }
 
 Handshake::Digest Handshake::AcceptingProof() const {
   return Sign(offsetof(Transcript, verdict) + offsetof(Verdict, proof));
 }
 
-// A TLS client is sent our greeting, from which it can tell why it gets no further.
-Status Handshake::OnStranger() {
+// Explains a greeting with the wrong magic. A TLS client is sent this side's greeting, from which
+// it can tell why it gets no further.
+Status Handshake::OnWrongMagic() {
   const std::array<char, 8>& start = theirs().magic;
   const bool record = start[0] == (connecting_ ? kTlsAlert : kTlsHandshake);
   if (record && received_ < 2) return Ok();
@@ -157,10 +158,11 @@ Status Handshake::OnStranger() {
                            "neither");
 }
 
-// Judges each field as it arrives: a stranger, or another version, may never send as much as we do.
+// Each field is checked as it arrives, since another protocol or version may never send a greeting
+// of this length.
 Status Handshake::OnGreeting() {
   if (std::memcmp(theirs().magic.data(), kMagic.data(), std::min(received_, kMagic.size())) != 0) {
-    return OnStranger();
+    return OnWrongMagic();
   }
   if (received_ < offsetof(Greeting, flags)) return Ok();
   const bool same_version = theirs().version == ours().version;
@@ -169,7 +171,7 @@ Status Handshake::OnGreeting() {
   if (!connecting_) output_.Put(ours());
   if (!same_version) return OtherVersion(theirs().version, ours().version);
   CR_RETURN_IF_ERROR(AgreeOnSecret());
-  // The connecting side proves itself first, so a stranger who connects gets nothing to test
+  // The connecting side proves itself first, so that an attacker who connects gets nothing to test
   // guesses against.
   if (connecting_) {
     transcript_.proof = ConnectingProof();
@@ -195,8 +197,8 @@ Status Handshake::AgreeOnSecret() {
 
 Status Handshake::OnProof() {
   const bool reader = !Same(transcript_.proof, ConnectingProof());
-  // We answer under the secret that the peer has, and it accepts no other. So a reader cannot pose
-  // as a server to a holder of the full secret.
+  // The verdict is signed with the secret that the peer has, and the peer accepts no other. So a
+  // reader cannot pose as a server to a holder of the full secret.
   if (reader && !read_secret_.empty()) secret_ = read_secret_;
   if (reader && !Same(transcript_.proof, ConnectingProof())) {
     output_.Put(Verdict{.outcome = Outcome::kWrongSecret});
@@ -207,7 +209,7 @@ Status Handshake::OnProof() {
   }
   const std::uint32_t allowed = connections_max_ - (reader ? connections_max_ / 4 : 0);
   Verdict& verdict = transcript_.verdict;
-  verdict = {reader ? Outcome::kWelcomeToRead : Outcome::kWelcome, lanes_};
+  verdict = {reader ? Outcome::kAcceptedReadOnly : Outcome::kAccepted, lanes_};
   Status status;
   if (lane() >= lanes_) {
     verdict.outcome = Outcome::kNoSuchLane;
@@ -226,7 +228,7 @@ Status Handshake::OnProof() {
 Status Handshake::OnVerdict() {
   const Verdict& verdict = transcript_.verdict;
   if (!Same(verdict.proof, AcceptingProof())) return WrongSecret();
-  if (verdict.outcome == Outcome::kWelcome || read_only()) return Ok();
+  if (verdict.outcome == Outcome::kAccepted || read_only()) return Ok();
   if (verdict.outcome == Outcome::kFull) {
     return Fail(Code::kResourceExhausted,
                 "is at its limit of {} connections; close some, or raise its --max-connections or "

@@ -11,11 +11,14 @@ class PollPolicy {
   using Time = std::chrono::steady_clock::time_point;
 
   static constexpr std::chrono::microseconds kPollMax{50};
-  // Well over a round trip between two sleepers, or they would never begin to poll.
+  // This must be well over a round trip between two sleeping loops, or they would never begin to
+  // poll.
   static constexpr std::chrono::microseconds kBusyWaitMax{500};
-  // A yield this long went to a thread that computes. A sleeper would have been woken ahead of it.
+  // A yield this long means that a busy thread shares the core. Polling then pauses, since a
+  // sleeping loop would have been woken ahead of that thread.
   static constexpr std::chrono::microseconds kYieldMax{500};
-  // So such yields take at most about a fiftieth of the time.
+  // The pause is this many times the yield, so such yields take at most about a fiftieth of the
+  // time.
   static constexpr int kPauseFactor = 50;
   static constexpr std::chrono::milliseconds kPauseMax{200};
 
@@ -30,7 +33,7 @@ class PollPolicy {
     paused_until_ = end + (pause < kPauseMax ? pause : kPauseMax);
   }
 
-  // How a wait ended.
+  // These report how a wait ended.
   void OnEvent(Time start, Time end) { busy_ = end - start <= kBusyWaitMax; }
   void OnTimeout() { busy_ = false; }
 

@@ -65,7 +65,7 @@ class AsioWatcher final : public Reactor::Watcher {
   }
 
  private:
-  // Shared with the handler, which may run after we are gone.
+  // The state is shared with the handler, which may run after the watcher is destroyed.
   struct State {
     std::function<void()> on_readable;
     bool armed = false;
@@ -77,7 +77,8 @@ class AsioWatcher final : public Reactor::Watcher {
 
 class AsioReactor final : public Reactor {
  public:
-  // Asio makes its descriptors along with the first socket; this is the place to fail.
+  // Asio opens its descriptors along with the first socket. Making one here lets Create report a
+  // failure.
   AsioReactor() { const Socket first(io_); }
 
   void Wait(Duration wait_max) override {
@@ -91,7 +92,8 @@ class AsioReactor final : public Reactor {
     } else {
       Poll();
     }
-    // An exchange, so that we see what a thread did before a Wake that found the flag set.
+    // This is an exchange and not a store, so that this thread sees the writes that another made
+    // before a Wake which found the flag already set.
     if (std::exchange(wake_seen_, false)) wake_posted_.exchange(false);
   }
 
@@ -112,7 +114,7 @@ class AsioReactor final : public Reactor {
   asio::io_context& io() { return io_; }
 
  private:
-  // These say whether an event came.
+  // These three return whether an event came.
   bool Poll() {
     bool found = io_.poll() > 0;
     for (Polled* source : polled_) found = source->Poll() || found;
@@ -122,7 +124,7 @@ class AsioReactor final : public Reactor {
   bool PollBriefly(Clock::time_point start) {
     for (Clock::time_point now = start; policy_.MayPoll(start, now);) {
       if (Poll()) return true;
-      // The peer that we wait for may be waiting for this core.
+      // The peer that this loop waits for may itself be waiting for this core.
       sched_yield();
       const Clock::time_point before = std::exchange(now, Clock::now());
       policy_.OnYielded(before, now);
@@ -146,8 +148,8 @@ class AsioReactor final : public Reactor {
   bool wake_seen_ = false;
 };
 
-// It waits by reading into a small buffer of its own. That needs no epoll_ctl for each wait, brings
-// a short message in with the wake-up, and ties no large buffer to an idle connection.
+// A TcpStream waits by reading into a small buffer of its own. That needs no epoll_ctl for each
+// wait, brings a short message in with the wake-up, and ties no large buffer to an idle connection.
 class TcpStream final : public Stream {
  public:
   TcpStream(int descriptor, const std::optional<SocketAddress>& peer)
@@ -211,7 +213,7 @@ class TcpStream final : public Stream {
                   write_error_ != 0 ? ErrorText(write_error_) : "closed by the other end");
   }
 
-  // Not through Asio, which writes at most 64 pieces at a time.
+  // This calls sendmsg directly, because Asio writes at most 64 pieces at a time.
   std::size_t Write(const SendQueue& queue) override {
     if (state_->connecting || state_->blocked || state_->error || write_error_ != 0) return 0;
     std::array<iovec, IOV_MAX> vectors;
@@ -225,7 +227,7 @@ class TcpStream final : public Stream {
     }
     const ssize_t result = sendmsg(descriptor_, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
     if (result < 0 && errno != EAGAIN && errno != EINTR) {
-      // The peer's last words may be unread. This makes sure that reading ends after them.
+      // The peer's last bytes may be unread. The shutdown makes Read report the failure after them.
       write_error_ = errno;
       shutdown(descriptor_, SHUT_RDWR);
       return 0;
@@ -246,7 +248,7 @@ class TcpStream final : public Stream {
   }
 
   bool Delivered() override {
-    // The end of the stream counts as a byte, and its acknowledgement is often delayed.
+    // The FIN counts as a byte. It is not waited for, since its acknowledgement is often delayed.
     int unacknowledged = 0;
     return ioctl(descriptor_, SIOCOUTQ, &unacknowledged) != 0 ||
            unacknowledged <= (shut_down_ ? 1 : 0);
@@ -256,10 +258,10 @@ class TcpStream final : public Stream {
   bool verbs() const override { return false; }
 
  private:
-  // A fast reader could otherwise keep one call going for the whole backlog.
+  // Without this limit, a fast reader could keep one call going for the entire backlog.
   static constexpr std::size_t kWriteBytesMax = 4 * kMiB;
 
-  // Shared with the handlers, which may run after we are gone.
+  // The state is shared with the handlers, which may run after the stream is destroyed.
   struct State {
     std::function<void()> on_ready;
     bool connecting = false;
@@ -282,7 +284,7 @@ class TcpStream final : public Stream {
     state_->connecting = true;
     socket_->async_connect(endpoint, [this, endpoint, state = state_](error_code error) {
       if (!state->on_ready) return;
-      // Dialling a free local port can pick that same port to dial from, and reach itself.
+      // A socket that dials a free local port can be given that port as its own, and reach itself.
       if (!error && socket_->local_endpoint(error) == endpoint) {
         // Closing with a reset frees the port at once for the server that is due there.
         std::ignore = socket_->set_option(Socket::linger(true, 0), error);
@@ -294,7 +296,7 @@ class TcpStream final : public Stream {
     });
   }
 
-  int descriptor_;  // Closed by socket_ while there is one.
+  int descriptor_;  // Owned by socket_ while that is set.
   std::optional<SocketAddress> peer_;
   std::shared_ptr<State> state_ = std::make_shared<State>();
   std::optional<Socket> socket_;

@@ -11,47 +11,48 @@
 
 namespace cr::transport {
 
-// Waits for descriptors: Boost.Asio, kept out of every other file. Used by one thread at a time,
-// except for Wake. It must outlive the watchers and streams that use it.
+// Waits for descriptors. It wraps Boost.Asio, which no other file includes. One thread at a time
+// may use it, except for Wake. It must outlive the watchers and streams that use it.
 class Reactor {
  public:
   class Watcher {
    public:
     virtual ~Watcher() = default;
-    // Asks for one call once the descriptor is readable, as it may be already. May be repeated.
+    // Asks for one call once the descriptor is readable, as it may be already. Arming twice is
+    // harmless.
     virtual void Arm() = 0;
   };
 
-  // A source of events that is cheaper to look at than to be woken by. Both calls say whether they
+  // A source of events that is cheaper to poll than to be woken by. Both calls return whether they
   // found an event, and neither may add or remove a source.
   class Polled {
    public:
     virtual ~Polled() = default;
     virtual bool Poll() = 0;
-    // Polling ends: from now on an event has to show on a watched descriptor.
+    // Ends polling. From now on the source must signal its events on a watched descriptor.
     virtual bool StopPolling() = 0;
   };
 
   static Result<std::unique_ptr<Reactor>> Create();
   virtual ~Reactor() = default;
 
-  // Waits for the first event, at most `wait_max`, and makes the calls for all that are ready.
-  // Those should only take note, so that this ends however busy the peers are. While events
-  // follow each other closely it polls for a moment before it sleeps.
+  // Waits for the first event, at most `wait_max`, and makes the calls for all that are ready. The
+  // callbacks should only set a flag, so that Wait returns however busy the peers are. While events
+  // follow each other closely, Wait polls for a moment before it sleeps.
   virtual void Wait(Duration wait_max) = 0;
   // Thread-safe. Makes the current or the next Wait return at once.
   virtual void Wake() = 0;
 
-  // The descriptor stays the caller's, and must outlive the Watcher.
+  // The caller still owns the descriptor, which must outlive the Watcher.
   virtual Result<std::unique_ptr<Watcher>> Watch(int descriptor,
                                                  std::function<void()> on_readable) = 0;
-  // Polls `source` in every Wait, until the first that sleeps. It must be forgotten before it is
-  // destroyed, unless it has been told to stop.
+  // Polls `source` in every Wait, until the first Wait that sleeps. Call Forget before destroying a
+  // source, unless its StopPolling has been called.
   virtual void StartPolling(Polled& source) = 0;
   virtual void Forget(Polled& source) = 0;
 };
 
-// Takes over a TCP socket. Given `peer`, connects to it when first watched.
+// Takes over a TCP socket. Given `peer`, the stream connects to it when first watched.
 std::unique_ptr<Stream> MakeTcpStream(int socket, const std::optional<SocketAddress>& peer);
 
 }  // namespace cr::transport

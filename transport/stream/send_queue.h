@@ -9,28 +9,29 @@
 
 namespace cr::transport {
 
-// A frame of this size is worth fetching in place of two copies.
+// From this size on, fetching a frame by RDMA READ is cheaper than copying it twice.
 inline constexpr std::size_t kBulkBytesMin = 16 * kKiB;
 
 // Bytes that wait to be written, in order. No piece is empty.
 class SendQueue {
  public:
   struct BulkFrame {
-    std::uint64_t start;  // Counted over all that was ever appended.
+    std::uint64_t start;  // An offset into all bytes that were ever appended.
     std::size_t size;
   };
 
-  // Goes through the queue without consuming it, and is valid until the queue changes.
+  // A Reader walks the queue without consuming it, and is valid until the queue changes.
   class Reader {
    public:
     explicit Reader(const SendQueue& queue)
         : queue_(&queue), piece_(queue.pieces_.begin()), bulk_(queue.bulk_.begin()) {}
 
-    // The size of the bulk frame that starts here, or zero.
+    // Returns the size of the bulk frame that starts at this position, or zero.
     std::size_t bulk_size() const;
-    // How much there is before the end, or before the next bulk frame that does not start here.
+    // Returns the bytes up to the end, or up to the next bulk frame that starts after this
+    // position.
     std::size_t plain_size() const;
-    // What follows in one piece: something, and at most `size_max`.
+    // Returns the next contiguous bytes: at least one, and at most `size_max`.
     Bytes Next(std::size_t size_max);
     void Copy(std::byte* to, std::size_t size);
 
@@ -42,8 +43,8 @@ class SendQueue {
 
     const SendQueue* queue_;
     std::deque<Bytes>::const_iterator piece_;
-    std::deque<BulkFrame>::const_iterator bulk_;  // The first that starts here or later.
-    std::size_t offset_ = 0;                      // Within that piece.
+    std::deque<BulkFrame>::const_iterator bulk_;  // The first bulk frame not yet passed.
+    std::size_t offset_ = 0;                      // The offset within `piece_`.
     std::size_t taken_ = 0;
   };
 
@@ -60,7 +61,7 @@ class SendQueue {
   std::deque<Bytes> pieces_;
   std::size_t size_ = 0;
   std::uint64_t consumed_ = 0;
-  std::deque<BulkFrame> bulk_;  // Those of which nothing is consumed.
+  std::deque<BulkFrame> bulk_;  // The bulk frames of which nothing is consumed yet.
 };
 
 }  // namespace cr::transport

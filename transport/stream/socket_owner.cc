@@ -16,7 +16,8 @@
 namespace cr::transport {
 namespace {
 
-// In every network namespace. A socket that is bound to the device is found only if this is given.
+// Loopback has this index in every network namespace. A socket that is bound to the device is found
+// only if the query names the index.
 constexpr std::uint32_t kLoopbackInterface = 1;
 
 Status Closed() { return {Code::kUnavailable, "closed the connection"}; }
@@ -65,7 +66,8 @@ Result<std::optional<inet_diag_msg>> FindSocket(const SocketAddress& local,
   CopyHost(local, request.body.id.idiag_src);
   CopyHost(remote, request.body.id.idiag_dst);
 
-  // The kernel answers within the call of send. Attributes beyond this much are cut off.
+  // The kernel answers within the call of send. The answer's attributes do not fit, and are cut
+  // off.
   struct {
     nlmsghdr header;
     inet_diag_msg body;
@@ -75,7 +77,7 @@ Result<std::optional<inet_diag_msg>> FindSocket(const SocketAddress& local,
       answer.header.nlmsg_type != SOCK_DIAG_BY_FAMILY) {
     return std::nullopt;
   }
-  // For want of a connected socket, the kernel gives one that listens on that port.
+  // If no connected socket matches, the kernel returns one that listens on that port.
   if (answer.body.idiag_state == TCP_LISTEN) return std::nullopt;
   return answer.body;
 }
@@ -91,7 +93,8 @@ Result<std::optional<uid_t>> OwnerOfOtherEnd(int socket) {
 
   const Result<std::optional<inet_diag_msg>> found = FindSocket(*theirs, ours);
   if (!found.ok()) return found.status();
-  // A socket that was reset is gone, and one that was closed has no file and passes for root's.
+  // A socket that was reset is not found. One that was closed has no inode, and would seem to be
+  // root's.
   if (*found ? (*found)->idiag_inode == 0 : !PeerOf(socket)) return Closed();
   if (!*found) return std::nullopt;
   return (*found)->idiag_uid;

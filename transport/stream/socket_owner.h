@@ -8,9 +8,10 @@
 
 namespace cr::transport {
 
-// The user who owns the other end of a TCP connection over loopback, once that end has sent
-// something. Empty if the connection is not over loopback, or the kernel does not say, as when the
-// port is forwarded by NAT. Fails if the other end has closed, since it then has no owner.
+// Returns the user who owns the other end of a loopback TCP connection, once that end has sent
+// something. Returns nothing if the connection is not over loopback, or if the kernel does not say,
+// as when the port is forwarded by NAT. Fails if the other end has closed, since it then has no
+// owner.
 Result<std::optional<uid_t>> OwnerOfOtherEnd(int socket);
 
 }  // namespace cr::transport

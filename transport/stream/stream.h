@@ -18,54 +18,56 @@ namespace cr::transport {
 
 class Reactor;
 
-// The same at both ends of one encrypted stream, and on no other. Zeros where there is no
-// encryption.
+// A value that is the same at both ends of one encrypted stream, and on no other stream. It is all
+// zeros without encryption.
 using ChannelBinding = std::array<std::uint8_t, 32>;
 
-// Ordered bytes in both directions: all that TCP and verbs have to provide, and what TLS wraps. No
-// call blocks. One that is still connecting takes and gives nothing.
+// Carries ordered bytes in both directions. TCP and verbs implement this, and TLS wraps it. No call
+// blocks. A stream that is still connecting reads and writes nothing.
 class Stream {
  public:
   virtual ~Stream() = default;
 
-  // From now on `on_ready` is called when Read or Write may get further; it should only take
-  // note. Needed before any call below.
+  // From now on `on_ready` is called when Read or Write may make progress; it should only set a
+  // flag. Watch must come before any call below.
   virtual void Watch(Reactor& reactor, std::function<void()> on_ready) = 0;
-  // Lets go of the reactor, so that the stream can move to another thread. Only straight after a
-  // Read that gave something.
+  // Detaches from the reactor, so that the stream can move to another thread. Call this only
+  // straight after a Read that returned bytes.
   virtual void Unwatch() = 0;
-  // Asks for one call of `on_ready`, once Read and TakeFrame have given nothing.
+  // Asks for one call of `on_ready`. Call this once Read and TakeFrame have returned nothing.
   virtual void Arm() = 0;
 
-  // Zero if nothing has arrived. Every failure of the stream, and its orderly end, shows here,
-  // after all the bytes that came before it.
+  // Returns zero if nothing has arrived. Every failure of the stream, and its orderly end, is
+  // reported here, after all the bytes that came before it.
   virtual Result<std::size_t> Read(std::span<std::byte> space) = 0;
-  // A stream may bring in a bulk frame whole, in memory of its own; Read gives nothing while one is
-  // next. For when Read has given nothing, and only once the handshake has passed. May be empty.
+  // Returns a bulk frame that arrived in memory of its own, or no bytes. Read returns nothing while
+  // such a frame is next. Call this when Read has returned nothing, and only after the handshake.
   virtual Bytes TakeFrame() { return {}; }
-  // Takes what it can from the front, and says how much. After zero, `on_ready` follows.
+  // Writes what it can from the front of `queue`, and returns how much. If that is zero, `on_ready`
+  // is called when writing may resume.
   virtual std::size_t Write(const SendQueue& queue) = 0;
-  // Tells the peer that nothing more will be written. May be repeated.
+  // Tells the peer that nothing more will be written. Calling it twice is harmless.
   virtual void Shutdown() = 0;
   // Whether all that was written has reached the peer's machine.
   virtual bool Delivered() = 0;
 
-  // These three only once Read has given something.
+  // binding, PeerUser and ForbidLoans may be called only once Read has returned bytes.
   virtual ChannelBinding binding() const { return {}; }
-  // The user whose process is the other end, where that is known: see
+  // Returns the user of the process at the other end, if known: see
   // transport/stream/socket_owner.h.
   virtual Result<std::optional<uid_t>> PeerUser() const { return std::nullopt; }
-  // From now on neither end reaches into the other's memory.
+  // From now on neither end may read the other's memory.
   virtual void ForbidLoans() {}
 
-  // Whether Read has failed because the two ends came to no terms, in words that read on from the
-  // peer's name. Later Reads give nothing until the peer has closed, so that it can learn why.
+  // Whether Read has failed because the negotiation did. That error's message is to follow the
+  // peer's name. Later Reads return nothing until the peer has closed, so that it can learn the
+  // reason.
   virtual bool refused() const { return false; }
   virtual bool verbs() const = 0;
 };
 
 struct Accepted {
-  std::unique_ptr<Stream> stream;  // Null if nobody waits.
+  std::unique_ptr<Stream> stream;  // Null if no peer is waiting.
   std::string peer;
 };
 
@@ -73,9 +75,9 @@ class Acceptor {
  public:
   virtual ~Acceptor() = default;
 
-  // Readable when Accept may have something.
+  // The descriptor is readable when Accept may have a peer.
   virtual int descriptor() const = 0;
-  // A failure may pass.
+  // A failure may be transient.
   virtual Result<Accepted> Accept() = 0;
 };
 

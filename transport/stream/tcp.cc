@@ -20,7 +20,8 @@ void SetOption(int socket, int level, int name, int value) {
 
 int OpenSocket(const SocketAddress& address) {
   const int opened = socket(address.storage.ss_family, SOCK_STREAM | kSocketFlags, 0);
-  // On outgoing sockets too, or one that has just closed keeps a server off its port for a minute.
+  // Outgoing sockets need this too, or one that has just closed keeps a server off its port for a
+  // minute.
   if (opened >= 0) SetOption(opened, SOL_SOCKET, SO_REUSEADDR, 1);
   return opened;
 }
@@ -30,7 +31,7 @@ std::unique_ptr<Stream> MakeStream(int socket, const std::optional<SocketAddress
   return MakeTcpStream(socket, peer);
 }
 
-// A peer whose machine has vanished would otherwise keep its place for ever.
+// Without keepalive, a peer whose machine has vanished would hold its connection for ever.
 void ProbeWhenSilent(int socket) {
   SetOption(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
   SetOption(socket, IPPROTO_TCP, TCP_KEEPIDLE, 60);
@@ -79,7 +80,7 @@ Result<std::unique_ptr<TcpAcceptor>> TcpAcceptor::Bind(
       if (bind(socket, address.get(), address.size()) == 0) return acceptor;
       error = errno;
     }
-    // Passing over a busy address would leave two processes behind one name.
+    // Skipping an address that is in use would leave two processes behind one name.
     if (error != EADDRNOTAVAIL && error != EAFNOSUPPORT) break;
   }
   return ListenFailure(error);
@@ -88,7 +89,7 @@ Result<std::unique_ptr<TcpAcceptor>> TcpAcceptor::Bind(
 TcpAcceptor::~TcpAcceptor() { close(socket_); }
 
 Status TcpAcceptor::Listen() {
-  ProbeWhenSilent(socket_);  // Accepted sockets inherit it.
+  ProbeWhenSilent(socket_);  // Accepted sockets inherit these options.
   return listen(socket_, SOMAXCONN) == 0 ? Ok() : ListenFailure(errno);
 }
 

@@ -9,7 +9,7 @@
 
 namespace cr::transport {
 
-// Starts to connect when first watched.
+// The stream starts to connect when it is first watched.
 Result<std::unique_ptr<Stream>> DialTcp(const SocketAddress& peer);
 
 class TcpAcceptor final : public Acceptor {
@@ -22,7 +22,7 @@ class TcpAcceptor final : public Acceptor {
   ~TcpAcceptor() override;
 
   Status Listen();
-  // With the port that was bound.
+  // Returns the address with the port that was bound.
   SocketAddress address() const;
 
   int descriptor() const override { return socket_; }

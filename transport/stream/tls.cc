@@ -66,12 +66,12 @@ Status Tls::Configure() {
   if (context == nullptr || SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) != 1) {
     return Fail(Code::kInvalidArgument, "OpenSSL offers no TLS 1.3: {}", TakeTlsError());
   }
-  // No resumption, so that every connection checks a certificate or a key.
+  // Resumption is off, so that every connection checks a certificate or a key.
   SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
   SSL_CTX_set_num_tickets(context, 0);
   SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
   SSL_CTX_set_read_ahead(context, 1);
-  // Or OpenSSL would ask for a pass phrase on the terminal.
+  // Without this callback, OpenSSL would ask for a pass phrase on the terminal.
   SSL_CTX_set_default_passwd_cb(context, [](char*, int, int, void*) { return -1; });
 
   if (!files_.certificate.empty()) {
@@ -111,7 +111,7 @@ std::unique_ptr<Stream> Tls::Connect(std::unique_ptr<Stream> stream,
                                      const std::string& host) const {
   SslPtr ssl = NewSsl(context_.get());
   std::string name = AsCertified(host);
-  if (name.empty()) name = host;  // An empty one would switch the check off.
+  if (name.empty()) name = host;  // An empty name would switch the check off.
   X509_VERIFY_PARAM* const checks = SSL_get0_param(ssl.get());
   if (X509_VERIFY_PARAM_set1_ip_asc(checks, name.c_str()) != 1) {
     X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);

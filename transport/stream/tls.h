@@ -19,21 +19,24 @@ class Tls {
  public:
   // Paths of PEM files.
   struct Files {
-    std::string certificate;  // Followed by any intermediate ones. With `key`, needed to accept.
+    // May include intermediate certificates. Accepting needs it and `key`.
+    std::string certificate;
     std::string key;
-    std::string authorities;  // Needed to connect. The system's own are never trusted.
+    std::string authorities;  // Connecting needs these. The system's own are never trusted.
   };
 
-  // Fails with kInvalidArgument.
+  // Reads the files, and fails with kInvalidArgument if one is unusable.
   static Result<std::shared_ptr<const Tls>> Load(const Files& files);
 
-  // With no certificates. The accepting side also takes `read_secret`, unless that is empty.
+  // Uses pre-shared keys instead of certificates. The accepting side also takes `read_secret`,
+  // unless that is empty.
   static Result<std::shared_ptr<const Tls>> FromSecrets(const std::string& secret,
                                                         const std::string& read_secret);
   ~Tls();
 
   bool can_accept() const { return keys_ != nullptr || !files_.certificate.empty(); }
-  // Fails unless our certificate is one that a peer which connects to `host` could take.
+  // Fails unless a peer that connects to `host` would accept the name in this process's
+  // certificate.
   Status CheckOwnName(const std::string& host) const;
 
   // `host` is the name or address that the peer's certificate must hold, if it is to show one.
@@ -45,7 +48,7 @@ class Tls {
   Status Configure();
 
   Files files_;
-  std::unique_ptr<SharedKeys> keys_;  // Null with certificates.
+  std::unique_ptr<SharedKeys> keys_;  // Null if certificates are used.
   std::unique_ptr<ssl_ctx_st, void (*)(ssl_ctx_st*)> context_;
 };
 

@@ -24,7 +24,7 @@ std::array<unsigned char, 32> Derive(const std::string& secret, std::string_view
   return derived;
 }
 
-// OpenSSL takes a pre-shared key in the form of a session, and frees it. Null on failure.
+// OpenSSL takes a pre-shared key in the form of a session, and frees it. Returns null on failure.
 SSL_SESSION* SessionFor(SSL* ssl, std::span<const unsigned char> key) {
   SSL_SESSION* const session = SSL_SESSION_new();
   const SSL_CIPHER* const cipher = SSL_CIPHER_find(ssl, kAes128GcmSha256.data());
@@ -55,7 +55,8 @@ SharedKeys::SharedKeys(const std::string& secret, const std::string& read_secret
 void SharedKeys::Install(SSL_CTX* context) {
   CR_CHECK(SSL_CTX_set_app_data(context, this) == 1);
   CR_CHECK(SSL_CTX_set_ciphersuites(context, kSuites) == 1);
-  // With an ephemeral key exchange, a secret that leaks later does not open recorded traffic.
+  // The ephemeral key exchange is required, so that a leaked secret cannot decrypt recorded
+  // traffic.
   SSL_CTX_clear_options(context, SSL_OP_ALLOW_NO_DHE_KEX);
   SSL_CTX_set_psk_use_session_callback(
       context, [](SSL* ssl, const EVP_MD*, const unsigned char** identity, std::size_t* size,
@@ -66,8 +67,8 @@ void SharedKeys::Install(SSL_CTX* context) {
         *session = SessionFor(ssl, key.bytes);
         return *session == nullptr ? 0 : 1;
       });
-  // An unknown identity is tried against the full key. Its proof then fails, which tells a wrong
-  // secret from a peer that expects a certificate.
+  // An unknown identity is tried against the full key. Its proof then fails, which distinguishes a
+  // wrong secret from a peer that expects a certificate.
   SSL_CTX_set_psk_find_session_callback(context, [](SSL* ssl, const unsigned char* identity,
                                                     std::size_t size, SSL_SESSION** session) {
     const SharedKeys& keys = KeysOf(ssl);

@@ -25,7 +25,7 @@ class SharedKeys {
   struct Key {
     explicit Key(const std::string& secret);
 
-    Digest identity;  // Sent in the clear.
+    Digest identity;  // The identity is sent in the clear.
     Digest bytes;
   };
 

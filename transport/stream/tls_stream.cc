@@ -16,15 +16,15 @@ namespace {
 
 constexpr std::size_t kRecordBytes = 16 * kKiB;
 constexpr std::size_t kRecordOverheadBytes = 32;
-// What is encrypted ahead of the socket, and so no longer counts as backlog.
-constexpr std::size_t kSealedBytesMax = 8 * kRecordBytes;
+// This bounds what is encrypted ahead of the socket, since those bytes no longer count as backlog.
+constexpr std::size_t kEncryptedBytesMax = 8 * kRecordBytes;
 constexpr std::size_t kReadAheadBytes = 64 * kKiB;
 constexpr std::string_view kBindingLabel = "EXPORTER-Channel-Binding";  // RFC 9266.
-// A refused peer that sends more than this is not waiting to hear why.
+// A refused peer that sends more than this is not waiting for the reason, and is dropped.
 constexpr std::size_t kDiscardedBytesMax = 4 * kKiB;
 
-// OpenSSL reads from the inner stream, and writes to a queue that never refuses. It sends no
-// close_notify: frames carry their sizes, so a stream that is cut short misleads nobody.
+// OpenSSL reads from the inner stream, and writes to a queue that never blocks. The stream sends no
+// close_notify: frames carry their sizes, so a truncation cannot pass for a complete frame.
 class TlsStream final : public Stream {
  public:
   TlsStream(SslPtr ssl, std::unique_ptr<Stream> inner, bool certificates)
@@ -61,20 +61,20 @@ class TlsStream final : public Stream {
       }
       filled += size;
     }
-    Push();
+    FlushEncrypted();
     if (filled > 0 || failure_.ok()) return filled;
     return failure_;
   }
 
-  // Records are never lent. A peer that lends all the same makes the inner stream fail here.
+  // TLS records are never lent. If a peer lends a frame all the same, the inner stream fails here.
   Bytes TakeFrame() override { return inner_->TakeFrame(); }
 
   std::size_t Write(const SendQueue& queue) override {
-    Push();
-    if (!established_ || !failure_.ok() || !sealed_.empty()) return 0;
-    const std::size_t total = std::min(queue.size(), kSealedBytesMax);
-    room_ = Buffer(total + (total / kRecordBytes + 1) * kRecordOverheadBytes);
-    room_used_ = 0;
+    FlushEncrypted();
+    if (!established_ || !failure_.ok() || !encrypted_.empty()) return 0;
+    const std::size_t total = std::min(queue.size(), kEncryptedBytesMax);
+    records_ = Buffer(total + (total / kRecordBytes + 1) * kRecordOverheadBytes);
+    records_used_ = 0;
     ERR_clear_error();
     std::array<std::byte, kRecordBytes> gathered;
     for (SendQueue::Reader reader(queue); reader.taken() < total;) {
@@ -91,18 +91,18 @@ class TlsStream final : public Stream {
         return 0;
       }
     }
-    room_ = {};
-    room_used_ = 0;
-    Push();
+    records_ = {};
+    records_used_ = 0;
+    FlushEncrypted();
     return total;
   }
 
   void Shutdown() override {
     shut_down_ = true;
-    Push();
+    FlushEncrypted();
   }
 
-  bool Delivered() override { return sealed_.empty() && inner_->Delivered(); }
+  bool Delivered() override { return encrypted_.empty() && inner_->Delivered(); }
   ChannelBinding binding() const override { return binding_; }
   Result<std::optional<uid_t>> PeerUser() const override { return inner_->PeerUser(); }
   bool refused() const override { return refused_; }
@@ -111,20 +111,20 @@ class TlsStream final : public Stream {
  private:
   static TlsStream& Of(BIO* bio) { return *static_cast<TlsStream*>(BIO_get_data(bio)); }
 
-  // Never freed, because loops may outlive static destructors.
+  // The method is never freed, because loops may outlive static destructors.
   static const BIO_METHOD* Method() {
     static const BIO_METHOD* const method = [] {
       BIO_METHOD* made = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "stream");
       CR_CHECK(made != nullptr);
       BIO_meth_set_read_ex(made, [](BIO* bio, char* data, std::size_t size, std::size_t* read) {
-        *read = Of(bio).Take(std::as_writable_bytes(std::span(data, size)));
+        *read = Of(bio).ReadInner(std::as_writable_bytes(std::span(data, size)));
         BIO_clear_retry_flags(bio);
         if (*read == 0) BIO_set_retry_read(bio);
         return *read > 0 ? 1 : 0;
       });
       BIO_meth_set_write_ex(made,
                             [](BIO* bio, const char* data, std::size_t size, std::size_t* written) {
-                              Of(bio).Give(std::as_bytes(std::span(data, size)));
+                              Of(bio).QueueEncrypted(std::as_bytes(std::span(data, size)));
                               *written = size;
                               return 1;
                             });
@@ -136,13 +136,13 @@ class TlsStream final : public Stream {
     return method;
   }
 
-  std::size_t Take(std::span<std::byte> space) {
+  std::size_t ReadInner(std::span<std::byte> space) {
     if (intake_left_ == 0 || !inner_failure_.ok()) return 0;
     const Result<std::size_t> size = inner_->Read(space);
     if (!size.ok()) inner_failure_ = size.status();
     if (!size.ok() || *size == 0) return 0;
-    // The first letter of our greeting, with which no TLS record starts.
-    if (!std::exchange(heard_, true) && space[0] == std::byte{'C'}) {
+    // A plaintext greeting starts with this letter, and no TLS record does.
+    if (!std::exchange(received_any_, true) && space[0] == std::byte{'C'}) {
       inner_failure_ = OnPlainPeer(space.first(*size));
       return 0;
     }
@@ -150,19 +150,20 @@ class TlsStream final : public Stream {
     return *size;
   }
 
-  void Give(std::span<const std::byte> bytes) {
-    if (bytes.size() > room_.size() - room_used_) return sealed_.Append(Bytes::Copy(bytes));
-    std::ranges::copy(bytes, room_.data() + room_used_);
-    sealed_.Append(room_.Share(room_used_, bytes.size()));
-    room_used_ += bytes.size();
+  void QueueEncrypted(std::span<const std::byte> bytes) {
+    if (bytes.size() > records_.size() - records_used_)
+      return encrypted_.Append(Bytes::Copy(bytes));
+    std::ranges::copy(bytes, records_.data() + records_used_);
+    encrypted_.Append(records_.Share(records_used_, bytes.size()));
+    records_used_ += bytes.size();
   }
 
-  // What is left goes when the inner stream calls `on_ready`, since a Read always follows that.
-  void Push() {
-    while (!sealed_.empty()) {
-      const std::size_t size = inner_->Write(sealed_);
+  // Any remainder is written after the inner stream calls `on_ready`, since a Read always follows.
+  void FlushEncrypted() {
+    while (!encrypted_.empty()) {
+      const std::size_t size = inner_->Write(encrypted_);
       if (size == 0) return;
-      sealed_.Consume(size);
+      encrypted_.Consume(size);
     }
     if (shut_down_) inner_->Shutdown();
   }
@@ -187,7 +188,7 @@ class TlsStream final : public Stream {
       if (!size.ok() || (discarded_ += *size) > kDiscardedBytesMax) return failure_;
       if (*size == 0) break;
     }
-    Push();
+    FlushEncrypted();
     return 0;
   }
 
@@ -195,13 +196,14 @@ class TlsStream final : public Stream {
 
   Status OnPlainPeer(std::span<const std::byte> greeting) {
     if (!connecting()) {
-      sealed_.Append(Bytes::Copy(certificates_ ? kNeedsCertificatesAlert : kNeedsSharedKeyAlert));
+      encrypted_.Append(
+          Bytes::Copy(certificates_ ? kNeedsCertificatesAlert : kNeedsSharedKeyAlert));
     }
     refused_ = true;
     return Handshake::RefuseUnencrypted(greeting, connecting(), certificates_);
   }
 
-  // OK if OpenSSL only waits for more.
+  // Returns OK if OpenSSL merely waits for more input.
   Status WhyStopped(int result) {
     const int error = SSL_get_error(ssl_.get(), result);
     if (error == SSL_ERROR_WANT_READ) return inner_failure_;
@@ -215,8 +217,7 @@ class TlsStream final : public Stream {
     return Fail(Code::kUnauthenticated, "does not speak TLS 1.3: {}; check the address", cause);
   }
 
-  // These two explain a failed negotiation, or give nothing if OpenSSL's `reason` is none of
-  // theirs.
+  // These two explain a failed negotiation, or return "" if they do not know OpenSSL's `reason`.
   std::string CertificateFault(int reason, const std::string& cause) const {
     if (const long verdict = SSL_get_verify_result(ssl_.get()); verdict != X509_V_OK) {
       const bool misnamed =
@@ -259,18 +260,19 @@ class TlsStream final : public Stream {
   SslPtr ssl_;
   bool certificates_;
   std::function<void()> on_ready_;
-  SendQueue sealed_;
-  Buffer room_;  // For the records of one Write.
-  std::size_t room_used_ = 0;
-  // Of one Read, or a peer could keep it going for ever with records that hold no data.
+  SendQueue encrypted_;
+  Buffer records_;  // Holds the records of one Write.
+  std::size_t records_used_ = 0;
+  // This bounds the input of one Read, which a peer could otherwise keep going for ever with
+  // records that hold no data.
   std::size_t intake_left_ = kReadAheadBytes;
   ChannelBinding binding_{};
-  bool heard_ = false;
+  bool received_any_ = false;
   bool established_ = false;
   bool refused_ = false;
-  std::size_t discarded_ = 0;  // Since the refusal.
+  std::size_t discarded_ = 0;  // The bytes discarded since the refusal.
   bool shut_down_ = false;
-  Status inner_failure_;  // Becomes ours once OpenSSL has used up what came before it.
+  Status inner_failure_;  // Reported once OpenSSL has consumed the input before it.
   Status failure_;
 };
 

@@ -15,7 +15,7 @@ using SslPtr = std::unique_ptr<ssl_st, void (*)(ssl_st*)>;
 // either `certificates` or a shared key.
 std::unique_ptr<Stream> MakeTlsStream(SslPtr ssl, std::unique_ptr<Stream> inner, bool certificates);
 
-// The first cause in this thread's queue of OpenSSL errors, which it empties.
+// Returns the first cause in this thread's queue of OpenSSL errors, and empties the queue.
 std::string TakeTlsError();
 
 }  // namespace cr::transport

@@ -8,14 +8,14 @@
 
 namespace cr::transport {
 
-// What the verbs connections of this process have done.
+// The counters of all verbs connections in this process.
 enum class VerbsCount : std::uint8_t {
-  kSends,        // Work requests: SEND, each of which also uses up a receive at the other end,
-  kReads,        // and RDMA READ.
-  kSignalled,    // Those of them that asked for a completion.
-  kPosts,        // The calls that posted them.
-  kReadBytes,    // Fetched by READ.
-  kCopiedBytes,  // By the processor, between a Node's Send and its peer's OnFrame.
+  kSends,        // SEND work requests. Each also uses up a receive at the other end.
+  kReads,        // RDMA READ work requests.
+  kSignalled,    // Work requests that asked for a completion.
+  kPosts,        // Calls that posted work requests.
+  kReadBytes,    // Bytes fetched by READ.
+  kCopiedBytes,  // Bytes copied by the processor, between a Node's Send and its peer's OnFrame.
 };
 
 inline std::array<std::atomic<std::uint64_t>, Raw(VerbsCount::kCopiedBytes) + 1> verbs_counts;

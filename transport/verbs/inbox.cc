@@ -18,7 +18,7 @@ Extent FirstExtent(std::span<const std::byte> extents) {
   return extent;
 }
 
-Bytes RoomIn(Arena* arena, std::size_t size) {
+Bytes AllocateIn(Arena* arena, std::size_t size) {
   const std::shared_ptr<std::byte> block = arena == nullptr ? nullptr : arena->Take(size);
   return block == nullptr ? Bytes() : Bytes(block, block.get(), size);
 }
@@ -74,7 +74,7 @@ std::optional<Inbox::Fetch> Inbox::NextFetch(Arena* arena, std::size_t slot_byte
       messages_, [](const Message& message) { return message.begun < message.frame_size; });
   if (loan == messages_.end()) return std::nullopt;
   if (loan->frame.empty()) {
-    loan->frame = RoomIn(arena, loan->frame_size);
+    loan->frame = AllocateIn(arena, loan->frame_size);
     loan->direct = !loan->frame.empty();
     if (!loan->direct && loan != messages_.begin()) return std::nullopt;
     if (!loan->direct) loan->frame = Buffer(loan->frame_size).Share();
@@ -85,7 +85,7 @@ std::optional<Inbox::Fetch> Inbox::NextFetch(Arena* arena, std::size_t slot_byte
   const Extent extent = FirstExtent(loan->rest);
   const auto size =
       static_cast<std::uint32_t>(std::min<std::size_t>(extent.size - loan->extent_begun, size_max));
-  // Nobody else sees the frame before it is taken.
+  // The const_cast is safe, since nobody else sees the frame before it is taken.
   const Fetch fetch{{extent.address + loan->extent_begun, size, extent.key},
                     const_cast<std::byte*>(loan->frame.data()) + loan->begun,
                     loan->direct,

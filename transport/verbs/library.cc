@@ -74,15 +74,16 @@ Status Load(VerbsLibrary& library) {
     return Fail(Code::kFailedPrecondition, "this rdma-core lacks {}; upgrade it", missing);
   }
 
-  // Older releases cannot say whether the kernel makes this needless. It fails if another library
-  // has registered memory already, which does no harm: our pools opt out of fork by themselves.
+  // Older releases cannot say whether the kernel makes fork_init needless. That call fails if
+  // another library has registered memory already, which is harmless: the pools set MADV_DONTFORK
+  // themselves.
   const auto fork_status =
       reinterpret_cast<decltype(&ibv_is_fork_initialized)>(dlsym(verbs, "ibv_is_fork_initialized"));
   if (fork_status == nullptr || fork_status() == IBV_FORK_DISABLED) library.fork_init();
   return Ok();
 }
 
-// Never destroyed, because loops may outlive static destructors.
+// The result is never destroyed, because loops may outlive static destructors.
 const Loaded& LoadOnce() {
   static const Loaded* const loaded = [] {
     auto* made = new Loaded;

@@ -9,8 +9,9 @@
 
 namespace cr::transport {
 
-// What we use of rdma-core, found at run time so that programs also start where it is absent.
-// Posting, polling and arming are not here: the header does those through the device's own table.
+// The functions of rdma-core that Chainring uses. They are loaded at run time, so that programs
+// also start where rdma-core is absent. Posting, polling and arming are not listed: the header
+// inlines those as calls through the device's own table.
 struct VerbsLibrary {
   decltype(&ibv_get_device_list) get_device_list;
   decltype(&ibv_free_device_list) free_device_list;
@@ -52,9 +53,9 @@ struct VerbsLibrary {
   decltype(&rdma_disconnect) disconnect;
 };
 
-// Thread-safe. The libraries are loaded once, and stay.
+// Loads the libraries once, and never unloads them. Thread-safe.
 Status LoadVerbsLibrary();
-// Only after LoadVerbsLibrary has succeeded.
+// Call this only after LoadVerbsLibrary has succeeded.
 const VerbsLibrary& Rdma();
 
 struct VerbsDeleter {
@@ -69,14 +70,15 @@ struct VerbsDeleter {
 template <typename T>
 using VerbsPtr = std::unique_ptr<T, VerbsDeleter>;
 
-// For a call that failed with `error` while we tried to do `action`.
+// Returns the status for a call that failed with `error` while trying to do `action`.
 Status VerbsFailure(std::string_view action, int error);
 void SetNonBlocking(int descriptor);
 
-// A channel that never blocks.
+// Returns a channel that never blocks.
 Result<VerbsPtr<rdma_event_channel>> NewEventChannel();
 Result<VerbsPtr<rdma_cm_id>> NewId(rdma_event_channel& channel);
-// Null if there is none. Let go of it before destroying or migrating an id: both wait for that.
+// Returns null if there is no event. Release the event before destroying or migrating an id, since
+// both block until then.
 Result<VerbsPtr<rdma_cm_event>> NextEvent(rdma_event_channel& channel);
 
 }  // namespace cr::transport

@@ -20,7 +20,8 @@ std::vector<Extent> Loans::Lend(SendQueue::Reader& reader, const Region& region,
   for (std::size_t left = reader.bulk_size(); left > 0;) {
     Bytes bytes = ahead.Next(left);
     left -= bytes.size();
-    // Each may have a run of copied pieces before it, and the last one after it too.
+    // Only half of the extents may be lent in place: each may have a run of copied pieces before
+    // it, and the last may have one after it too.
     const bool in_place = bytes.size() >= kLentBytesMin && region.arena->Holds(bytes.span()) &&
                           in_place_count < kExtentsMax / 2;
     in_place_count += in_place ? 1 : 0;
@@ -52,7 +53,7 @@ std::vector<Extent> Loans::Lend(SendQueue::Reader& reader, const Region& region,
   return extents;
 }
 
-void Loans::OnRepaid(std::uint64_t number) {
+void Loans::OnReturned(std::uint64_t number) {
   while (!loans_.empty() && loans_.front().number < number) loans_.pop_front();
 }
 

@@ -13,7 +13,8 @@
 
 namespace cr::transport {
 
-// A run of the sender's registered memory. A kLoan message lists those that make up one frame.
+// A contiguous range of the sender's registered memory. A kLoan message lists the extents of one
+// frame.
 struct Extent {
   std::uint64_t address;
   std::uint32_t size;
@@ -21,10 +22,10 @@ struct Extent {
 };
 static_assert(sizeof(Extent) == 16);
 
-// An arena, as one device knows it.
+// An arena, as it is registered with one device.
 struct Region {
   Arena* arena;
-  std::uint64_t address;  // Of the arena's first byte.
+  std::uint64_t address;  // The device's address for the arena's first byte.
   std::uint32_t local_key;
   std::uint32_t remote_key;
 
@@ -33,20 +34,20 @@ struct Region {
   }
 };
 
-// Lends bulk frames to the peer, which fetches them, and keeps their memory from reuse until it
-// has. Makes no verbs calls.
+// Lends bulk frames to the peer, which fetches them by RDMA READ, and keeps their memory from reuse
+// until then. Makes no verbs calls.
 class Loans {
  public:
   // A smaller piece is cheaper to copy next to its neighbours than to fetch by itself.
   static constexpr std::size_t kLentBytesMin = 2 * kKiB;
-  static constexpr std::size_t kExtentsMax = 255;  // As fit the smallest slot.
+  static constexpr std::size_t kExtentsMax = 255;  // This many fit the smallest slot.
 
   // Takes the bulk frame at which `reader` stands, to be offered in the message of this `number`.
-  // Pieces that are small or lie outside the arena are first copied into it. Gives nothing, and
-  // takes nothing, if there is no room for those.
+  // Pieces that are small or lie outside the arena are first copied into it. If the arena is too
+  // full for that, Lend returns no extents and leaves `reader` as it was.
   std::vector<Extent> Lend(SendQueue::Reader& reader, const Region& region, std::uint64_t number);
-  // The peer is done with all messages before `number`.
-  void OnRepaid(std::uint64_t number);
+  // Releases the loans of all messages before `number`, which the peer is done with.
+  void OnReturned(std::uint64_t number);
 
   bool empty() const { return loans_.empty(); }
 

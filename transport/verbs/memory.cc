@@ -13,8 +13,8 @@
 namespace cr::transport {
 namespace {
 
-// A queue pair serves READs from before its handshake, and remote keys are easily guessed. So the
-// device is told to know the arena by an address that only peers who have passed are given.
+// A queue pair serves READs even before its handshake, and remote keys are easily guessed. So the
+// arena is registered under a random address, which only authenticated peers are given.
 std::uint64_t SecretAddress() {
   std::uint64_t random = 0;
   CR_CHECK(RAND_bytes(reinterpret_cast<unsigned char*>(&random), sizeof(random)) == 1);
@@ -34,7 +34,7 @@ std::shared_ptr<VerbsMemory> VerbsMemory::Get() {
     std::mutex mutex;
     std::weak_ptr<VerbsMemory> memory;
   };
-  // Never destroyed, because loops may outlive static destructors.
+  // This is never destroyed, because loops may outlive static destructors.
   static Shared* const shared = new Shared;
   const std::lock_guard lock(shared->mutex);
   std::shared_ptr<VerbsMemory> memory = shared->memory.lock();
@@ -42,7 +42,7 @@ std::shared_ptr<VerbsMemory> VerbsMemory::Get() {
   return memory;
 }
 
-// Payloads that are still held keep the arena, as ordinary memory.
+// Payloads that are still in use keep the arena alive, as ordinary memory.
 VerbsMemory::~VerbsMemory() {
   if (arena_ != nullptr) arena_->StopPreferring();
 }
@@ -52,7 +52,7 @@ Result<ibv_pd*> VerbsMemory::Domain(ibv_context& device) {
   for (const Device& known : devices_) {
     if (known.domain->context == &device) return known.domain.get();
   }
-  // Not librdmacm's own, which it frees along with its last connection.
+  // librdmacm's own domain will not do, since it is freed along with the last connection.
   VerbsPtr<ibv_pd> domain(Rdma().alloc_pd(&device));
   if (domain == nullptr) return VerbsFailure("create a protection domain", errno);
   return devices_.emplace_back(Device{std::move(domain)}).domain.get();
@@ -72,7 +72,8 @@ const Region* VerbsMemory::Register(ibv_pd& domain) {
 }
 
 Status VerbsMemory::Register(Device& device) {
-  // The other half is for the connections, and for whatever else the process locks.
+  // The arena takes half of the limit. The rest is for connections, and whatever else the process
+  // locks.
   const std::size_t allowed = LockedBytesMax();
   const std::size_t size =
       arena_ != nullptr ? arena_->size()

@@ -12,9 +12,9 @@
 
 namespace cr::transport {
 
-// `ulimit -l`, in bytes.
+// Returns `ulimit -l`, in bytes.
 std::size_t LockedBytesMax();
-// Whether that limit may be why a call failed with `error`.
+// Whether the limit on locked memory may be why a call failed with `error`.
 bool IsOverLockLimit(int error);
 
 // What the verbs connections of a process share: a protection domain on each device, and the arena
@@ -24,22 +24,23 @@ class VerbsMemory {
   static constexpr std::size_t kArenaBytesMin = kMiB;
   static constexpr std::size_t kArenaBytesMax = 128 * kMiB;
 
-  // The one that exists, or else a new one. Its holders must first destroy their queue pairs.
+  // Returns the process's instance, which is created if there is none. A holder must destroy its
+  // queue pairs before it lets go.
   static std::shared_ptr<VerbsMemory> Get();
   ~VerbsMemory();
 
   Result<ibv_pd*> Domain(ibv_context& device);
-  // The arena, which is made and registered on first need. Null, with the reason logged once, if it
-  // cannot be. Valid as long as we are.
+  // Returns the arena, which is created and registered on first need, and lives as long as this
+  // object. If that fails, returns null and logs the reason once.
   const Region* Register(ibv_pd& domain);
-  // Logs, once, that a frame had to be copied for want of room.
+  // Logs, once, that a frame had to be copied because the arena was full.
   void NoteFull();
 
   std::size_t arena_bytes() const;
 
  private:
   struct Device {
-    // Destroyed from last to first.
+    // The order matters: these are destroyed from last to first.
     VerbsPtr<ibv_pd> domain;
     VerbsPtr<ibv_mr> registration;
     Region region{};
@@ -48,7 +49,7 @@ class VerbsMemory {
   Status Register(Device& device);
 
   mutable std::mutex mutex_;
-  std::shared_ptr<Arena> arena_;  // Before its registrations.
+  std::shared_ptr<Arena> arena_;  // Declared first, so that it outlives its registrations.
   std::list<Device> devices_;
   bool said_unregistered_ = false;
   bool said_full_ = false;

@@ -16,12 +16,13 @@ namespace {
 
 constexpr std::uint32_t kSlots = Credits::kReceiveSlots + Credits::kSendSlots;
 constexpr std::uint32_t kFetchesMax = 64;
-// The other half is left to sends, so that a long fetch does not silence us.
+// Fetches may use only half of the send slots, so that a long fetch cannot block all sends.
 constexpr std::uint32_t kFetchSlotsMax = Credits::kSendSlots / 2;
 constexpr std::uint32_t kCompletionsMax = kSlots + kFetchesMax;
 static_assert(sizeof(MessageHeader) + Loans::kExtentsMax * sizeof(Extent) <= kSlotBytesMin);
 
-// These mark a work request's id. The rest is a receive's slot, or a fetch's or a send's number.
+// These bits mark a work request's id. The other bits are a receive's slot, or the number of a
+// fetch or a send.
 constexpr std::uint64_t kReceiveBit = std::uint64_t{1} << 63;
 constexpr std::uint64_t kFetchBit = std::uint64_t{1} << 62;
 
@@ -77,9 +78,9 @@ Result<std::unique_ptr<VerbsQueue>> VerbsQueue::Create(rdma_cm_id& id, std::uint
   return queue;
 }
 
-// Flushed requests need no draining: they could only land in our own completion queue, and the
-// device is done with the pool, the loans and the frames being fetched once the queue pair is
-// destroyed.
+// Flushed requests need no draining: they could only land in this connection's completion queue.
+// Once the queue pair is destroyed, the device is done with the pool, the loans and the fetched
+// frames.
 VerbsQueue::~VerbsQueue() {
   if (id_.qp != nullptr) Rdma().destroy_qp(&id_);
 }
@@ -108,7 +109,8 @@ Status VerbsQueue::Open() {
     return failure("create a queue pair", errno);
   }
 
-  // Whole pages of its own, which a fork must not turn into copies that the device does not see.
+  // The pool has pages of its own, kept out of forks: copy-on-write would leave the device with
+  // stale pages.
   void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) return VerbsFailure("allocate buffers", errno);
   pool_ = {static_cast<std::byte*>(memory), Unmap{size}};
@@ -127,7 +129,7 @@ void VerbsQueue::SetPeer(std::uint32_t slot_bytes, bool fetches) {
 }
 
 bool VerbsQueue::Poll() {
-  // Room for all that the queue can hold, so one call empties it.
+  // The array is as large as the completion queue, so one call empties that.
   std::array<ibv_wc, kCompletionsMax> found;
   const int count = ibv_poll_cq(completions_.get(), found.size(), found.data());
   if (count < 0) failure_.Update(VerbsFailure("poll a completion queue", EIO));
@@ -145,7 +147,7 @@ void VerbsQueue::AskForEvent() {
 }
 
 void VerbsQueue::TakeEvent() {
-  // Asking fires once, so at most one event waits.
+  // A request for notification fires once, so at most one event is waiting.
   ibv_cq* queue = nullptr;
   void* context = nullptr;
   if (Rdma().get_cq_event(channel_.get(), &queue, &context) == 0) {
@@ -171,13 +173,13 @@ Bytes VerbsQueue::TakeFrame() {
 
 std::size_t VerbsQueue::Write(const SendQueue& queue) {
   CR_CHECK(message_bytes_max_ >= kSlotBytesMin);
-  const std::size_t room = message_bytes_max_ - sizeof(MessageHeader);
+  const std::size_t body_bytes_max = message_bytes_max_ - sizeof(MessageHeader);
   Batch batch;
   SendQueue::Reader reader(queue);
   while (!reader.done() && failure_.ok() && credits_.CanSend(MessageKind::kData)) {
     const bool lends = one_sided_ && !loans_forbidden_;
     if (lends && reader.bulk_size() > 0 && AddLoan(batch, reader)) continue;
-    const std::size_t size = std::min(room, reader.plain_size());
+    const std::size_t size = std::min(body_bytes_max, reader.plain_size());
     reader.Copy(AddSend(batch, MessageKind::kData, size), size);
     Count(VerbsCount::kCopiedBytes, size);
   }
@@ -334,7 +336,7 @@ Status VerbsQueue::OnCompletion(const ibv_wc& completion) {
 }
 
 Status VerbsQueue::OnMessage(std::uint32_t slot, const ibv_wc& completion) {
-  // What follows a broken message is not part of the stream.
+  // Messages after an invalid one are ignored, since the stream would have a gap.
   if (std::exchange(broken_, true)) return Ok();
   MessageHeader header{};
   std::memcpy(&header, ReceiveSlot(slot), sizeof(header));
@@ -343,7 +345,7 @@ Status VerbsQueue::OnMessage(std::uint32_t slot, const ibv_wc& completion) {
     return Fail(Code::kDataLoss, "the other end sent a malformed message");
   }
   CR_RETURN_IF_ERROR(credits_.OnReceived(header));
-  loans_.OnRepaid(credits_.data_repaid());
+  loans_.OnReturned(credits_.data_returned());
 
   const auto body = std::span(ReceiveSlot(slot), completion.byte_len).subspan(sizeof(header));
   if (header.kind == MessageKind::kData) {
@@ -357,7 +359,7 @@ Status VerbsQueue::OnMessage(std::uint32_t slot, const ibv_wc& completion) {
   return Ok();
 }
 
-// And with it all before it.
+// Completes the fetch `number`, and all earlier ones.
 void VerbsQueue::OnFetched(std::uint64_t number) {
   CR_CHECK(number - fetches_done_ < fetches_.size());
   for (; fetches_done_ <= number; ++fetches_done_) {

@@ -60,7 +60,7 @@ class DeviceEvents {
       Log(grave ? LogLevel::kWarning : LogLevel::kDebug, "RDMA device {} reports: {}",
           device_.device->name, Rdma().event_type_str(type));
     }
-    // The descriptor of a removed device stays readable for ever.
+    // The watcher is not rearmed after an error, since a removed device stays readable for ever.
     if (errno == EAGAIN || errno == EINTR) watcher_->Arm();
   }
 
@@ -97,7 +97,7 @@ class Devices final : public Verbs {
 
     SocketAddress local = address;
     const int error = Rdma().bind_addr(id->get(), local.get()) == 0 ? 0 : errno;
-    // Loopback binds, but to no device.
+    // Binding a loopback address succeeds, but gives no device.
     if (error == ENODEV || error == EADDRNOTAVAIL ||
         (error == 0 && (*id)->verbs == nullptr && !address.wildcard())) {
       return Fail(Code::kFailedPrecondition,
@@ -116,7 +116,7 @@ class Devices final : public Verbs {
   }
 
   std::vector<std::unique_ptr<DeviceEvents>> events_;
-  // So that it is not registered anew whenever the last connection goes and another comes.
+  // This reference keeps the arena registered while the process has no connection.
   std::shared_ptr<VerbsMemory> memory_ = VerbsMemory::Get();
 };
 

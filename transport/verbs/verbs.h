@@ -13,12 +13,13 @@ namespace cr::transport {
 // loops.
 class Verbs {
  public:
-  // Loads rdma-core. Fails, and says why, if that is absent or finds no device.
+  // Loads rdma-core. Fails with the reason if that is absent or finds no device.
   static Result<std::unique_ptr<Verbs>> Open(Reactor& reactor);
   virtual ~Verbs() = default;
 
   virtual Result<std::unique_ptr<Stream>> Dial(const SocketAddress& peer) = 0;
-  // kUnavailable if the port is in use; kFailedPrecondition if the address is on no RDMA device.
+  // Fails with kUnavailable if the port is in use, and with kFailedPrecondition if the address is
+  // on no RDMA device.
   virtual Result<std::unique_ptr<Acceptor>> Listen(const SocketAddress& address) = 0;
 };
 

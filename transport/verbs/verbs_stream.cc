@@ -22,7 +22,7 @@ struct Offer {
   std::array<char, 4> magic = kMagic;
   std::uint32_t version = kProtocolVersion;
   std::uint32_t slot_bytes = 0;  // The size of the sender's receive slots. Zero in a rejection.
-  std::uint32_t features = 0;    // Unknown ones are ignored, so later releases can offer more.
+  std::uint32_t features = 0;    // Unknown features are ignored, so later releases can add more.
 };
 
 Offer OfferIn(const rdma_cm_event& event) {
@@ -60,12 +60,12 @@ Status AddressFailure(int error) {
               "--transport tcp");
 }
 
-// iWARP wants the target of a READ open to remote writes, which we never allow.
+// iWARP gets no loans: it needs the target of a READ open to remote writes, which is never allowed.
 std::uint32_t FeaturesOf(const rdma_cm_id& id) {
   return id.verbs->device->transport_type == IBV_TRANSPORT_IB ? kFetchesFeature : 0;
 }
 
-// Credits promise a posted receive, so a SEND that finds none is a fault and is not retried.
+// Credits guarantee a posted receive, so a SEND that finds none is a fault and is not retried.
 rdma_conn_param Parameters(const Offer& offer) {
   return {.private_data = &offer,
           .private_data_len = sizeof(offer),
@@ -76,7 +76,8 @@ rdma_conn_param Parameters(const Offer& offer) {
           .rnr_retry_count = 0};
 }
 
-// The life of one connection. It has its own event channels, so that it can move between loops.
+// Sets up, runs and closes one connection. It has its own event channels, so that it can move
+// between loops.
 class VerbsStream final : public Stream, private Reactor::Polled {
  public:
   ~VerbsStream() override {
@@ -122,19 +123,20 @@ class VerbsStream final : public Stream, private Reactor::Polled {
     if (events_.watcher != nullptr) events_.watcher->Arm();
     if (completions_.watcher == nullptr) return;
     if (!std::exchange(polled_, true)) reactor_->StartPolling(*this);
-    // This late, because an answer to the frame would have made it needless.
+    // The receipt is sent only now, because an answer to the frame would have made it needless.
     queue_->SendReceipt();
     if (!queue_->failure().ok()) on_ready_();
   }
 
-  // Events come first: whatever arrived before a disconnection is then in the completion queue.
+  // Events are taken first, so that whatever arrived before a disconnection is in the completion
+  // queue by the time it is polled.
   Result<std::size_t> Read(std::span<std::byte> space) override {
     if (std::exchange(events_.readable, false) && failure_.ok()) failure_.Update(TakeEvents());
     if (queue_ != nullptr) {
       if (std::exchange(completions_.readable, false)) queue_->TakeEvent();
       queue_->Poll();
       if (const std::size_t size = queue_->Read(space); size > 0) {
-        // On the accepting side, data may overtake the event that says so.
+        // On the accepting side, data may arrive before the event RDMA_CM_EVENT_ESTABLISHED.
         if (!connecting_) established_ = true;
         return size;
       }
@@ -272,7 +274,7 @@ class VerbsStream final : public Stream, private Reactor::Polled {
     }
   }
 
-  // Destroyed from last to first.
+  // The order matters: these are destroyed from last to first.
   VerbsPtr<rdma_event_channel> channel_;
   VerbsPtr<rdma_cm_id> id_;
   std::unique_ptr<VerbsQueue> queue_;
@@ -281,7 +283,7 @@ class VerbsStream final : public Stream, private Reactor::Polled {
 
   Reactor* reactor_ = nullptr;
   std::function<void()> on_ready_;
-  bool connecting_ = false;  // Whether this is the side that asked.
+  bool connecting_ = false;  // Whether this side dialled.
   bool established_ = false;
   bool polled_ = false;
   Status failure_;

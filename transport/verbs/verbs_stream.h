@@ -10,7 +10,7 @@
 namespace cr::transport {
 
 Result<std::unique_ptr<Stream>> DialVerbs(const SocketAddress& peer);
-// Answers a connection request. Fails if it had to be rejected.
+// Answers a connection request. Fails if the request had to be rejected.
 Result<Accepted> AcceptVerbs(VerbsPtr<rdma_cm_event> request);
 
 }  // namespace cr::transport
