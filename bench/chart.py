@@ -1,59 +1,59 @@
-"""Draws the speed table as SVG: a panel of bars for each workload, with the range of the rounds."""
+"""Draws the speed table: a panel of bars for each workload, with the range of the rounds."""
 
 from __future__ import annotations
 
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
 
-from picture import FAINT, GRID, INK, LINE, line, text
+from matplotlib.axes import Axes
+
+from plotting import BLUE, GREY, LIGHT_GREY, save, stacked_panels
 from report import figure, ratios
 from speed import METRICS, Comparison
 
-WIDTH, LEFT, RIGHT = 900, 250, 720
-TITLE_HEIGHT, ROW_HEIGHT, BAR_HEIGHT = 40, 22, 16
+
+class Bar(NamedTuple):
+    name: str
+    rounds: Sequence[float]
+    color: str
+    remark: str = ""
 
 
-def panel(comparison: Comparison) -> Iterator[str]:
-    """Yields the title, and then one element for each bar."""
-    metric = METRICS[comparison.workload]
+def bars_of(comparison: Comparison) -> list[Bar]:
+    bars = []
+    for setup, rounds in comparison.ours.items():
+        name = f"Chainring, {setup}".replace("`", "").partition(", --")[0]
+        shares = ratios(rounds, comparison.ps_lite)
+        remark = f" ({statistics.median(shares):.2f} of ps-lite)" if shares else ""
+        bars.append(Bar(name, rounds, BLUE, remark))
+    bars.append(Bar("ps-lite, 1 server", comparison.ps_lite, GREY))
+    bars.append(Bar("bare TCP", comparison.bare_tcp, LIGHT_GREY))
+    return [bar for bar in bars if bar.rounds]
+
+
+def draw_panel(axes: Axes, workload: str, bars: Sequence[Bar]) -> None:
+    for row, bar in enumerate(bars):
+        median = statistics.median(bar.rounds)
+        spread = [[median - min(bar.rounds)], [max(bar.rounds) - median]]
+        drawn = axes.barh(row, median, xerr=spread, color=bar.color)
+        axes.bar_label(drawn, [figure(median) + bar.remark], padding=5)
+    metric = METRICS[workload]
     better = "less" if metric.less_is_better else "more"
-    title = f"{comparison.workload}: {metric.unit}, {better} is better"
-    yield text(16, TITLE_HEIGHT - 10, title, INK, 'font-size="14" font-weight="bold"')
-
-    bars = [
-        (f"Chainring, {setup}".replace("`", "").partition(", --")[0], values, LINE)
-        for setup, values in comparison.ours.items()
-    ]
-    bars += [("ps-lite, 1 server", comparison.ps_lite, FAINT)] if comparison.ps_lite else []
-    bars += [("bare TCP", comparison.bare_tcp, GRID)] if comparison.bare_tcp else []
-    scale = (RIGHT - LEFT) / max(max(values) for _, values, _ in bars)
-    for number, (name, values, color) in enumerate(bars):
-        top = TITLE_HEIGHT + number * ROW_HEIGHT
-        middle = top + BAR_HEIGHT / 2
-        median = statistics.median(values)
-        label = figure(median)
-        if color == LINE and comparison.ps_lite:
-            label += f" ({statistics.median(ratios(values, comparison.ps_lite)):.2f} of ps-lite)"
-        box = f'x="{LEFT}" y="{top}" width="{median * scale:.1f}" height="{BAR_HEIGHT}"'
-        yield (
-            text(LEFT - 8, middle + 4, name, INK, 'text-anchor="end"')
-            + f'<rect {box} fill="{color}"/>'
-            + line(LEFT + min(values) * scale, middle, LEFT + max(values) * scale, middle, INK)
-            + text(LEFT + max(values) * scale + 6, middle + 4, label, INK)
-        )
+    axes.set_title(f"{workload}: {metric.unit}, {better} is better")
+    axes.set_yticks(range(len(bars)), [bar.name for bar in bars])
+    axes.invert_yaxis()
+    # The right-hand margin holds the label of the longest bar.
+    axes.margins(x=0.3)
+    axes.set_xticks([])
+    axes.spines["bottom"].set_visible(False)
 
 
-def draw(comparisons: Sequence[Comparison]) -> str:
-    parts = []
-    height = 0
-    for comparison in comparisons:
-        title, *bars = panel(comparison)
-        parts += [f'<g transform="translate(0 {height})">', title, *bars, "</g>"]
-        height += TITLE_HEIGHT + ROW_HEIGHT * len(bars)
-    parts.append(text(LEFT, height + 18, "Bars are medians; lines span the rounds."))
-    size = f'width="{WIDTH}" height="{height + 30}"'
-    start = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" {size} viewBox="0 0 {WIDTH} {height + 30}" '
-        'font-family="sans-serif" font-size="12">'
-    )
-    return "\n".join([start, f'<rect {size} fill="white"/>', *parts, "</svg>\n"])
+def draw(comparisons: Sequence[Comparison], path: Path) -> None:
+    all_bars = [bars_of(comparison) for comparison in comparisons]
+    chart, all_axes = stacked_panels([0.4 + 0.25 * len(bars) for bars in all_bars])
+    for axes, comparison, bars in zip(all_axes, comparisons, all_bars, strict=True):
+        draw_panel(axes, comparison.workload, bars)
+    all_axes[-1].set_xlabel("Bars are medians; lines span the rounds.", color=GREY, loc="left")
+    save(chart, path)

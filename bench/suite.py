@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import os
 import re
 import shutil
@@ -10,7 +11,6 @@ import signal
 import sys
 from pathlib import Path
 
-import chart
 import growth
 import speed
 import training
@@ -53,6 +53,8 @@ def parse() -> argparse.Namespace:
         parser.error("--chart draws the speed table, so it needs one of its rows")
     if args.chart and not args.chart.parent.is_dir():
         parser.error(f"there is no folder {args.chart.parent} for the chart")
+    if args.chart and not importlib.util.find_spec("matplotlib"):
+        parser.error("--chart needs matplotlib; use ./dev bench, which installs it")
     if args.vw and not shutil.which(args.vw):
         parser.error(f"--vw: there is no program {args.vw}")
     for program in [Path(BINARY), BARE_TCP, CLICKS, *([PS_LITE] if args.ps_lite else [])]:
@@ -91,7 +93,9 @@ def main() -> int:
                 print(f"Chainring has `--filters {args.filters}`.")
             print(f"\n{speed.describe(comparisons)}", end="", flush=True)
             if args.chart:
-                args.chart.write_text(chart.draw(comparisons))
+                import chart  # It needs matplotlib, which a run without a chart must not.
+
+                chart.draw(comparisons, args.chart)
         for name, part in PARTS.items():
             if name in args.names:
                 print(f"\n{part(options)}", end="", flush=True)

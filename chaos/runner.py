@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import importlib.util
 import pkgutil
 import signal
 import subprocess
 import time
 from pathlib import Path
 
-import picture
 import scenarios
 from checker import Violation
 from cluster import BINARY, ClusterError
@@ -58,6 +58,8 @@ def parse() -> argparse.Namespace:
         parser.error("--seconds and --faults must be positive, and --seed from 0 to 2^63 - 1")
     if args.picture and not args.picture.parent.is_dir():
         parser.error(f"there is no folder {args.picture.parent} for the picture")
+    if args.picture and not importlib.util.find_spec("matplotlib"):
+        parser.error("--picture needs matplotlib; use ./dev chaos, which installs it")
     for binary in (Path(BINARY), LOAD_BINARY):
         if not binary.is_file():
             parser.error(f"{binary} is missing; build it, or set CHAINRING_BINARY")
@@ -106,6 +108,18 @@ def run_one(name: str, trial: Trial) -> str:
     return outcome
 
 
+def draw(trials: list[tuple[str, Trial]], path: Path) -> None:
+    # These need matplotlib, which a run without a picture must not.
+    import picture
+    import trend
+
+    if trends := next((each.trends for _, each in trials if each.trends), None):
+        trend.draw(trends, path)
+    else:
+        titled = [(f"{name}: {summary_of(name)}", figures(each), each) for name, each in trials]
+        picture.draw(titled, path)
+
+
 def main() -> int:
     args = parse()
     if args.list:
@@ -124,9 +138,7 @@ def main() -> int:
         print("interrupted")
         return 130
     if args.picture:
-        panels = [(f"{name}: {summary_of(name)}", figures(each), each) for name, each in trials]
-        own = next((each.picture for _, each in trials if each.picture), None)
-        args.picture.write_text(own or picture.draw(panels), encoding="utf-8")
+        draw(trials, args.picture)
     failed = [
         name for name, outcome in zip(args.names, outcomes, strict=True) if outcome == "FAILED"
     ]

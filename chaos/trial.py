@@ -8,7 +8,7 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -44,6 +44,14 @@ class Mark(NamedTuple):
     fault: bool
 
 
+class Trend(NamedTuple):
+    """One quantity over time, for a picture."""
+
+    title: str
+    lines: Mapping[str, Sequence[tuple[float, float]]]  # By name: pairs of seconds and a value.
+    events: Sequence[float] = ()  # The seconds at which to draw a tick.
+
+
 class Trial:
     """Leaving the block ends every process, and keeps the logs if it raised an error."""
 
@@ -59,7 +67,7 @@ class Trial:
         self.notes: list[str] = []
         self.heal_seconds: list[float] = []
         self.verdict: Verdict | None = None
-        self.picture = ""  # SVG, from a scenario that has more to show than throughput.
+        self.trends: list[Trend] = []  # If there are any, a picture shows them, not throughput.
         self._verbs = options.transport == "verbs"
         self._settings: dict[str, Arg] = {}
         self._stopped: set[Process] = set()

@@ -12,13 +12,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 
-import trend
 from checker import expect
 from cluster import PATIENCE_SECONDS, Arg
 from cluster import run as run_command
 from drift import ROWS_A_FILE, Drift
 from isolation import Unavailable
-from trial import Trial
+from trial import Trend, Trial
 from usage import MB, check_level, disk_bytes, resident_bytes
 
 SECONDS_MIN = 300
@@ -165,16 +164,14 @@ class Soak:
             followed = max(losses) > LOSS_WHEN_SURPRISED and settled < LOSS_WHEN_SETTLED
             expect(followed, f"the loss follows the drift, but {words}")
 
-    def picture(self) -> str:
+    def trends(self) -> list[Trend]:
         kills = [mark.time - self.began for mark in self.trial.marks if mark.fault]
-        return trend.draw(
-            [
-                ("Resident memory, MB; ticks mark kills", self.memory, kills),
-                ("Disk, MB", self.disk, []),
-                ("Rows of the model, thousands", {"model": self.rows}, []),
-                ("Log-loss; ticks mark where all ids change", {"worker-1": self.loss}, self.jumps),
-            ]
-        )
+        return [
+            Trend("Resident memory, MB; ticks mark kills", self.memory, kills),
+            Trend("Disk, MB", self.disk),
+            Trend("Rows of the model, thousands", {"model": self.rows}),
+            Trend("Log-loss; ticks mark where all ids change", {"worker-1": self.loss}, self.jumps),
+        ]
 
 
 def run(trial: Trial) -> None:
@@ -182,7 +179,7 @@ def run(trial: Trial) -> None:
         raise Unavailable(f"it needs --seconds {SECONDS_MIN} or more")
     soak = Soak(trial)
     soak.run(trial.options.seconds)
-    trial.picture = soak.picture()
+    trial.trends = soak.trends()
     events = ", ".join(f"{count} {name}" for name, count in soak.counts.items())
     trial.note(f"{soak.drift.files * ROWS_A_FILE:,} rows; {events}")
     soak.check_ending()

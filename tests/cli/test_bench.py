@@ -1,6 +1,7 @@
 """The bench command, and bench/measure. They assert no speed."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from xml.etree import ElementTree
 from cluster import PATIENCE_SECONDS, ROOT, Cluster, read_line, run
 from support import PATIENT, Case
 
+PYTHON = os.environ.get("CHAINRING_TEST_PYTHON", sys.executable)
 SMALL = ["--keys", 2000, "--seconds", 0.1]
 
 
@@ -103,13 +105,15 @@ class Command(Case):
 
 class Measure(Case):
     def measure(self, *args):
-        command = [sys.executable, "-B", ROOT / "bench/measure", *args]
+        command = [PYTHON, "-B", ROOT / "bench/measure", *args]
         return subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
 
     def test_prints_a_row_for_each_set_up_and_draws_them(self):
         chart = self.folder / "chart.svg"
         names = ["dense", "dense-log", "latency", "memory", "stalls", "train"]
-        done = self.measure(*names, *SMALL, "--rounds", 1, "--examples", 3000, "--chart", chart)
+        probe = subprocess.run([PYTHON, "-c", "import matplotlib"], check=False)
+        drawing = ["--chart", chart] if probe.returncode == 0 else []
+        done = self.measure(*names, *SMALL, "--rounds", 1, "--examples", 3000, *drawing)
         self.assertEqual(done.returncode, 0, done.stderr)
         speed, memory, stalls, train = (
             [line.strip("| ").split(" | ") for line in table.splitlines()[2:]]
@@ -119,6 +123,8 @@ class Measure(Case):
         self.assertEqual((len(memory), len(stalls), len(train)), (2, 4, 3))
         for row in train:
             self.assertGreater(float(row[-1]), 0.6)
+        if not drawing:
+            self.skipTest(f"{PYTHON} has no matplotlib to draw the chart")
         labels = list(ElementTree.parse(chart).getroot().itertext())
         self.assertIn("Chainring, 3 replicas, log", labels)
         self.assertEqual(labels.count("bare TCP"), 2)
