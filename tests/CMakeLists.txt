@@ -8,3 +8,4 @@ foreach(folder core transport storage membership etcd server worker learn cli mo
   add_subdirectory(${folder})
 endforeach()
 add_subdirectory(fuzz)
+add_subdirectory(tools)

@@ -6,7 +6,7 @@ if(CHAINRING_SANITIZE)
 endif()
 
 foreach(name ${suites})
-  add_test(NAME cli_${name} COMMAND python3 -B -m unittest test_${name}
+  add_test(NAME cli_${name} COMMAND python3 -B -m unittest -v test_${name}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(cli_${name} PROPERTIES TIMEOUT 900
     ENVIRONMENT "CHAINRING_BINARY=$<TARGET_FILE:chainring>;PYTHONPATH=${PROJECT_SOURCE_DIR}/chaos")

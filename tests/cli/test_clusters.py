@@ -174,7 +174,9 @@ class Mistakes(Case):
             for process in cluster.processes:
                 self.assertNotIn("sesame", process.log.read_text())
 
-    @unittest.skipIf(any(Path("/sys/class/infiniband").glob("*")), "there is an RDMA device")
+    @unittest.skipIf(
+        any(Path("/sys/class/infiniband").glob("*")), "not for this run: there is an RDMA device"
+    )
     def test_verbs_with_no_device(self):
         with Cluster(1, manager_flags=SMALL) as cluster:
             self.assertEqual(cluster.status()["servers"][0]["transport"], "tcp")

@@ -84,7 +84,7 @@ class Install(SdkCase):
             self.assertEqual((self.prefix / place).read_text(), script)
 
 
-@unittest.skipUnless(os.environ.get("CHAINRING_TEST_FULL"), "it compiles the SDK afresh")
+@unittest.skipUnless(os.environ.get("CHAINRING_TEST_FULL"), "not for this run: it needs --full")
 @unittest.skipUnless((ROOT / ".git").exists(), "this is not a git checkout")
 class Fetch(SdkCase):
     def test_fetch_content_builds_the_last_commits_sdk_and_no_server(self):

@@ -54,7 +54,7 @@ class Retention(Case):
         cluster = self.enterContext(Cluster(1, replicas=2, manager_flags=PATIENT, wait=False))
         limited = cluster.add_server(flags=["--memory-limit", limit])
         if peak_bytes(limited.pid) > limit / 2:
-            self.skipTest("a sanitizer's own memory fills the limit")
+            self.skipTest("not for this run: a sanitizer's own memory fills the limit")
         cluster.wait_healthy()
         cluster.run("table", "create", "wide", "--dim", 256, "--updater", "adam")
         cluster.run("push", "wide", stdin=ones([0], 256))

@@ -12,7 +12,9 @@ from support import PATIENT, Case
 # For tests that are not about a lease running out, so that a busy machine ends none.
 LONG_LEASE = ["--etcd-lease", 60]
 
-only_in_full = unittest.skipUnless(os.environ.get("CHAINRING_TEST_FULL"), "only with --full")
+only_in_full = unittest.skipUnless(
+    os.environ.get("CHAINRING_TEST_FULL"), "not for this run: it needs --full"
+)
 
 
 @unittest.skipUnless(etcd_program(), NO_ETCD)

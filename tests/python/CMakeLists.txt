@@ -2,7 +2,7 @@ file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.p
 list(TRANSFORM suites REPLACE "^test_(.*)\\.py$" "\\1")
 
 foreach(name ${suites})
-  add_test(NAME python_${name} COMMAND ${CHAINRING_PYTHON} -B -m unittest test_${name}
+  add_test(NAME python_${name} COMMAND ${CHAINRING_PYTHON} -B -m unittest -v test_${name}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(python_${name} PROPERTIES TIMEOUT 900
     ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)

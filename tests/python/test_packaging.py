@@ -28,7 +28,7 @@ class Version(unittest.TestCase):
         self.assertIn(version, subprocess.check_output(command, text=True))
 
 
-@unittest.skipUnless(os.environ.get("CHAINRING_TEST_FULL"), "needs CHAINRING_TEST_FULL=1")
+@unittest.skipUnless(os.environ.get("CHAINRING_TEST_FULL"), "not for this run: it needs --full")
 class Installs(unittest.TestCase):
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory())).resolve()

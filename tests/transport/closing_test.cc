@@ -138,7 +138,7 @@ TEST_P(LoopTest, ClosingOnAPeerThatNeverReadsFreesTheBacklog) {
 }
 
 TEST_P(LoopTest, TheDeathOfThePeerEndsTheConnectionAndFreesItsPort) {
-  if (encrypted()) GTEST_SKIP() << "the echo server has no secret and no certificate";
+  if (encrypted()) GTEST_SKIP() << "not for this run: the echo server cannot encrypt";
   auto process = std::make_unique<EchoProcess>(AnyPort(), verbs() ? "verbs" : "tcp");
   const Endpoint endpoint{process->address(), 0, verbs()};
   Host client(With());

@@ -163,7 +163,7 @@ inline void RequireDevice(std::string& host) {
   }
   const char* required = std::getenv("CHAINRING_REQUIRE_VERBS");
   ASSERT_STRNE(required, "1") << "CHAINRING_REQUIRE_VERBS is set and RDMA_ADDR is not";
-  GTEST_SKIP() << "set RDMA_ADDR to an RDMA device's address, or use tools/soft-roce-run";
+  GTEST_SKIP() << "not for this run: it needs RDMA_ADDR, or tools/soft-roce-run";
 }
 
 }  // namespace cr::transport

@@ -184,7 +184,7 @@ TEST(Listener, LeavesHalfOfFewDescriptorsToTheRestOfTheProcess) {
 
 TEST(Listener, OutlastsAShortageOfDescriptors) {
 #ifdef __SANITIZE_ADDRESS__
-  GTEST_SKIP() << "UBSan opens a pipe to check an object's type, and aborts if it cannot";
+  GTEST_SKIP() << "not for this run: UBSan aborts if it cannot open a pipe to check a type";
 #endif
   Host server({Kind::kTcp});
   Host client({Kind::kTcp});
@@ -206,7 +206,8 @@ TEST(Listener, OutlastsAShortageOfDescriptors) {
 class WithoutDevice : public ::testing::Test {
  protected:
   void SetUp() override {
-    if (Loop::Create({Kind::kVerbs}).ok()) GTEST_SKIP() << "this machine has an RDMA device";
+    if (Loop::Create({Kind::kVerbs}).ok())
+      GTEST_SKIP() << "not for this run: there is an RDMA device";
   }
 };
 

@@ -406,13 +406,14 @@ class Full : public ::testing::Test {
  protected:
   void SetUp() override {
     const char* full = std::getenv("CHAINRING_TEST_FULL");
-    if (full == nullptr || std::string(full) != "1") GTEST_SKIP() << "set CHAINRING_TEST_FULL=1";
+    if (full == nullptr || std::string(full) != "1")
+      GTEST_SKIP() << "not for this run: it needs --full";
   }
 };
 
 TEST_F(Full, ARequestOverTwoGibibytesWorks) {
 #if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
-  GTEST_SKIP() << "a sanitizer would multiply the memory that this takes";
+  GTEST_SKIP() << "not for this run: a sanitizer would multiply the memory that this takes";
 #endif
   const LocalCluster cluster({.servers = 1, .durability = cr::Durability::kAsync});
   Client client = ConnectTo(cluster);
@@ -429,7 +430,7 @@ TEST_F(Full, ARequestOverTwoGibibytesWorks) {
 
 TEST_F(Full, MemoryStaysLevelOverMillionsOfRequests) {
 #if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
-  GTEST_SKIP() << "a sanitizer has an allocator of its own";
+  GTEST_SKIP() << "not for this run: a sanitizer has an allocator of its own";
 #endif
   const LocalCluster cluster({.servers = 1, .durability = cr::Durability::kAsync});
   Client client = ConnectTo(cluster);
