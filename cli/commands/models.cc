@@ -44,10 +44,10 @@ Json ProgressJson(const learn::TrainProgress& progress) {
   return Json::Object(members);
 }
 
-// What training says on standard error. Thread-safe.
-class Commentary {
+// Prints training's progress and notices on standard error. Thread-safe.
+class ProgressPrinter {
  public:
-  explicit Commentary(ProgressForm form) : form_(form) {}
+  explicit ProgressPrinter(ProgressForm form) : form_(form) {}
 
   void Show(const learn::TrainProgress& progress) {
     const std::lock_guard lock(mutex_);
@@ -55,9 +55,9 @@ class Commentary {
       line_.Show(kPhaseNames[Raw(progress.phase)], progress.fraction.value_or(-1),
                  Describe(progress));
     } else if (form_ == ProgressForm::kJson) {
-      if (held_ && held_->phase != progress.phase) Release();
-      held_ = progress;
-      if (std::chrono::steady_clock::now() - last_line_ >= kJsonProgressInterval) Release();
+      if (unprinted_ && unprinted_->phase != progress.phase) PrintJsonLine();
+      unprinted_ = progress;
+      if (std::chrono::steady_clock::now() - last_line_ >= kJsonProgressInterval) PrintJsonLine();
     }
   }
 
@@ -71,19 +71,19 @@ class Commentary {
   void End() {
     const std::lock_guard lock(mutex_);
     line_.Clear();
-    if (held_) Release();
+    if (unprinted_) PrintJsonLine();
   }
 
  private:
-  void Release() {
-    Note(ProgressJson(*std::exchange(held_, std::nullopt)).text());
+  void PrintJsonLine() {
+    Note(ProgressJson(*std::exchange(unprinted_, std::nullopt)).text());
     last_line_ = std::chrono::steady_clock::now();
   }
 
   const ProgressForm form_;
   std::mutex mutex_;
   ProgressLine line_;
-  std::optional<learn::TrainProgress> held_;  // The latest, unless it has been printed.
+  std::optional<learn::TrainProgress> unprinted_;
   std::chrono::steady_clock::time_point last_line_ = std::chrono::steady_clock::now();
 };
 
@@ -183,12 +183,12 @@ void RunTrain(const ClientFlags& client, const learn::TrainOptions& options, Pro
   }
   Connection connection(client, Connection::IfNoCluster::kCreate);
   CatchStopSignals(SecondSignal::kKills);
-  Commentary commentary(form);
+  ProgressPrinter printer(form);
   const learn::TrainReport report = learn::Train(
       connection.client(), options,
-      [&](const learn::TrainProgress& progress) { commentary.Show(progress); },
-      [&](const std::string& notice) { commentary.Notice(notice); }, &StopRequested());
-  commentary.End();
+      [&](const learn::TrainProgress& progress) { printer.Show(progress); },
+      [&](const std::string& notice) { printer.Notice(notice); }, &StopRequested());
+  printer.End();
   Print(client.json ? ReportJson(options.table, report, connection.client().Traffic()).text() + "\n"
                     : Summary(options, report));
 }
@@ -197,13 +197,15 @@ void RunPredict(const ClientFlags& client, const learn::PredictOptions& options)
   learn::CheckPredictInputs(options);
   Connection connection(client);
   CatchStopSignals(SecondSignal::kKills);
-  std::string text = client.json ? R"({"probabilities": [)" : "";
+  // The probabilities bypass Json, because a pipe may never end and nlohmann-json cannot write a
+  // value in pieces.
+  std::string text = client.json ? R"({"probabilities":[)" : "";
   bool first = true;
   const learn::PredictReport report = learn::Predict(
       connection.client(), options,
       [&](std::span<const float> probabilities) {
         for (const float probability : probabilities) {
-          if (client.json && !std::exchange(first, false)) text += ", ";
+          if (client.json && !std::exchange(first, false)) text += ',';
           if (std::isnan(probability)) {
             text += client.json ? "null" : "nan";
           } else {
@@ -215,7 +217,7 @@ void RunPredict(const ClientFlags& client, const learn::PredictOptions& options)
       },
       Note, &StopRequested());
   if (client.json) {
-    PrintLine(fmt::format(R"({}], "examples": {}, "skipped_rows": {}}})", text, report.examples,
+    PrintLine(fmt::format(R"({}],"examples":{},"skipped_rows":{}}})", text, report.examples,
                           report.skipped_rows));
   }
   if (report.stopped) {

@@ -4,31 +4,36 @@
 
 namespace cr::cli {
 
-Json::Json(double value) : text_(nlohmann::json(value).dump()) {}
+using nlohmann::ordered_json;
 
-Json::Json(std::string_view text)
-    : text_(nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)) {}
+struct Json::Value {
+  ordered_json json;
+};
+
+Json::Json() : value_(std::make_shared<Value>()) {}
+Json::Json(bool value) : Json() { value_->json = value; }
+Json::Json(std::int64_t value) : Json() { value_->json = value; }
+Json::Json(std::uint64_t value) : Json() { value_->json = value; }
+Json::Json(double value) : Json() { value_->json = value; }
+Json::Json(std::string_view text) : Json() { value_->json = text; }
 
 Json Json::Object(const Members& members) {
   Json object;
-  object.text_ = "{";
-  for (const auto& [name, value] : members) {
-    if (object.text_.size() > 1) object.text_ += ", ";
-    object.text_.append(Json(name).text_).append(": ").append(value.text_);
-  }
-  object.text_ += '}';
+  object.value_->json = ordered_json::object();
+  for (const auto& [name, member] : members) object.value_->json[name] = member.value_->json;
   return object;
 }
 
 Json Json::Array(const std::vector<Json>& items) {
   Json array;
-  array.text_ = "[";
-  for (const Json& item : items) {
-    if (array.text_.size() > 1) array.text_ += ", ";
-    array.text_ += item.text_;
-  }
-  array.text_ += ']';
+  array.value_->json = ordered_json::array();
+  for (const Json& item : items) array.value_->json.push_back(item.value_->json);
   return array;
+}
+
+std::string Json::text() const {
+  return value_->json.dump(/*indent=*/-1, /*indent_char=*/' ', /*ensure_ascii=*/false,
+                           ordered_json::error_handler_t::replace);
 }
 
 }  // namespace cr::cli
