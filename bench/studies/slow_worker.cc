@@ -15,7 +15,7 @@
 #include "learn/formats/reader.h"
 #include "learn/model/logistic.h"
 #include "learn/model/metrics.h"
-#include "learn/train/tally.h"
+#include "learn/train/row_checker.h"
 
 namespace cr::learn {
 namespace {
@@ -56,14 +56,14 @@ void Append(const Rows& from, std::size_t row, Rows& to) {
 // Takes the schema, or sets it if there is none.
 Rows ReadAll(const std::string& path, std::optional<Schema>& schema) {
   Reader reader(ListInputs({&path, 1}), {.schema = schema});
-  Tally tally(Labels::kRequired, false, {});
+  RowChecker checker(Labels::kRequired, false, {});
   Rows all;
   for (Block block; reader.Next(1024, LineReader::Wait::kForAll, block);) {
     block.Parse();
-    tally.Add(block);
+    checker.Add(block);
     for (std::size_t row = 0; row < block.rows.size(); ++row) Append(block.rows, row, all);
   }
-  tally.RequireRows(path);
+  checker.RequireRows(path);
   schema = reader.schema();
   return all;
 }

@@ -63,7 +63,7 @@ std::unique_ptr<Parser> ChunkReader::Recognize(std::span<const CutFilePtr> earli
 }
 
 std::unique_ptr<Parser> ChunkReader::RecognizeFromStart() {
-  lines_.emplace(file_->Range(0, file_->size(), stop_), file_->name());
+  lines_.emplace(file_->Range(0, file_->size(), stop_), file_->name(), recognizer_.encoding_flag());
   return recognizer_.Open(*lines_, file_->name());
 }
 
@@ -72,10 +72,10 @@ bool ChunkReader::TakeHeaderOf(const CutFile& cut) {
   const OpenFile file(cut.path);
   bool has_header = false;
   try {
-    LineReader lines(file.Range(0, file.size(), stop_), file.name());
+    LineReader lines(file.Range(0, file.size(), stop_), file.name(), recognizer_.encoding_flag());
     has_header = recognizer_.Open(lines, file.name()) != nullptr;
   } catch (const InvalidArgument&) {
-    has_header = false;  // If it is bad, whoever gets its chunks will say so.
+    has_header = false;  // The worker that takes a bad file's chunks reports the fault.
   }
   if (!has_header) headerless_.insert(&cut);
   return has_header;
@@ -93,7 +93,7 @@ void ChunkReader::OpenPiece(std::uint64_t piece) {
   const std::uint64_t begin = PieceStart(piece);
   const std::uint64_t end = PieceStart(piece + 1);
   if (begin >= end) return;
-  // To count the lines before it would be to read the whole file.
+  // Lines are numbered from the piece's start, because counting earlier lines would read the file.
   SetOrigin(piece == 0 ? file_->name() : fmt::format("{} after byte {}", file_->name(), begin));
   lines_.emplace(file_->Range(begin, end, stop_), origin_->name,
                  piece == 0 ? layout_.first_line : 1);

@@ -16,14 +16,14 @@ namespace cr::learn {
 // Reader and OpenFile do, and the next Open starts afresh. Not thread-safe.
 class ChunkReader {
  public:
-  // The options have a schema.
+  // `options.schema` must be set.
   explicit ChunkReader(const ReadOptions& options) : stop_(options.stop), recognizer_(options) {}
 
-  // If the file has no header, it goes on from the last of `earlier` that has one.
+  // A file with no header takes the header of the last file in `earlier` that has one.
   void Open(const CutFile& cut, std::uint64_t chunk, std::span<const CutFilePtr> earlier = {});
   // Replaces the records of `block`. False at the end of the chunk.
   bool Next(std::size_t records, Block& block);
-  // Lets go of the file, whose disk space may be wanted back.
+  // Closes the file, so that deleting it frees its disk space.
   void Close();
 
  private:
@@ -52,7 +52,7 @@ class ChunkReader {
   std::optional<LineReader> lines_;
   std::shared_ptr<const Block::Origin> origin_;
   std::uint64_t next_piece_ = 0;
-  std::uint64_t pieces_ = 0;  // In the file; 0 if none are to be opened.
+  std::uint64_t pieces_ = 0;  // The file has this many pieces; 0 if none is to be opened.
 };
 
 }  // namespace cr::learn

@@ -11,6 +11,7 @@
 #include <fmt/core.h>
 
 #include "learn/text/cells.h"
+#include "learn/text/decode.h"
 #include "learn/text/options.h"
 #include "learn/text/text.h"
 
@@ -71,7 +72,7 @@ CutFilePtr Cut(const OpenFile& file, const std::string& path, const std::string&
                const CutOptions& options) {
   CutFile cut{.path = path, .bytes = file.size()};
   const std::string head = file.ReadAt(0, kSampleBytes);
-  if (IsPlain(head) && cut.bytes > options.chunk_bytes) {
+  if (cut.bytes > options.chunk_bytes && IsPlain(head, options.encoding)) {
     cut.chunks = (cut.bytes - 1) / options.chunk_bytes + 1;
     if (options.striped) cut.stripes = kStripes;
   }

@@ -15,10 +15,12 @@ struct CutOptions {
   std::uint64_t chunk_bytes = 0;
   // A chunk takes a piece from every stretch of its file, and so is a fair sample of a sorted one.
   bool striped = false;
+  std::string encoding;  // The value of --encoding, or empty.
 };
 
 // The rows below the header are cut into chunks × stripes pieces, and the chunk i has the pieces
-// i, i + chunks, and so on. Only plain text is cut: any other file is one chunk.
+// i, i + chunks, and so on. A file that is compressed, or whose Encoding converts the stream,
+// cannot be read from the middle, and so is one chunk.
 struct CutFile {
   std::string path;
   // Its name in a job, which follows from the label and the content and not from the path.

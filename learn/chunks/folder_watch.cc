@@ -52,10 +52,10 @@ void FolderWatch::CheckFolders(std::span<const std::string> folders) {
 }
 
 FolderWatch::FolderWatch(std::vector<std::string> folders, Clock::duration settle,
-                         const CutOptions& cutting, NoticeCallback notice)
+                         CutOptions cutting, NoticeCallback notice)
     : folders_(std::move(folders)),
       settle_(settle),
-      cutting_(cutting),
+      cutting_(std::move(cutting)),
       notice_(std::move(notice)) {}
 
 std::vector<CutFilePtr> FolderWatch::Scan(Clock::time_point now) {

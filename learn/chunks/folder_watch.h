@@ -19,7 +19,7 @@ class FolderWatch {
   // Throws InvalidArgument unless all are folders that can be read.
   static void CheckFolders(std::span<const std::string> folders);
 
-  FolderWatch(std::vector<std::string> folders, Clock::duration settle, const CutOptions& cutting,
+  FolderWatch(std::vector<std::string> folders, Clock::duration settle, CutOptions cutting,
               NoticeCallback notice);
 
   // Returns the files that have become complete since the last scan, in order of name.
@@ -27,8 +27,8 @@ class FolderWatch {
 
   // Null unless a complete file had that id at the last scan.
   CutFilePtr Find(const std::string& id) const;
-  // Of the files of the last scan, also those that only another process may take for complete.
-  // Empty if that scan may have missed some that an earlier one saw.
+  // Returns the ids of all files of the last scan, including those that only another process may
+  // consider complete. Returns none if that scan may have missed a file that an earlier scan saw.
   std::vector<std::string> Ids() const;
   // How many complete files have gone or changed so far, and how many could not be opened.
   std::uint64_t gone() const { return gone_; }
@@ -44,10 +44,10 @@ class FolderWatch {
   struct Entry {
     std::string label;
     Stamp stamp;
-    Clock::time_point since;  // When it was first seen with that stamp.
-    std::uint64_t scan = 0;   // The last that saw it.
-    CutFilePtr cut;           // Once it is complete.
-    std::string earlier_id;   // If it has been complete before.
+    Clock::time_point since;  // When the file was first seen with that stamp.
+    std::uint64_t scan = 0;   // The last scan that saw the file.
+    CutFilePtr cut;           // Set once the file is complete.
+    std::string earlier_id;   // Set if the file has been complete before.
     bool warned = false;
   };
 

@@ -11,6 +11,7 @@
 #include "learn/formats/rows.h"
 #include "learn/formats/schema.h"
 #include "learn/text/cells.h"
+#include "learn/text/encoding.h"
 #include "learn/text/numbers.h"
 
 // From one record to one row.
@@ -18,7 +19,13 @@ namespace cr::learn {
 
 // Thrown by a parser, for the reader to add the file and the line.
 struct BadRow {
-  enum class Kind { kMalformed, kNumberedClass, kNamedClass, kSeveralLabels };
+  enum class Kind {
+    kMalformed,
+    kNumberedClass,
+    kNamedClass,
+    kSeveralLabels,
+    kUnknownEncoding,  // The text is not UTF-8, and nothing states the input's encoding.
+  };
 
   std::string column;  // "7" or "3 (price)".
   std::string text;    // Quoted.
@@ -48,19 +55,23 @@ class Parser {
 };
 
 // For kLibsvm, kLibffm and kVw.
-std::unique_ptr<Parser> MakeSparseParser(Format format, Labels labels);
+std::unique_ptr<Parser> MakeSparseParser(Format format, Labels labels, const Encoding& encoding);
 
 // What one file of columns looks like.
 struct TableLayout {
   char delimiter = ',';
   Decimal decimal = Decimal::kUnknown;
   bool has_header = false;
-  std::vector<Column> columns;  // In the file's order, with the schema's names and roles.
-  std::vector<std::string> header;
+  std::vector<Column> columns;      // In the file's order, with the schema's names and roles.
+  std::vector<std::string> header;  // The cells are as the records have them, and not yet text.
+  std::uint64_t header_line = 0;
+  Encoding encoding;
 };
 std::unique_ptr<Parser> MakeTableParser(const TableLayout& layout, Labels labels);
 
-// The fault of a label that is not binary.
+// Describes a label that is not binary.
 BadRow BadLabel(Label label, std::string_view text, std::string column);
+// Describes a cell or word that Encoding::ToText refused.
+BadRow InvalidText(const Encoding& encoding, std::string_view text, std::string column);
 
 }  // namespace cr::learn

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "learn/text/cells.h"
+#include "learn/text/text.h"
 
 namespace cr::learn {
 
@@ -24,24 +25,28 @@ void Profile::Summary::Add(std::string_view cell) {
   const std::optional<double> with_comma = ParseCell(cell, Decimal::kComma);
   if (with_point) point.Add(*with_point);
   if (with_comma) comma.Add(*with_comma);
-  point.only_so += with_point && !with_comma;
-  comma.only_so += with_comma && !with_point;
+  point.exclusive += with_point && !with_comma;
+  comma.exclusive += with_comma && !with_point;
   if (with_point && with_comma && with_point != with_comma) {
     ++(cell.find(',') != std::string_view::npos ? ambiguous_commas : ambiguous_points);
   }
 }
 
-Profile::Profile(const Records& records, char delimiter, const std::vector<std::string>& header)
+Profile::Profile(const Records& records, char delimiter, const std::vector<std::string>& header,
+                 const Encoding& encoding)
     : delimiter_(delimiter), columns_(header.size()) {
   std::size_t least = header.size();
   while (least > 0 && header[least - 1].empty()) --least;
   Cells cells;
+  std::string storage;
   for (std::size_t i = 0, rows = 0; i < records.size() && rows < kProfileRows; ++i) {
     if (!cells.Split(records[i], delimiter) || cells.size() < least) continue;
     const std::size_t used = cells.Used();
     if (used == 0 || used > header.size()) continue;
     if (std::equal(header.begin(), header.end(), cells.begin(), cells.end())) continue;
-    for (std::size_t column = 0; column < used; ++column) columns_[column].Add(cells[column]);
+    for (std::size_t column = 0; column < used; ++column) {
+      columns_[column].Add(Trim(encoding.ToText(cells[column], storage).value_or(cells[column])));
+    }
     ++rows;
   }
 }
@@ -52,11 +57,11 @@ Profile::DecimalGuess Profile::GuessDecimal() const {
   std::size_t ambiguous = 0;
   std::size_t ambiguous_points = 0;
   for (const Summary& column : columns_) {
-    if (2 * (column.point.count + column.comma.only_so) <= column.present) continue;
+    if (2 * (column.point.count + column.comma.exclusive) <= column.present) continue;
     // "1,0" among labels is two labels, unless semicolons suggest a decimal comma.
     if (delimiter_ != ';' && 2 * column.labels > column.present) continue;
-    points += column.point.only_so;
-    commas += column.comma.only_so;
+    points += column.point.exclusive;
+    commas += column.comma.exclusive;
     ambiguous += column.ambiguous_commas;
     ambiguous_points += column.ambiguous_points;
   }
@@ -75,7 +80,7 @@ bool Profile::HoldsLabels(std::size_t column) const {
 bool Profile::HoldsFractions(std::size_t column, Decimal decimal) const {
   const Summary& summary = columns_[column];
   // Numbers with the wrong or an unknown mark count, to be refused rather than taken as text.
-  const std::size_t numbers = summary.point.count + summary.comma.only_so;
+  const std::size_t numbers = summary.point.count + summary.comma.exclusive;
   const bool doubtful = decimal == Decimal::kUnknown && summary.ambiguous_commas > 0;
   const bool other_mark = numbers > summary.With(decimal).count;
   return 2 * numbers >= summary.present &&

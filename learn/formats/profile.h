@@ -17,7 +17,9 @@ inline constexpr std::size_t kProfileRows = 1000;
 class Profile {
  public:
   // Looks at up to kProfileRows records that have the header's cells and are not the header again.
-  Profile(const Records& records, char delimiter, const std::vector<std::string>& header);
+  // Under the default encoding, the cells are judged as they are stored.
+  Profile(const Records& records, char delimiter, const std::vector<std::string>& header,
+          const Encoding& encoding = {});
 
   struct DecimalGuess {
     Decimal decimal = Decimal::kUnknown;
@@ -33,13 +35,13 @@ class Profile {
   void Standardize(std::size_t column, Decimal decimal, Column& out) const;
 
  private:
-  // Of the cells, when read with one decimal mark.
+  // Statistics of a column's cells, when they are read with one decimal mark.
   struct Numbers {
     std::size_t count = 0;
-    std::size_t only_so = 0;  // No numbers with the other mark.
+    std::size_t exclusive = 0;  // Counts the cells that are not numbers with the other mark.
     bool fractions = false;
     double mean = 0;
-    double squares = 0;  // Of differences from the mean.
+    double squares = 0;  // Sums the squared differences from the mean.
 
     void Add(double value);
   };

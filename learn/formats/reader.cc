@@ -103,7 +103,8 @@ bool Reader::OpenNext() {
   lines_.reset();
   while (opened_ < inputs_.size()) {
     const Input& input = inputs_[opened_++];
-    LineReader lines(std::make_unique<CountingSource>(input.open(stop_), bytes_read_), input.name);
+    LineReader lines(std::make_unique<CountingSource>(input.open(stop_), bytes_read_), input.name,
+                     recognizer_.encoding_flag());
     if (std::unique_ptr<Parser> parser = recognizer_.Open(lines, input.name)) {
       origin_ = std::make_shared<Block::Origin>(
           Block::Origin{opened_ - 1, input.name, std::move(parser)});

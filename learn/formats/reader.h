@@ -65,19 +65,19 @@ class Reader {
 
   // Replaces the records of `block`, which all come from one input. False at the end.
   bool Next(std::size_t records, LineReader::Wait wait, Block& block);
-  // The next few records, which stay unread.
+  // Gives the next few records, and leaves them unread.
   bool Peek(Block& block);
-  // As LineReader's; false between inputs.
+  // These three act as LineReader's do, and return false between inputs.
   bool Await(std::size_t records, Clock::duration patience);
   bool HasRecord() { return lines_ && lines_->HasRecord(); }
   bool paused() const { return lines_ && lines_->paused(); }
-  // After a Peek: reads all by this schema, and not by the one that the input suggested.
+  // Replaces the schema that the input suggested. Call this after Peek and before Next.
   void Adopt(const Schema& schema);
   bool met_columns() const { return recognizer_.met_columns(); }
 
-  // Known once a block has been returned.
+  // The schema is known once a block has been returned.
   const std::optional<Schema>& schema() const { return recognizer_.schema(); }
-  // Of the stored bytes; unknown if there is a pipe.
+  // Returns the share of the stored bytes that has been read, or nothing if an input is a pipe.
   std::optional<double> Fraction() const;
 
  private:

@@ -24,7 +24,8 @@ constexpr std::size_t kColumnsMax = 100'000;
 // pandas writes its row numbers under no name, and reads them back as "Unnamed: 0".
 bool IsNameless(const std::string& name) { return name.empty() || name.starts_with("Unnamed: "); }
 
-std::vector<Column> NameColumns(const Header& header, const std::string& file) {
+std::vector<Column> NameColumns(const Header& header, const Encoding& encoding,
+                                const std::string& file) {
   if (header.cells.size() > kColumnsMax) {
     throw InvalidArgument(fmt::format("{} has more than {} columns; write it in the LIBSVM format",
                                       file, kColumnsMax));
@@ -33,14 +34,57 @@ std::vector<Column> NameColumns(const Header& header, const std::string& file) {
   std::map<std::string, std::size_t> places;
   std::string storage;
   for (const std::string& cell : header.cells) {
-    const auto [place, added] = places.emplace(FoldCase(cell), columns.size());
+    // An invalid name is escaped, since it is an error only if its column becomes a feature.
+    const std::optional<std::string_view> text = encoding.ToText(cell, storage);
+    std::string name = text ? std::string(*text) : Printable(cell);
+    const auto [place, added] = places.emplace(FoldCase(name), columns.size());
     if (!added && !cell.empty()) {
       throw InvalidArgument(fmt::format("{}: columns {} and {} are both called {}; rename one",
-                                        file, place->second + 1, columns.size() + 1, Quoted(cell)));
+                                        file, place->second + 1, columns.size() + 1, Quoted(name)));
     }
-    columns.push_back({.name = std::string(AsUtf8(cell, storage))});
+    columns.push_back({.name = std::move(name)});
   }
   return columns;
+}
+
+std::vector<std::string> NamesOf(const std::vector<Column>& columns) {
+  std::vector<std::string> names;
+  names.reserve(columns.size());
+  for (const Column& column : columns) names.push_back(column.name);
+  return names;
+}
+
+// Describes the header's cell if it has invalid bytes.
+std::optional<std::string> InvalidName(const TableLayout& layout, std::size_t column) {
+  std::string storage;
+  if (layout.encoding.ToText(layout.header[column], storage)) return std::nullopt;
+  return fmt::format("line {}, column {}: {} {}", layout.header_line, column + 1,
+                     Quoted(layout.header[column]), layout.encoding.InvalidTextProblem());
+}
+
+// The name of a feature's column seeds the hash of its cells, so that name must be valid text.
+void CheckFeatureNames(const TableLayout& layout, const std::string& file) {
+  for (std::size_t i = 0; i < layout.columns.size(); ++i) {
+    if (!IsFeature(layout.columns[i].role)) continue;
+    if (const auto fault = InvalidName(layout, i)) throw InvalidArgument(file + ", " + *fault);
+  }
+}
+
+// The parser reads a numeric cell as text, so the center and the scale come from the text too.
+void StandardizeNumericColumns(const Records& records, TableLayout& layout) {
+  const Profile profile(records, layout.delimiter, layout.header, layout.encoding);
+  for (std::size_t i = 0; i < layout.columns.size(); ++i) {
+    Column& column = layout.columns[i];
+    if (column.role == Role::kNumeric) profile.Standardize(i, layout.decimal, column);
+  }
+}
+
+// Returns an ending for a message about a missing column, which a wrong encoding may have hidden.
+std::string EncodingHint(const TableLayout& layout) {
+  for (std::size_t i = 0; i < layout.columns.size(); ++i) {
+    if (const auto fault = InvalidName(layout, i)) return "; in " + *fault;
+  }
+  return "";
 }
 
 // kCount for I1 to I13, and kToken for C1 to C26.
@@ -75,7 +119,8 @@ Recognizer::Recognizer(ReadOptions options) : options_(std::move(options)) {
 std::unique_ptr<Parser> Recognizer::Open(LineReader& lines, const std::string& name) {
   Records head;
   if (!lines.Peek(kSniffLines, wait(), head)) return nullptr;
-  while (lines.paused() && !Tells(head)) {
+  last_encoding_ = lines.encoding();
+  while (lines.paused() && !ShowsFormat(head)) {
     lines.Peek(head.size() + 1, Wait::kForAll, head);
     lines.Peek(kSniffLines, wait(), head);
   }
@@ -93,13 +138,15 @@ std::unique_ptr<Parser> Recognizer::Open(LineReader& lines, const std::string& n
     CheckOptionsFit(options_.input, schema, name);
     options_.schema = schema;
   }
-  return MakeSparseParser(format, options_.labels);
+  return MakeSparseParser(format, options_.labels, last_encoding_);
 }
 
 std::unique_ptr<Parser> Recognizer::Adopt(const Schema& schema, const std::string& name) {
   options_.schema = schema;
   CheckKeys(name);
-  if (!HasColumns(last_format_)) return MakeSparseParser(last_format_, options_.labels);
+  if (!HasColumns(last_format_)) {
+    return MakeSparseParser(last_format_, options_.labels, last_encoding_);
+  }
   for (Column& column : last_layout_->columns) {
     if (column.role != Role::kLabel) column = {.name = column.name};
   }
@@ -118,8 +165,8 @@ Format Recognizer::ChooseFormat(const Records& head) const {
   return format == Format::kAuto || unfit ? schema->format : format;
 }
 
-// Comments and titles do not tell, and neither does a bad row.
-bool Recognizer::Tells(const Records& head) const {
+// Comments, titles and bad rows do not show an input's format.
+bool Recognizer::ShowsFormat(const Records& head) const {
   const Format format = ChooseFormat(head);
   if (!HasColumns(format)) return format != Format::kAuto;
   return SniffFormat(head, Known()) == Format::kCriteo || FindHeader(head, Known()) ||
@@ -134,7 +181,7 @@ void Recognizer::CheckKeys(const std::string& name) const {
 }
 
 KnownNames Recognizer::Known() const {
-  KnownNames known;
+  KnownNames known{.encoding = last_encoding_};
   if (options_.input.label.empty()) {
     for (const std::string_view name : kLabelNames) known.labels.emplace(name);
   } else {
@@ -170,7 +217,7 @@ Header Recognizer::ChooseHeader(const Records& head, Format& format,
                     name, Quoted(head[0])));
   }
   format = Format::kCsv;
-  return *guess;  // To be refused for the column that it lacks.
+  return *guess;  // OpenTable refuses this header, and names the missing column.
 }
 
 std::unique_ptr<Parser> Recognizer::OpenTable(LineReader& lines, const Header& header,
@@ -178,22 +225,25 @@ std::unique_ptr<Parser> Recognizer::OpenTable(LineReader& lines, const Header& h
   lines.SetDelimiter(header.delimiter);
   Records records;
   for (std::size_t i = 0; i < header.records; ++i) lines.Next(1, Wait::kForAll, records);
-  // Twice as many, as some records are no rows.
+  const std::uint64_t header_line = records.size() > 0 ? records.places[0].line : 1;
+  // Twice as many records are read as are profiled, because some records are not rows.
   const bool has_rows = lines.Peek(2 * kProfileRows, wait(), records);
   const Profile profile(records, header.delimiter, header.cells);
 
   TableLayout layout{.delimiter = header.delimiter,
                      .decimal = ChooseDecimal(profile, name),
                      .has_header = header.records > 0 || format == Format::kCsv,
-                     .columns = NameColumns(header, name),
-                     .header = header.cells};
+                     .columns = NameColumns(header, last_encoding_, name),
+                     .header = header.cells,
+                     .header_line = header_line,
+                     .encoding = last_encoding_};
   if (const std::optional<std::size_t> label = FindLabel(layout.columns, profile, name)) {
     layout.columns[*label].role = Role::kLabel;
   } else if (options_.labels == Labels::kRequired) {
     if (!layout.has_header && header.cells.size() == kCriteoFeatures) {
       throw InvalidArgument(name + " has no label column: its rows have Criteo's 39 features only");
     }
-    RefuseNoLabel(header.cells, name);
+    RefuseNoLabel(layout, name);
   }
   if (!has_rows) return nullptr;
 
@@ -201,6 +251,8 @@ std::unique_ptr<Parser> Recognizer::OpenTable(LineReader& lines, const Header& h
     MatchRoles(layout, name);
   } else {
     InferRoles(layout, profile);
+    CheckFeatureNames(layout, name);
+    StandardizeNumericColumns(records, layout);
     Schema schema{format, layout.columns, options_.input.decimal};
     std::erase_if(schema.columns, [](const Column& column) { return column.name.empty(); });
     CheckOptionsFit(options_.input, schema, name);
@@ -230,7 +282,7 @@ Decimal Recognizer::ChooseDecimal(const Profile& profile, const std::string& nam
   if (!given.empty()) return given == "comma" ? Decimal::kComma : Decimal::kPoint;
   if (mark != 0) {
     const bool comma = decimal == Decimal::kComma;
-    NoticeOnce(told_of_decimal_,
+    NoticeOnce(warned_of_decimal_,
                fmt::format("{}: taking the mark in a number such as 1{}234 for a {} mark; if that "
                            "is wrong, give --decimal {}",
                            name, mark, comma == (mark == ',') ? "decimal" : "thousands",
@@ -287,7 +339,6 @@ void Recognizer::InferRoles(TableLayout& layout, const Profile& profile) const {
     } else {
       column.role = in_criteo.value_or(Role::kCategory);
     }
-    if (column.role == Role::kNumeric) profile.Standardize(i, layout.decimal, column);
   }
 }
 
@@ -307,8 +358,9 @@ void Recognizer::MatchRoles(TableLayout& layout, const std::string& name) {
     }
   }
   if (!missing.empty()) {
-    throw InvalidArgument(fmt::format("{} lacks columns that the model uses: {}; it has: {}", name,
-                                      Listed(missing), Listed(layout.header)));
+    throw InvalidArgument(fmt::format("{} lacks columns that the model uses: {}; it has: {}{}",
+                                      name, Listed(missing), Listed(NamesOf(layout.columns)),
+                                      EncodingHint(layout)));
   }
   std::vector<std::string> extra;
   for (const auto& [folded, column] : unmatched) {
@@ -316,17 +368,17 @@ void Recognizer::MatchRoles(TableLayout& layout, const std::string& name) {
   }
   if (!extra.empty()) {
     NoticeOnce(
-        told_of_columns_,
+        warned_of_columns_,
         fmt::format("{}: ignoring columns that the model does not have: {}", name, Listed(extra)));
   }
 }
 
-void Recognizer::RefuseNoLabel(const std::vector<std::string>& columns,
-                               const std::string& name) const {
+void Recognizer::RefuseNoLabel(const TableLayout& layout, const std::string& name) const {
   const std::string& given = options_.input.label;
-  throw InvalidArgument(fmt::format(
-      "{} has no label column: none is called {}; name one of these with --label: {}", name,
-      given.empty() ? "label, click, target or y" : Quoted(given), Listed(columns)));
+  throw InvalidArgument(
+      fmt::format("{} has no label column: none is called {}; name one of these with --label: {}{}",
+                  name, given.empty() ? "label, click, target or y" : Quoted(given),
+                  Listed(NamesOf(layout.columns)), EncodingHint(layout)));
 }
 
 void Recognizer::NoticeOnce(bool& given, const std::string& line) const {

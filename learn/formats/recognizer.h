@@ -36,10 +36,12 @@ class Recognizer {
   std::unique_ptr<Parser> Open(LineReader& lines, const std::string& name);
   // Another parser for the input that was opened last, under a schema that replaces its own.
   std::unique_ptr<Parser> Adopt(const Schema& schema, const std::string& name);
-  // So that the next input cannot pass for a further part of the last, with no header of its own.
+  // Keeps the next input from being taken for a headerless continuation of the last input.
   void ForgetHeader() { last_layout_.reset(); }
 
   const std::optional<Schema>& schema() const { return options_.schema; }
+  // The value of --encoding, with which the caller must make each LineReader.
+  const std::string& encoding_flag() const { return options_.input.encoding; }
   LineReader::Wait wait() const {
     return options_.live ? LineReader::Wait::kBriefly : LineReader::Wait::kForAll;
   }
@@ -48,9 +50,9 @@ class Recognizer {
 
  private:
   KnownNames Known() const;
-  // kAuto if nothing tells.
+  // Returns kAuto if the lines do not show their format.
   Format ChooseFormat(const Records& head) const;
-  bool Tells(const Records& head) const;
+  bool ShowsFormat(const Records& head) const;
   void CheckKeys(const std::string& name) const;
   Header ChooseHeader(const Records& head, Format& format, const std::string& name) const;
   std::unique_ptr<Parser> OpenTable(LineReader& lines, const Header& header, Format format,
@@ -60,16 +62,16 @@ class Recognizer {
                                        const std::string& name) const;
   void InferRoles(TableLayout& layout, const Profile& profile) const;
   void MatchRoles(TableLayout& layout, const std::string& name);
-  [[noreturn]] void RefuseNoLabel(const std::vector<std::string>& columns,
-                                  const std::string& name) const;
+  [[noreturn]] void RefuseNoLabel(const TableLayout& layout, const std::string& name) const;
   void NoticeOnce(bool& given, const std::string& line) const;
 
   ReadOptions options_;
   std::optional<TableLayout> last_layout_;
   Format last_format_ = Format::kAuto;
+  Encoding last_encoding_;
   bool met_columns_ = false;
-  bool told_of_decimal_ = false;
-  bool told_of_columns_ = false;
+  bool warned_of_decimal_ = false;
+  bool warned_of_columns_ = false;
 };
 
 }  // namespace cr::learn

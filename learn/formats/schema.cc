@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include "learn/text/encoding.h"
 #include "learn/text/text.h"
 
 namespace cr::learn {
@@ -159,6 +160,7 @@ void DescribeColumns(const Schema& schema, const NoticeCallback& notice) {
 }
 
 void CheckInputOptions(const InputOptions& options) {
+  const Encoding known(options.encoding);  // The constructor refuses an unknown name.
   if (!options.decimal.empty() && options.decimal != "point" && options.decimal != "comma") {
     throw InvalidArgument("--decimal takes point or comma, not " + Quoted(options.decimal));
   }

@@ -100,9 +100,10 @@ struct Candidate {
 Candidate Judge(Grid& grid, std::size_t i, const KnownNames& known) {
   const Cells& cells = grid.SplitAsHeader(i);
   Candidate candidate{.used = cells.Used()};
+  std::string storage;
   for (const std::string_view cell : cells) {
     if (cell.empty()) continue;
-    const std::string name = FoldCase(cell);
+    const std::string name = FoldCase(known.encoding.ToText(cell, storage).value_or(cell));
     candidate.known += known.labels.contains(name) || known.features.contains(name);
     candidate.has_number = candidate.has_number || IsNumber(cell);
   }

@@ -17,10 +17,11 @@ inline constexpr std::size_t kSniffLines = 100;
 inline constexpr std::size_t kCriteoCounts = 13;
 inline constexpr std::size_t kCriteoFeatures = 39;
 
-// What a header is known by. The names are case-folded.
+// The column names that identify a header. The names are case-folded.
 struct KnownNames {
   std::set<std::string> labels;
   std::set<std::string> features;
+  Encoding encoding;  // A header's cells are read in this encoding before they are compared.
 };
 
 struct Header {
@@ -37,7 +38,7 @@ Format SniffFormat(const Records& lines, const KnownNames& known);
 std::optional<Header> FindHeader(const Records& lines, const KnownNames& known);
 // For messages: the first record with the usual number of cells, if the lines are a table at all.
 std::optional<Header> GuessHeader(const Records& lines);
-// Criteo's column names, with a label if the rows have room for one.
+// Criteo's column names, with a label if the rows have a cell for one.
 Header CriteoHeader(const Records& lines);
 
 }  // namespace cr::learn

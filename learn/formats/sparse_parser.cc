@@ -98,7 +98,7 @@ class IndexParser final : public Parser {
 // `label importance tag|namespace:scale feature:value ... |namespace ...`
 class VwParser final : public Parser {
  public:
-  explicit VwParser(Labels labels) : labels_(labels) {}
+  VwParser(Labels labels, Encoding encoding) : labels_(labels), encoding_(std::move(encoding)) {}
 
   std::optional<Label> Parse(std::string_view record, ParserScratch& scratch,
                              Rows& rows) const override {
@@ -148,17 +148,22 @@ class VwParser final : public Parser {
     return {word.substr(0, colon), line.Value(word, word.substr(colon + 1))};
   }
 
-  static void ParseNamespace(const Line& line, std::string_view text, ParserScratch& scratch,
-                             Rows& rows) {
+  std::string_view Text(const Line& line, std::string_view name, std::string& storage) const {
+    if (const std::optional<std::string_view> text = encoding_.ToText(name, storage)) return *text;
+    throw InvalidText(encoding_, name, line.Column(name));
+  }
+
+  void ParseNamespace(const Line& line, std::string_view text, ParserScratch& scratch,
+                      Rows& rows) const {
     const bool named = !text.empty() && !IsBlank(text[0]);
     const auto [space, scale] = SplitValue(line, named ? TakeWord(text) : std::string_view(""));
-    const std::uint64_t seed = NameSeed(AsUtf8(space, scratch.text));
+    const std::uint64_t seed = NameSeed(Text(line, space, scratch.text));
     std::int64_t nameless = 0;
     for (std::string_view word = TakeWord(text); !word.empty(); word = TakeWord(text)) {
       const auto [name, value] = SplitValue(line, word);
       // A feature with no name, such as ":0.5", is known by its place.
       const std::uint64_t key =
-          name.empty() ? BinKey(seed, nameless++) : TextKey(seed, AsUtf8(name, scratch.text));
+          name.empty() ? BinKey(seed, nameless++) : TextKey(seed, Text(line, name, scratch.text));
       const float scaled = value * scale;
       if (!std::isfinite(scaled)) line.Refuse(word, "overflows under the scale of its namespace");
       if (scaled != 0) rows.Add(key, scaled);
@@ -166,12 +171,13 @@ class VwParser final : public Parser {
   }
 
   Labels labels_;
+  Encoding encoding_;
 };
 
 }  // namespace
 
-std::unique_ptr<Parser> MakeSparseParser(Format format, Labels labels) {
-  if (format == Format::kVw) return std::make_unique<VwParser>(labels);
+std::unique_ptr<Parser> MakeSparseParser(Format format, Labels labels, const Encoding& encoding) {
+  if (format == Format::kVw) return std::make_unique<VwParser>(labels, encoding);
   return std::make_unique<IndexParser>(format == Format::kLibffm, labels);
 }
 
@@ -187,6 +193,11 @@ BadRow BadLabel(Label label, std::string_view text, std::string column) {
     bad.kind = label == Label::kText ? BadRow::Kind::kNamedClass : BadRow::Kind::kNumberedClass;
   }
   return bad;
+}
+
+BadRow InvalidText(const Encoding& encoding, std::string_view text, std::string column) {
+  return {std::move(column), Quoted(text), encoding.InvalidTextProblem(),
+          encoding.stated() ? BadRow::Kind::kMalformed : BadRow::Kind::kUnknownEncoding};
 }
 
 }  // namespace cr::learn

@@ -65,8 +65,10 @@ bool MayBeNumber(std::string_view cell) {
   return true;
 }
 
-// One spelling for all the ways to write a category. Digits are never rounded, however many.
-std::string_view Canonical(std::string_view cell, Decimal decimal, std::string& storage) {
+// Returns one spelling for all the ways to write a number, true or false; or nothing for any other
+// category. Digits are never rounded, however many.
+std::optional<std::string_view> Canonical(std::string_view cell, Decimal decimal,
+                                          std::string& storage) {
   const std::size_t digits = std::find_if_not(cell.begin(), cell.end(), IsDigit) - cell.begin();
   const std::string_view rest = cell.substr(digits);
   const bool zero_fraction = rest.starts_with(decimal == Decimal::kComma ? ',' : '.') &&
@@ -83,14 +85,14 @@ std::string_view Canonical(std::string_view cell, Decimal decimal, std::string& 
     const auto whole = static_cast<std::int64_t>(*number);
     const auto result = static_cast<double>(whole) == *number ? std::to_chars(first, last, whole)
                                                               : std::to_chars(first, last, *number);
-    return {first, result.ptr};
+    return std::string_view(first, result.ptr);
   }
   for (const absl::string_view word : {"true", "false"}) {
     if (cell.size() == word.size() && absl::EqualsIgnoreCase({cell.data(), cell.size()}, word)) {
-      return {word.data(), word.size()};
+      return std::string_view(word.data(), word.size());
     }
   }
-  return AsUtf8(cell, storage);
+  return std::nullopt;
 }
 
 class TableParser final : public Parser {
@@ -101,6 +103,7 @@ class TableParser final : public Parser {
       if (!column.name.empty()) cells_least_ = i + 1;
       if (column.role == Role::kLabel && labels == Labels::kRequired) label_ = i;
       if (!IsFeature(column.role)) continue;
+      if (column.role == Role::kToken) token_cells_.push_back(i);
       features_.push_back({i, NameSeed(absl::AsciiStrToLower(column.name)), column.role});
     }
     ones_.assign(features_.size(), 1);
@@ -121,6 +124,10 @@ class TableParser final : public Parser {
 
     const Label label = label_ ? ParseLabel(cells[*label_], layout_.decimal) : Label::kMissing;
     if (label_ && !IsBinary(label)) throw BadLabel(label, cells[*label_], ColumnName(*label_));
+    // A token is hashed byte for byte, but must still be valid text.
+    if (!token_cells_.empty() && !IsAscii(record)) {
+      for (const std::size_t cell : token_cells_) Text(cell, cells[cell], scratch.text);
+    }
     const std::size_t begin = rows.keys.size();
     rows.keys.resize(begin + features_.size());
     rows.values.insert(rows.values.end(), ones_.begin(), ones_.end());
@@ -164,7 +171,13 @@ class TableParser final : public Parser {
   std::uint64_t KeyOf(const Feature& feature, std::string_view cell, std::string& storage) const {
     if (feature.role == Role::kToken) return TextKey(feature.seed, cell);
     if (feature.role != Role::kCategory) return NumericKey(feature.seed);
-    return TextKey(feature.seed, Canonical(cell, layout_.decimal, storage));
+    const std::optional<std::string_view> canonical = Canonical(cell, layout_.decimal, storage);
+    return TextKey(feature.seed, canonical ? *canonical : Text(feature.cell, cell, storage));
+  }
+
+  std::string_view Text(std::size_t column, std::string_view cell, std::string& storage) const {
+    if (const auto text = layout_.encoding.ToText(cell, storage)) return *text;
+    throw InvalidText(layout_.encoding, cell, ColumnName(column));
   }
 
   std::optional<std::int64_t> AnyBin(const Feature& feature, std::string_view cell) const {
@@ -193,6 +206,10 @@ class TableParser final : public Parser {
   }
 
   double Number(const Feature& feature, std::string_view cell) const {
+    if (const std::optional<double> value = ParseCell(cell, layout_.decimal)) return *value;
+    // In a one-byte encoding, a currency sign or a no-break space is recognised only as text.
+    std::string storage;
+    cell = Trim(Text(feature.cell, cell, storage));
     if (const std::optional<double> value = ParseCell(cell, layout_.decimal)) return *value;
     if (ParseCell(cell, Decimal::kPoint) || ParseCell(cell, Decimal::kComma)) {
       Refuse(feature.cell, cell,
@@ -230,6 +247,7 @@ class TableParser final : public Parser {
   const TableLayout layout_;
   const std::array<std::uint8_t, 8192>& small_bins_ = SmallBins();
   std::vector<Feature> features_;
+  std::vector<std::size_t> token_cells_;
   std::vector<float> ones_;
   std::optional<std::size_t> label_;
   std::size_t cells_least_ = 0;  // Columns with no name at the end of the header may be left off.

@@ -21,14 +21,15 @@ class LogisticBatch {
   // Finds the distinct keys. `rows` must stay as it is while the calls below are made.
   void Index(const Rows& rows);
 
-  // The bias's comes first.
+  // The bias's key comes first.
   std::span<const std::uint64_t> keys() const { return {keys_.data(), key_count_}; }
   // For the caller to fill in: for each key, its weight and then its factors.
   std::span<float> weights() { return weights_; }
 
   // The log-odds of each row, which are finite.
   std::span<const float> Score();
-  // Of the weighted log-loss, summed over the rows; one for each of weights(). Call Score first.
+  // Returns the gradient of the weighted log-loss, summed over the rows, with one element for each
+  // of weights(). Call Score first.
   std::span<const float> Gradient();
 
  private:

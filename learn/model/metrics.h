@@ -42,7 +42,7 @@ class RunningMetrics {
   std::vector<ClassCounts> bins_;
 };
 
-// The same, of the latest `window` rows.
+// Running metrics of only the latest `window` rows.
 class RecentMetrics {
  public:
   explicit RecentMetrics(std::size_t window) : window_(window) {}

@@ -1,3 +1,5 @@
+#include "learn/text/decode.h"
+
 #define ZLIB_CONST
 #include <zlib.h>
 #include <zstd.h>
@@ -12,7 +14,6 @@
 #include <chainring/error.h>
 #include <fmt/core.h>
 
-#include "learn/text/source.h"
 #include "learn/text/text.h"
 
 namespace cr::learn {
@@ -153,50 +154,38 @@ class ZstdSource final : public Source {
   bool in_frame_ = true;
 };
 
-class Utf16Source final : public Source {
+class ConvertingSource final : public Source {
  public:
-  Utf16Source(std::unique_ptr<Buffered> in, std::string name, bool big_endian)
-      : in_(std::move(in)), name_(std::move(name)), high_byte_(big_endian ? 0 : 1) {}
+  ConvertingSource(std::unique_ptr<Buffered> in, std::string name, const std::string& encoding)
+      : in_(std::move(in)), name_(std::move(name)), encoding_(encoding), converter_(encoding) {}
 
   std::size_t Read(std::span<char> out) override {
-    if (begin_ == text_.size()) Convert();
+    while (begin_ == text_.size() && !ended_) ConvertMore();
     const std::size_t size = text_.copy(out.data(), out.size(), begin_);
     begin_ += size;
     return size;
   }
 
  private:
-  static bool IsFirstHalf(char32_t unit) { return (unit & 0xFC00) == 0xD800; }
-  static bool IsSecondHalf(char32_t unit) { return (unit & 0xFC00) == 0xDC00; }
-  char32_t Unit(std::string_view in, std::size_t at) const {
-    return static_cast<unsigned char>(in[at + high_byte_]) * 256U +
-           static_cast<unsigned char>(in[at + 1 - high_byte_]);
-  }
-
-  void Convert() {
+  void ConvertMore() {
+    const std::string_view in = in_->Peek(incomplete_bytes_ + 1);
+    ended_ = in.size() == incomplete_bytes_;
+    if (ended_ && !in.empty() && converter_.unit_bytes() > 1) {
+      throw CutOff(name_, Printable(encoding_));
+    }
     text_.clear();
     begin_ = 0;
-    std::string_view in = in_->Peek(2);
-    if (in.size() >= 2 && IsFirstHalf(Unit(in, 0))) in = in_->Peek(4);
-    std::size_t at = 0;
-    for (; at + 2 <= in.size(); at += 2) {
-      char32_t code = Unit(in, at);
-      if (IsFirstHalf(code) && at + 4 > in.size()) break;
-      if (IsFirstHalf(code) && IsSecondHalf(Unit(in, at + 2))) {
-        at += 2;
-        code = 0x10000 + ((code & 0x3FF) << 10) + (Unit(in, at) & 0x3FF);
-      } else if (IsFirstHalf(code) || IsSecondHalf(code)) {
-        code = 0xFFFD;
-      }
-      AppendUtf8(code, text_);
-    }
-    if (at == 0 && !in.empty()) throw CutOff(name_, "UTF-16");
-    in_->Skip(at);
+    const std::size_t consumed = converter_.Convert(in, ended_, text_);
+    in_->Skip(consumed);
+    incomplete_bytes_ = in.size() - consumed;
   }
 
   std::unique_ptr<Buffered> in_;
   std::string name_;
-  std::size_t high_byte_;
+  std::string encoding_;
+  Utf8Converter converter_;
+  std::size_t incomplete_bytes_ = 0;  // The last read ended with this much of a character.
+  bool ended_ = false;
   std::string text_;
   std::size_t begin_ = 0;
 };
@@ -209,35 +198,18 @@ bool IsZstd(std::string_view head) {
          (head.size() >= 4 && (head[0] & 0xF0) == 0x50 && head.substr(1, 3) == "\x2A\x4D\x18");
 }
 
-// With no byte-order mark, UTF-16 shows as two ASCII characters that each have a zero beside them.
-bool IsBareUtf16(std::string_view head, std::size_t high_byte) {
-  const auto plain = [](char c) { return (c >= ' ' && c <= '~') || (c >= '\t' && c <= '\r'); };
-  return head.size() >= 4 && head[high_byte] == 0 && head[high_byte + 2] == 0 &&
-         plain(head[1 - high_byte]) && plain(head[3 - high_byte]);
-}
-
-bool IsBigUtf16(std::string_view head) {
-  return head.starts_with("\xFE\xFF") || IsBareUtf16(head, 0);
-}
-
-bool IsUtf16(std::string_view head) {
-  return IsBigUtf16(head) || head.starts_with("\xFF\xFE") || IsBareUtf16(head, 1);
-}
-
 void RefuseBinary(std::string_view head, const std::string& name) {
   struct Kind {
     std::size_t offset;
     std::string_view magic, advice;
   };
-  constexpr std::array<Kind, 9> kKinds = {{
+  constexpr std::array<Kind, 7> kKinds = {{
       {0, "PK\3\4", "a zip archive or a spreadsheet; unpack it, or save it as CSV"},
       {0, "\xD0\xCF\x11\xE0", "a spreadsheet; save it as CSV"},
       {0, "PAR1\x15", "Parquet; write it as CSV"},
       {4, "1AY&SY", "bzip2; pipe it through bzip2 -dc"},
       {0, "\xFD\x37zXZ", "xz; pipe it through xz -dc"},
       {0, "\x04\x22\x4D\x18", "LZ4; pipe it through lz4 -dc"},
-      {0, "\xFF\xFE\0\0"sv, "UTF-32; save it as UTF-8"},
-      {0, "\0\0\xFE\xFF"sv, "UTF-32; save it as UTF-8"},
       {257, "ustar\0"sv, "a tar archive; unpack it"},
   }};
   for (const Kind& kind : kKinds) {
@@ -254,15 +226,20 @@ void RefuseControlCharacters(std::string_view head, const std::string& name) {
     return c < '\t' || (c > '\r' && c < ' ' && c != '\x1B');
   });
   if (controls > 1 && static_cast<std::size_t>(controls) * 20 > head.size()) {
-    throw InvalidArgument(name + " is a binary file, not text, gzip or zstd");
+    throw InvalidArgument(name +
+                          " is a binary file, not text, gzip or zstd; for UTF-16 with no "
+                          "byte-order mark, give --encoding UTF-16LE or UTF-16BE");
   }
 }
 
 }  // namespace
 
-bool IsPlain(std::string_view head) { return !IsGzip(head) && !IsZstd(head) && !IsUtf16(head); }
+bool IsPlain(std::string_view head, const std::string& encoding) {
+  return !IsGzip(head) && !IsZstd(head) && !Encoding(encoding, head).converts_stream();
+}
 
-std::unique_ptr<Source> Decode(std::unique_ptr<Source> stored, const std::string& name) {
+Decoded Decode(std::unique_ptr<Source> stored, const std::string& name,
+               const std::string& encoding) {
   auto in = std::make_unique<Buffered>(std::move(stored));
   if (const std::string_view head = in->Peek(kMagicBytes); IsGzip(head)) {
     in = std::make_unique<Buffered>(std::make_unique<GzipSource>(std::move(in), name));
@@ -271,12 +248,13 @@ std::unique_ptr<Source> Decode(std::unique_ptr<Source> stored, const std::string
   }
   const std::string_view head = in->Peek(kMagicBytes);
   RefuseBinary(head, name);
-  if (IsUtf16(head)) {
-    const bool big_endian = IsBigUtf16(head);
-    in = std::make_unique<Buffered>(std::make_unique<Utf16Source>(std::move(in), name, big_endian));
+  Encoding chosen(encoding, head);
+  if (chosen.converts_stream()) {
+    in = std::make_unique<Buffered>(
+        std::make_unique<ConvertingSource>(std::move(in), name, chosen.name()));
   }
   RefuseControlCharacters(in->Peek(1), name);
-  return in;
+  return {std::move(in), std::move(chosen)};
 }
 
 }  // namespace cr::learn

@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 
 #include "learn/text/cells.h"
+#include "learn/text/decode.h"
 #include "learn/text/options.h"
 #include "learn/text/text.h"
 
@@ -42,11 +43,13 @@ std::size_t UnifyLineEnds(char* text, std::size_t size, bool& after_return) {
 
 }  // namespace
 
-LineReader::LineReader(std::unique_ptr<Source> stored, std::string name)
-    : name_(std::move(name)),
-      stored_(stored.get()),
-      source_(Decode(std::move(stored), name_)),
-      buffer_(2 * kReadBytes) {}
+LineReader::LineReader(std::unique_ptr<Source> stored, std::string name,
+                       const std::string& encoding)
+    : name_(std::move(name)), stored_(stored.get()), buffer_(2 * kReadBytes) {
+  Decoded decoded = Decode(std::move(stored), name_, encoding);
+  source_ = std::move(decoded.source);
+  encoding_ = std::move(decoded.encoding);
+}
 
 LineReader::LineReader(std::unique_ptr<Source> piece, std::string name, std::uint64_t first_line)
     : name_(std::move(name)),
@@ -153,7 +156,7 @@ std::size_t LineReader::Scan(std::size_t count, Wait wait, Records& records, std
   return at;
 }
 
-// Reads until the record may be whole. Scanning it again after every read would be quadratic.
+// Reads until the record may be complete. Scanning the record after every read would be quadratic.
 void LineReader::ReadLineEnd(std::size_t record_begin) {
   const std::string_view so_far = Unread().substr(record_begin);
   const bool long_quote = so_far.size() > kReadBytes && so_far.find('\n') != kNone;

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "learn/text/encoding.h"
 #include "learn/text/source.h"
 
 namespace cr::learn {
@@ -16,7 +17,7 @@ namespace cr::learn {
 struct Records {
   struct Place {
     std::uint32_t begin, size;
-    std::uint64_t line;  // Of its start, from 1.
+    std::uint64_t line;  // The record starts on this line, counted from 1.
   };
   std::string text;
   std::vector<Place> places;
@@ -33,14 +34,18 @@ struct Records {
 // over kLineBytesMax. Not thread-safe.
 class LineReader {
  public:
-  LineReader(std::unique_ptr<Source> stored, std::string name);
-  // For a piece of a plain file, which is not decoded.
+  // `encoding` is the value of --encoding, or empty.
+  LineReader(std::unique_ptr<Source> stored, std::string name, const std::string& encoding = "");
+  // Reads a piece of a plain file. The piece is not decoded, and encoding() does not apply to it.
   LineReader(std::unique_ptr<Source> piece, std::string name, std::uint64_t first_line);
+
+  // A record may hold any bytes. A cell that is to be used as text must go through this encoding.
+  const Encoding& encoding() const { return encoding_; }
 
   // From here on, cells between these delimiters may be quoted and hold newlines. 0 undoes it.
   void SetDelimiter(char delimiter) { delimiter_ = delimiter; }
   char delimiter() const { return delimiter_; }
-  // The first that is unread.
+  // Returns the number of the first unread line.
   std::uint64_t line() const { return line_; }
 
   enum class Wait {
@@ -50,7 +55,7 @@ class LineReader {
   };
   // Replaces `records` with up to `count` more; fewer if they are megabytes long. False at the end.
   bool Next(std::size_t count, Wait wait, Records& records);
-  // The same records as Next would give, which stay unread.
+  // Gives the records that Next would give, and leaves them unread.
   bool Peek(std::size_t count, Wait wait, Records& records);
   // Whether the last call gave fewer records than there may be, because it would not wait.
   bool paused() const { return paused_; }
@@ -72,12 +77,14 @@ class LineReader {
   std::string name_;
   Source* stored_;  // The end of the chain that `source_` owns.
   std::unique_ptr<Source> source_;
+  Encoding encoding_;
   char delimiter_ = 0;
   std::vector<char> buffer_;
   std::size_t begin_ = 0;
   std::size_t end_ = 0;
   std::uint64_t line_ = 1;
-  // Of brief waits. Peeks share one with the Next that follows, so that their waits do not add up.
+  // The deadline under Wait::kBriefly. Peeks share one deadline with the Next that follows them, so
+  // that their waits do not add up.
   std::optional<Clock::time_point> deadline_;
   bool paused_ = false;
   bool after_return_ = false;

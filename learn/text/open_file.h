@@ -22,13 +22,13 @@ class OpenFile {
   const std::string& name() const { return name_; }
   std::uint64_t size() const { return size_; }
 
-  // Fewer bytes only at the end.
+  // Returns fewer bytes only at the end of the file.
   std::string ReadAt(std::uint64_t offset, std::size_t bytes) const;
-  // This must outlive it.
+  // The OpenFile must outlive the returned source.
   std::unique_ptr<Source> Range(std::uint64_t begin, std::uint64_t end, StopCheck stop) const;
 
-  // Whether some process is known to have it open for writing. That can be known only on a local
-  // file system, and only to the file's owner or to root.
+  // Returns whether some process is known to have the file open for writing. The kernel tells only
+  // on a local file system, and only the file's owner or root.
   bool HasWriter() const;
 
  private:

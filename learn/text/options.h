@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-// What training and prediction have in common. docs/data-formats.md describes the input.
+// What training and prediction have in common. docs/training.md describes the input.
 namespace cr::learn {
 
 inline constexpr std::uint64_t kBiasKey = ~std::uint64_t{0};
@@ -28,6 +28,7 @@ struct InputOptions {
   std::vector<std::string> categorical;  // --categorical
   std::vector<std::string> numeric;      // --numeric
   std::string decimal;                   // --decimal: "point" or "comma". By default, by content.
+  std::string encoding;                  // --encoding: any name that iconv knows, or empty.
   // --skip-bad-rows and --no-skip-bad-rows. By default, only while training on a pipe.
   std::optional<bool> skip_bad_rows;
 };

@@ -57,7 +57,7 @@ class FileSource final : public Source {
   void SetDeadline(std::optional<Clock::time_point> deadline) override { deadline_ = deadline; }
 
  private:
-  // False if it is time to ask `stop_` again.
+  // Returns false when no bytes have come and `stop_` is due to be checked again.
   bool AwaitBytes() const {
     std::int64_t wait = kStopCheckMilliseconds;
     if (deadline_) {
@@ -100,7 +100,7 @@ std::vector<std::string> Parts(const std::string& folder) {
     if (first != '.' && first != '_') parts.push_back(it->path().native());
   }
   if (error) throw InvalidArgument(CannotRead(Printable(folder), error.value()));
-  // So that part-2 comes before part-10.
+  // Version order puts part-2 before part-10.
   std::sort(parts.begin(), parts.end(), [](const std::string& a, const std::string& b) {
     return strverscmp(a.c_str(), b.c_str()) < 0;
   });

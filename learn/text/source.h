@@ -15,10 +15,11 @@
 // Where bytes come from: files, folders of parts and pipes, compressed or not.
 namespace cr::learn {
 
-// Asked before each read, and ten times a second while a pipe is silent. It may be empty.
+// Returns whether reading should stop. A source calls it before each read, and ten times a second
+// while a pipe is silent. The function may be empty.
 using StopCheck = std::function<bool()>;
 
-// Thrown by a read whose StopCheck said yes.
+// Thrown by a read whose StopCheck returned true.
 struct Stopped : std::exception {};
 // Thrown by a read that found nothing by its deadline. Nothing is lost, and reading may go on.
 struct Silent : std::exception {};
@@ -30,13 +31,13 @@ class Source {
   virtual ~Source() = default;
   // Waits for at least one byte, and for no more than that. Returns 0 only at the end.
   virtual std::size_t Read(std::span<char> out) = 0;
-  // For the reads from now on. Only a pipe heeds it.
+  // Sets the deadline of all later reads. Only a pipe can miss a deadline.
   virtual void SetDeadline(std::optional<Clock::time_point> /*deadline*/) {}
 };
 
 struct Input {
   std::string name;         // Printable.
-  bool pipe = false;        // It can be read only once, and may never end.
+  bool pipe = false;        // A pipe can be read only once, and may never end.
   std::uint64_t bytes = 0;  // As stored; 0 for a pipe.
   std::function<std::unique_ptr<Source>(const StopCheck&)> open;
   std::string path;
@@ -46,12 +47,6 @@ struct Input {
 // dot or an underscore. "-" is standard input. Opens nothing. Throws InvalidArgument for a path
 // that cannot be read and for a folder with no parts.
 std::vector<Input> ListInputs(std::span<const std::string> paths);
-
-// Undoes gzip, zstd and UTF-16, each recognised by content. This and the reads throw
-// InvalidArgument, starting with `name`, for binary, damaged and cut-off input.
-std::unique_ptr<Source> Decode(std::unique_ptr<Source> stored, const std::string& name);
-// Whether Decode leaves input that starts so as it is.
-bool IsPlain(std::string_view head);
 
 // "cannot read NAME: CAUSE", for an errno.
 std::string CannotRead(const std::string& name, int error);

@@ -1,7 +1,8 @@
 #include "learn/text/text.h"
 
 #include <algorithm>
-#include <array>
+#include <cstdint>
+#include <cstring>
 #include <vector>
 
 #include <absl/strings/ascii.h>
@@ -22,42 +23,24 @@ std::size_t DecodeUtf8(std::string_view text, utf8proc_int32_t& code) {
   return std::max<utf8proc_ssize_t>(size, 0);
 }
 
-std::string_view FromWindows1252(std::string_view text, std::string& out) {
-  // The bytes 0x80 to 0x9F. The others stand for the code points of the same numbers.
-  constexpr std::u32string_view kWindows = U"€\x81‚ƒ„…†‡ˆ‰Š‹Œ\x8DŽ\x8F\x90‘’“”•–—˜™š›œ\x9DžŸ";
-  static_assert(kWindows.size() == 32);
-  out.clear();
-  for (const char c : text) {
-    const char32_t byte = static_cast<unsigned char>(c);
-    AppendUtf8(byte >= 0x80 && byte < 0xA0 ? kWindows[byte - 0x80] : byte, out);
-  }
-  return out;
-}
-
 // Applies utf8proc's options, with no allocation once warm. False if `text` is not valid UTF-8.
 bool Map(std::string_view text, int flags, std::string& out) {
   const auto options = static_cast<utf8proc_option_t>(flags | UTF8PROC_STABLE | UTF8PROC_COMPOSE);
   thread_local std::vector<utf8proc_int32_t> codes(1);
   while (true) {
-    // Encoding in place needs room for a zero at the end.
-    const auto room = static_cast<utf8proc_ssize_t>(codes.size() - 1);
-    const auto count =
-        utf8proc_decompose(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
-                           static_cast<utf8proc_ssize_t>(text.size()), codes.data(), room, options);
+    // Encoding in place needs space for a zero at the end.
+    const auto capacity = static_cast<utf8proc_ssize_t>(codes.size() - 1);
+    const auto count = utf8proc_decompose(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
+                                          static_cast<utf8proc_ssize_t>(text.size()), codes.data(),
+                                          capacity, options);
     if (count < 0) return false;
-    if (count <= room) {
+    if (count <= capacity) {
       const auto size = utf8proc_reencode(codes.data(), count, options);
       if (size >= 0) out.assign(reinterpret_cast<const char*>(codes.data()), size);
       return size >= 0;
     }
     codes.resize(count + 1);
   }
-}
-
-bool IsAscii(std::string_view text) {
-  unsigned char bits = 0;
-  for (const char c : text) bits |= static_cast<unsigned char>(c);
-  return bits < 0x80;
 }
 
 std::string Shortened(std::string_view text) {
@@ -79,29 +62,35 @@ std::string_view Trim(std::string_view text) {
   return text;
 }
 
-void AppendUtf8(char32_t code, std::string& out) {
-  std::array<utf8proc_uint8_t, 4> bytes;
-  const auto size = utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes.data());
-  out.append(reinterpret_cast<const char*>(bytes.data()), size);
+bool IsAscii(std::string_view text) {
+  std::uint64_t bits = 0;
+  for (std::uint64_t word = 0; text.size() >= sizeof word; text.remove_prefix(sizeof word)) {
+    std::memcpy(&word, text.data(), sizeof word);
+    bits |= word;
+  }
+  for (const char c : text) bits |= static_cast<unsigned char>(c);
+  return (bits & 0x8080808080808080) == 0;
 }
 
-std::string_view AsUtf8(std::string_view text, std::string& storage) {
+std::optional<std::string_view> Composed(std::string_view text, std::string& storage) {
   if (IsAscii(text)) return text;
   // Composing takes time quadratic in a run of accents, so long texts are only checked.
   if (text.size() <= kComposedBytesMax) {
-    return Map(text, 0, storage) ? storage : FromWindows1252(text, storage);
+    if (!Map(text, 0, storage)) return std::nullopt;
+    return storage;
   }
   utf8proc_int32_t code = 0;
   for (std::size_t at = 0, size = 0; at < text.size(); at += size) {
     size = DecodeUtf8(text.substr(at), code);
-    if (size == 0) return FromWindows1252(text, storage);
+    if (size == 0) return std::nullopt;
   }
   return text;
 }
 
 std::string FoldCase(std::string_view name) {
   std::string storage;
-  std::string folded(AsUtf8(name, storage));
+  const std::optional<std::string_view> text = Composed(name, storage);
+  std::string folded = text ? std::string(*text) : Printable(name);
   if (!IsAscii(folded) && folded.size() <= kComposedBytesMax)
     Map(folded, UTF8PROC_CASEFOLD, folded);
   absl::AsciiStrToLower(&folded);

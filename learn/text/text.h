@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -27,13 +28,14 @@ inline std::string_view TakeWord(std::string_view& text) {
 // Without spaces, tabs and no-break spaces at either end.
 std::string_view Trim(std::string_view text);
 
-void AppendUtf8(char32_t code, std::string& out);
+bool IsAscii(std::string_view text);
 
-// The text as valid UTF-8 with composed accents (NFC), perhaps in `storage`. Text that is not
-// UTF-8 is read as Windows-1252.
-std::string_view AsUtf8(std::string_view text, std::string& storage);
+// Returns the text with composed accents (NFC), or nothing if it is not valid UTF-8. The result may
+// lie in `storage`, and so may `text`.
+std::optional<std::string_view> Composed(std::string_view text, std::string& storage);
 
-// For comparing names in any letter case, in any script.
+// Returns a form in which names compare equal in any letter case, in any script. Invalid bytes are
+// escaped as Printable does.
 std::string FoldCase(std::string_view name);
 
 // For messages: valid UTF-8 on one line, with control characters and stray bytes escaped.

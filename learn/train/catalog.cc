@@ -39,7 +39,8 @@ void Offer(Schedule& schedule, std::span<const Schedule::Input> inputs) {
 
 FileCatalog::FileCatalog(const std::vector<Input>& inputs, const TrainOptions& options,
                          std::uint32_t epochs, bool shuffle)
-    : group_(options.group), files_(CutAll(inputs, {options.chunk_bytes, shuffle})) {
+    : group_(options.group),
+      files_(CutAll(inputs, {options.chunk_bytes, shuffle, options.input.encoding})) {
   std::vector<std::size_t> order(files_.size());
   std::iota(order.begin(), order.end(), 0);
   for (std::uint32_t epoch = 0; epoch < epochs; ++epoch) {
@@ -69,7 +70,8 @@ std::optional<Catalog::Entry> FileCatalog::Find(const std::string& input) const 
 FolderCatalog::FolderCatalog(const TrainOptions& options, bool shuffle,
                              const NoticeCallback& notice)
     : lag_(options.group.empty() ? Clock::duration() : SettleTime(options) + kSharedFolderLag),
-      watch_(options.files, SettleTime(options), {options.chunk_bytes, shuffle}, notice) {}
+      watch_(options.files, SettleTime(options),
+             {options.chunk_bytes, shuffle, options.input.encoding}, notice) {}
 
 std::vector<CutFilePtr> FolderCatalog::Preview() {
   const std::lock_guard lock(mutex_);

@@ -16,23 +16,23 @@
 
 namespace cr::learn {
 
-// The files behind the names of a job's inputs, as this process has them. Thread-safe.
+// Maps the names of a job's inputs to this process's files. Thread-safe.
 class Catalog {
  public:
   struct Entry {
     CutFilePtr file;
     std::uint32_t epoch = 0;
-    std::span<const CutFilePtr> earlier;  // The files that it may go on from.
+    std::span<const CutFilePtr> earlier;  // A headerless file takes its header from one of these.
   };
 
   virtual ~Catalog() = default;
-  // Tells the schedule what has changed, if it is time to. Cheap otherwise.
+  // Reports changed files to the schedule when a scan is due, and is cheap at other times.
   virtual void Refresh(Schedule& schedule) = 0;
   virtual std::optional<Entry> Find(const std::string& input) const = 0;
-  // For an input that Find lacks: whether a fresh look shows that its file is not to come.
+  // Returns whether a fresh scan shows that the file of an input which Find lacks will not appear.
   virtual bool Gone(const std::string& /*input*/) { return true; }
   virtual bool endless() const = 0;
-  // How long after another process has offered an input this one may still not have found it.
+  // This process may find an input up to this long after another process has offered the input.
   virtual Clock::duration lag() const { return {}; }
   // How many files could not even be offered.
   virtual std::uint64_t unreadable() const { return 0; }
@@ -62,8 +62,8 @@ class FolderCatalog final : public Catalog {
  public:
   FolderCatalog(const TrainOptions& options, bool shuffle, const NoticeCallback& notice);
 
-  // For before there is a schedule: the files that are new since the last call. Refresh offers them
-  // all the same.
+  // Returns the files that are new since the last call, for use before there is a schedule. Refresh
+  // still offers those files.
   std::vector<CutFilePtr> Preview();
 
   void Refresh(Schedule& schedule) override;
@@ -84,7 +84,7 @@ class FolderCatalog final : public Catalog {
   Clock::time_point next_scan_;
   Clock::time_point next_tidy_;
   std::optional<std::uint64_t> gone_when_tidy_;
-  std::string last_asked_;  // Of Gone.
+  std::string last_asked_;  // The input of the last call to Gone.
   std::atomic<std::uint64_t> unreadable_ = 0;
 };
 

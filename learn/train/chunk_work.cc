@@ -50,7 +50,7 @@ class ChunkWork::Rank {
  private:
   void Learn(const Schedule::Chunk& chunk) {
     const std::optional<Catalog::Entry> entry = Find(chunk.input);
-    if (!entry) return work_.PassOver(chunk.input, Printable(chunk.input) + " is gone");
+    if (!entry) return work_.SkipFile(chunk.input, Printable(chunk.input) + " is gone");
     if (work_.options_.shuffle) member_.Suspend();  // Until the whole chunk is read.
     bool opened = false;
     const NextBatch read = [&](std::uint32_t rows, Batch& batch) {
@@ -59,12 +59,12 @@ class ChunkWork::Rank {
         if (!reader_.Next(rows, batch.block)) return false;
       } catch (const chainring::Error& error) {
         if (!work_.options_.skip_bad_files) throw;
-        work_.PassOver(chunk.input, error.what());
+        work_.SkipFile(chunk.input, error.what());
         return false;
       }
       batch.block.Parse();
       batch.epoch = entry->epoch;
-      work_.tally_.Add(batch.block, batch.epoch);
+      work_.checker_.Add(batch.block, batch.epoch);
       return true;
     };
     work_.options_.shuffle ? LearnShuffled(read, chunk)
@@ -112,8 +112,8 @@ class ChunkWork::Rank {
   std::optional<Clock::time_point> missing_since_;
 };
 
-ChunkWork::ChunkWork(Options options, Catalog& catalog, Team& team, SharedTally& tally)
-    : options_(std::move(options)), catalog_(catalog), team_(team), tally_(tally) {}
+ChunkWork::ChunkWork(Options options, Catalog& catalog, Team& team, SharedRowChecker& checker)
+    : options_(std::move(options)), catalog_(catalog), team_(team), checker_(checker) {}
 
 void ChunkWork::Run(Learner& learner) { Rank(*this, learner).Run(); }
 
@@ -134,7 +134,7 @@ void ChunkWork::NoteProgress(const Schedule& schedule) {
           : fmt::format("{} goes on from {} of its {} chunks", job, done, total));
 }
 
-void ChunkWork::PassOver(const std::string& input, const std::string& cause) {
+void ChunkWork::SkipFile(const std::string& input, const std::string& cause) {
   const std::lock_guard lock(mutex_);
   // The chunks of a file come together, and all fail alike.
   if (std::exchange(last_skipped_, input) == input) return;

@@ -11,7 +11,7 @@
 #include "learn/chunks/chunk_reader.h"
 #include "learn/train/catalog.h"
 #include "learn/train/learner.h"
-#include "learn/train/tally.h"
+#include "learn/train/row_checker.h"
 
 namespace cr::learn {
 
@@ -26,10 +26,10 @@ class ChunkWork {
     bool skip_bad_files = false;
   };
 
-  ChunkWork(Options options, Catalog& catalog, Team& team, SharedTally& tally);
+  ChunkWork(Options options, Catalog& catalog, Team& team, SharedRowChecker& checker);
 
-  // For each rank. Returns once all chunks are done, those of other workers too, or never if the
-  // catalog is endless.
+  // Each rank calls Run. The call returns once all chunks are done, including those of other
+  // workers, and never if the catalog is endless.
   void Run(Learner& learner);
 
   // Thread-safe.
@@ -40,12 +40,12 @@ class ChunkWork {
   class Rank;
 
   void NoteProgress(const Schedule& schedule);
-  void PassOver(const std::string& input, const std::string& cause);
+  void SkipFile(const std::string& input, const std::string& cause);
 
   const Options options_;
   Catalog& catalog_;
   Team& team_;
-  SharedTally& tally_;
+  SharedRowChecker& checker_;
   LocalSchedule local_;
 
   mutable std::mutex mutex_;

@@ -27,7 +27,8 @@ double BatchGrowth(const TrainOptions& options, std::uint32_t factors) {
   return kGrowthRows * share * share / (factors > 0 ? kFactorCaution : 1);
 }
 
-Learner::Learner(Model::Member& member, const Team& team, Meter& meter, const Options& options)
+Learner::Learner(Model::Member& member, const Team& team, ProgressMeter& meter,
+                 const Options& options)
     : member_(member), team_(team), meter_(meter), options_(options) {
   for (Step& step : steps_) step.logistic = LogisticBatch(options.factors);
 }

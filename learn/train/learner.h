@@ -34,14 +34,14 @@ class Learner {
     std::uint32_t factors = 0;
   };
 
-  Learner(Model::Member& member, const Team& team, Meter& meter, const Options& options);
+  Learner(Model::Member& member, const Team& team, ProgressMeter& meter, const Options& options);
 
   enum class Supply {
     kStored,  // Each batch is read while the one before it waits for its weights.
     kLive,    // `next` may wait for long, or suspend the member, so no batch waits for it.
   };
-  // Until `next` ends; it may be called again. If `next` throws, what came before is still learned.
-  // Throws Stopped once the team is quitting.
+  // Learns batches until `next` returns false, and may be called again. If `next` throws, the
+  // earlier batches are still learned. Throws Stopped once the team is quitting.
   void Learn(const NextBatch& next, Supply supply);
 
   Model::Member& member() const { return member_; }
@@ -57,7 +57,7 @@ class Learner {
 
   Model::Member& member_;
   const Team& team_;
-  Meter& meter_;
+  ProgressMeter& meter_;
   const Options options_;
   std::array<Step, 2> steps_;
   std::vector<Outcome> outcomes_;

@@ -23,32 +23,32 @@ class Model {
     virtual ~Member() = default;
     // Waits as the delay demands.
     virtual void Pull(std::span<const std::uint64_t> keys, std::span<float> weights) = 0;
-    // The same, and calls `meanwhile`, which must not throw, before it waits.
+    // Pulls, and calls `meanwhile` before waiting for the reply. `meanwhile` must not throw.
     virtual void PullWhile(std::span<const std::uint64_t> keys, std::span<float> weights,
                            const std::function<void()>& meanwhile) {
       meanwhile();
       Pull(keys, weights);
     }
-    // Also ends the iteration.
+    // A push also ends the member's iteration.
     virtual void Push(std::span<const std::uint64_t> keys, std::span<const float> gradient) = 0;
     // Returns once every push is acknowledged.
     virtual void Finish() = 0;
 
-    // Holds nobody up from now until Resume, which must come before the next push. Either does
-    // nothing if it is so already. Not in a sequential model.
+    // A suspended member holds no other worker back. Resume must come before the next push. Both
+    // calls are idempotent, and neither is allowed in a sequential model.
     virtual void Suspend() {}
     virtual void Resume() {}
-    // That of a named group; else null.
+    // Returns the schedule of a named group, and otherwise null.
     virtual Schedule* schedule() { return nullptr; }
   };
 
   virtual ~Model() = default;
 
-  // That of earlier training, if there was any.
+  // Returns the schema that earlier training stored, if there is one.
   virtual std::optional<Schema> StoredSchema() = 0;
   virtual bool Sequential() { return false; }
-  // The first call that changes anything. In a named group, another process may have been quicker,
-  // and then its schema is the stored one.
+  // Prepare is the first call that changes the model. In a named group another process may prepare
+  // the model first, and StoredSchema then returns that process's schema.
   virtual void Prepare(const Schema& schema) = 0;
   // Whether the updater divides each key's step by the size of its gradients so far, as FTRL and
   // AdaGrad do. Call Prepare first.
@@ -62,7 +62,8 @@ class Model {
 
 // Throws InvalidArgument for options that no input or table could make right.
 void CheckTrainOptions(const TrainOptions& options);
-// Throws InvalidArgument if the options are such as `sequential`, named so, rules out.
+// Throws InvalidArgument for --group or --follow, which a sequential model rules out. The message
+// calls that model `sequential`.
 void CheckNotShared(const TrainOptions& options, const std::string& sequential);
 
 // Train and Predict, on any model.

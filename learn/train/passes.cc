@@ -15,7 +15,8 @@ constexpr std::uint32_t kRowsPerPull = 2048;
 
 }  // namespace
 
-void StoreRows(Reader& reader, Team& team, Meter& meter, SharedTally& tally, RowStore& store) {
+void StoreRows(Reader& reader, Team& team, ProgressMeter& meter, SharedRowChecker& checker,
+               RowStore& store) {
   SharedReader shared(reader, team, LineReader::Wait::kForAll);
   std::atomic<std::uint64_t> rows = 0;
   meter.StartPhase();
@@ -23,7 +24,7 @@ void StoreRows(Reader& reader, Team& team, Meter& meter, SharedTally& tally, Row
       [&](std::uint32_t rank) {
         Block block;
         const std::function<void()> accept = [&] {
-          tally.Add(block);
+          checker.Add(block);
           store.Append(block.rows);
         };
         while (shared.Next(rank, kRecordsPerBlock, block, accept)) rows += block.rows.size();
@@ -32,11 +33,11 @@ void StoreRows(Reader& reader, Team& team, Meter& meter, SharedTally& tally, Row
         meter.Show({.phase = Phase::kReading,
                     .fraction = reader.Fraction(),
                     .examples = rows,
-                    .skipped_rows = tally.skipped()});
+                    .skipped_rows = checker.skipped()});
       });
 }
 
-Evaluation ScoreRows(const RowStore& store, Model& model, Team& team, Meter& meter) {
+Evaluation ScoreRows(const RowStore& store, Model& model, Team& team, ProgressMeter& meter) {
   ExactMetrics metrics;
   std::atomic<std::uint64_t> done = 0;
   const auto total = static_cast<double>(store.rows());

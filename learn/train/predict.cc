@@ -8,9 +8,10 @@
 
 #include "learn/formats/reader.h"
 #include "learn/model/logistic.h"
+#include "learn/text/decode.h"
 #include "learn/text/text.h"
 #include "learn/train/model.h"
-#include "learn/train/tally.h"
+#include "learn/train/row_checker.h"
 
 namespace cr::learn {
 namespace {
@@ -18,10 +19,10 @@ namespace {
 constexpr std::size_t kRowsPerPull = 2048;
 
 InputOptions AsInputOptions(const PredictOptions& options) {
-  return {.format = options.format, .decimal = options.decimal};
+  return {.format = options.format, .decimal = options.decimal, .encoding = options.encoding};
 }
 
-// A bad row keeps its place.
+// A bad row gives NaN, so that the output stays in step with the input.
 void ToProbabilities(const Block& block, std::span<const float> logits, std::vector<float>& out) {
   out.clear();
   auto fault = block.faults.begin();
@@ -38,7 +39,7 @@ void ToProbabilities(const Block& block, std::span<const float> logits, std::vec
 void CheckPredictInputs(const PredictOptions& options) {
   CheckInputOptions(AsInputOptions(options));
   const Input first = ListInputs({&options.file, 1}).front();
-  if (!first.pipe) Decode(first.open({}), first.name);
+  if (!first.pipe) Decode(first.open({}), first.name, options.encoding);
 }
 
 PredictReport PredictWithModel(Model& model, const PredictOptions& options,
@@ -58,7 +59,7 @@ PredictReport PredictWithModel(Model& model, const PredictOptions& options,
                          .notice = notice,
                          .stop = [stop] { return stop != nullptr && *stop; },
                          .live = true});
-  Tally tally(Labels::kUnused, options.skip_bad_rows, notice);
+  RowChecker checker(Labels::kUnused, options.skip_bad_rows, notice);
   Block block;
   LogisticBatch batch(model.Factors());
   std::vector<float> probabilities;
@@ -66,18 +67,18 @@ PredictReport PredictWithModel(Model& model, const PredictOptions& options,
   try {
     while (reader.Next(kRowsPerPull, wait, block)) {
       block.Parse();
-      tally.Add(block);
+      checker.Add(block);
       batch.Index(block.rows);
       model.Pull(batch.keys(), batch.weights());
       ToProbabilities(block, batch.Score(), probabilities);
       if (!probabilities.empty()) emit(probabilities);
     }
-    tally.RequireRows(NameOf(inputs));
+    checker.RequireRows(NameOf(inputs));
   } catch (const Stopped&) {
     stopped = true;
   }
-  tally.Conclude();
-  return {.examples = tally.rows(), .skipped_rows = tally.skipped(), .stopped = stopped};
+  checker.Conclude();
+  return {.examples = checker.rows(), .skipped_rows = checker.skipped(), .stopped = stopped};
 }
 
 }  // namespace cr::learn

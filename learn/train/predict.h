@@ -18,6 +18,7 @@ struct PredictOptions {
   std::string table = "model";
   Format format = Format::kAuto;
   std::string decimal;         // As in InputOptions.
+  std::string encoding;        // As in InputOptions.
   bool skip_bad_rows = false;  // A bad row then gives NaN, so that the output stays in step.
 };
 

@@ -7,7 +7,7 @@ constexpr std::chrono::seconds kRateInterval{5};
 
 }  // namespace
 
-void Meter::Count(std::span<const Outcome> outcomes, std::uint32_t epoch) {
+void ProgressMeter::Count(std::span<const Outcome> outcomes, std::uint32_t epoch) {
   const std::lock_guard lock(mutex_);
   ++pushes_;
   examples_ += outcomes.size();
@@ -15,12 +15,12 @@ void Meter::Count(std::span<const Outcome> outcomes, std::uint32_t epoch) {
   recent_.Add(outcomes);
 }
 
-std::uint64_t Meter::examples() const {
+std::uint64_t ProgressMeter::examples() const {
   const std::lock_guard lock(mutex_);
   return examples_;
 }
 
-void Meter::Report(TrainReport& report) const {
+void ProgressMeter::Report(TrainReport& report) const {
   const std::lock_guard lock(mutex_);
   report.examples = examples_;
   report.pushes = pushes_;
@@ -28,12 +28,12 @@ void Meter::Report(TrainReport& report) const {
   report.recent = recent_.Result();
 }
 
-void Meter::StartPhase() {
+void ProgressMeter::StartPhase() {
   phase_start_ = Clock::now();
   samples_ = {{phase_start_, 0}};
 }
 
-void Meter::Show(TrainProgress progress) {
+void ProgressMeter::Show(TrainProgress progress) {
   if (!progress_) return;
   if (progress.phase == TrainProgress::Phase::kTraining) {
     const std::lock_guard lock(mutex_);

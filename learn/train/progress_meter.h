@@ -12,14 +12,13 @@
 
 namespace cr::learn {
 
-// Counts what a run has learned, and tells of its progress. Only Count is thread-safe; the rest is
-// for one thread.
-class Meter {
+// Counts what a run has learned, and reports its progress. Only Count is thread-safe.
+class ProgressMeter {
  public:
-  Meter(std::uint32_t window, ProgressCallback progress)
+  ProgressMeter(std::uint32_t window, ProgressCallback progress)
       : progress_(std::move(progress)), recent_(window) {}
 
-  // For each batch, with its rows as they were predicted before it was pushed.
+  // Counts one batch. `outcomes` are the predictions that were made before the batch was pushed.
   void Count(std::span<const Outcome> outcomes, std::uint32_t epoch);
 
   std::uint64_t examples() const;

@@ -70,8 +70,8 @@ void RowStore::Append(const Rows& rows) {
 RowCursor::RowCursor(const RowStore& store, const RowOrder& order)
     : store_(store),
       order_(order),
-      whole_(store.spill_.size() <= store.limits_.window_bytes),
-      // As many for each rank, so that all end together.
+      fits_in_window_(store.spill_.size() <= store.limits_.window_bytes),
+      // Every rank gets as many windows, so that all ranks finish together.
       windows_(order.workers *
                DivideUp(store.spill_.size(), store.limits_.window_bytes * order.workers)),
       next_window_(order.rank) {}
@@ -106,7 +106,7 @@ void RowCursor::LoadWindow() {
   loaded_ = 0;
   starts_.clear();
   used_ = 0;
-  if (whole_) {
+  if (fits_in_window_) {
     LoadChunks(0, chunks);
   } else if (!order_.shuffle) {
     const std::uint64_t each = DivideUp(chunks, windows_);
@@ -118,8 +118,9 @@ void RowCursor::LoadWindow() {
       LoadChunks(chunk, chunk + 1);
     }
   }
-  if (order_.shuffle) Random(epoch_seed, whole_ ? 1 : 1 + next_window_).Shuffle(std::span(starts_));
-  if (whole_) KeepOwnBatches();
+  if (order_.shuffle)
+    Random(epoch_seed, fits_in_window_ ? 1 : 1 + next_window_).Shuffle(std::span(starts_));
+  if (fits_in_window_) KeepOwnBatches();
 }
 
 void RowCursor::LoadChunks(std::uint64_t first, std::uint64_t end) {

@@ -57,7 +57,7 @@ class RowCursor {
   // False at the end. A batch lies within one epoch.
   bool Next(Rows& batch) { return Next(batch, order_.batch); }
   bool Next(Rows& batch, std::uint32_t rows);
-  // Of the last batch, from 0.
+  // Returns the epoch of the last batch, counted from 0.
   std::uint32_t epoch() const { return epoch_; }
 
  private:
@@ -67,7 +67,7 @@ class RowCursor {
 
   const RowStore& store_;
   RowOrder order_;
-  bool whole_;
+  bool fits_in_window_;
   std::uint64_t windows_;
   std::uint32_t epoch_ = 0;
   std::uint64_t next_window_;

@@ -12,7 +12,7 @@
 
 namespace cr::learn {
 
-// Who learns which chunk of the input. chainring::Job says what the calls mean.
+// Assigns chunks of the input to workers. The calls mean what those of chainring::Job do.
 class Schedule {
  public:
   using Input = chainring::Job::Input;
@@ -46,7 +46,7 @@ class LocalSchedule final : public Schedule {
 
   mutable std::mutex mutex_;
   Inputs inputs_;
-  std::deque<Inputs::iterator> waiting_;  // Those with chunks that nobody has taken.
+  std::deque<Inputs::iterator> waiting_;  // The inputs that have untaken chunks.
   Progress progress_;
 };
 

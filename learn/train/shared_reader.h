@@ -13,10 +13,10 @@
 // Two ways for the ranks of a team to share a Reader. Each rank parses its own blocks.
 namespace cr::learn {
 
-// For a team that is a whole group. The ranks take blocks in strict turn, with no queue between
-// them. So under kForAll what each gets is a function of the input; and all that a pull can be
-// waiting for was handed out before its own batch: neither the delay bound nor a silent pipe can
-// block it.
+// Serves a team that is an entire group. The ranks take blocks in strict turn, with no queue, so
+// under kForAll the input alone decides each rank's blocks. Every batch that a pull can wait for
+// was handed out before the pull's own batch, so neither the delay bound nor a silent pipe can
+// block the pull.
 class SharedReader {
  public:
   SharedReader(Reader& reader, Team& team, LineReader::Wait wait)
@@ -34,9 +34,10 @@ class SharedReader {
   Team::Turns accepting_;
 };
 
-// For a pipe in a group that has other processes too, which must not wait for this one's input. A
-// rank that would have to wait for a whole batch suspends. Ranks then resume at iterations that
-// differ, so turns could deadlock with the delay bound: whoever is free reads next.
+// Serves a pipe in a group with other processes, which must not wait for this process's input. A
+// rank that would have to wait for a full batch suspends. Ranks then resume at different
+// iterations, so strict turns could deadlock with the delay bound. Any free rank therefore reads
+// next.
 class GroupReader {
  public:
   explicit GroupReader(Reader& reader) : reader_(reader) {}
@@ -53,7 +54,7 @@ class GroupReader {
   std::condition_variable changed_;
   bool taken_ = false;
   bool starved_ = false;        // The rank that has the reader is waiting for input.
-  std::exception_ptr failure_;  // Of the rank that had the reader, which it may have left broken.
+  std::exception_ptr failure_;  // A rank that threw may have left the reader broken.
 };
 
 }  // namespace cr::learn

@@ -18,8 +18,8 @@ class Team {
   // second and at the end. Throws the first failure; else Stopped, if a rank left by throwing that.
   void Run(const std::function<void(std::uint32_t rank)>& work, const std::function<void()>& tick);
 
-  // For a rank that is failing, but has to wait for the others before it can return. Call it while
-  // handling the exception.
+  // Records the current exception and makes the other ranks quit. A failing rank calls Fail from
+  // its handler if it must wait for the others before it can return.
   void Fail();
   bool Quitting() const { return quitting_ || (stop_ != nullptr && *stop_); }
   // For a rank with nothing to do: sleeps for a moment. Throws Stopped if the team is quitting.

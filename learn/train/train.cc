@@ -11,9 +11,9 @@
 #include "learn/train/learner.h"
 #include "learn/train/passes.h"
 #include "learn/train/plan.h"
+#include "learn/train/row_checker.h"
 #include "learn/train/row_store.h"
 #include "learn/train/shared_reader.h"
-#include "learn/train/tally.h"
 
 namespace cr::learn {
 namespace {
@@ -47,8 +47,8 @@ class Training {
         }),
         team_(options.workers, stop),
         meter_(options.window, progress),
-        tally_(plan_.skip_bad_rows, notice_),
-        test_tally_(options.input.skip_bad_rows.value_or(false), notice_) {}
+        checker_(plan_.skip_bad_rows, notice_),
+        test_checker_(options.input.skip_bad_rows.value_or(false), notice_) {}
 
   TrainReport Run() {
     schema_ = model_.StoredSchema();
@@ -75,11 +75,11 @@ class Training {
                     chainring::ConnectionError, chainring::ResourceExhausted,
                     chainring::SessionEnded>(error, error.what() + TableState());
     }
-    tally_.result().Conclude();
-    test_tally_.result().Conclude();
+    checker_.result().Conclude();
+    test_checker_.result().Conclude();
     meter_.Report(report_);
     report_.epochs = plan_.epochs;
-    report_.skipped_rows = tally_.skipped() + test_tally_.skipped();
+    report_.skipped_rows = checker_.skipped() + test_checker_.skipped();
     if (schema_) report_.format = schema_->format;
     return report_;
   }
@@ -94,8 +94,8 @@ class Training {
   void TrainShuffled() {
     RowStore store;
     Reader reader(plan_.inputs, Reading());
-    StoreRows(reader, team_, meter_, tally_, store);
-    tally_.result().RequireBothClasses(NameOf(plan_.inputs));
+    StoreRows(reader, team_, meter_, checker_, store);
+    checker_.result().RequireBothClasses(NameOf(plan_.inputs));
     Prepare(*reader.schema());
 
     const auto total = static_cast<double>(store.rows()) * plan_.epochs;
@@ -131,7 +131,7 @@ class Training {
     const auto next = [&](std::uint32_t rank, Learner& learner, std::uint32_t rows, Batch& batch) {
       const auto accept = [&] {
         batch.epoch = static_cast<std::uint32_t>(batch.block.input_number() / plan_.inputs.size());
-        tally_.Add(batch.block, batch.epoch);
+        checker_.Add(batch.block, batch.epoch);
       };
       if (options_.group.empty()) return in_turns.Next(rank, rows, batch.block, accept);
       const bool more = in_group.Next(learner.member(), rows, batch.block);
@@ -145,8 +145,8 @@ class Training {
         },
         [&] { ShowTraining(reader.Fraction()); });
     // In a group, the other class may be in another's stream.
-    options_.group.empty() ? tally_.result().RequireBothClasses(NameOf(plan_.inputs))
-                           : tally_.result().RequireRows(NameOf(plan_.inputs));
+    options_.group.empty() ? checker_.result().RequireBothClasses(NameOf(plan_.inputs))
+                           : checker_.result().RequireRows(NameOf(plan_.inputs));
   }
 
   void ShareFiles() {
@@ -186,7 +186,7 @@ class Training {
   void LearnChunks(Catalog& catalog) {
     const bool skip_bad_files = options_.follow && plan_.skip_bad_rows;
     ChunkWork work({options_.group, Reading(), plan_.shuffle, options_.seed, skip_bad_files},
-                   catalog, team_, tally_);
+                   catalog, team_, checker_);
     Learn([&](std::uint32_t /*rank*/, Learner& learner) { work.Run(learner); },
           [&] {
             report_.job = work.progress();
@@ -248,8 +248,8 @@ class Training {
   void StoreTest() {
     if (plan_.test_inputs.empty()) return;
     Reader reader(plan_.test_inputs, Reading());
-    StoreRows(reader, team_, meter_, test_tally_, test_store_.emplace());
-    test_tally_.result().RequireRows(NameOf(plan_.test_inputs));
+    StoreRows(reader, team_, meter_, test_checker_, test_store_.emplace());
+    test_checker_.result().RequireRows(NameOf(plan_.test_inputs));
   }
 
   // Runs `work` for each rank as a member of the group.
@@ -286,7 +286,7 @@ class Training {
   void ShowTraining(std::optional<double> fraction) {
     meter_.Show({.phase = Phase::kTraining,
                  .fraction = fraction,
-                 .skipped_rows = tally_.skipped(),
+                 .skipped_rows = checker_.skipped(),
                  .skipped_files = report_.skipped_files,
                  .job = report_.job});
   }
@@ -307,11 +307,11 @@ class Training {
   std::mutex notice_mutex_;
   const NoticeCallback notice_;
   Team team_;
-  Meter meter_;
+  ProgressMeter meter_;
 
   std::optional<Schema> schema_;
-  SharedTally tally_;
-  SharedTally test_tally_;
+  SharedRowChecker checker_;
+  SharedRowChecker test_checker_;
   std::optional<RowStore> test_store_;
   Learner::Options learning_;
   TrainReport report_;

@@ -7,7 +7,7 @@
 #include "learn/text/text.h"
 #include "learn/train/model.h"
 #include "learn/train/plan.h"
-#include "learn/train/tally.h"
+#include "learn/train/row_checker.h"
 #include "learn/train/train.h"
 
 namespace cr::learn {
@@ -48,13 +48,13 @@ void CheckSharing(const TrainOptions& options) {
   }
 }
 
-// Whether that was all of the input.
-bool ReadStart(Reader& reader, Tally& tally) {
+// Checks the first few blocks, and returns whether they were the entire input.
+bool ReadStart(Reader& reader, RowChecker& checker) {
   Block block;
   for (int i = 0; i < kCheckedBlocks; ++i) {
     if (!reader.Next(kCheckedRecords, LineReader::Wait::kForAll, block)) return true;
     block.Parse();
-    tally.Add(block);
+    checker.Add(block);
   }
   return false;
 }
@@ -115,13 +115,13 @@ void CheckTrainInputs(const TrainOptions& options) {
   const bool skip = options.input.skip_bad_rows.value_or(false);
   Reader reader(inputs, {.input = options.input});
   try {
-    Tally tally(Labels::kRequired, skip, {});
-    if (ReadStart(reader, tally)) tally.RequireBothClasses(NameOf(inputs));
+    RowChecker checker(Labels::kRequired, skip, {});
+    if (ReadStart(reader, checker)) checker.RequireBothClasses(NameOf(inputs));
     if (test_inputs.empty() || HasPipe(test_inputs)) return;
 
     Reader test_reader(test_inputs, {.input = options.input, .schema = reader.schema()});
-    Tally test_tally(Labels::kRequired, skip, {});
-    if (ReadStart(test_reader, test_tally)) test_tally.RequireRows(NameOf(test_inputs));
+    RowChecker test_checker(Labels::kRequired, skip, {});
+    if (ReadStart(test_reader, test_checker)) test_checker.RequireRows(NameOf(test_inputs));
   } catch (const InvalidArgument& error) {
     if (reader.met_columns()) throw UnfitColumns(error.what());
     throw;

@@ -1,5 +1,5 @@
 chainring_test(learn_readers
-  SOURCES formats_test.cc forms_test.cc
+  SOURCES encodings_test.cc formats_test.cc forms_test.cc
   LIBRARIES chainring_learn_data fmt::fmt PkgConfig::libxxhash PkgConfig::libzstd PkgConfig::zlib)
 chainring_test(learn_training
   SOURCES chunks_test.cc training_test.cc

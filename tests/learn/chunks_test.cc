@@ -37,10 +37,10 @@ class Chunks : public ::testing::Test {
  protected:
   static RowKeys ReadChunk(ChunkReader& reader) {
     RowKeys rows;
-    Tally tally(Labels::kRequired, false, {});
+    RowChecker checker(Labels::kRequired, false, {});
     for (Block block; reader.Next(50, block);) {
       block.Parse();
-      tally.Add(block);
+      checker.Add(block);
       Append(block.rows, rows);
     }
     return rows;
@@ -49,11 +49,11 @@ class Chunks : public ::testing::Test {
   // Returns the number of chunks.
   std::uint64_t ExpectEveryRowOnce(const std::string& text, const CutOptions& options) {
     const std::vector<Input> inputs = ListInputs(std::vector{WriteFile(dir_ / "data", text)});
-    const Data whole = ReadAll(inputs);
+    const Data whole = ReadAll(inputs, {.input = {.encoding = options.encoding}});
     RowKeys expected;
     Append(whole.rows, expected);
     const CutFilePtr file = CutAll(inputs, options).at(0);
-    ChunkReader reader({.schema = whole.schema});
+    ChunkReader reader({.input = {.encoding = options.encoding}, .schema = whole.schema});
     RowKeys rows;
     for (std::uint64_t chunk = 0; chunk < file->chunks; ++chunk) {
       reader.Open(*file, chunk);
@@ -105,6 +105,17 @@ TEST_F(Chunks, TakeUtf16Whole) {
   std::string wide = "\xFF\xFE";
   for (const char c : Table(3, 100)) wide += {c, '\0'};
   EXPECT_EQ(ExpectEveryRowOnce(wide, {.chunk_bytes = 100}), 1);
+}
+
+TEST_F(Chunks, AreCutInAOneByteEncodingAndInNoOtherThatIsNamed) {
+  const std::string text = Replaced(Replaced(Table(4, 300), "plain", "±§"), "note", "°C");
+  const auto chunks = [&](const char* encoding) {
+    return ExpectEveryRowOnce(Encoded(text, encoding), {.chunk_bytes = 100, .encoding = encoding});
+  };
+  EXPECT_GT(chunks("windows-1252"), 30);
+  EXPECT_GT(chunks("utf8"), 30);
+  EXPECT_EQ(chunks("UTF-16BE"), 1);
+  EXPECT_EQ(chunks("Shift_JIS"), 1);
 }
 
 TEST_F(Chunks, OfASortedFileAreMixedWhenStriped) {

@@ -1,5 +1,4 @@
 // The same rows, however they were saved.
-#include <iconv.h>
 #include <sys/stat.h>
 #include <zlib.h>
 #include <zstd.h>
@@ -40,18 +39,6 @@ std::string Zstd(const std::string& text) {
   std::string out(ZSTD_compressBound(text.size()), '\0');
   out.resize(ZSTD_compress(out.data(), out.size(), text.data(), text.size(), 1));
   return out;
-}
-
-std::string Encoded(std::string text, const char* encoding) {
-  std::string out(4 * text.size(), '\0');
-  char* from = text.data();
-  char* to = out.data();
-  std::size_t from_left = text.size();
-  std::size_t to_left = out.size();
-  iconv_t converter = iconv_open(encoding, "UTF-8");
-  EXPECT_EQ(iconv(converter, &from, &from_left, &to, &to_left), 0);
-  iconv_close(converter);
-  return out.substr(0, out.size() - to_left);
 }
 
 Rows Read(const std::string& bytes) { return ReadAll({MemoryInput(bytes)}).rows; }
@@ -99,7 +86,8 @@ TEST(Forms, OfAnyText) {
                            {"byte-order mark", mark + clean},
                            {"UTF-16LE", Encoded(mark + Replaced(clean, "\n", "\r\n"), "UTF-16LE")},
                            {"UTF-16BE", Encoded(mark + clean, "UTF-16BE")},
-                           {"UTF-16 with no mark", Encoded(clean, "UTF-16LE")},
+                           {"UTF-32LE", Encoded(mark + clean, "UTF-32LE")},
+                           {"UTF-32BE", Encoded(mark + clean, "UTF-32BE")},
                            {"no last newline", clean.substr(0, clean.size() - 1)},
                            {"blank rows", "\n" + Replaced(clean, "\n", "\n\n \t\n")},
                            {"a comment on top", "# exported on Monday\n" + clean},
@@ -164,7 +152,6 @@ TEST(Forms, OfTables) {
        {"yes/no", labelled("Yes", "no")},
        {"NA and NULL", Replaced(clean, "1,,,,", "1,NA,null,NULL,")},
        {"capitals", Replaced(Replaced(clean, "label,price", "LABEL,Price"), "true", "TRUE")},
-       {"Windows-1252", Encoded(clean, "CP1252")},
        {"decomposed accents", Replaced(clean, "ü", "u\xCC\x88")}});
 }
 
@@ -227,7 +214,7 @@ TEST(Inputs, EveryCutOfAnArchiveIsRefused) {
     }
     EXPECT_THAT(Refusal([&] { Read(whole + "and then text"); }), HasSubstr("data is damaged"));
   }
-  EXPECT_THAT(Refusal([] { Read(Encoded(kLibsvm, "UTF-16LE") + "1"); }), HasSubstr("cut off"));
+  EXPECT_THAT(Refusal([] { Read(Encoded(kLibsvm, "UTF-16") + "1"); }), HasSubstr("cut off"));
 }
 
 // Repeats its bytes for ever.

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "learn/formats/reader.h"
-#include "learn/train/tally.h"
+#include "learn/train/row_checker.h"
 
 namespace cr::learn::testing {
 
@@ -48,12 +48,12 @@ inline Data ReadAll(const std::vector<Input>& inputs, ReadOptions options = {},
                     std::size_t block_records = 1000) {
   Data data;
   options.notice = [&](const std::string& line) { data.notices.push_back(line); };
-  Tally tally(options.labels, options.input.skip_bad_rows.value_or(false), options.notice);
+  RowChecker checker(options.labels, options.input.skip_bad_rows.value_or(false), options.notice);
   Reader reader(inputs, options);
   Block block;
   while (reader.Next(block_records, LineReader::Wait::kForAll, block)) {
     block.Parse();
-    tally.Add(block);
+    checker.Add(block);
     for (const Rows::Row& row : block.rows.rows) {
       for (std::uint32_t i = row.begin; i < row.end; ++i) {
         data.rows.Add(block.rows.keys[i], block.rows.values[i]);
@@ -61,9 +61,9 @@ inline Data ReadAll(const std::vector<Input>& inputs, ReadOptions options = {},
       data.rows.EndRow(row.positive, row.weight);
     }
   }
-  tally.RequireRows(NameOf(inputs));
+  checker.RequireRows(NameOf(inputs));
   data.schema = *reader.schema();
-  data.skipped = tally.skipped();
+  data.skipped = checker.skipped();
   return data;
 }
 

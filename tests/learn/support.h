@@ -1,9 +1,12 @@
 #pragma once
 
+#include <iconv.h>
+
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <iterator>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 
@@ -42,6 +45,20 @@ inline std::string Repeated(std::string_view text, std::size_t count) {
   std::string out;
   for (std::size_t i = 0; i < count; ++i) out += text;
   return out;
+}
+
+// Converts from UTF-8.
+inline std::string Encoded(std::string text, const char* encoding) {
+  std::string out(4 * text.size() + 4, '\0');
+  char* from = text.data();
+  char* to = out.data();
+  std::size_t from_left = text.size();
+  std::size_t to_left = out.size();
+  iconv_t converter = iconv_open(encoding, "UTF-8");
+  iconv(converter, &from, &from_left, &to, &to_left);
+  iconv_close(converter);
+  if (from_left > 0) throw std::invalid_argument(encoding);
+  return out.substr(0, out.size() - to_left);
 }
 
 // The message with which `call` refuses its input.

@@ -1,4 +1,4 @@
-#include "learn/train/tally.h"
+#include "learn/train/row_checker.h"
 
 #include <algorithm>
 #include <utility>
@@ -22,21 +22,33 @@ bool IsOtherClass(const Block& block, const Block::Fault& fault) {
          (fault.bad.kind == BadRow::Kind::kNamedClass && block.faults.size() > 1);
 }
 
+bool HasUnknownEncoding(const Block::Fault& fault) {
+  return fault.bad.kind == BadRow::Kind::kUnknownEncoding;
+}
+
 }  // namespace
 
-Tally::Tally(Labels labels, bool skip_bad_rows, NoticeCallback notice)
+RowChecker::RowChecker(Labels labels, bool skip_bad_rows, NoticeCallback notice)
     : labels_(labels), skip_bad_rows_(skip_bad_rows), notice_(std::move(notice)) {}
 
-void Tally::Add(const Block& block) {
+void RowChecker::Add(const Block& block) {
   NoteClasses(block);
   rows_ += block.rows.size();
   if (!block.faults.empty()) {
     const Block::Fault& first = block.faults.front();
     if (!skip_bad_rows_) {
-      const bool malformed =
-          !IsOtherClass(block, first) && first.bad.kind != BadRow::Kind::kSeveralLabels;
+      const bool malformed = !IsOtherClass(block, first) &&
+                             first.bad.kind != BadRow::Kind::kSeveralLabels &&
+                             !HasUnknownEncoding(first);
       throw InvalidArgument(Describe(block, first) +
                             (malformed ? " (--skip-bad-rows passes over such rows)" : ""));
+    }
+    // Invalid bytes count as damage only in a stated encoding. Otherwise the encoding is probably
+    // wrong, and skipping would drop every row that has an accent.
+    const auto undecoded = std::ranges::find_if(block.faults, HasUnknownEncoding);
+    if (undecoded != block.faults.end()) {
+      throw InvalidArgument(Describe(block, *undecoded) +
+                            " (with --encoding UTF-8, such rows are skipped as damaged)");
     }
     if (skipped_ == 0) first_fault_ = Describe(block, first);
     for (const Block::Fault& fault : block.faults) {
@@ -54,7 +66,7 @@ void Tally::Add(const Block& block) {
   }
 }
 
-void Tally::NoteClasses(const Block& block) {
+void RowChecker::NoteClasses(const Block& block) {
   if (std::exchange(input_, block.input_number()) != block.input_number()) {
     zero_line_ = minus_one_line_ = 0;
   }
@@ -64,7 +76,7 @@ void Tally::NoteClasses(const Block& block) {
   negatives_ = negatives_ || zero_line_ != 0 || minus_one_line_ != 0;
 }
 
-std::optional<std::string> Tally::ThirdClass(const Block& block) const {
+std::optional<std::string> RowChecker::ThirdClass(const Block& block) const {
   if (labels_ == Labels::kUnused || zero_line_ == 0 || minus_one_line_ == 0) return std::nullopt;
   return fmt::format("{} has {}: line {} has the label 0 and line {} the label -1",
                      block.input_name(),
@@ -72,7 +84,7 @@ std::optional<std::string> Tally::ThirdClass(const Block& block) const {
                      zero_line_, minus_one_line_);
 }
 
-std::string Tally::Describe(const Block& block, const Block::Fault& fault) const {
+std::string RowChecker::Describe(const Block& block, const Block::Fault& fault) const {
   std::string message = fmt::format("{}, line {}, column {}: {} {}", block.input_name(), fault.line,
                                     fault.bad.column, fault.bad.text, fault.bad.problem);
   if (!IsOtherClass(block, fault)) return message;
@@ -96,14 +108,14 @@ std::string Tally::Describe(const Block& block, const Block::Fault& fault) const
   return message;
 }
 
-void Tally::RequireRows(const std::string& name) const {
+void RowChecker::RequireRows(const std::string& name) const {
   if (rows_ > 0) return;
   if (skipped_ == 0) throw InvalidArgument(name + " is empty: it has no rows of data");
   throw InvalidArgument(
       fmt::format("{} has only bad rows, {} in all; the first: {}", name, skipped_, first_fault_));
 }
 
-void Tally::RequireBothClasses(const std::string& name) const {
+void RowChecker::RequireBothClasses(const std::string& name) const {
   RequireRows(name);
   if (positives_ && negatives_) return;
   throw InvalidArgument(fmt::format(
@@ -111,44 +123,44 @@ void Tally::RequireBothClasses(const std::string& name) const {
       positives_ ? "positive" : "negative", rows_, skipped_));
 }
 
-void Tally::Conclude() const {
+void RowChecker::Conclude() const {
   if (skipped_ == 0 || !notice_) return;
   notice_(fmt::format("skipped {} bad {}", skipped_, skipped_ == 1 ? "row" : "rows"));
 }
 
-void Tally::RefuseOtherTask(const Block& block) {
-  Tally tally(Labels::kRequired, false, {});
-  tally.NoteClasses(block);
+void RowChecker::RefuseOtherTask(const Block& block) {
+  RowChecker checker(Labels::kRequired, false, {});
+  checker.NoteClasses(block);
   const auto of_label = [](const Block::Fault& fault) {
-    return fault.bad.kind != BadRow::Kind::kMalformed;
+    return fault.bad.kind != BadRow::Kind::kMalformed && !HasUnknownEncoding(fault);
   };
   const auto count =
       static_cast<std::size_t>(std::count_if(block.faults.begin(), block.faults.end(), of_label));
   if (count >= 2 && count * 10 > block.rows.size()) {
     const auto first = std::find_if(block.faults.begin(), block.faults.end(), of_label);
-    throw InvalidArgument(tally.Describe(block, *first));
+    throw InvalidArgument(checker.Describe(block, *first));
   }
-  if (const std::optional<std::string> message = tally.ThirdClass(block)) {
+  if (const std::optional<std::string> message = checker.ThirdClass(block)) {
     throw InvalidArgument(*message);
   }
 }
 
-void Tally::Warn(const std::string& line) {
+void RowChecker::Warn(const std::string& line) {
   if (notice_) notice_(line);
 }
 
 void CheckFirstRows(Reader& reader, const std::string& name, const InputOptions& options,
                     bool skip_bad_rows) {
   Block block;
-  Tally tally(Labels::kRequired, skip_bad_rows, {});
+  RowChecker checker(Labels::kRequired, skip_bad_rows, {});
   if (reader.Peek(block)) {
     block.Parse();
-    if (!options.skip_bad_rows) Tally::RefuseOtherTask(block);
-    tally.Add(block);
+    if (!options.skip_bad_rows) RowChecker::RefuseOtherTask(block);
+    checker.Add(block);
     // The few rows before a pause may all be bad by chance.
-    if (tally.skipped() == 0 || options.skip_bad_rows || reader.paused()) return;
+    if (checker.skipped() == 0 || options.skip_bad_rows || reader.paused()) return;
   }
-  tally.RequireRows(name);
+  checker.RequireRows(name);
 }
 
 }  // namespace cr::learn

@@ -12,15 +12,15 @@
 
 namespace cr::learn {
 
-// Judges parsed blocks: refuses or counts their bad rows, and watches the classes. What it refuses
-// it throws as InvalidArgument. Not thread-safe.
-class Tally {
+// Checks parsed blocks: refuses or counts their bad rows, and tracks which classes occur. A refusal
+// is thrown as InvalidArgument. Not thread-safe.
+class RowChecker {
  public:
-  Tally(Labels labels, bool skip_bad_rows, NoticeCallback notice);
+  RowChecker(Labels labels, bool skip_bad_rows, NoticeCallback notice);
 
   void Add(const Block& block);
 
-  // For the end of the input, which `name` stands for.
+  // Call these at the end of the input. Messages call the input `name`.
   void RequireRows(const std::string& name) const;
   void RequireBothClasses(const std::string& name) const;
   // Tells how many rows were skipped, if any were.
@@ -56,10 +56,11 @@ class Tally {
   std::chrono::steady_clock::time_point last_warning_;
 };
 
-// A Tally for threads, and for several epochs, of which only the first counts and warns.
-class SharedTally {
+// A thread-safe RowChecker for several epochs. Only the first epoch counts and warns, so that a bad
+// row is reported once.
+class SharedRowChecker {
  public:
-  SharedTally(bool skip_bad_rows, const NoticeCallback& notice)
+  SharedRowChecker(bool skip_bad_rows, const NoticeCallback& notice)
       : first_(Labels::kRequired, skip_bad_rows, notice),
         later_(Labels::kRequired, skip_bad_rows, {}) {}
 
@@ -71,13 +72,13 @@ class SharedTally {
     const std::lock_guard lock(mutex_);
     return first_.skipped();
   }
-  // For when the threads have ended.
-  const Tally& result() const { return first_; }
+  // Call this only after the threads have ended.
+  const RowChecker& result() const { return first_; }
 
  private:
   mutable std::mutex mutex_;
-  Tally first_;
-  Tally later_;
+  RowChecker first_;
+  RowChecker later_;
 };
 
 // Refuses input whose first rows, which stay unread, show that training on it is a mistake.
