@@ -46,7 +46,7 @@ std::string PathOf(const CLI::App* app) {
   return path;
 }
 
-// Empty for a command that has none.
+// Returns an empty string for a command with no subcommands.
 std::string SubcommandNames(const CLI::App* app) {
   std::string names;
   for (const CLI::App* command : app->get_subcommands(nullptr)) {
@@ -59,7 +59,8 @@ InvalidArgument Misuse(const CLI::App* app, const std::string& cause) {
   return InvalidArgument(cause + "; see `" + PathOf(Chosen(app)) + " --help`");
 }
 
-// Before anything else is judged, since a misspelt flag also makes a required one look absent.
+// Unknown words are reported before any other fault, because a misspelt flag also makes a required
+// flag look absent.
 void RefuseExtras(const CLI::App& app) {
   for (const std::string& extra : app.remaining(true)) {
     if (extra == "--") continue;
@@ -72,8 +73,8 @@ void RefuseExtras(const CLI::App& app) {
   }
 }
 
-// Gives a command that wants them the words after "--", which CLI11 would not leave as they are.
-// Returns how many arguments are left for it.
+// Hands the words after "--" to a command that takes them, because CLI11 would alter those words.
+// Returns how many arguments are left for CLI11.
 int TakeRest(const CommandInfo& root, int argc, const char* const* argv) {
   const CommandInfo* command = nullptr;
   for (int i = 1; i < argc; ++i) {
@@ -87,7 +88,7 @@ int TakeRest(const CommandInfo& root, int argc, const char* const* argv) {
 }
 
 // Fills in what was not typed, and hands over to the chosen command.
-void Conclude(const CLI::App& app, const CommandInfo& root) {
+void ApplySettingsAndChoose(const CLI::App& app, const CommandInfo& root) {
   Invocation invocation;
   const CLI::App* level = &app;
   for (const CommandInfo* command = &root;; command = command->Subcommand(level->get_name())) {
@@ -109,9 +110,10 @@ void Conclude(const CLI::App& app, const CommandInfo& root) {
   command.chosen();
 }
 
-// These are acted on by ApplySettings.
+// ApplySettings reads these two flags itself, so their setters do nothing.
 void AddSettingsFlags(const Parser& command) {
-  const Parser flags = command.Under("Settings (any option may also be a variable: CHAINRING_DIR)");
+  const Parser flags =
+      command.Under("Sources of settings (any flag may also be a variable, such as CHAINRING_DIR)");
   flags.Option("--config", "FILE", "A TOML file of options", [](const std::string&) {});
   flags.Switch("--flags-only", "Take no option from variables or a file", [] {});
 }
@@ -149,7 +151,7 @@ std::string Parser::Parse(int argc, const char* const* argv, const std::string& 
   if (const std::string names = SubcommandNames(Chosen(&app)); !names.empty()) {
     throw Misuse(&app, "give a command (" + names + ")");
   }
-  Conclude(app, root);
+  ApplySettingsAndChoose(app, root);
   return "";
 }
 
@@ -157,7 +159,7 @@ Parser Parser::Command(const std::string& name, const std::string& description,
                        const std::string& example) const {
   CLI::App* command = app_->add_subcommand(name, description)->group("Commands");
   command->footer("Example:\n  " + example);
-  info_->commands.push_back({name});
+  info_->commands.push_back({.name = name, .description = description, .example = example});
   return {command, &info_->commands.back(), kOptionsHeading};
 }
 
@@ -170,7 +172,8 @@ void Parser::Option(const std::string& name, const std::string& value_name, cons
   const bool named = name.starts_with("--");
   const bool required = count == Count::kRequired || count == Count::kOneOrMore;
   const bool repeats = count == Count::kAny || count == Count::kOneOrMore;
-  if (named) info_->flags.push_back({name.substr(2), value_name, set, required, repeats});
+  (named ? info_->flags : info_->arguments)
+      .push_back({name.substr(named ? 2 : 0), value_name, help, heading_, set, required, repeats});
   const CLI::callback_t take = [name, set = std::move(set)](const CLI::results_t& values) {
     try {
       for (const std::string& value : values) {
@@ -183,11 +186,11 @@ void Parser::Option(const std::string& name, const std::string& value_name, cons
     return true;
   };
   CLI::Option* option = app_->add_option(name, take, help)->type_name(value_name)->group(heading_);
-  // A required option may yet come from a setting, so Conclude judges that.
+  // A required option may still come from a setting, so ApplySettingsAndChoose checks for it.
   option->required(required && !named);
   if (required && named) option->type_name(value_name + " (required)");
   if (!repeats) {
-    // So that a script can override what it was given.
+    // The last value wins, so that a script can override the flags that it was given.
     option->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   } else if (option->get_positional()) {
     option->expected(1, -1)->allow_extra_args();
@@ -198,8 +201,11 @@ void Parser::Option(const std::string& name, const std::string& value_name, cons
 
 void Parser::Switch(const std::string& name, const std::string& help,
                     std::function<void()> set) const {
-  info_->flags.push_back(
-      {.name = name.substr(2), .set = [set](const std::string&) { set(); }, .is_switch = true});
+  info_->flags.push_back({.name = name.substr(2),
+                          .help = help,
+                          .heading = heading_,
+                          .set = [set](const std::string&) { set(); },
+                          .is_switch = true});
   app_->add_flag_callback(name, std::move(set), help)->group(heading_);
 }
 

@@ -23,7 +23,7 @@ using Names = std::set<std::string>;
 constexpr std::string_view kPrefix = "CHAINRING_";
 constexpr std::string_view kClientSection = "client";
 constexpr std::size_t kShortNameMax = 4;
-// Left in a file or an environment, these would do harm at some later start.
+// These flags must be typed. Left in a file or a variable, they would do harm at a later start.
 constexpr auto kTypedOnly = std::to_array<std::string_view>(
     {"recover", "from-backup", "lost", "empty", "from", "discard", "stop-tracking", "flags-only"});
 // Variables that are read elsewhere: by the log, by launched commands, by builds and tests, and by
@@ -36,7 +36,7 @@ struct Setting {
   std::string name;
   std::vector<std::string> values;
   std::string origin;            // For messages.
-  std::filesystem::path folder;  // What its relative paths start from.
+  std::filesystem::path folder;  // The setting's relative paths start from here.
 };
 // Settings of equal rank.
 using Layer = std::vector<Setting>;
@@ -81,7 +81,7 @@ std::size_t EditDistance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
-// Empty if none is near.
+// Returns the known name that `name` most likely misspells, or an empty string.
 std::string NearMiss(const std::string& name, const Names& known) {
   std::string nearest;
   std::size_t least = std::max<std::size_t>(name.size() / 3, 2) + 1;
@@ -136,7 +136,7 @@ Layer FromEnvironment(const CommandInfo& root, std::vector<std::string>& warning
   return layer;
 }
 
-// Null for [client]. The sections have been checked.
+// Returns null for [client]. CheckEntry must have accepted the sections.
 const CommandInfo* CommandOf(const CommandInfo& root, const std::vector<std::string>& sections) {
   const CommandInfo* command = &root;
   for (const std::string& section : sections) command = command->Subcommand(section);
@@ -198,8 +198,8 @@ const FlagInfo* FindFlag(const CommandInfo& command, const std::string& name) {
   return found == command.flags.end() ? nullptr : &*found;
 }
 
-// The flag that cannot go with this one, whether or not the command has it.
-std::string RivalOf(const CommandInfo& command, const std::string& name) {
+// Returns the flag that conflicts with `name`, whether or not the command has that flag.
+std::string ConflictingFlag(const CommandInfo& command, const std::string& name) {
   if (command.client && name == "manager") return "dir";
   if (command.client && name == "dir") return "manager";
   return name.starts_with("no-") ? name.substr(3) : "no-" + name;
@@ -223,13 +223,15 @@ void Apply(const CommandInfo& command, const FlagInfo& flag, const Setting& sett
       flag.set(flag.takes_path() && value != "-" ? (setting.folder / value).string() : value);
     } else if (ParseSwitch(value)) {
       flag.set(value);
-    } else if (const FlagInfo* opposite = FindFlag(command, RivalOf(command, flag.name))) {
+    } else if (const FlagInfo* opposite = FindFlag(command, ConflictingFlag(command, flag.name))) {
       opposite->set(value);
     }
   }
 }
 
 }  // namespace
+
+std::span<const std::string_view> TypedOnlyFlags() { return kTypedOnly; }
 
 std::set<std::string> ApplySettings(const Invocation& invocation) {
   Names given;
@@ -248,11 +250,12 @@ std::set<std::string> ApplySettings(const Invocation& invocation) {
 
   const CommandInfo& command = *invocation.path.back();
   for (Layer& layer : layers) {
-    // A server's settings hold both, and a client beside it means the running cluster.
+    // `manager` goes before `dir`: a server's settings hold both, and a client that shares those
+    // settings means the running cluster.
     std::ranges::partition(layer, [](const Setting& item) { return item.name != "dir"; });
     for (const Setting& setting : layer) {
       const FlagInfo* const flag = FindFlag(command, setting.name);
-      if (flag == nullptr || given.contains(RivalOf(command, flag->name))) continue;
+      if (flag == nullptr || given.contains(ConflictingFlag(command, flag->name))) continue;
       if (!given.insert(flag->name).second) continue;
       try {
         Apply(command, *flag, setting);
@@ -261,7 +264,7 @@ std::set<std::string> ApplySettings(const Invocation& invocation) {
       }
     }
   }
-  // Last, so that the settings for the log apply to these too.
+  // The warnings come last, so that the log's settings apply to them too.
   for (const std::string& warning : warnings) Log(LogLevel::kWarning, "{}", warning);
   return given;
 }

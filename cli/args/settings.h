@@ -2,13 +2,15 @@
 
 #include <map>
 #include <set>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "cli/args/command_info.h"
 
 // Options that are not typed come from CHAINRING_* variables, and failing that from a TOML file, as
-// docs/settings.md describes.
+// docs/reference.md describes.
 namespace cr::cli {
 
 struct Invocation {
@@ -20,5 +22,8 @@ struct Invocation {
 // any way. Throws chainring::InvalidArgument for a bad value, or a setting in the file that no
 // command has.
 std::set<std::string> ApplySettings(const Invocation& invocation);
+
+// Returns the names of the flags that no variable or file may set.
+std::span<const std::string_view> TypedOnlyFlags();
 
 }  // namespace cr::cli

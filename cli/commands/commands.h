@@ -12,9 +12,9 @@
 #include "cli/cluster/flags.h"
 #include "core/base/types.h"
 
-// The commands of the `chainring` program, as docs/commands.md describes them. One that returns has
-// succeeded. chainring::InvalidArgument means bad usage or bad input, and any other exception that
-// it failed.
+// The commands of the `chainring` program, as docs/reference.md describes them. One that returns
+// has succeeded. chainring::InvalidArgument means bad usage or bad input, and any other exception
+// that it failed.
 namespace cr::cli {
 
 // Runs the command that the arguments ask for, or prints help.
@@ -44,7 +44,8 @@ void RunTableSet(const ClientFlags& client, const std::string& name,
                  const chainring::TableChanges& changes);
 void RunTableDrop(const ClientFlags& client, const std::string& name);
 
-void RunPush(const ClientFlags& client, const std::string& table, const std::string& file);
+void RunPush(const ClientFlags& client, const std::string& table, const std::string& file,
+             const std::string& encoding);
 
 struct PullFlags {
   // Exactly one of these.

@@ -97,8 +97,8 @@ class Pusher {
   std::uint64_t acknowledged_ = 0;
 };
 
-void PushLines(const learn::Input& input, Pusher& pusher) {
-  learn::LineReader reader(input.open([] { return StopRequested().load(); }), input.name);
+void PushLines(const learn::Input& input, const std::string& encoding, Pusher& pusher) {
+  learn::LineReader reader(input.open([] { return StopRequested().load(); }), input.name, encoding);
   RowParser parser(
       input.name,
       {.dim = pusher.settings().dim, .dense_size = pusher.settings().dense_size, .note = Note});
@@ -122,18 +122,19 @@ std::string LinesApplied(std::uint64_t lines) {
                      lines == 1 ? "was" : "were");
 }
 
-// Prints rows as they come, as lines or as one JSON object.
+// Prints rows as they arrive, as lines or as one JSON object. The object bypasses Json, because a
+// table may not fit in memory and nlohmann-json cannot write a value in pieces.
 class RowPrinter {
  public:
   RowPrinter(std::uint32_t dim, bool json)
-      : dim_(dim), json_(json), text_(json ? R"({"rows": [)" : "") {}
+      : dim_(dim), json_(json), text_(json ? R"({"rows":[)" : "") {}
 
   void Add(std::span<const Key> keys, std::span<const float> values) {
     for (std::size_t i = 0; i < keys.size(); ++i) {
-      if (json_) text_ += std::exchange(first_, false) ? R"({"key": )" : R"(, {"key": )";
+      if (json_) text_ += std::exchange(first_, false) ? R"({"key":)" : R"(,{"key":)";
       text_ += std::to_string(keys[i]);
       for (std::uint32_t j = 0; j < dim_; ++j) {
-        text_ += !json_ ? " " : j == 0 ? R"(, "values": [)" : ", ";
+        text_ += !json_ ? " " : j == 0 ? R"(,"values":[)" : ",";
         AppendFloat(values[i * dim_ + j], text_);
       }
       text_ += json_ ? "]}" : "\n";
@@ -154,7 +155,8 @@ class RowPrinter {
 
 }  // namespace
 
-void RunPush(const ClientFlags& client, const std::string& table, const std::string& file) {
+void RunPush(const ClientFlags& client, const std::string& table, const std::string& file,
+             const std::string& encoding) {
   const std::vector<learn::Input> inputs = learn::ListInputs({&file, 1});
   Connection connection(client);
   Pusher pusher(connection.client(), table);
@@ -163,7 +165,7 @@ void RunPush(const ClientFlags& client, const std::string& table, const std::str
   bool interrupted = false;
   try {
     try {
-      for (const learn::Input& input : inputs) PushLines(input, pusher);
+      for (const learn::Input& input : inputs) PushLines(input, encoding, pusher);
     } catch (const chainring::InvalidArgument& error) {
       bad_input = error.what();
     } catch (const learn::Stopped&) {

@@ -19,10 +19,10 @@ class ClusterCommands {
   }
 
  private:
-  // For a flag that `up` checks here and passes on.
-  static void AddShared(const Parser& command, std::vector<std::string>& typed, Text name,
-                        Text value_name, Text help, Parser::Setter set,
-                        Count count = Count::kOptional) {
+  // Adds a flag that `up` validates and then forwards, through `typed`, to its child processes.
+  static void AddForwarded(const Parser& command, std::vector<std::string>& typed, Text name,
+                           Text value_name, Text help, Parser::Setter set,
+                           Count count = Count::kOptional) {
     command.Option(
         name, value_name, help,
         [&typed, name, set = std::move(set)](Text value) {
@@ -40,34 +40,38 @@ class ClusterCommands {
                  Store(settings.replicas, Between(1, kReplicasMax)));
     flags.Option("--min-copies", "N", "Copies that a write needs (half, rounded up)",
                  Store(settings.min_copies, Between(1, kReplicasMax)));
-    AddShared(flags, typed, "--arcs", "N", "A power of two, fixed once the cluster exists (64)",
-              Store(settings.arcs, Between(1, kArcsMax)));
-    AddShared(flags, typed, "--durability", "async|log|fsync", "What a copy survives (fsync)",
-              Store(settings.durability, ParseDurability));
-    AddShared(flags, typed, "--flush-seconds", "SECONDS", "How often async writes to disk (1)",
-              Store(settings.flush_interval, PositiveDuration));
-    AddShared(flags, typed, "--failure-timeout", "SECONDS", "Silence that removes a server (1.2)",
-              Store(settings.failure_timeout, PositiveDuration));
-    AddShared(flags, typed, "--copy-rate", "SIZE", "Bytes a second that a server copies (200M)",
-              Store(settings.copy_bytes_per_second, ParseBytes));
-    AddShared(command, typed, "--rebuild-after", "SECONDS",
-              "Downtime before a server's arcs are rebuilt on others (3)", [this](Text value) {
-                manager_.config.rebuild_after = ParseDuration(value, Zero::kAllowed);
-              });
+    AddForwarded(flags, typed, "--arcs", "N",
+                 "A power of two, about 8 a server; fixed once the cluster exists (64)",
+                 Store(settings.arcs, Between(1, kArcsMax)));
+    AddForwarded(flags, typed, "--durability", "async|log|fsync",
+                 "What survives the death of a whole chain (fsync)",
+                 Store(settings.durability, ParseDurability));
+    AddForwarded(flags, typed, "--flush-seconds", "SECONDS", "How often async writes to disk (1)",
+                 Store(settings.flush_interval, PositiveDuration));
+    AddForwarded(flags, typed, "--failure-timeout", "SECONDS",
+                 "Silence that removes a server (1.2)",
+                 Store(settings.failure_timeout, PositiveDuration));
+    AddForwarded(flags, typed, "--copy-rate", "SIZE", "Bytes a second that a server copies (200M)",
+                 Store(settings.copy_bytes_per_second, ParseBytes));
+    AddForwarded(command, typed, "--rebuild-after", "SECONDS",
+                 "Downtime before a server's arcs are rebuilt on others (3)", [this](Text value) {
+                   manager_.config.rebuild_after = ParseDuration(value, Zero::kAllowed);
+                 });
   }
 
   void AddServerTuning(const Parser& command) {
-    AddShared(command, up_.server_arguments, "--transport", "auto|verbs|tcp",
-              "For traffic with workers and other servers (auto)",
-              Store(server_.transport, ParseTransport));
-    AddShared(command, up_.server_arguments, "--threads", "N", "Event loops in a server (1)",
-              Store(server_.threads, Between(1, kLanesMax)));
-    AddShared(command, up_.server_arguments, "--memory-limit", "SIZE",
-              "A server refuses new rows rather than grow past this (none)",
-              Store(server_.memory_limit, ParseBytes));
-    AddShared(command, up_.server_arguments, "--plugin", "FILE,...",
-              "Shared libraries with updaters of your own", Append(server_.plugins, AsTyped),
-              Count::kAny);
+    const Parser flags = command.Under("Server tuning");
+    AddForwarded(flags, up_.server_arguments, "--transport", "auto|verbs|tcp",
+                 "For traffic with workers and other servers (auto)",
+                 Store(server_.transport, ParseTransport));
+    AddForwarded(flags, up_.server_arguments, "--threads", "N", "Event loops in a server (1)",
+                 Store(server_.threads, Between(1, kLanesMax)));
+    AddForwarded(flags, up_.server_arguments, "--memory-limit", "SIZE",
+                 "A server refuses new rows rather than grow past this (none)",
+                 Store(server_.memory_limit, ParseBytes));
+    AddForwarded(flags, up_.server_arguments, "--plugin", "FILE,...",
+                 "Shared libraries with updaters of your own", Append(server_.plugins, AsTyped),
+                 Count::kAny);
   }
 
   static void AddMetrics(const Parser& command, std::string& address) {
@@ -86,7 +90,7 @@ class ClusterCommands {
     flags.Switch("--insecure", "With no secret, admit anyone, and not just this user on loopback",
                  [this] { access_.insecure = true; });
     flags.Option("--tls-cert", "FILE", "Encrypt with this certificate", Store(access_.tls_cert));
-    flags.Option("--tls-key", "FILE", "Its private key", Store(access_.tls_key));
+    flags.Option("--tls-key", "FILE", "The certificate's private key", Store(access_.tls_key));
     flags.Option("--tls-ca", "FILE", "Trust the certificates that these sign",
                  Store(access_.tls_ca));
     flags.Option("--max-connections", "N", "Refuse peers beyond this (65536)",
@@ -102,7 +106,8 @@ class ClusterCommands {
     command.Option("--dir", "DIR", "For the stores and logs", Store(up_.dir), Count::kRequired);
     command.Option("--servers", "N", "Server processes (as many as DIR has, else 3)",
                    Store(up_.servers, Between(1, ClusterFolder::kServersMax)));
-    command.Option("--listen", "HOST:PORT", "Of the manager; port 0 picks one (127.0.0.1:7400)",
+    command.Option("--listen", "HOST:PORT",
+                   "The manager's address; port 0 picks one (127.0.0.1:7400)",
                    Store(up_.listen, ParseAddress));
     command.Option("--advertise", "HOST", "Where others reach this machine, if not at --listen",
                    Store(up_.advertise));
@@ -126,8 +131,10 @@ class ClusterCommands {
                      "Run the manager, which keeps the cluster's map\n"
                      "Prints its address once it listens.",
                      "chainring manager --dir manager --listen 10.0.0.1:7400 --secret-file secret");
-    command.Option("--dir", "DIR", "For its store", Store(manager_.dir), Count::kRequired);
-    command.Option("--listen", "HOST:PORT", "Port 0 picks one (127.0.0.1:7400)",
+    command.Option("--dir", "DIR", "For the manager's store", Store(manager_.dir),
+                   Count::kRequired);
+    command.Option("--listen", "HOST:PORT",
+                   "The address to serve; port 0 picks one (127.0.0.1:7400)",
                    Store(manager_.listen, ParseAddress));
     AddMetrics(command, manager_.metrics);
     AddAccess(command);
@@ -156,10 +163,12 @@ class ClusterCommands {
         "SIGINT, or a second signal, stops it at once.",
         "chainring server --dir rows --manager 10.0.0.1:7400 --listen 10.0.0.2:7401 "
         "--secret-file secret");
-    command.Option("--dir", "DIR", "For its store", Store(server_.dir), Count::kRequired);
-    command.Option("--manager", "HOST:PORT[,...]", "It keeps trying until one answers",
+    command.Option("--dir", "DIR", "For the server's store", Store(server_.dir), Count::kRequired);
+    command.Option("--manager", "HOST:PORT[,...]",
+                   "The managers, which are tried until one answers",
                    Store(server_.managers, ParseAddresses), Count::kRequired);
-    command.Option("--listen", "HOST:PORT", "Port 0 picks one (127.0.0.1:0)",
+    command.Option("--listen", "HOST:PORT",
+                   "The address to serve; for verbs, one of the RDMA device (127.0.0.1:0)",
                    Store(server_.listen, ParseAddress));
     command.Option("--advertise", "HOST:PORT", "Where others reach it, if not at --listen",
                    Store(server_.advertise, ParseAddress));

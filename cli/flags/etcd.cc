@@ -7,7 +7,7 @@ void AddEtcdFlags(const Parser& command, membership::EtcdOptions& etcd) {
   const Parser flags = command.Under("Standby managers");
   flags.Option("--etcd", "URL,...", "Elect a leader and keep the map there; moves that of --dir",
                Append(etcd.urls, AsTyped), Count::kAny);
-  flags.Option("--etcd-prefix", "PREFIX", "Of this cluster's keys (/chainring)",
+  flags.Option("--etcd-prefix", "PREFIX", "The prefix of this cluster's keys (/chainring)",
                Store(etcd.prefix));
   flags.Option("--etcd-lease", "SECONDS", "Silence after which a leader is replaced (3)",
                [&etcd](Text value) { etcd.lease = std::chrono::seconds(Between(2, 3600)(value)); });
@@ -15,7 +15,7 @@ void AddEtcdFlags(const Parser& command, membership::EtcdOptions& etcd) {
                Store(etcd.ca_file));
   flags.Option("--etcd-cert-file", "FILE", "A client certificate to show etcd",
                Store(etcd.cert_file));
-  flags.Option("--etcd-key-file", "FILE", "Its private key", Store(etcd.key_file));
+  flags.Option("--etcd-key-file", "FILE", "That certificate's private key", Store(etcd.key_file));
   using Compaction = membership::EtcdCompaction;
   const auto choose = [&etcd](Compaction wanted) {
     if (etcd.compaction != Compaction::kUnlessShared && etcd.compaction != wanted) {

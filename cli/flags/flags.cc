@@ -2,9 +2,11 @@
 
 #include "cli/args/command_info.h"
 #include "cli/args/completion.h"
+#include "cli/args/reference.h"
 #include "cli/output/errors.h"
 #include "cli/output/terminal.h"
 #include "core/base/log_settings.h"
+#include "learn/text/encoding.h"
 
 namespace cr::cli {
 namespace {
@@ -12,7 +14,8 @@ namespace {
 void AddLogFlags(const Parser& command) {
   const Parser flags = command.Under("Logging");
   flags.Option("--log-level", "debug|info|warning|error|off",
-               "(info for a manager or a server, else warning)", [](Text value) {
+               "The least severe to log (info for a manager or a server, else warning)",
+               [](Text value) {
                  const std::optional<LogLevel> level = LogLevelNamed(value);
                  if (!level)
                    throw BadUsage("expected debug, info, warning, error or off, not '{}'", value);
@@ -36,6 +39,18 @@ void DefineCompletion(const Parser& root, CommandLine& line) {
   line.AsStandalone(command, [&script] { Print(script); });
 }
 
+void DefineReference(const Parser& root, CommandLine& line) {
+  const Parser command = root.Command("reference", "Print all commands and settings, as Markdown",
+                                      "chainring reference");
+  auto& page = line.Make<std::string>();
+  line.AsStandalone(command, [&page] { Print(page); });
+  // The tree of commands is complete once a command is chosen, and is gone when the command runs.
+  command.OnChosen([&page, root, choose = command.info().chosen] {
+    page = ReferencePage(root.info());
+    choose();
+  });
+}
+
 void Define(const Parser& root, CommandLine& line) {
   root.SetFooter(
       "Example:\n"
@@ -50,9 +65,17 @@ void Define(const Parser& root, CommandLine& line) {
   DefineTransferCommands(root, line);
   DefineTrials(root, line);
   DefineCompletion(root, line);
+  DefineReference(root, line);
 }
 
 }  // namespace
+
+void AddEncoding(const Parser& command, std::string& encoding) {
+  command.Option("--encoding", "NAME",
+                 "For text with no byte-order mark: windows-1252, UTF-16LE, or any of `iconv -l` "
+                 "(UTF-8)",
+                 Store(encoding, [](Text value) { return learn::Encoding(value).name(); }));
+}
 
 void CommandLine::AddClientFlags(const Parser& command) {
   const Parser flags = command.Under("Client options");
@@ -82,7 +105,8 @@ void CommandLine::AddClientFlags(const Parser& command) {
       value = true;
     });
   };
-  add_switch("--plaintext", "For a cluster that was started with it", client_.connect.plaintext);
+  add_switch("--plaintext", "For a cluster that was started with --plaintext",
+             client_.connect.plaintext);
   add_switch("--insecure", "Trust another user's --insecure cluster on loopback",
              client_.connect.insecure);
   add_switch("--json", "Print one JSON object", client_.json);
@@ -96,7 +120,7 @@ void CommandLine::AsClient(const Parser& command, std::function<void(const Clien
     if (!client_.manager.empty() && !client_.dir.empty()) {
       throw BadUsage("give --manager for a running cluster or --dir for a folder, not both");
     }
-    // Said here, or the SDK would look at variables that --flags-only has passed over.
+    // With no address the SDK would read CHAINRING_MANAGER, even under --flags-only.
     if (client_.manager.empty() && client_.dir.empty()) client_.manager = ManagerFlags().listen;
     run_ = [this, run] { run(client_); };
   });

@@ -1,7 +1,7 @@
 #pragma once
 
-// Which commands there are, their flags, and their help: a file for each family, and here what they
-// share.
+// This folder defines the commands, their flags and their help, with a file for each family of
+// commands. After a change, run `chainring reference > docs/reference.md`.
 
 #include <functional>
 #include <limits>
@@ -48,7 +48,7 @@ inline Duration PositiveDuration(Text value) { return ParseDuration(value); }
 // Owns what the flags fill in, and remembers the command that is to use it.
 class CommandLine {
  public:
-  // Lives as long as this.
+  // The returned object lives as long as the CommandLine.
   template <typename Flags, typename... Args>
   Flags& Make(Args&&... args) {
     const auto flags = std::make_shared<Flags>(std::forward<Args>(args)...);
@@ -76,7 +76,9 @@ void DefineTransferCommands(const Parser& root, CommandLine& line);
 void DefineTrials(const Parser& root, CommandLine& line);
 
 void AddEtcdFlags(const Parser& command, membership::EtcdOptions& etcd);
-// Those of `table create` that `train` has too.
+// Adds --encoding, for a command that reads text.
+void AddEncoding(const Parser& command, std::string& encoding);
+// Adds the bounds on rows, which `table create` and `train` share.
 void AddRetentionFlags(const Parser& command, std::optional<chainring::Retention>& retention);
 
 template <typename Field>

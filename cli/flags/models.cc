@@ -42,7 +42,7 @@ class ModelCommands {
                    Store(train_.epochs, Between(1, kUint32Max)));
     command.Option("--batch", "N", "Rows an update (128, growing to 4096 in a long run over files)",
                    Store(train_.batch, Between(1, kUint32Max)));
-    command.Option("--seed", "N", "Of the shuffle (0)", Store(train_.seed, AnyWhole));
+    command.Option("--seed", "N", "Seeds the shuffle (0)", Store(train_.seed, AnyWhole));
     command.Switch("--shuffle", "The default, except for one pass over a pipe",
                    [this] { train_.shuffle = true; });
     command.Switch("--no-shuffle", "Learn the rows in order", [this] { train_.shuffle = false; });
@@ -71,13 +71,15 @@ class ModelCommands {
                    Store(train_.updater, AsTyped));
     updater.Option("--lr", "X", "Learning rate (0.1; sgd and adam 0.01)",
                    Store(train_.lr, ParseReal));
-    updater.Option("--l1", "X", "ftrl (0)", Store(train_.l1, ParseReal));
-    updater.Option("--l2", "X", "ftrl (1)", Store(train_.l2, ParseReal));
-    updater.Option("--beta", "X", "ftrl (1)", Store(train_.beta, ParseReal));
+    updater.Option("--l1", "X", "L1 penalty of ftrl (0)", Store(train_.l1, ParseReal));
+    updater.Option("--l2", "X", "L2 penalty of ftrl (1)", Store(train_.l2, ParseReal));
+    updater.Option("--beta", "X", "Damps the first steps of ftrl (1)",
+                   Store(train_.beta, ParseReal));
 
     const Parser flags = command.Under("Input");
     learn::InputOptions& input = train_.input;
     AddFormatFlags(flags, input.format, input.decimal);
+    AddEncoding(flags, input.encoding);
     flags.Option("--label", "COLUMN", "What to predict (label, click, target or y)",
                  Store(input.label));
     flags.Option("--ignore", "COLUMN,...", "Columns to leave out", Append(input.ignore, AsTyped),
@@ -102,6 +104,7 @@ class ModelCommands {
                    Store(predict_.file), Count::kRequired);
     command.Option("--table", "NAME", "Holds the model (model)", Store(predict_.table));
     AddFormatFlags(command, predict_.format, predict_.decimal);
+    AddEncoding(command, predict_.encoding);
     command.Switch("--skip-bad-rows", "Print nan for a bad row, and go on",
                    [this] { predict_.skip_bad_rows = true; });
     line_.AsClient(command, [this](const ClientFlags& client) { RunPredict(client, predict_); });

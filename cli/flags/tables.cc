@@ -31,15 +31,15 @@ class TableCommands {
                  [updater](Text value) { updater().name = value; });
     constexpr std::pair<const char*, const char*> kSettings[] = {
         {"lr", "Learning rate (sgd and the adagrads 0.01, ftrl 0.1, adam 0.001, proximal 1)"},
-        {"momentum", "sgd (0)"},
-        {"epsilon", "The adagrads (1e-10) and adam (1e-8)"},
-        {"initial_accumulator", "The adagrads (0)"},
-        {"beta", "ftrl (1)"},
-        {"l1", "ftrl and proximal (0)"},
-        {"l2", "ftrl (1) and proximal (0)"},
-        {"beta1", "adam (0.9)"},
-        {"beta2", "adam (0.999)"},
-        {"step_max", "proximal (1)"},
+        {"momentum", "For sgd (0)"},
+        {"epsilon", "For the adagrads (1e-10) and adam (1e-8)"},
+        {"initial_accumulator", "For the adagrads (0)"},
+        {"beta", "For ftrl (1)"},
+        {"l1", "For ftrl and proximal (0)"},
+        {"l2", "For ftrl (1) and proximal (0)"},
+        {"beta1", "For adam (0.9)"},
+        {"beta2", "For adam (0.999)"},
+        {"step_max", "For proximal (1)"},
     };
     for (const auto& [setting, help] : kSettings) {
       std::string flag = fmt::format("--{}", setting);
@@ -72,14 +72,14 @@ class TableCommands {
     AddTableName(create);
     create.Option("--dim", "N", "Floats a key (1)", Store(options.dim, Between(1, kDimMax)));
     create.Option(
-        "--dense", "SIZE", "Hold the keys 0 to SIZE-1, in order (sparse: any 64-bit key)",
+        "--dense", "N", "Hold the keys 0 to N-1, in order (sparse: any 64-bit key)",
         [&options](Text value) { options.dense_size = ParseWhole(value, 1, kDenseFloatsMax); });
     create.Option("--delay", "N|inf|sequential", "Iterations that a worker may run ahead (inf)",
                   Store(options.delay, ParseDelay));
     create.Option("--init", "KIND",
                   "zeros (default), constant:VALUE, uniform:LOW:HIGH, normal:MEAN:DEVIATION",
                   Store(options.initializer, ParseInitializer));
-    create.Option("--seed", "N", "Of random initial values (from the name)",
+    create.Option("--seed", "N", "Seeds random initial values (from the name)",
                   Store(options.seed, AnyWhole));
     AddFilters(create, options.filters);
     AddUpdaterFlags(create);
@@ -115,7 +115,9 @@ class TableCommands {
                      "echo '42 1.5' | chainring push counts");
     AddTableName(push);
     push.Option("FILE", "", "Standard input if it is - or left out", Store(file_));
-    line_.AsClient(push, [this](const ClientFlags& client) { RunPush(client, table_, file_); });
+    AddEncoding(push, encoding_);
+    line_.AsClient(
+        push, [this](const ClientFlags& client) { RunPush(client, table_, file_, encoding_); });
 
     const Parser pull = root.Command("pull", "Print rows, as lines of \"KEY V1 .. Vdim\"",
                                      "chainring pull counts 42 7");
@@ -132,6 +134,7 @@ class TableCommands {
   std::string table_;
   chainring::TableOptions table_options_;
   std::string file_ = "-";
+  std::string encoding_;
   chainring::TableChanges changes_;
   PullFlags pull_;
 };
