@@ -19,6 +19,7 @@ ClusterMap SampleMap() {
   map.root.runs = {{123, MapVersion{1}, true}};
   for (const std::uint32_t id : {1U, 2U}) {
     map.servers[ServerId{id}] = {DiskId{id}, Incarnation{3}, "host:1", "zone", 2, 99, true, true};
+    map.servers[ServerId{id}].start = StartId{500 + id};
   }
   TableSpec spec{.name = "t",
                  .dim = 3,
@@ -32,7 +33,9 @@ ClusterMap SampleMap() {
   map.groups[GroupId{1}] = {"group", 1, true, 6, {{SessionId{8}, 0, 12, true}}, {TableId{1}}};
   map.chains.assign(2, {Epoch{2},
                         {{ServerId{1}, Incarnation{3}}, {ServerId{2}, Incarnation{3}, false}},
-                        {ServerId{2}}});
+                        {ServerId{2}},
+                        {{Epoch{2}, {Epoch{1}, DeltaIndex{7}}, PastRevival::Kind::kRollback}}});
+  map.root.rollback = {MapVersion{3}, ArcId{1}, {ArcId{0}, ArcId{1}}};
   return map;
 }
 
@@ -59,7 +62,7 @@ TEST(MapCodec, WholeMapsAndDifferencesGiveTheSameMap) {
     EXPECT_THAT(changes->arcs, ElementsAre(ArcId{1}));
     EXPECT_THAT(changes->sessions, ElementsAre(SessionId{8}));
   }
-  EXPECT_LT(EncodeUpdate(first, Following(first)).size(), 16);
+  EXPECT_LT(EncodeUpdate(first, Following(first)).size(), 24);
 }
 
 TEST(MapCodec, PassesOverUpdatesThatAreOldOrLeaveAGap) {

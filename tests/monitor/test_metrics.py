@@ -65,9 +65,9 @@ class Figures(WatchedCase):
             refused = cluster.run("table", "create", name, check=False)
             self.assert_error(refused, 2, "UTF-8 text with no control characters")
         cluster.run("table", "create", AWKWARD)
-        for _ in range(2):
-            lines = "".join(f"{key} 1\n" for key in range(1, 100))
-            cluster.run("push", AWKWARD, stdin="0 3e38\n" + lines)
+        lines = "0 3e38\n" + "".join(f"{key} 1\n" for key in range(1, 100))
+        cluster.run("push", AWKWARD, stdin=lines)
+        self.assert_error(cluster.run("push", AWKWARD, stdin=lines, check=False), 1, "overflow")
         cluster.run("pull", AWKWARD, *range(30))
         expected = {"table_rows": 100, "pushed_rows_total": 200, "pulled_rows_total": 30}
         for name, value in (expected | {"overflowed_rows_total": 1}).items():
