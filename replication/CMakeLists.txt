@@ -1,1 +1,1 @@
-chainring_library(replication SOURCES backlog.cc replica.cc PUBLIC chainring_core)
+chainring_library(replication PUBLIC chainring_core)

@@ -21,7 +21,7 @@ void Backlog::Reset(Position position) {
   deltas_.clear();
 }
 
-bool Backlog::Reaches(Position position) const {
+bool Backlog::CanResendFrom(Position position) const {
   return position == floor_ || std::any_of(deltas_.begin(), deltas_.end(), [&](const Delta& delta) {
            return delta.position == position;
          });

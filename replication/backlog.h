@@ -13,14 +13,14 @@ class Backlog {
 
   Position last() const { return deltas_.empty() ? floor_ : deltas_.back().position; }
 
-  // `delta` has the next index.
+  // `delta` must have the next index.
   void Append(Delta delta);
   void DropThrough(DeltaIndex index);
   // Drops every delta, and moves to `position`.
   void Reset(Position position);
 
   // Whether a replica at `position` is on this history, and lacks only deltas that are kept here.
-  bool Reaches(Position position) const;
+  bool CanResendFrom(Position position) const;
 
   template <typename Visit>
   void ForEachAfter(DeltaIndex index, Visit visit) const {
@@ -30,7 +30,7 @@ class Backlog {
   }
 
  private:
-  Position floor_;  // Just before the first delta kept.
+  Position floor_;  // The position just before the first delta that is kept.
   std::deque<Delta> deltas_;
 };
 

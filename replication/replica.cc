@@ -11,24 +11,16 @@ namespace {
 constexpr std::uint64_t kDeltasInFlightMax = 2;
 constexpr int kPagesInFlightMax = 2;
 
-Status OutOfPlace(const Message& message) {
-  return Fail(Code::kInvalidArgument, "a chain message of kind {} is out of place",
-              Raw(message.kind));
-}
-
-Result<std::span<const Digest>> ReadDigests(const Bytes& body) {
-  ByteReader reader(body.span());
-  const std::span<const Digest> digests = reader.GetArray<Digest>(body.size() / sizeof(Digest));
-  if (!reader.done()) return Fail(Code::kInvalidArgument, "a list of digests is malformed");
-  return digests;
+Status OutOfPlace(std::string_view what) {
+  return Fail(Code::kInvalidArgument, "{} is out of place in the chain", what);
 }
 
 }  // namespace
 
-Replica::Replica(Host& host, Position position, Position known_committed, bool usable)
+Replica::Replica(Host& host, Position position, Position known_committed, bool has_complete_state)
     : host_(host),
       backlog_(position),
-      usable_(usable),
+      has_complete_state_(has_complete_state),
       held_(position.index),
       known_committed_(known_committed) {}
 
@@ -37,8 +29,8 @@ void Replica::Reconfigure(const Chain& chain, ServerId self, Incarnation incarna
   enough_copies_ = chain.InSyncCount() >= min_copies;
   if (chain.epoch == epoch_) return;
 
-  // What was applied belongs to the old epoch, where we alone number the deltas. Left uncut, it
-  // would make a deposed head's position look the same as that of members who lack it.
+  // Applied changes belong to the old epoch, in which only this head numbers the deltas. If they
+  // stayed uncut, a deposed head would have the same position as the members that lack them.
   if (host_.HasUncutChanges()) Reached(Probe::kCutOnNewEpoch);
   Cut();
   const bool was_serving = serving();
@@ -50,212 +42,202 @@ void Replica::Reconfigure(const Chain& chain, ServerId self, Incarnation incarna
   const Member* next = member_ && me != &chain.members.back() ? me + 1 : nullptr;
   epoch_ = chain.epoch;
   self_ = self;
-  first_ = member_ ? chain.members.front().server : ServerId{};
+  head_server_ = member_ ? chain.members.front().server : ServerId{};
   predecessor_ = member_ && !head_ ? (me - 1)->server : ServerId{};
   successor_ = next != nullptr ? next->server : ServerId{};
   successor_in_sync_ = next != nullptr && next->in_sync;
 
   upstream_ = Upstream::kWaiting;
   downstream_ = Downstream::kIdle;
-  fetching_.clear();
+  fetching_from_.clear();
   pages_unacknowledged_ = 0;
   successor_holds_ = all_hold_ = ack_sent_ = std::nullopt;
-  if (successor_ == ServerId{}) free_behind_ = kNoLimit;
+  if (successor_ == ServerId{}) downstream_free_bytes_ = kNoLimit;
   if (!in_sync_) backlog_.Reset(position());
   if (!head_ || !was_serving) committed_ = {};
   if (!head_) return;
 
-  // A head that stays the head lacks nothing: no other can have served without fetching from it.
+  // A head that stays the head lacks nothing: no other head can have served without fetching from
+  // it.
   if (!was_serving) {
     for (const Member& member : chain.members) {
-      if (member.in_sync && member.server != self) fetching_.push_back(member.server);
+      if (member.in_sync && member.server != self) fetching_from_.push_back(member.server);
     }
   }
-  for (const ServerId member : fetching_) Send(member, Kind::kFetch, position());
-  if (fetching_.empty()) BecomeCurrent();
+  for (const ServerId member : fetching_from_) Send(member, FetchRequest{position()});
+  if (fetching_from_.empty()) BecomeCaughtUp();
 }
 
 Status Replica::OnMessage(ServerId from, Message message) {
-  // The sender is behind, and will hear of our map.
+  // A sender in another epoch has an older map, and will hear of the newer one.
   if (message.epoch != epoch_ || !member_) return Ok();
-  switch (message.kind) {
-    case Kind::kFetch:
-      return OnFetch(from, message.position);
-    case Kind::kFetched:
-    case Kind::kFetchDone:
-      return OnFetched(from, std::move(message));
-    default:
-      break;
-  }
-  if (GoesUp(message.kind))
-    return from == successor_ ? FromSuccessor(message) : OutOfPlace(message);
-  return from == predecessor_ ? FromPredecessor(std::move(message)) : OutOfPlace(message);
+  return std::visit([&](auto& content) { return Handle(from, std::move(content)); },
+                    message.content);
 }
 
-Status Replica::FromPredecessor(Message message) {
-  switch (message.kind) {
-    case Kind::kProbe:
-      if (upstream_ == Upstream::kCopying) upstream_ = Upstream::kWaiting;
-      ack_sent_.reset();
-      pages_unacknowledged_ = 0;
-      Send(predecessor_, Kind::kHave, position(), usable_ ? 1 : 0);
-      return Ok();
-
-    case Kind::kDelta:
-      if (!usable_ && upstream_ != Upstream::kCopying) break;
-      return Accept({message.position, std::move(message.body)});
-
-    case Kind::kCopyBegin:
-      // One that is current may have reported, and be in sync in a map that it has not seen.
-      if (in_sync_ || upstream_ == Upstream::kCurrent) break;
-      host_.Wipe();
-      usable_ = false;
-      backlog_.Reset(message.position);
-      held_ = message.position.index;
-      known_committed_ = {};
-      all_hold_ = ack_sent_ = std::nullopt;
-      upstream_ = Upstream::kCopying;
-      return Ok();
-
-    case Kind::kCopyPage:
-      if (upstream_ != Upstream::kCopying) break;
-      CR_RETURN_IF_ERROR(host_.Apply(message.body));
-      ++pages_unacknowledged_;
-      return Ok();
-
-    case Kind::kCaughtUp:
-      if (message.position != position() || (!usable_ && upstream_ != Upstream::kCopying)) break;
-      if (upstream_ == Upstream::kCurrent) return Ok();
-      usable_ = true;
-      BecomeCurrent();
-      if (!in_sync_) host_.OnCaughtUp(epoch_);
-      return Ok();
-
-    case Kind::kVerify:
-      return OnVerify(message.number, message.body);
-    case Kind::kCommitted:
-      if (message.position > position()) break;
-      known_committed_ = std::max(known_committed_, message.position);
-      return Ok();
-
-    default:
-      break;
-  }
-  return OutOfPlace(message);
-}
-
-Status Replica::FromSuccessor(const Message& message) {
-  switch (message.kind) {
-    case Kind::kHave:
-      return OnHave(message);
-
-    case Kind::kAck:
-      if (message.position.index > position().index || message.number > INT64_MAX) break;
-      free_behind_ = kNoLimit - static_cast<std::int64_t>(message.number);
-      if (linked()) successor_holds_ = message.position.index;
-      return Ok();
-
-    case Kind::kPageAck:
-      if (pages_in_flight_ > 0) --pages_in_flight_;
-      return Ok();
-
-    case Kind::kVerified: {
-      const Result<std::span<const Digest>> digests = ReadDigests(message.body);
-      if (!digests.ok()) return digests.status();
-      if (head_) {
-        host_.OnVerified(message.number, *digests);
-      } else {
-        Send(predecessor_, Kind::kVerified, {}, message.number, message.body);
-      }
-      return Ok();
-    }
-
-    default:
-      break;
-  }
-  return OutOfPlace(message);
-}
-
-Status Replica::OnFetch(ServerId from, Position position) {
-  if (from != first_ || !in_sync_) return OutOfPlace({Kind::kFetch});
-  backlog_.ForEachAfter(position.index, [&](const Delta& delta) {
-    Send(from, Kind::kFetched, delta.position, 0, delta.body);
-  });
-  Send(from, Kind::kFetchDone, this->position());
+Status Replica::Handle(ServerId from, FetchRequest request) {
+  if (from != head_server_ || !in_sync_) return OutOfPlace("a fetch");
+  backlog_.ForEachAfter(request.after.index,
+                        [&](const Delta& delta) { Send(from, FetchedDelta{delta}); });
+  Send(from, FetchDone{position()});
   return Ok();
 }
 
-Status Replica::OnFetched(ServerId from, Message message) {
-  const auto member = std::find(fetching_.begin(), fetching_.end(), from);
-  if (member == fetching_.end()) return OutOfPlace(message);
-  // Several members may have the same delta.
-  const bool lacking = message.position.index > position().index;
-  if (message.kind == Kind::kFetched) {
-    if (!lacking) return Ok();
-    Reached(Probe::kDeltaFetched);
-    return Accept({message.position, std::move(message.body)});
+Status Replica::Handle(ServerId from, FetchedDelta fetched) {
+  if (!FetchingFrom(from)) return OutOfPlace("a fetched delta");
+  // Several members may send the same delta.
+  if (fetched.delta.position.index <= position().index) return Ok();
+  Reached(Probe::kDeltaFetched);
+  return ApplyDelta(std::move(fetched.delta));
+}
+
+Status Replica::Handle(ServerId from, FetchDone done) {
+  if (!FetchingFrom(from) || done.member_position.index > position().index) {
+    return OutOfPlace("the end of a fetch");
   }
-  if (lacking) return OutOfPlace(message);
-  fetching_.erase(member);
-  if (fetching_.empty()) BecomeCurrent();
+  std::erase(fetching_from_, from);
+  if (fetching_from_.empty()) BecomeCaughtUp();
   return Ok();
 }
 
-Status Replica::OnHave(const Message& message) {
-  if (downstream_ != Downstream::kProbing) return OutOfPlace(message);
+Status Replica::Handle(ServerId from, ProbeRequest) {
+  if (from != predecessor_) return OutOfPlace("a probe");
+  // The predecessor starts over, so a copy in progress will never be finished.
+  if (upstream_ == Upstream::kCopying) upstream_ = Upstream::kWaiting;
+  ack_sent_.reset();
+  pages_unacknowledged_ = 0;
+  Send(predecessor_, ProbeReply{position(), has_complete_state_});
+  return Ok();
+}
+
+Status Replica::Handle(ServerId from, ProbeReply reply) {
+  if (from != successor_ || downstream_ != Downstream::kProbing) {
+    return OutOfPlace("the reply to a probe");
+  }
   announced_ = {};
-  if (message.number != 0 && backlog_.Reaches(message.position)) {
-    backlog_.ForEachAfter(message.position.index, [&](const Delta& delta) {
+  if (reply.has_complete_state && backlog_.CanResendFrom(reply.position)) {
+    backlog_.ForEachAfter(reply.position.index, [&](const Delta& delta) {
       Reached(Probe::kDeltaResent);
-      Send(successor_, Kind::kDelta, delta.position, 0, delta.body);
+      Send(successor_, ForwardedDelta{delta});
     });
     if (!successor_in_sync_) Reached(Probe::kCopySkipped);
-    Send(successor_, Kind::kCaughtUp, position());
+    Send(successor_, CaughtUp{position()});
     downstream_ = Downstream::kStreaming;
     return Ok();
   }
   if (successor_in_sync_) {
     return Fail(Code::kDataLoss,
                 "server {} is listed in sync, but its delta {} of epoch {} is not ours",
-                Raw(successor_), Raw(message.position.index), Raw(message.position.birth));
+                Raw(successor_), Raw(reply.position.index), Raw(reply.position.birth));
   }
-  Reached(message.number == 0 ? Probe::kCopyToIncomplete : Probe::kCopyBegun);
-  Send(successor_, Kind::kCopyBegin, position());
+  Reached(reply.has_complete_state ? Probe::kCopyBegun : Probe::kCopyToIncomplete);
+  Send(successor_, CopyBegin{position()});
   host_.BeginCopy();
   pages_in_flight_ = 0;
   downstream_ = Downstream::kCopying;
   return Ok();
 }
 
-void Replica::OnLinkReset(ServerId peer) {
-  if (std::find(fetching_.begin(), fetching_.end(), peer) != fetching_.end()) {
-    Send(peer, Kind::kFetch, position());
+Status Replica::Handle(ServerId from, ForwardedDelta forwarded) {
+  if (from != predecessor_ || !takes_deltas()) return OutOfPlace("a delta");
+  return ApplyDelta(std::move(forwarded.delta));
+}
+
+Status Replica::Handle(ServerId from, Ack ack) {
+  if (from != successor_ || ack.held_through > position().index) {
+    return OutOfPlace("an acknowledgement");
   }
-  if (peer == successor_ && downstream_ != Downstream::kIdle) Probe();
+  downstream_free_bytes_ = ack.free_bytes_min;
+  if (forwards_deltas()) successor_holds_ = ack.held_through;
+  return Ok();
+}
+
+Status Replica::Handle(ServerId from, Committed committed) {
+  if (from != predecessor_ || committed.position > position()) {
+    return OutOfPlace("the news of a commit");
+  }
+  known_committed_ = std::max(known_committed_, committed.position);
+  return Ok();
+}
+
+Status Replica::Handle(ServerId from, CopyBegin begin) {
+  // A joiner that has caught up may have told the manager so, and may be in sync in a map that it
+  // has not seen yet. Wiping its state would then lose a copy that the chain counts on.
+  if (from != predecessor_ || in_sync_ || upstream_ == Upstream::kCaughtUp) {
+    return OutOfPlace("the start of a copy");
+  }
+  host_.Wipe();
+  has_complete_state_ = false;
+  backlog_.Reset(begin.start);
+  held_ = begin.start.index;
+  known_committed_ = {};
+  all_hold_ = ack_sent_ = std::nullopt;
+  upstream_ = Upstream::kCopying;
+  return Ok();
+}
+
+Status Replica::Handle(ServerId from, const CopyPage& page) {
+  if (from != predecessor_ || upstream_ != Upstream::kCopying) return OutOfPlace("a page");
+  CR_RETURN_IF_ERROR(host_.Apply(page.body));
+  ++pages_unacknowledged_;
+  return Ok();
+}
+
+Status Replica::Handle(ServerId from, PageAck) {
+  if (from != successor_) return OutOfPlace("the acknowledgement of a page");
+  if (pages_in_flight_ > 0) --pages_in_flight_;
+  return Ok();
+}
+
+Status Replica::Handle(ServerId from, CaughtUp caught_up) {
+  if (from != predecessor_ || caught_up.position != position() || !takes_deltas()) {
+    return OutOfPlace("the end of a catch-up");
+  }
+  if (upstream_ == Upstream::kCaughtUp) return Ok();
+  has_complete_state_ = true;
+  BecomeCaughtUp();
+  if (!in_sync_) host_.OnCaughtUp(epoch_);
+  return Ok();
+}
+
+Status Replica::Handle(ServerId from, VerifyRequest request) {
+  if (from != predecessor_) return OutOfPlace("a request for digests");
+  AddDigest(std::move(request));
+  return Ok();
+}
+
+Status Replica::Handle(ServerId from, VerifyReply reply) {
+  if (from != successor_) return OutOfPlace("a list of digests");
+  ReturnDigests(std::move(reply));
+  return Ok();
+}
+
+void Replica::OnLinkReset(ServerId peer) {
+  if (FetchingFrom(peer)) Send(peer, FetchRequest{position()});
+  if (peer == successor_ && downstream_ != Downstream::kIdle) ProbeSuccessor();
 }
 
 void Replica::EndTurn() {
   for (; pages_unacknowledged_ > 0 && host_.ReadyForPages(); --pages_unacknowledged_) {
-    Send(predecessor_, Kind::kPageAck);
+    Send(predecessor_, PageAck{});
   }
-  Advance();
+  AdvanceCommit();
   if (serving() && all_hold_ && Raw(position().index) - Raw(*all_hold_) < kDeltasInFlightMax) {
     Cut();
-    Advance();
+    AdvanceCommit();
   }
   if (head_ || !all_hold_) return;
-  const std::int64_t free = std::min(host_.FreeBytes(), free_behind_);
-  if (all_hold_ == ack_sent_ && LevelOf(free) == level_sent_) return;
-  Send(predecessor_, Kind::kAck, {Epoch{}, *all_hold_},
-       static_cast<std::uint64_t>(kNoLimit - free));
+  const std::int64_t free = std::min(host_.FreeBytes(), downstream_free_bytes_);
+  if (all_hold_ == ack_sent_ && LevelOf(free) == memory_level_sent_) return;
+  Send(predecessor_, Ack{*all_hold_, free});
   ack_sent_ = all_hold_;
-  level_sent_ = LevelOf(free);
+  memory_level_sent_ = LevelOf(free);
 }
 
 void Replica::Cut() {
   if (!serving() || !host_.HasUncutChanges()) return;
-  Record({{epoch_, Next(position().index)}, host_.TakeUncutChanges()});
-  // Nobody can ask a lone member for this, and so its host need not have filled the body.
+  ForwardAndHold({{epoch_, Next(position().index)}, host_.TakeUncutChanges()});
+  // The host of a lone member may leave the body empty, so the delta must never be resent.
   if (successor_ == ServerId{}) backlog_.Reset(position());
 }
 
@@ -267,69 +249,67 @@ std::size_t Replica::Feed() {
   Cut();
   std::optional<Bytes> page = host_.NextCopyPage();
   if (!page) {
-    Send(successor_, Kind::kCaughtUp, position());
+    Send(successor_, CaughtUp{position()});
     downstream_ = Downstream::kStreaming;
     return 0;
   }
   const std::size_t size = page->size();
   ++pages_in_flight_;
-  Send(successor_, Kind::kCopyPage, {}, 0, *std::move(page));
+  Send(successor_, CopyPage{*std::move(page)});
   return size;
 }
 
-void Replica::Verify(std::uint64_t number) {
+void Replica::Verify(std::uint64_t id) {
   CR_CHECK(serving());
   Cut();
-  CR_CHECK(OnVerify(number, {}).ok());
+  AddDigest({id});
 }
 
-Status Replica::OnVerify(std::uint64_t number, const Bytes& digests) {
-  const Result<std::span<const Digest>> before = ReadDigests(digests);
-  if (!before.ok()) return before.status();
-  if (successor_in_sync_ && downstream_ != Downstream::kStreaming) return Ok();
-
-  Digest own = host_.MakeDigest();
+void Replica::AddDigest(VerifyRequest request) {
+  if (successor_in_sync_ && downstream_ != Downstream::kStreaming) return;
+  Digest& own = request.digests.emplace_back(host_.MakeDigest());
   own.server = Raw(self_);
   own.index = Raw(position().index);
-  ByteWriter writer;
-  writer.PutArray(*before);
-  writer.Put(own);
-  const Bytes all = writer.Finish();
   if (successor_in_sync_) {
-    Send(successor_, Kind::kVerify, {}, number, all);
-  } else if (head_) {
-    host_.OnVerified(number, *ReadDigests(all));
+    Send(successor_, std::move(request));
   } else {
-    Send(predecessor_, Kind::kVerified, {}, number, all);
+    ReturnDigests({request.id, std::move(request.digests)});
   }
-  return Ok();
+}
+
+void Replica::ReturnDigests(VerifyReply reply) {
+  if (head_) {
+    host_.OnVerified(reply.id, reply.digests);
+  } else {
+    Send(predecessor_, std::move(reply));
+  }
 }
 
 bool Replica::AnnounceCommits() {
   if (std::exchange(announced_, known_committed_) == known_committed_) return false;
-  if (linked()) Send(successor_, Kind::kCommitted, known_committed_);
+  if (forwards_deltas()) Send(successor_, Committed{known_committed_});
   return true;
 }
 
 void Replica::Forget() {
   StartAt({});
-  usable_ = false;
+  has_complete_state_ = false;
 }
 
 void Replica::StartAt(Position position) {
-  // Leaves the current epoch, so that the next Reconfigure starts from nothing.
+  // The replica leaves the current epoch, so that the next Reconfigure starts from nothing.
   Reconfigure({}, self_, {}, 1);
   backlog_.Reset(position);
   held_ = position.index;
   known_committed_ = {};
-  usable_ = true;
+  has_complete_state_ = true;
 }
 
 DeltaIndex Replica::Latest() const {
   return host_.HasUncutChanges() ? Next(position().index) : position().index;
 }
 
-Status Replica::Accept(Delta delta) {
+Status Replica::ApplyDelta(Delta delta) {
   const Position last = position();
   if (delta.position.index != Next(last.index) || delta.position.birth < last.birth ||
       delta.position.birth > epoch_) {
@@ -338,28 +318,28 @@ Status Replica::Accept(Delta delta) {
                 Raw(last.birth));
   }
   CR_RETURN_IF_ERROR(host_.Apply(delta.body));
-  Record(std::move(delta));
+  ForwardAndHold(std::move(delta));
   return Ok();
 }
 
-void Replica::Record(Delta delta) {
-  if (linked()) Send(successor_, Kind::kDelta, delta.position, 0, delta.body);
+void Replica::ForwardAndHold(Delta delta) {
+  if (forwards_deltas()) Send(successor_, ForwardedDelta{delta});
   if (host_.Hold(delta)) held_ = delta.position.index;
   backlog_.Append(std::move(delta));
 }
 
-void Replica::BecomeCurrent() {
-  upstream_ = Upstream::kCurrent;
+void Replica::BecomeCaughtUp() {
+  upstream_ = Upstream::kCaughtUp;
   served_from_ = position();
-  if (successor_ != ServerId{}) Probe();
+  if (successor_ != ServerId{}) ProbeSuccessor();
 }
 
-void Replica::Probe() {
+void Replica::ProbeSuccessor() {
   downstream_ = Downstream::kProbing;
-  Send(successor_, Kind::kProbe);
+  Send(successor_, ProbeRequest{});
 }
 
-void Replica::Advance() {
+void Replica::AdvanceCommit() {
   if (upstream_ == Upstream::kWaiting) return;
   if (successor_ == ServerId{}) {
     all_hold_ = held_;
@@ -379,8 +359,12 @@ void Replica::Advance() {
   }
 }
 
-void Replica::Send(ServerId to, Kind kind, Position position, std::uint64_t number, Bytes body) {
-  host_.Send(to, {kind, epoch_, position, number, std::move(body)});
+void Replica::Send(ServerId to, Message::Content content) {
+  host_.Send(to, {epoch_, std::move(content)});
+}
+
+bool Replica::FetchingFrom(ServerId member) const {
+  return std::ranges::find(fetching_from_, member) != fetching_from_.end();
 }
 
 }  // namespace cr::replication

@@ -11,133 +11,154 @@
 
 namespace cr::replication {
 
-// The state that a Replica replicates, and its way to the network and the disk. No method may call
-// back into the Replica.
+// The state that a Replica replicates, and the Replica's way to the network and the disk. No method
+// may call back into the Replica.
 class Host {
  public:
   virtual ~Host() = default;
 
-  // Whether the head has applied pushes that are in no delta yet; and a body made of them.
+  // Whether the head has applied pushes that are in no delta yet.
   virtual bool HasUncutChanges() const = 0;
+  // Returns the body of a delta that holds those pushes.
   virtual Bytes TakeUncutChanges() = 0;
-  // Overwrites the state with a delta's or a page's body. Changes nothing if that is malformed.
+  // Overwrites the state with the body of a delta or a page. A malformed body changes nothing.
   virtual Status Apply(const Bytes& body) = 0;
-  // Empties the state for a copy. Earlier Holds are void. What the disk had stays there until the
-  // copy is sealed, since the copy's source may yet be lost.
+  // Empties the state for a copy. OnHeld must not follow for any earlier Hold. The disk keeps the
+  // old copy until the new one is sealed, because the new copy's source may yet be lost.
   virtual void Wipe() = 0;
-  // False while the state from before a Wipe still takes memory, which the pages will need.
+  // False while the state from before a Wipe still takes memory that the pages will need.
   virtual bool ReadyForPages() const = 0;
-  // A pass over all clocks and rows, a page at a time; nothing once it is over.
+  // A copy is a pass over all clocks and rows. NextCopyPage returns nothing once the pass is over.
   virtual void BeginCopy() = 0;
   virtual std::optional<Bytes> NextCopyPage() = 0;
-  // With `contents` and `tables` set.
+  // Sets only `contents` and `tables`.
   virtual Digest MakeDigest() const = 0;
 
   virtual std::int64_t FreeBytes() const = 0;
 
   virtual void Send(ServerId to, Message message) = 0;
-  // Makes an applied delta as durable as the cluster asks. Returns true if it already is; if not,
-  // Replica::OnHeld follows.
+  // Makes an applied delta as durable as the cluster's settings ask. Returns true if the delta
+  // already is that durable. Otherwise the host calls Replica::OnHeld later.
   virtual bool Hold(const Delta& delta) = 0;
-  // A joiner has the whole state in memory. Once that is durable it may report `epoch`.
+  // This joiner has the complete state in memory. Once the state is durable, the host may tell the
+  // manager that the joiner has caught up in `epoch`.
   virtual void OnCaughtUp(Epoch epoch) = 0;
-  virtual void OnVerified(std::uint64_t number, std::span<const Digest> digests) = 0;
+  virtual void OnVerified(std::uint64_t id, std::span<const Digest> digests) = 0;
 };
 
 // One server's part in one arc's chain.
 //
-// Each epoch comes to life from the head down. The head first fetches what any in-sync member has
-// beyond it; then each member brings its successor level with itself, and tells it so. From then on
-// all that a member has, those before it have too, so it may forget a delta as soon as those after
-// it hold it, and the next head can still find whatever it lacks.
+// Each epoch starts at the head and spreads downstream. The head first fetches the deltas that any
+// in-sync member has beyond it. Then each member in turn sends its successor what the successor
+// lacks, followed by CaughtUp.
+//
+// Invariant: once a member has caught up in this epoch, every member upstream has all of its
+// deltas. So it may drop a delta that all downstream members have acknowledged: no new head can
+// need it.
 class Replica {
  public:
-  // `usable` is false if the host's state is not all there.
-  Replica(Host& host, Position position, Position known_committed, bool usable);
+  // `has_complete_state` is false if the host has only part of the arc, such as half a copy.
+  Replica(Host& host, Position position, Position known_committed, bool has_complete_state);
 
-  // Takes the arc's chain from a new map. `self` may be in it or not.
+  // Takes the arc's chain from a new map. `self` need not be a member.
   void Reconfigure(const Chain& chain, ServerId self, Incarnation incarnation,
                    std::uint32_t min_copies);
-  // An error is the peer's mistake, and has changed nothing.
+  // An error means that the peer made a mistake. The message has then changed nothing.
   Status OnMessage(ServerId from, Message message);
-  // Our connection to `peer` was made anew, so what we sent on the old one may be lost.
+  // The connection to `peer` was made anew, so messages sent on the old one may be lost.
   void OnLinkReset(ServerId peer);
   void OnHeld(DeltaIndex index) { held_ = std::max(held_, index); }
-  // Commits, cuts and acknowledges, after any calls of the above and any pushes.
+  // Commits, cuts and acknowledges. Call it after any of the calls above, and after any push.
   void EndTurn();
 
-  // Cuts a delta of any uncut changes, whatever the window. Rows must not leave the head in any
-  // other form before this: with no clock that says they were applied, a retry would double them.
+  // Cuts a delta of any uncut changes, even if the window is full. Call it before rows leave the
+  // head in any other form: without the clock that says that a push was applied, a retry of the
+  // push would be applied again.
   void Cut();
 
-  // Whether the joiner has credit for a page; and sending one, which returns its size.
-  bool CanFeed() const;
-  std::size_t Feed();
+  // Whether this replica is copying its state to a joiner.
   bool feeding() const { return downstream_ == Downstream::kCopying; }
+  // Whether there is also credit for another page.
+  bool CanFeed() const;
+  // Sends the joiner its next page and returns the page's size. Requires CanFeed().
+  std::size_t Feed();
 
-  // At a serving head: has every in-sync member digest the same index. A change of epoch or a
-  // broken link loses the answer.
-  void Verify(std::uint64_t number);
+  // Has every in-sync member digest its state at the same index. Requires serving(). After a change
+  // of epoch or a broken link, Host::OnVerified may never follow.
+  void Verify(std::uint64_t id);
 
-  // Tells those behind of known_committed(), if that has changed. Returns whether it had.
+  // Tells the successor of known_committed(), if that has changed. Returns whether it had.
   bool AnnounceCommits();
 
-  // For one that is no member: the host has emptied its state, and there is none to speak of; or
-  // it has replaced its state with one that an operator has made the start of a new history.
+  // The host has emptied its state. The replica must not be a member.
   void Forget();
+  // The host has replaced its state with one that an operator made the start of a new history.
   void StartAt(Position position);
 
   Epoch epoch() const { return epoch_; }
   Position position() const { return backlog_.last(); }
   bool head() const { return head_; }
   bool joiner() const { return member_ && !in_sync_; }
-  // Whether it is the head, and has all that was ever committed.
-  bool serving() const { return head_ && upstream_ == Upstream::kCurrent; }
-  // At a serving head: the delta that holds, or will hold, all that has been applied.
+  // Whether this replica is the head, and has every delta that was ever committed.
+  bool serving() const { return head_ && upstream_ == Upstream::kCaughtUp; }
+  // At a serving head, the delta that holds, or will hold, everything applied so far.
   DeltaIndex Latest() const;
   DeltaIndex committed() const { return committed_; }
-  // The last of this replica's deltas that it knows to have committed, in any epoch. What follows
-  // may be dropped when the chain is revived without it, but this may not.
+  // The last of this replica's deltas that it knows to have committed, in any epoch. A revival of
+  // the chain from another replica may drop later deltas, but must not silently drop this one.
   Position known_committed() const { return known_committed_; }
-  // The least free memory of the members after this one, as last heard.
-  std::int64_t free_behind() const { return free_behind_; }
+  // The least free memory among the downstream members, as last reported.
+  std::int64_t free_behind() const { return downstream_free_bytes_; }
 
  private:
-  // Whether, in this epoch, we have all that those before us have. A head has once it has fetched.
-  enum class Upstream { kWaiting, kCopying, kCurrent };
+  // Whether this replica has, in this epoch, everything that the upstream members have. A head has
+  // caught up once it has fetched.
+  enum class Upstream { kWaiting, kCopying, kCaughtUp };
+  // What this replica is doing for its successor.
   enum class Downstream { kIdle, kProbing, kCopying, kStreaming };
 
-  Status FromPredecessor(Message message);
-  Status FromSuccessor(const Message& message);
-  Status OnFetch(ServerId from, Position position);
-  Status OnFetched(ServerId from, Message message);
-  Status OnHave(const Message& message);
-  Status OnVerify(std::uint64_t number, const Bytes& digests);
+  Status Handle(ServerId from, FetchRequest request);
+  Status Handle(ServerId from, FetchedDelta fetched);
+  Status Handle(ServerId from, FetchDone done);
+  Status Handle(ServerId from, ProbeRequest request);
+  Status Handle(ServerId from, ProbeReply reply);
+  Status Handle(ServerId from, ForwardedDelta forwarded);
+  Status Handle(ServerId from, Ack ack);
+  Status Handle(ServerId from, Committed committed);
+  Status Handle(ServerId from, CopyBegin begin);
+  Status Handle(ServerId from, const CopyPage& page);
+  Status Handle(ServerId from, PageAck ack);
+  Status Handle(ServerId from, CaughtUp caught_up);
+  Status Handle(ServerId from, VerifyRequest request);
+  Status Handle(ServerId from, VerifyReply reply);
 
-  Status Accept(Delta delta);
-  void Record(Delta delta);
-  void BecomeCurrent();
-  void Probe();
-  void Advance();
-  void Send(ServerId to, Kind kind, Position position = {}, std::uint64_t number = 0,
-            Bytes body = {});
-  bool linked() const {
+  Status ApplyDelta(Delta delta);
+  void ForwardAndHold(Delta delta);
+  void BecomeCaughtUp();
+  void ProbeSuccessor();
+  void AdvanceCommit();
+  void AddDigest(VerifyRequest request);
+  void ReturnDigests(VerifyReply reply);
+  void Send(ServerId to, Message::Content content);
+  bool FetchingFrom(ServerId member) const;
+  bool takes_deltas() const { return has_complete_state_ || upstream_ == Upstream::kCopying; }
+  bool forwards_deltas() const {
     return downstream_ == Downstream::kCopying || downstream_ == Downstream::kStreaming;
   }
 
   Host& host_;
   Backlog backlog_;
-  bool usable_;
+  bool has_complete_state_;
   DeltaIndex held_;
   DeltaIndex committed_{};
   Position known_committed_;
   Position announced_;
-  std::int64_t free_behind_ = kNoLimit;
+  std::int64_t downstream_free_bytes_ = kNoLimit;
 
-  // Our place in the current epoch.
+  // This replica's place in the current epoch.
   Epoch epoch_{};
   ServerId self_{};
-  ServerId first_{};  // The head.
+  ServerId head_server_{};
   ServerId predecessor_{};
   ServerId successor_{};
   bool member_ = false;
@@ -149,14 +170,14 @@ class Replica {
   // Progress in the current epoch.
   Upstream upstream_ = Upstream::kWaiting;
   Downstream downstream_ = Downstream::kIdle;
-  std::vector<ServerId> fetching_;
-  Position served_from_;  // At a serving head, every later delta is of this epoch.
+  std::vector<ServerId> fetching_from_;
+  Position served_from_;  // At a serving head, every later delta was born in this epoch.
   std::optional<DeltaIndex> successor_holds_;
-  std::optional<DeltaIndex> all_hold_;  // We and all after us.
+  std::optional<DeltaIndex> all_hold_;  // Held by this replica and by every member downstream.
   std::optional<DeltaIndex> ack_sent_;
-  int level_sent_ = 0;
-  int pages_in_flight_ = 0;
-  int pages_unacknowledged_ = 0;
+  int memory_level_sent_ = 0;
+  int pages_in_flight_ = 0;       // Sent to the successor.
+  int pages_unacknowledged_ = 0;  // Received from the predecessor.
 };
 
 }  // namespace cr::replication

@@ -6,6 +6,7 @@
 #include "core/base/probe.h"
 #include "core/proto/chain.pb.h"
 #include "core/proto/common.pb.h"
+#include "replication/codec.h"
 
 namespace cr::server {
 namespace {
@@ -21,26 +22,27 @@ Status Malformed() {
 
 struct Peers::Link {
   Address address;
-  bool made_here = false;
+  bool outgoing = false;
   ConnectionId connection{};
 
   pb::ChainBatch batch;
   std::vector<Bytes> payload;
   std::size_t payload_bytes = 0;
 
-  std::vector<Bytes> fragments;  // Of the body being received.
+  std::vector<Bytes> fragments;  // The parts so far of the body that is arriving.
   std::size_t fragment_bytes = 0;
 
-  // Only for those made here.
+  // The rest applies only to outgoing links.
   Incarnation incarnation{};
   bool up = true;
-  Duration silent{};       // Over any number of connections.
-  Duration silent_here{};  // On this connection, or since the last one closed.
+  Duration silent{};             // Since the last frame, over any number of connections.
+  Duration connection_silent{};  // Or, with no connection, since the last one closed.
   Duration since_ping{};
   std::optional<Duration> since_confirmed;
 };
 
 struct Peers::Scratch {
+  pb::ChainMessage header;
   pb::ChainBatch received;
   std::vector<ConnectionId> unflushed;
 };
@@ -61,36 +63,33 @@ void Peers::Send(ServerId to, ArcId arc, const replication::Message& message) {
   const ServerInfo* server = map_.Find(to);
   if (server == nullptr || shut_) return;
   const Address address{to, server->LaneOf(arc)};
-  const bool up = replication::GoesUp(message.kind);
-  const auto accepted = up ? accepted_.find(address) : accepted_.end();
-  if (up && accepted == accepted_.end()) return;
+  const bool up = DirectionOf(message) == replication::Direction::kUp;
+  const auto accepted = up ? incoming_.find(address) : incoming_.end();
+  if (up && accepted == incoming_.end()) return;
   Link& link = up ? *accepted->second : LinkTo(address);
   if (link.connection == ConnectionId{}) return;
 
   if (link.batch.messages_size() == 0) scratch_->unflushed.push_back(link.connection);
+  const Bytes body = replication::Encode(message, scratch_->header);
   std::size_t offset = 0;
   do {
     if (link.payload_bytes >= kPayloadBytesTarget ||
         link.batch.messages_size() >= kItemsPerFrameMax) {
       SendBatch(link);
     }
-    const std::size_t size = std::min(message.body.size() - offset, fragment_bytes_);
+    const std::size_t size = std::min(body.size() - offset, fragment_bytes_);
     pb::ChainMessage& out = *link.batch.add_messages();
-    out.set_kind(Raw(message.kind));
+    out = scratch_->header;
     out.set_arc(Raw(arc));
-    out.set_epoch(Raw(message.epoch));
-    out.set_birth(Raw(message.position.birth));
-    out.set_index(Raw(message.position.index));
-    out.set_number(message.number);
     if (size == 0) break;
-    Bytes fragment = message.body.Slice(offset, size);
+    Bytes fragment = body.Slice(offset, size);
     offset += size;
     out.set_payload_bytes(static_cast<std::uint32_t>(size));
-    out.set_more(offset < message.body.size());
+    out.set_more(offset < body.size());
     link.payload_bytes += size;
     if (link.payload.empty() || !link.payload.back().Absorb(fragment))
       link.payload.push_back(std::move(fragment));
-  } while (offset < message.body.size());
+  } while (offset < body.size());
 }
 
 void Peers::Flush() {
@@ -109,7 +108,7 @@ void Peers::SendBatch(Link& link) {
 }
 
 Peers::Link& Peers::LinkTo(const Address& address) {
-  std::unique_ptr<Link>& link = made_[address];
+  std::unique_ptr<Link>& link = outgoing_[address];
   if (link == nullptr) {
     const ServerInfo& server = *map_.Find(address.first);
     link = std::make_unique<Link>(Link{address, true});
@@ -135,7 +134,7 @@ bool Peers::Confirms(ServerId server, ArcId arc) {
 void Peers::Connect(Link& link) {
   link.connection =
       network_.Connect(map_.Find(link.address.first)->EndpointOf(link.address.second));
-  link.silent_here = {};
+  link.connection_silent = {};
   by_connection_[link.connection] = &link;
   pb::Hello hello;
   hello.set_cluster(Raw(map_.cluster));
@@ -148,17 +147,18 @@ void Peers::Connect(Link& link) {
 
 void Peers::Accept(ConnectionId connection, ServerId server, std::uint32_t lane) {
   const Address address{server, lane};
-  // The peer has given up on the old one, and what is still on its way there must not mix in.
-  if (const auto old = accepted_.find(address); old != accepted_.end()) {
+  // The peer has given up its old connection. Messages still in flight on that connection must not
+  // mix with those on the new one.
+  if (const auto old = incoming_.find(address); old != incoming_.end()) {
     sink_.Disconnect(old->second->connection);
   }
-  auto& link = accepted_[address] = std::make_unique<Link>(Link{address, false, connection});
+  auto& link = incoming_[address] = std::make_unique<Link>(Link{address, false, connection});
   by_connection_[connection] = link.get();
 }
 
 void Peers::OnHeard(ConnectionId connection) {
   const auto found = by_connection_.find(connection);
-  if (found != by_connection_.end()) found->second->silent = found->second->silent_here = {};
+  if (found != by_connection_.end()) found->second->silent = found->second->connection_silent = {};
 }
 
 Status Peers::OnBatch(ConnectionId connection, const Frame& frame) {
@@ -166,10 +166,9 @@ Status Peers::OnBatch(ConnectionId connection, const Frame& frame) {
   if (!ParseHeader(frame, scratch_->received)) return Malformed();
   std::size_t offset = 0;
   for (const pb::ChainMessage& in : scratch_->received.messages()) {
-    const replication::Kind kind{in.kind()};
     const std::size_t size = in.payload_bytes();
     if (size % kAlignment != 0 || size > frame.payload.size() - offset ||
-        in.arc() >= map_.settings().arcs || replication::GoesUp(kind) != link.made_here) {
+        in.arc() >= map_.settings().arcs) {
       return Malformed();
     }
     Bytes body = size == 0 ? Bytes() : frame.payload.Slice(offset, size);
@@ -183,12 +182,11 @@ Status Peers::OnBatch(ConnectionId connection, const Frame& frame) {
       body = Bytes::Join(std::exchange(link.fragments, {}));
       link.fragment_bytes = 0;
     }
-    CR_RETURN_IF_ERROR(sink_.OnChainMessage(link.address.first, ArcId{in.arc()},
-                                            {kind,
-                                             Epoch{in.epoch()},
-                                             {Epoch{in.birth()}, DeltaIndex{in.index()}},
-                                             in.number(),
-                                             std::move(body)}));
+    Result<replication::Message> message = replication::Decode(in, std::move(body));
+    if (!message.ok()) return message.status();
+    if ((DirectionOf(*message) == replication::Direction::kUp) != link.outgoing) return Malformed();
+    CR_RETURN_IF_ERROR(
+        sink_.OnChainMessage(link.address.first, ArcId{in.arc()}, *std::move(message)));
   }
   return Ok();
 }
@@ -197,8 +195,8 @@ void Peers::OnClosed(ConnectionId connection) {
   const auto entry = by_connection_.extract(connection);
   if (!entry) return;
   Link& link = *entry.mapped();
-  if (!link.made_here) {
-    accepted_.erase(Address(link.address));
+  if (!link.outgoing) {
+    incoming_.erase(Address(link.address));
     return;
   }
   Link fresh{link.address, true};
@@ -211,21 +209,22 @@ void Peers::OnClosed(ConnectionId connection) {
 
 void Peers::Shut() {
   shut_ = true;
-  for (const auto& [address, link] : made_) {
+  for (const auto& [address, link] : outgoing_) {
     if (link->connection != ConnectionId{}) sink_.Disconnect(link->connection);
   }
 }
 
 void Peers::OnServerChanged(ServerId id) {
   const ServerInfo* server = map_.Find(id);
-  for (auto entry = made_.lower_bound({id, 0}); entry != made_.end() && entry->first.first == id;) {
+  for (auto entry = outgoing_.lower_bound({id, 0});
+       entry != outgoing_.end() && entry->first.first == id;) {
     Link& link = *entry->second;
     if (server == nullptr || server->incarnation != link.incarnation) {
       if (link.connection != ConnectionId{}) sink_.Disconnect(link.connection);
-      entry = made_.erase(entry);
+      entry = outgoing_.erase(entry);
       continue;
     }
-    // Its silence while it was down is not held against it.
+    // Silence from while the server was down must not make it a suspect once it is up again.
     if (!std::exchange(link.up, server->up)) link.silent = {};
     ++entry;
   }
@@ -233,17 +232,18 @@ void Peers::OnServerChanged(ServerId id) {
 
 void Peers::OnTick(Duration elapsed) {
   std::vector<Address> reset;
-  for (auto& [address, link] : made_) {
+  for (auto& [address, link] : outgoing_) {
     link->silent += elapsed;
-    link->silent_here += elapsed;
+    link->connection_silent += elapsed;
     link->since_ping += elapsed;
     if (link->since_confirmed) *link->since_confirmed += elapsed;
     if (link->connection == ConnectionId{}) {
-      // At once after a lone break, and less often the longer the peer has been away.
-      if (link->silent_here < std::min(link->silent / 4, kReconnectPauseMax)) continue;
+      // A link reconnects at once after a single break, and ever less often while the peer stays
+      // away.
+      if (link->connection_silent < std::min(link->silent / 4, kReconnectPauseMax)) continue;
       Connect(*link);
       reset.push_back(address);
-    } else if (link->silent_here > map_.settings().failure_timeout) {
+    } else if (link->connection_silent > map_.settings().failure_timeout) {
       // TCP would back off for ever longer, and so be late to notice when a partition heals.
       sink_.Disconnect(link->connection);
       continue;
@@ -258,7 +258,7 @@ void Peers::OnTick(Duration elapsed) {
 
 std::vector<ServerId> Peers::Unreachable() const {
   std::vector<ServerId> servers;
-  for (const auto& [address, link] : made_) {
+  for (const auto& [address, link] : outgoing_) {
     if (!link->up || link->silent <= map_.settings().failure_timeout) continue;
     if (servers.empty() || servers.back() != address.first) servers.push_back(address.first);
   }

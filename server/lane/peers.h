@@ -11,17 +11,17 @@
 namespace cr::server {
 
 // A lane's connections with the lanes of other servers. Messages down a chain go on a connection
-// that this lane makes, and those up a chain go back on the one that the other lane made. So when
-// one breaks, just one side has to start over.
+// that this lane makes, and messages up a chain go back on the connection that the other lane made.
+// So when a connection breaks, only one side has to start over.
 class Peers {
  public:
   class Sink {
    public:
     virtual ~Sink() = default;
     virtual Status OnChainMessage(ServerId from, ArcId arc, replication::Message message) = 0;
-    // What was sent down to that lane before now may be lost.
+    // Messages that were sent down to that lane before this call may be lost.
     virtual void OnLinkReset(ServerId server, std::uint32_t lane) = 0;
-    // Closes it, and calls Peers::OnClosed.
+    // Closes the connection, and calls Peers::OnClosed.
     virtual void Disconnect(ConnectionId connection) = 0;
   };
 
@@ -29,23 +29,23 @@ class Peers {
         std::size_t fragment_bytes, Sink& sink);
   ~Peers();
 
-  // Batched until Flush. Dropped while there is no connection.
+  // Adds the message to a batch that Flush sends. With no connection, the message is dropped.
   void Send(ServerId to, ArcId arc, const replication::Message& message);
   void Flush();
 
-  // A server's Hello on a connection that it made.
+  // Another server has said Hello on a connection that it made.
   void Accept(ConnectionId connection, ServerId server, std::uint32_t lane);
   bool Has(ConnectionId connection) const { return by_connection_.contains(connection); }
-  // Any frame at all came.
+  // A frame of any kind has arrived.
   void OnHeard(ConnectionId connection);
-  // A frame came that names no newer map than ours.
+  // A frame has arrived that names no newer map than this lane's.
   void OnConfirmed(ConnectionId connection);
-  // Whether that member of the arc's chain has lately shown that it has no newer map. Keeps asking
-  // it from now on.
+  // Whether that member of the arc's chain has lately shown that it has no newer map. The first
+  // call opens a link, whose pings keep the answer fresh.
   bool Confirms(ServerId server, ArcId arc);
   Status OnBatch(ConnectionId connection, const Frame& frame);
   void OnClosed(ConnectionId connection);
-  // Closes the connections made here. Nothing more is sent on any.
+  // Closes the outgoing connections. Nothing more is sent on any connection.
   void Shut();
 
   void OnServerChanged(ServerId server);
@@ -69,8 +69,8 @@ class Peers {
   const std::uint32_t lane_;
   const std::size_t fragment_bytes_;
   Sink& sink_;
-  std::map<Address, std::unique_ptr<Link>> made_;
-  std::map<Address, std::unique_ptr<Link>> accepted_;
+  std::map<Address, std::unique_ptr<Link>> outgoing_;
+  std::map<Address, std::unique_ptr<Link>> incoming_;
   std::map<ConnectionId, Link*> by_connection_;
   std::unique_ptr<Scratch> scratch_;
   bool shut_ = false;
