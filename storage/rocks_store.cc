@@ -1,7 +1,6 @@
 #include "storage/rocks_store.h"
 
 #include <rocksdb/db.h>
-#include <rocksdb/listener.h>
 #include <rocksdb/table.h>
 #include <rocksdb/wal_filter.h>
 #include <xxhash.h>
@@ -36,12 +35,16 @@ extern "C" const char* __tsan_default_suppressions() {
 namespace cr::storage {
 namespace {
 
-// By Space. A stored key is kKeyPrefix and the caller's key; a stored value is the caller's value
-// and the XXH3 of the stored key and that value.
+// The column families, indexed by Space. A stored key is kKeyPrefix and the caller's key; a stored
+// value is the caller's value and the XXH3 of the stored key and that value.
 constexpr std::array<const char*, 3> kFamilies{"default", "log", "pages"};
 constexpr std::string_view kKeyPrefix = "k";
-// In kMeta, and first in every write: the number of the group.
+// Every group begins by putting its own number under this key of kMeta.
 constexpr std::string_view kGroupKey = "#";
+// These keys sort before and after all that have kKeyPrefix. They never have a value: Compact
+// deletes them, so that the next file spans the whole space.
+constexpr std::string_view kLowMarker = "a";
+constexpr std::string_view kHighMarker = "z";
 
 // The work of reading a memtable grows with the square of the overlapping erasures in it.
 constexpr std::size_t kErasesPerFlush = 512;
@@ -77,7 +80,7 @@ class Checksummer {
                                                                   &XXH3_freeState};
 };
 
-// In place of RocksDB's own log files. What matters also comes back as a status.
+// Replaces RocksDB's own log files. Every error that matters also comes back as a status.
 class DebugLogger final : public rocksdb::Logger {
  public:
   DebugLogger() : Logger(rocksdb::InfoLogLevel::WARN_LEVEL) {}
@@ -93,10 +96,10 @@ class DebugLogger final : public rocksdb::Logger {
 };
 
 // RocksDB stops at a damaged record, but replays straight past a log file that is missing or was
-// cut between records. This stops it at the first gap in the groups' numbers.
+// cut between records. This filter stops the replay at the first gap in the groups' numbers.
 class GapFilter final : public rocksdb::WalFilter {
  public:
-  // The next group that may be replayed. While it is zero, none is.
+  // The next group that may be replayed. While this is zero, no group is replayed.
   std::uint64_t next = 0;
 
   const char* Name() const override { return "GapFilter"; }
@@ -121,19 +124,8 @@ class GapFilter final : public rocksdb::WalFilter {
   };
 };
 
-// Lets go of a lock as soon as RocksDB seals a memtable on the thread that holds it.
-class UnlockOnSeal final : public rocksdb::EventListener {
- public:
-  static inline thread_local std::unique_lock<std::mutex>* lock = nullptr;
-
-  void OnMemTableSealed(const rocksdb::MemTableInfo&) override {
-    if (lock != nullptr) std::exchange(lock, nullptr)->unlock();
-  }
-};
-
 rocksdb::DBOptions DatabaseOptions() {
   rocksdb::DBOptions options;
-  options.listeners.push_back(std::make_shared<UnlockOnSeal>());
   options.info_log = std::make_shared<DebugLogger>();
   options.stats_dump_period_sec = 0;
   options.stats_persist_period_sec = 0;
@@ -159,7 +151,7 @@ rocksdb::ColumnFamilyDescriptor Family(Space space, std::size_t buffer_bytes) {
   options.compression = rocksdb::kNoCompression;
   options.write_buffer_size = space == Space::kMeta ? buffer_bytes / 4 : buffer_bytes;
   options.max_write_buffer_number = 3;
-  // With two levels, the first compaction that sees an erasure finishes it.
+  // With two levels, the first compaction that sees an erasure frees the erased values.
   options.num_levels = 2;
   options.target_file_size_base = 4 * kMiB;
   options.ttl = 0;
@@ -173,8 +165,8 @@ rocksdb::ColumnFamilyDescriptor Family(Space space, std::size_t buffer_bytes) {
   return {kFamilies[Raw(space)], options};
 }
 
-// The share of a space's blob files, oldest first, whose live values should move. Nothing if the
-// space is fine as it is.
+// Returns the share of a space's blob files, oldest first, whose live values should move to new
+// files. Returns nothing if the space wastes little.
 std::optional<double> ShareToMove(Space space, const rocksdb::ColumnFamilyMetaData& family) {
   std::uint64_t garbage = 0;
   std::uint64_t live = 0;
@@ -182,7 +174,7 @@ std::optional<double> ShareToMove(Space space, const rocksdb::ColumnFamilyMetaDa
     garbage += file.garbage_blob_bytes;
     live += file.total_blob_bytes - file.garbage_blob_bytes;
   }
-  // Lanes take turns to erase their logs, so there half is garbage even when all is well.
+  // Lanes take turns to erase their logs, so half of kLog is garbage even when all is well.
   const std::uint64_t garbage_max = 64 * kMiB + (space == Space::kLog ? 2 * live : live);
   // Each opening leaves small files behind.
   const bool crowded = family.blob_files.size() > 32 + (live + garbage) / kMiB ||
@@ -219,16 +211,17 @@ class Store final : public RocksStore {
     options.wal_filter = &gap_filter_;
     rocksdb::DB* db = nullptr;
     if (!create) {
-      // First without the log, to learn where the log must begin.
+      // A first opening replays no log, and so shows at which group the log must begin.
       const rocksdb::Options meta_only(options, Family(Space::kMeta, buffer_bytes_).options);
-      CR_RETURN_IF_ERROR(Check("open", rocksdb::DB::OpenForReadOnly(meta_only, path, &db)));
+      CR_RETURN_IF_ERROR(Translate("open", rocksdb::DB::OpenForReadOnly(meta_only, path, &db)));
       CR_RETURN_IF_ERROR(ReadGroups(*std::unique_ptr<rocksdb::DB>(db)));
       gap_filter_.next = groups_ + 1;
     }
     const std::vector families{Family(Space::kMeta, buffer_bytes_),
                                Family(Space::kLog, buffer_bytes_),
                                Family(Space::kPages, buffer_bytes_)};
-    CR_RETURN_IF_ERROR(Check("open", rocksdb::DB::Open(options, path, families, &families_, &db)));
+    CR_RETURN_IF_ERROR(
+        Translate("open", rocksdb::DB::Open(options, path, families, &families_, &db)));
     db_.reset(db);
     return ReadGroups(*db_);
   }
@@ -237,15 +230,16 @@ class Store final : public RocksStore {
 
   Status Write(std::span<const WriteBatch> batches, bool sync) override {
     const std::lock_guard lock(write_mutex_);
-    CR_RETURN_IF_ERROR(Append(batches, sync));
+    CR_RETURN_IF_ERROR(Translate("write to", Encode(batches)));
+    CR_RETURN_IF_ERROR(WriteEncoded(sync));
     written_ = groups_;
     if (erases_ < kErasesPerFlush) return Ok();
     rocksdb::FlushOptions flush;
     flush.wait = false;
     const rocksdb::Status status = db_->Flush(flush, families_);
-    if (status.IsTryAgain()) return Ok();  // Writes are held back; the next one asks again.
+    if (status.IsTryAgain()) return Ok();  // Writes are stalled. The next Write tries again.
     erases_ = 0;
-    return Check("write to", status);
+    return Translate("write to", status);
   }
 
   Status Scan(Space space, std::string_view begin, std::string_view end,
@@ -277,21 +271,21 @@ class Store final : public RocksStore {
       // A damaged value ends the iterator without naming its key. The keys are sound in that case,
       // so it is safe to read that one unverified, and to leave the verdict to our own checksum.
       if (!status.IsCorruption() || strcasestr(status.ToString().c_str(), "blob") == nullptr) {
-        return Check("read", status);
+        return Translate("read", status);
       }
       at = seek(/*verify=*/false);
       NoteDamage(space, at->Valid() ? at->key().ToString() : next);
-      if (!at->Valid()) return Check("read", status);
+      if (!at->Valid()) return Translate("read", status);
       if (!deliver(*at)) return Ok();
     }
   }
 
-  bool Wasteful(Space space) override { return Plan(space).has_value(); }
+  bool Wasteful(Space space) override { return PlanMove(space).has_value(); }
 
   Status Reclaim(Space space) override {
     rocksdb::CompactRangeOptions options;
     CR_RETURN_IF_ERROR(Compact(space, options));
-    const std::optional<double> share = Plan(space);
+    const std::optional<double> share = PlanMove(space);
     if (!share) return Ok();
     options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForce;
     options.blob_garbage_collection_policy = rocksdb::BlobGarbageCollectionPolicy::kForce;
@@ -302,33 +296,45 @@ class Store final : public RocksStore {
  private:
   rocksdb::ColumnFamilyHandle* Handle(Space space) const { return families_[Raw(space)]; }
 
-  // With `write_mutex_`.
-  Status Append(std::span<const WriteBatch> batches, bool sync) {
-    CR_RETURN_IF_ERROR(Check("write to", Encode(batches)));
+  // Writes `encoded_` as the next group. The caller holds `write_mutex_`.
+  Status WriteEncoded(bool sync) {
     rocksdb::WriteOptions options;
     options.sync = sync;
-    CR_RETURN_IF_ERROR(Check("write to", db_->Write(options, &encoded_)));
+    CR_RETURN_IF_ERROR(Translate("write to", db_->Write(options, &encoded_)));
     ++groups_;
     if (encoded_.GetDataSize() > 2 * buffer_bytes_) {
-      // Assigning an empty one would keep the memory.
+      // Assigning an empty batch would keep the memory.
       const rocksdb::WriteBatch released = std::exchange(encoded_, rocksdb::WriteBatch());
     }
     return Ok();
   }
 
-  // CompactRange begins with a flush, and RocksDB 7.8 picks the families for it before it stops
-  // writes. One that is first written in between is left out: the flush is then not atomic, and may
-  // fail an assertion. So we keep writes out until it seals a memtable, by when it has stopped them
-  // itself. An empty group makes sure that there is one to seal.
+  // Compacts a space while writes go on. CompactRange must not do the flush that comes first:
+  // RocksDB 7.8 picks the families for that flush before it stops writes, and leaves out a family
+  // that is first written in between. The flush is then not atomic, and may fail an assertion.
+  //
+  // Flush picks its families with writes stopped, so it is safe. CompactRange skips its own flush
+  // if no memtable has a key in the range, and no other write touches kLowMarker. Yet that one key
+  // draws in the whole space, because the flushed file spans both markers, and a compaction takes
+  // every file that overlaps its inputs. If an automatic compaction gets to that file first, it
+  // does the same work but moves no values, and the space stays Wasteful until the next call.
   Status Compact(Space space, rocksdb::CompactRangeOptions options) {
+    CR_RETURN_IF_ERROR(WriteMarkers(space));
+    rocksdb::FlushOptions flush;
+    flush.allow_write_stall = true;
+    CR_RETURN_IF_ERROR(Translate("tidy", db_->Flush(flush, families_)));
     options.exclusive_manual_compaction = false;
-    options.allow_write_stall = true;  // Or it would wait for earlier flushes, with our lock.
-    std::unique_lock lock(write_mutex_);
-    CR_RETURN_IF_ERROR(Append({}, /*sync=*/false));
-    UnlockOnSeal::lock = &lock;
-    const rocksdb::Status status = db_->CompactRange(options, Handle(space), nullptr, nullptr);
-    UnlockOnSeal::lock = nullptr;
-    return Check("tidy", status);
+    const rocksdb::Slice marker(kLowMarker);
+    return Translate("tidy", db_->CompactRange(options, Handle(space), &marker, &marker));
+  }
+
+  Status WriteMarkers(Space space) {
+    const std::lock_guard lock(write_mutex_);
+    CR_RETURN_IF_ERROR(Translate("write to", Encode({})));
+    for (const std::string_view marker : {kLowMarker, kHighMarker}) {
+      CR_RETURN_IF_ERROR(Translate("write to", encoded_.Delete(Handle(space), marker)));
+    }
+    return WriteEncoded(/*sync=*/false);
   }
 
   void NoteDamage(Space space, std::string stored_key) {
@@ -336,9 +342,9 @@ class Store final : public RocksStore {
     damage_[Raw(space)].insert(std::move(stored_key));
   }
 
-  // As ShareToMove, but nothing while a value that a scan found damaged is still live: if RocksDB
-  // tried to move it, it would refuse all writes, and so also those that repair the damage.
-  std::optional<double> Plan(Space space) {
+  // Moves nothing while a value that a scan found damaged is still live. After failing to move that
+  // value, RocksDB would refuse all writes, including those that repair the damage.
+  std::optional<double> PlanMove(Space space) {
     const std::lock_guard lock(damage_mutex_);
     std::set<std::string>& damage = damage_[Raw(space)];
     for (; !damage.empty(); damage.erase(damage.begin())) {
@@ -351,12 +357,12 @@ class Store final : public RocksStore {
     return ShareToMove(space, family);
   }
 
-  Status Check(std::string_view verb, const rocksdb::Status& status) const {
+  Status Translate(std::string_view verb, const rocksdb::Status& status) const {
     if (status.ok()) return Ok();
     if (status.IsNoSpace()) return DiskFull(dir_);
     std::string cause = status.ToString();
     std::replace(cause.begin(), cause.end(), '\n', ' ');
-    // Such as a file that is missing, or a manifest that has lost a column family.
+    // A store is incomplete if a file is missing, or if its manifest has lost a column family.
     const bool incomplete = status.IsPathNotFound() || status.IsNotFound() ||
                             (verb == "open" && status.IsInvalidArgument());
     if (status.IsCorruption() || incomplete) {
@@ -369,7 +375,7 @@ class Store final : public RocksStore {
     std::string value;
     const rocksdb::Status status = db.Get({}, kGroupKey, &value);
     written_ = groups_ = NumberIn(value);
-    return status.IsNotFound() ? Ok() : Check("read", status);
+    return status.IsNotFound() ? Ok() : Translate("read", status);
   }
 
   rocksdb::Status Encode(std::span<const WriteBatch> batches) {
@@ -421,9 +427,9 @@ class Store final : public RocksStore {
   std::mutex damage_mutex_;
   std::array<std::set<std::string>, kFamilies.size()> damage_;  // Keys at which a Seek failed.
 
-  std::uint64_t written_ = 0;  // The writing thread's.
+  std::uint64_t written_ = 0;  // Only the thread that calls Write uses this.
 
-  std::mutex write_mutex_;  // For all below.
+  std::mutex write_mutex_;  // Guards every member below.
   std::uint64_t groups_ = 0;
   std::size_t erases_ = 0;
   rocksdb::WriteBatch encoded_;

@@ -11,8 +11,9 @@
 
 namespace cr::storage {
 
-// RocksDB, tuned for the three spaces, behind blocking calls. Thread-safe, except that
-// Write and groups belong to one thread.
+// RocksDB, tuned for the three spaces, behind blocking calls. A group is a run of batches that
+// are written together. Thread-safe, except that one thread makes all calls of Write and groups,
+// and that calls of Reclaim must not overlap.
 class RocksStore {
  public:
   // Recovers the longest run of groups that has no gap.
@@ -20,7 +21,7 @@ class RocksStore {
   virtual ~RocksStore() = default;
 
   // The number of the last group that was recovered or given to Write. Numbers run over the store's
-  // whole life, and Reclaim takes some for empty groups.
+  // whole life, and Reclaim takes some numbers for groups of its own.
   virtual std::uint64_t groups() const = 0;
   // Writes one group, all of it or none. Ignores the batches' own `sync`.
   virtual Status Write(std::span<const WriteBatch> batches, bool sync) = 0;
@@ -28,10 +29,11 @@ class RocksStore {
   virtual Status Scan(Space space, std::string_view begin, std::string_view end,
                       const Disk::Visitor& visit) = 0;
 
-  // Whether the space wastes enough room, or enough files, to be worth a call of Reclaim.
+  // Whether the space wastes enough bytes, or has enough small files, to be worth a call of
+  // Reclaim.
   virtual bool Wasteful(Space space) = 0;
-  // Frees the files whose values were all erased. If it is then Wasteful, moves a bounded amount
-  // of live values out of the oldest files.
+  // Frees the files whose values were all erased. If the space is still Wasteful, moves a bounded
+  // amount of live values out of the oldest files.
   virtual Status Reclaim(Space space) = 0;
 };
 

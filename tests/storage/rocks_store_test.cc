@@ -59,6 +59,25 @@ TEST_F(RocksStoreTest, TidyingRunsBesideWritesToASpaceThatWasIdle) {
   EXPECT_EQ(Count(Space::kLog), logged);
 }
 
+TEST_F(RocksStoreTest, TidyingReachesEveryFileOfItsSpace) {
+  // Each value gets a file of its own, whose range of keys overlaps no other file's.
+  for (const char* key : {"", "m", "\xff"}) {
+    ASSERT_EQ(Write(Put(Space::kPages, key, large_)), Ok());
+    ASSERT_EQ(store_->Reclaim(Space::kPages), Ok());
+  }
+  ASSERT_EQ(Count(Space::kPages), 3);
+  // Tidying another space flushes these erasures, and leaves them in files of their own.
+  for (const std::string key : {"", "\xff"}) {
+    ASSERT_EQ(Write({.erases = {{Space::kPages, key, key + '!'}}}), Ok());
+    ASSERT_EQ(store_->Reclaim(Space::kLog), Ok());
+  }
+  ASSERT_EQ(Files(dir_, ".blob").size(), 3);
+  ASSERT_EQ(store_->Reclaim(Space::kPages), Ok());
+  EXPECT_EQ(Count(Space::kPages), 1);
+  store_.reset();  // Waits until RocksDB has deleted the files that it no longer needs.
+  EXPECT_EQ(Files(dir_, ".blob").size(), 1);
+}
+
 TEST_F(RocksStoreTest, TidyingIsNotCountedAmongTheGroupsWritten) {
   ASSERT_EQ(Write(Put(Space::kLog, "a", large_)), Ok());
   ASSERT_EQ(store_->Reclaim(Space::kLog), Ok());
