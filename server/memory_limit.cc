@@ -23,13 +23,13 @@ using Clock = std::chrono::steady_clock;
 constexpr std::uint64_t kLimitMin = 48 * kMiB;
 constexpr auto kReleaseInterval = std::chrono::milliseconds(250);
 
-// Rows stop growing this far below the limit. The rest is for what comes and goes: frames, deltas
+// Rows stop growing this far below the limit. The rest is for short-lived memory: frames, deltas
 // on their way, and RocksDB's write buffers.
 std::int64_t Headroom(std::uint64_t limit) {
   return static_cast<std::int64_t>(std::min(limit / 4, 256 * kMiB + limit / 32));
 }
 
-// Thread-safe.
+// Measures how much more memory rows may take. Thread-safe.
 class Gauge {
  public:
   explicit Gauge(std::uint64_t limit)
@@ -41,7 +41,7 @@ class Gauge {
     if (statm_ >= 0) close(statm_);
   }
 
-  // Zero if it cannot be read.
+  // Returns zero if the process's resident memory cannot be read.
   std::int64_t Resident() const {
     std::array<char, 128> text{};
     std::int64_t pages = 0;

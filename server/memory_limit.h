@@ -7,10 +7,10 @@
 
 namespace cr::server {
 
-// Has the lanes of this process keep it within `limit` bytes of resident memory: gives them a
-// gauge, and scales what they may hold besides rows. Fails if the limit leaves no room for any row.
+// Sets `options` so that the lanes keep this process within `limit` bytes of resident memory: gives
+// them a gauge, and scales their buffers. Fails if the limit leaves no memory for rows.
 Status LimitMemory(std::uint64_t limit, std::uint32_t lanes, LaneOptions& options);
-// For the store of a server with that limit, or with none if it is 0.
+// The size of the store's write buffers under that limit. A limit of 0 means none.
 std::size_t DiskBufferBytes(std::uint64_t limit);
 
 }  // namespace cr::server

@@ -13,6 +13,7 @@
 #include "core/base/log.h"
 #include "core/map/table_spec.h"
 #include "server/frontend/lane_stats.h"
+#include "server/journal/migrations.h"
 #include "server/journal/recovery.h"
 #include "server/lane/lane.h"
 #include "server/memory_limit.h"
@@ -42,7 +43,7 @@ using OpenedDisk = Result<std::unique_ptr<storage::Disk>>;
 
 OpenedDisk OpenDisk(const ServerOptions& options) {
   return storage::OpenRocksDisk(options.dir, storage::Role::kServer,
-                                DiskBufferBytes(options.memory_limit));
+                                DiskBufferBytes(options.memory_limit), StoreMigrations());
 }
 
 Result<Store> Load(OpenedDisk disk, const ServerOptions& options) {

@@ -2,7 +2,7 @@ chainring_find_pc(libisal libisal-dev)
 chainring_find_pc(rocksdb librocksdb-dev)
 
 chainring_library(storage
-  SOURCES fast_crc.cc map_log.cc rocks_disk.cc rocks_folder.cc rocks_store.cc
+  SOURCES fast_crc.cc map_log.cc migration.cc rocks_disk.cc rocks_folder.cc rocks_store.cc
   PUBLIC chainring_core
   PRIVATE PkgConfig::libisal PkgConfig::rocksdb PkgConfig::libxxhash)
 

@@ -23,7 +23,7 @@ struct WriteBatch {
   struct Put {
     Space space{};
     std::string key;
-    std::vector<Bytes> value;  // Its pieces, one after the other. Up to about 2 GiB.
+    std::vector<Bytes> value;  // Stored as its pieces joined, of up to about 2 GiB in all.
   };
   struct Erase {
     Space space{};
@@ -33,13 +33,13 @@ struct WriteBatch {
 
   std::vector<Erase> erases;  // Applied first.
   std::vector<Put> puts;
-  bool sync = false;  // Whether it, and every batch before it, must survive a loss of power.
+  bool sync = false;  // Whether this batch and all before it must survive a loss of power.
 
   bool empty() const { return erases.empty() && puts.empty() && !sync; }
 };
 
-// An ordered key-value store with checksummed values. RocksDB in production; in the simulator,
-// memory that forgets. After any crash it holds a prefix of the batches written.
+// An ordered key-value store with checksummed values. Production uses RocksDB, and the
+// simulator uses memory. After any crash the store holds a prefix of the batches written.
 class Disk {
  public:
   virtual ~Disk() = default;
@@ -48,7 +48,7 @@ class Disk {
   // once the batch would survive the death of the process. After one failure every write fails.
   virtual void Write(WriteBatch batch, std::function<void(const Status&)> done) = 0;
 
-  // The rest is for start-up and shut-down, and blocks.
+  // The methods below are for start-up and shutdown. They block.
 
   virtual Status WriteNow(WriteBatch batch) = 0;
 

@@ -31,14 +31,14 @@ void MapLog::Append(const ClusterMap& map, const Bytes& update, WriteBatch& batc
 }
 
 void MapLog::Replace(const ClusterMap& map, WriteBatch& batch) {
-  // A batch erases before it puts, so what it already puts here has to be taken out.
+  // A batch erases before it puts, so its earlier puts to this log would survive the erasure.
   std::erase_if(batch.puts, [&](const WriteBatch::Put& put) {
     return put.space == Space::kMeta && put.key.starts_with(prefix_);
   });
-  const Bytes whole = EncodeUpdate({}, map);
+  const Bytes full_map = EncodeUpdate({}, map);
   batch.erases.push_back({Space::kMeta, prefix_, KeyAfter(prefix_)});
-  batch.puts.push_back({Space::kMeta, MakeKey(prefix_, Raw(map.version)), {whole}});
-  bytes_until_replace_ = 2 * whole.size() + 16 * kKiB;
+  batch.puts.push_back({Space::kMeta, MakeKey(prefix_, Raw(map.version)), {full_map}});
+  bytes_until_replace_ = 2 * full_map.size() + 16 * kKiB;
 }
 
 }  // namespace cr::storage

@@ -7,18 +7,19 @@
 
 namespace cr::storage {
 
-// Keeps a cluster map in Space::kMeta, as one whole map and the differences since.
+// Keeps a cluster map in Space::kMeta, as one full map and the differences since.
 class MapLog {
  public:
   // `name` tells apart the logs of one store.
   explicit MapLog(const std::string& name) : prefix_("map/" + name + "/") {}
 
-  // The stored map; one that is not known() if there is none.
+  // Returns a map that is not known() if none is stored.
   Result<MapCache> Load(Disk& disk) const;
 
-  // Adds to `batch` what stores `map`, which `update` has just made from the map before it.
+  // Adds to `batch` the changes that store `map`, which `update` has just made from the previous
+  // map.
   void Append(const ClusterMap& map, const Bytes& update, WriteBatch& batch);
-  // Adds to `batch` what replaces the log with `map`.
+  // Adds to `batch` the changes that replace the log with `map`.
   void Replace(const ClusterMap& map, WriteBatch& batch);
 
  private:

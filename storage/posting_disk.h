@@ -7,7 +7,7 @@
 
 namespace cr::storage {
 
-// A view of a Disk for one state machine: it hears of finished writes on its own thread.
+// A view of a Disk through which one state machine hears of finished writes on its own thread.
 class PostingDisk final : public Disk {
  public:
   // `post` is thread-safe, keeps order, and must stay usable until `disk` is destroyed.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <deque>
@@ -23,18 +24,18 @@ namespace {
 
 constexpr std::array kSpaces{Space::kMeta, Space::kLog, Space::kPages};
 
-// A group ends at this or at the size of a buffer, because RocksDB holds it in memory twice and
-// cannot flush within it.
+// A group ends at this many erasures or at the size of a buffer, because RocksDB holds a group in
+// memory twice and cannot flush in the middle of one.
 constexpr std::size_t kGroupErases = 256;
 
-// Reclaims the room of erased values on a thread of its own. RocksDB does much of that by itself,
-// but only while writes keep coming, and never for a file in which one value lives on.
-class Janitor {
+// Reclaims the disk space of erased values on a thread of its own. RocksDB does much of that by
+// itself, but only while writes keep coming, and never for a file in which one value lives on.
+class Reclaimer {
  public:
-  explicit Janitor(RocksStore& store) : store_(store), thread_([this] { Run(); }) {}
+  explicit Reclaimer(RocksStore& store) : store_(store), thread_([this] { Run(); }) {}
 
-  // Does a last round if one is due or worth it, or short-lived processes would never do any.
-  ~Janitor() {
+  // Does a last round if one is due or worthwhile. Otherwise a short-lived process would do none.
+  ~Reclaimer() {
     {
       const std::lock_guard lock(mutex_);
       stopping_ = true;
@@ -44,7 +45,7 @@ class Janitor {
   }
 
   void NoteErasure(Space space) {
-    if (space == Space::kMeta) return;  // Too small to hurry for.
+    if (space == Space::kMeta) return;  // Its records are too small to matter.
     const std::lock_guard lock(mutex_);
     if (!std::exchange(due_[Raw(space)], true)) wake_.notify_one();
   }
@@ -89,7 +90,7 @@ class RocksDisk final : public Disk {
       : buffer_bytes_(buffer_bytes),
         folder_(std::move(folder)),
         store_(std::move(store)),
-        janitor_(*store_),
+        reclaimer_(*store_),
         lost_writes_(progress.lost_writes),
         progress_(progress),
         writer_([this] { RunWriter(); }) {}
@@ -112,7 +113,7 @@ class RocksDisk final : public Disk {
   }
 
   Status WriteNow(WriteBatch batch) override {
-    // Shared, because the writer may still be inside set_value when this returns.
+    // The promise is shared, because the writer may still be inside set_value when this returns.
     const auto result = std::make_shared<std::promise<Status>>();
     std::future<Status> future = result->get_future();
     Write(std::move(batch), [result](const Status& status) { result->set_value(status); });
@@ -125,6 +126,15 @@ class RocksDisk final : public Disk {
   }
 
   bool LostWrites() const override { return lost_writes_; }
+
+  Status MigrateToCurrentVersion(std::span<const MigrationStep> steps) {
+    migrating_ = true;
+    Status status =
+        Migrate(*this, folder_->version(), kStoreFormatVersion, steps,
+                [this](std::uint32_t version) { return folder_->MarkVersion(version); });
+    migrating_ = false;
+    return status;
+  }
 
  private:
   using Done = std::function<void(const Status&)>;
@@ -148,7 +158,7 @@ class RocksDisk final : public Disk {
     }
   }
 
-  // Waits for work. False once there will be no more.
+  // Waits for work. Returns false once there will be no more.
   bool TakeGroup(std::vector<WriteBatch>& batches, std::vector<Done>& callbacks) {
     std::unique_lock lock(mutex_);
     wake_.wait(lock, [&] { return stopping_ || !queue_.empty(); });
@@ -170,20 +180,25 @@ class RocksDisk final : public Disk {
                                   [](const WriteBatch& batch) { return batch.sync; });
     CR_RETURN_IF_ERROR(store_->Write(batches, sync));
     for (const WriteBatch& batch : batches) {
-      for (const WriteBatch::Erase& erase : batch.erases) janitor_.NoteErasure(erase.space);
+      for (const WriteBatch::Erase& erase : batch.erases) reclaimer_.NoteErasure(erase.space);
     }
-    // After the write and before anyone hears of it: a torn record is then never counted.
+    // The count is stored after the write, so that a torn group is never counted, and before any
+    // caller hears of the write, so that no reported group goes uncounted.
     progress_.reported = store_->groups();
-    if (sync) progress_ = {.reported = store_->groups(), .synced = store_->groups()};
+    if (sync) progress_.synced = progress_.reported;
+    // The store's owner records a loss in its first synced batch. A migration's syncs come before
+    // that batch, so they must not clear the flag: a kill in between would hide the loss.
+    if (sync && !migrating_) progress_.lost_writes = false;
     return folder_->WriteProgress(progress_, /*sync=*/false);
   }
 
   const std::size_t buffer_bytes_;
   const std::unique_ptr<Folder> folder_;
   const std::unique_ptr<RocksStore> store_;
-  Janitor janitor_;
+  Reclaimer reclaimer_;
   const bool lost_writes_;
-  Progress progress_;  // The writer's.
+  Progress progress_;  // Only the writer thread uses this.
+  std::atomic<bool> migrating_ = false;
 
   std::mutex mutex_;
   std::condition_variable wake_;
@@ -195,7 +210,8 @@ class RocksDisk final : public Disk {
 }  // namespace
 
 Result<std::unique_ptr<Disk>> OpenRocksDisk(const std::string& dir, Role role,
-                                            std::size_t buffer_bytes) {
+                                            std::size_t buffer_bytes,
+                                            std::span<const MigrationStep> migrations) {
   Result<std::unique_ptr<Folder>> opened = Folder::Open(dir, role);
   CR_RETURN_IF_ERROR(opened.status());
   Folder& folder = **opened;
@@ -203,14 +219,17 @@ Result<std::unique_ptr<Disk>> OpenRocksDisk(const std::string& dir, Role role,
   CR_RETURN_IF_ERROR(store.status());
   if (folder.is_new()) CR_RETURN_IF_ERROR(folder.FinishCreation());
 
-  // Without the record of what was reported, nothing shows that all of it is there.
+  // Without the record of what was reported, nothing shows that the store has all of it.
   const std::optional<Progress> before = folder.ReadProgress();
   const std::uint64_t groups = (*store)->groups();
   const bool lost_writes = !before || before->lost_writes || groups < before->reported;
   // RocksDB has flushed and synced all that it recovered.
   const Progress progress{groups, groups, lost_writes};
   CR_RETURN_IF_ERROR(folder.WriteProgress(progress, /*sync=*/lost_writes));
-  return std::make_unique<RocksDisk>(*std::move(opened), *std::move(store), progress, buffer_bytes);
+  auto disk =
+      std::make_unique<RocksDisk>(*std::move(opened), *std::move(store), progress, buffer_bytes);
+  CR_RETURN_IF_ERROR(disk->MigrateToCurrentVersion(migrations));
+  return disk;
 }
 
 }  // namespace cr::storage

@@ -5,10 +5,12 @@
 
 #include "core/base/status.h"
 #include "storage/disk.h"
+#include "storage/migration.h"
 
 namespace cr::storage {
 
-// Goes up with any change to what a folder holds. Older stores must then be migrated on opening.
+// Raise this with any change to what a folder holds, and add a MigrationStep for records that must
+// be rewritten. An earlier release then refuses the folder, where it would have misread it.
 inline constexpr std::uint32_t kStoreFormatVersion = 2;
 
 inline constexpr std::size_t kBufferBytes = std::size_t{8} << 20;
@@ -17,14 +19,16 @@ enum class Role { kManager, kServer };
 
 // Opens the store in `dir`, creating both if need be, and locks it until destruction, which waits
 // for the writes in progress. Refuses a folder that is locked, is of the other role or of an
-// unknown format version, or holds other things; kDataLoss if it is too damaged to open. A folder
-// of an earlier version is first marked as of this one, and every store is closed to other users.
-// Writing takes memory for about eight times `buffer_bytes`.
+// unknown format version, or holds other things. Fails with kDataLoss if the store is too damaged
+// to open. A store of an earlier version first goes through `migrations`, which must be all those
+// of its role. Every store is closed to other users. Writing takes memory for about eight times
+// `buffer_bytes`.
 Result<std::unique_ptr<Disk>> OpenRocksDisk(const std::string& dir, Role role,
-                                            std::size_t buffer_bytes = kBufferBytes);
+                                            std::size_t buffer_bytes = kBufferBytes,
+                                            std::span<const MigrationStep> migrations = {});
 
-// Names this boot of this machine. Writes that were not synced survive only while it is the same.
-// Empty if it cannot be known.
+// Names this boot of this machine. Writes that were not synced survive only while the name stays
+// the same. The name is empty if the system does not give one.
 std::string BootId();
 
 }  // namespace cr::storage

@@ -32,7 +32,7 @@ constexpr char kDatabase[] = "rocksdb";
 // A process that was just killed keeps its lock until the kernel has taken its memory apart.
 constexpr auto kLockWait = std::chrono::seconds(2);
 
-// Overwritten in place. It is within one sector, so it is never torn.
+// This record is overwritten in place. It lies within one sector, so it is never torn.
 struct StoredProgress {
   std::uint64_t Checksum() const { return XXH3_64bits(this, offsetof(StoredProgress, checksum)); }
 
@@ -51,7 +51,7 @@ Status SystemFailure(std::string_view verb, const std::string& dir, int error) {
               std::generic_category().message(error));
 }
 
-// These return 0 or an errno.
+// Overwrite and SyncFolder return 0 or an errno.
 int Overwrite(int fd, const void* data, std::size_t size, bool sync) {
   const ssize_t written = pwrite(fd, data, size, 0);
   if (written < 0) return errno;
@@ -68,7 +68,8 @@ int SyncFolder(const std::string& dir) {
   return error;
 }
 
-// What a fresh file system, a desktop or a redirected log leaves in a folder.
+// A fresh file system, a desktop or a redirected log leaves such files in an otherwise empty
+// folder.
 bool IsHarmless(std::string_view name) {
   return name == "lost+found" || name.starts_with('.') || name.ends_with(".log");
 }
@@ -94,7 +95,7 @@ Folder::Folder(std::string dir, Role role) : dir_(std::move(dir)), role_(role) {
 Folder::~Folder() {
   if (progress_fd_ >= 0) close(progress_fd_);
   if (lock_fd_ < 0) return;
-  // Closing alone would leave it locked while a forked child has the descriptor.
+  // Closing alone would leave the folder locked while a forked child has the descriptor.
   flock(lock_fd_, LOCK_UN);
   close(lock_fd_);
 }
@@ -110,11 +111,6 @@ Result<std::unique_ptr<Folder>> Folder::Open(const std::string& dir, Role role) 
   CR_RETURN_IF_ERROR(folder->Lock());
   CR_RETURN_IF_ERROR(folder->Inspect());
   if (folder->is_new_) CR_RETURN_IF_ERROR(folder->StartCreation());
-  // This comes before any other write, so that an earlier release never meets a newer record.
-  if (folder->is_outdated_) {
-    CR_RETURN_IF_ERROR(folder->WriteNewFormat());
-    CR_RETURN_IF_ERROR(folder->PublishFormat());
-  }
   folder->CloseToOthers();
   folder->progress_fd_ =
       open(folder->PathOf(kProgress).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
@@ -162,7 +158,7 @@ Status Folder::CheckFormat() {
         "the {} file in the folder {} is damaged or not Chainring's; choose an empty folder",
         kFormat, dir_);
   }
-  is_outdated_ = version < kStoreFormatVersion;
+  version_ = static_cast<std::uint32_t>(version);
   if (role == NameOf(role_)) return Ok();
   return Fail(Code::kFailedPrecondition,
               "the folder {} belongs to a {}, not a {}; give each a folder of its own", dir_, role,
@@ -187,8 +183,15 @@ Status Folder::Lock() {
   return Ok();
 }
 
-Status Folder::WriteNewFormat() const {
-  const std::string text = fmt::format("chainring {} {}\n", NameOf(role_), kStoreFormatVersion);
+Status Folder::MarkVersion(std::uint32_t version) {
+  CR_RETURN_IF_ERROR(WriteNewFormat(version));
+  CR_RETURN_IF_ERROR(PublishFormat());
+  version_ = version;
+  return Ok();
+}
+
+Status Folder::WriteNewFormat(std::uint32_t version) const {
+  const std::string text = fmt::format("chainring {} {}\n", NameOf(role_), version);
   const int fd = open(PathOf(kNewFormat).c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
   if (fd < 0) return SystemFailure("write to", dir_, errno);
   int error = Overwrite(fd, text.data(), text.size(), /*sync=*/true);
@@ -217,8 +220,8 @@ void Folder::CloseToOthers() const {
 }
 
 Status Folder::StartCreation() const {
-  CR_RETURN_IF_ERROR(WriteNewFormat());
-  // An earlier attempt took no writes, so nothing is lost with it.
+  CR_RETURN_IF_ERROR(WriteNewFormat(kStoreFormatVersion));
+  // An interrupted creation took no writes, so removing its database loses nothing.
   std::error_code error;
   fs::remove_all(database(), error);
   if (!error) error = CreatePrivateFolder(database());

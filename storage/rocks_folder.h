@@ -10,8 +10,8 @@
 
 namespace cr::storage {
 
-// What has been promised to callers, kept outside RocksDB so that it can be held against what
-// RocksDB recovers. Numbers count groups of batches.
+// How many groups of batches were reported to callers as written, and as synced. The counts are
+// kept outside RocksDB, so that comparing them with what RocksDB recovers shows any lost writes.
 struct Progress {
   std::uint64_t reported = 0;
   std::uint64_t synced = 0;
@@ -34,25 +34,29 @@ class Folder {
   const std::string& dir() const { return dir_; }
   std::string database() const;
 
-  // If so, the caller creates the database and then calls FinishCreation.
+  // For a new folder, the caller creates the database and then calls FinishCreation.
   bool is_new() const { return is_new_; }
   Status FinishCreation();
 
-  // After a reboot, `reported` is no more than `synced`. Nothing if the file is damaged.
+  // The version that FORMAT names. MarkVersion replaces it atomically and durably.
+  std::uint32_t version() const { return version_; }
+  Status MarkVersion(std::uint32_t version);
+
+  // After a reboot, `reported` is no more than `synced`. Returns nothing if the file is damaged.
   std::optional<Progress> ReadProgress() const;
-  // Unless it is synced, a loss of power may bring back an earlier one.
+  // Without `sync`, a loss of power may bring back an earlier record.
   Status WriteProgress(const Progress& progress, bool sync);
 
  private:
   Folder(std::string dir, Role role);
 
   std::string PathOf(const char* name) const { return dir_ + "/" + name; }
-  // Sets `is_new_` and `is_outdated_`, or refuses the folder.
+  // Sets `is_new_` and `version_`, or refuses the folder.
   Status Inspect();
   Status CheckFormat();
   Status Lock();
-  // Leaves FORMAT.new on disk, with this program's version in it.
-  Status WriteNewFormat() const;
+  // Leaves FORMAT.new on disk, with `version` in it.
+  Status WriteNewFormat(std::uint32_t version) const;
   // Renames FORMAT.new to FORMAT, which is atomic.
   Status PublishFormat() const;
   void CloseToOthers() const;
@@ -62,12 +66,12 @@ class Folder {
   Role role_;
   std::uint64_t boot_;
   bool is_new_ = false;
-  bool is_outdated_ = false;  // Whether FORMAT names an earlier version.
+  std::uint32_t version_ = kStoreFormatVersion;
   int lock_fd_ = -1;
   int progress_fd_ = -1;
 };
 
-// The failure for a disk that has no room left.
+// The failure for a disk that is full.
 Status DiskFull(const std::string& dir);
 
 }  // namespace cr::storage

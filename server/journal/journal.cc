@@ -3,21 +3,15 @@
 #include <algorithm>
 
 #include "core/base/probe.h"
-#include "server/journal/pages.h"
+#include "server/journal/store_reader.h"
 
 namespace cr::server {
 namespace {
 
-// A round of checkpoints begins once the log is this many times the data, and writes a byte of
-// pages for every two that are logged meanwhile, however fast they come. So the disk holds at most
-// about seven times the data, and checkpoints add a third to what is written.
-constexpr std::uint64_t kLogToDataRatio = 3;
-constexpr std::uint64_t kLogBytesPerPageByte = 2;
-// Background writes wait their turn with the log's, so only a few pages may be ahead of a delta.
+// Pages and deltas share one queue to the disk. With more pages in it, commits would wait for them.
 constexpr std::size_t kPagesInFlightMax = 4;
-// Tables that are dropped one after another share a round, since each rewrites all the others.
-constexpr Duration kCompactionInterval = std::chrono::seconds(5);
-// Under `log`, a loss of power takes at most a second's updates. The other half is for the sync.
+// Under `log`, a loss of power takes at most a second's updates. Half of that second is
+// left for the sync itself.
 constexpr Duration kUnsyncedMax = std::chrono::milliseconds(500);
 
 }  // namespace
@@ -29,8 +23,7 @@ Journal::Journal(storage::Disk& disk, const StoredLane& stored, const Tuning& tu
       disk_(disk),
       writer_(disk, stored.lane, stored.next_record),
       map_log_(std::to_string(stored.lane)),
-      log_bytes_(stored.log_bytes),
-      round_at_bytes_(tuning.log_bytes_min) {}
+      schedule_(stored.log_bytes, tuning.log_bytes_min) {}
 
 Journal::Entry& Journal::Add(ArcId arc, Source& source, const Manifest& manifest,
                              Position position) {
@@ -39,7 +32,7 @@ Journal::Entry& Journal::Add(ArcId arc, Source& source, const Manifest& manifest
   entry.source_ = &source;
   entry.manifest_ = manifest;
   entry.logged_ = position;
-  entry.stale_ = position != manifest.start;
+  entry.needs_log_ = position != manifest.start;
   SetRecording(entry, entry.complete());
   return entry;
 }
@@ -50,23 +43,23 @@ void Journal::OnMap(const ClusterMap& map, const Bytes& update) {
   } else {
     map_log_.Append(map, update, writer_.batch());
   }
-  // A recovery of the manager has only the servers' maps to go by.
+  // A manager that has lost its disk recovers from the servers' maps, so those must be durable too.
   if (map.settings().durability == Durability::kFsync) writer_.batch().sync = true;
   flush_interval_ = map.settings().flush_interval;
   if (durability_ != map.settings().durability) SetDurability(map.settings().durability);
 }
 
 void Journal::SetDurability(Durability durability) {
-  // The next start judges what may be lost by this record. So it goes to disk together with all
-  // that is not yet there, and nothing counts as held at the new level until it has.
-  for (auto& [arc, entry] : entries_) LogAll(entry);
+  // The next start reads the durability record to judge what may have been lost. So the record goes
+  // to disk together with all unwritten changes, and no delta counts as held until it is there.
+  for (auto& [arc, entry] : entries_) LogChanges(entry);
   durability_ = durability;
   for (auto& [arc, entry] : entries_) SetRecording(entry, entry.recording_);
   writer_.batch().puts.push_back(
       PutRecord(storage::MakeKey(kDurabilityPrefix, lane_), std::uint64_t{Raw(durability)}));
   writer_.batch().sync = true;
-  ++unwritten_promises_;
-  writer_.Then([this] { --unwritten_promises_; });
+  ++unwritten_durability_records_;
+  writer_.Then([this] { --unwritten_durability_records_; });
 }
 
 void Journal::SetRecording(Entry& entry, bool recording) {
@@ -75,12 +68,12 @@ void Journal::SetRecording(Entry& entry, bool recording) {
 }
 
 bool Journal::Hold(Entry& entry, const replication::Delta& delta) {
-  // The checkpoint that seals a joiner's copy will have this in it.
+  // The checkpoint that seals a joiner's copy will include this delta.
   if (!entry.recording_) return true;
   if (logs_deltas()) {
     Append(entry, delta.position, delta.body);
     if (durability_ == Durability::kFsync) writer_.batch().sync = true;
-  } else if (unwritten_promises_ == 0) {
+  } else if (unwritten_durability_records_ == 0) {
     return true;
   }
   holds_.push_back({&entry, entry.wipes_, delta.position.index});
@@ -90,12 +83,11 @@ bool Journal::Hold(Entry& entry, const replication::Delta& delta) {
 void Journal::Append(Entry& entry, Position position, Bytes body) {
   const std::size_t bytes = writer_.Append(entry.arc_, entry.logged_, position, std::move(body));
   entry.logged_ = position;
-  entry.stale_ = true;
-  log_bytes_ += bytes;
-  if (round_from_record_) page_bytes_owed_ += bytes / kLogBytesPerPageByte;
+  entry.needs_log_ = true;
+  schedule_.OnLogged(bytes);
 }
 
-std::size_t Journal::LogAll(Entry& entry) {
+std::size_t Journal::LogChanges(Entry& entry) {
   if (!entry.recording_) return 0;
   const Position position = entry.source_->Settle();
   if (position == entry.logged_) return 0;
@@ -106,16 +98,16 @@ std::size_t Journal::LogAll(Entry& entry) {
   return bytes;
 }
 
-void Journal::MarkWhole(Entry& entry) {
+void Journal::MarkLossless(Entry& entry) {
   CR_CHECK(entry.complete());
-  if (Whole(entry)) return;
-  entry.manifest_.whole_since = identity_.incarnation;
+  if (Lossless(entry)) return;
+  entry.manifest_.lossless_since = identity_.incarnation;
   writer_.batch().puts.push_back(
       PutRecord(storage::MakeKey(kManifestPrefix, Raw(entry.arc_)), entry.manifest_));
 }
 
 void Journal::Seal(Entry& entry, Epoch epoch) {
-  entry.seal_ = epoch;
+  entry.seal_epoch_ = epoch;
   if (entry.complete()) {
     ReportSealed(entry);
   } else if (!entry.recording_) {
@@ -124,11 +116,12 @@ void Journal::Seal(Entry& entry, Epoch epoch) {
 }
 
 void Journal::ReportSealed(Entry& entry) {
-  MarkWhole(entry);
+  MarkLossless(entry);
   writer_.batch().sync = true;
-  writer_.Then([&entry, wipes = entry.wipes_, epoch = *std::exchange(entry.seal_, std::nullopt)] {
-    if (entry.wipes_ == wipes) entry.source_->OnSealed(epoch);
-  });
+  writer_.Then(
+      [&entry, wipes = entry.wipes_, epoch = *std::exchange(entry.seal_epoch_, std::nullopt)] {
+        if (entry.wipes_ == wipes) entry.source_->OnSealed(epoch);
+      });
 }
 
 std::optional<Holding> Journal::Entry::old_copy() const {
@@ -142,8 +135,8 @@ std::optional<Holding> Journal::Entry::old_copy() const {
 void Journal::MarkIncomplete(Entry& entry) {
   if (pass_ && pass_->entry == &entry && !(pass_->of_old_copy && entry.old_)) pass_.reset();
   ++entry.wipes_;
-  entry.seal_.reset();
-  entry.stale_ = false;
+  entry.seal_epoch_.reset();
+  entry.needs_log_ = false;
   entry.manifest_ = {.complete = 0};
   entry.source_->state().Clear();
   SetRecording(entry, false);
@@ -152,7 +145,7 @@ void Journal::MarkIncomplete(Entry& entry) {
 void Journal::Wipe(Entry& entry, Position position, Position committed) {
   if (entry.complete() && position.index != DeltaIndex{}) {
     Reached(Probe::kOldCopyKept);
-    LogAll(entry);
+    LogChanges(entry);
     NoteCommitted(entry, committed);
     Entry::OldCopy& old = entry.old_.emplace(Entry::OldCopy{entry.manifest_, position, committed});
     if (old.manifest.start == position) {
@@ -195,7 +188,7 @@ Status Journal::RestoreOldCopy(Entry& entry, const ClusterMap& map) {
     entry.manifest_.log_from = writer_.EndRecord();
     PutManifest(entry.arc_, entry.manifest_, writer_.batch());
   } else {
-    entry.stale_ = true;
+    entry.needs_log_ = true;
     Enqueue(entry, false);
   }
   return Ok();
@@ -220,42 +213,40 @@ void Journal::SetStarts(const Starts& starts) {
 }
 
 void Journal::Compact(Entry& entry) {
-  entry.stale_ = entry.recording_;
-  compaction_wanted_ = true;
+  entry.needs_log_ = entry.recording_;
+  schedule_.RequestRound();
 }
 
 void Journal::OnTick(Duration elapsed) {
   writer_.OnTick(elapsed);
   if (logs_deltas() && writer_.unsynced() >= kUnsyncedMax) writer_.batch().sync = true;
-  until_compaction_ -= std::min(elapsed, until_compaction_);
-  if (until_compaction_ == Duration{} && std::exchange(compaction_wanted_, false)) {
-    round_at_bytes_ = 0;
-    until_compaction_ = kCompactionInterval;
-  }
-  since_sweep_ += elapsed;
-  if (logs_deltas() || since_sweep_ < flush_interval_ || !sweep_.empty()) return;
-  since_sweep_ = {};
-  for (auto& [arc, entry] : entries_) sweep_.push_back(&entry);
+  schedule_.OnTick(elapsed);
+  since_write_behind_ += elapsed;
+  if (logs_deltas() || since_write_behind_ < flush_interval_ || !write_behind_queue_.empty())
+    return;
+  since_write_behind_ = {};
+  for (auto& [arc, entry] : entries_) write_behind_queue_.push_back(&entry);
 }
 
 void Journal::Work() {
-  Sweep();
+  WriteBehind();
   Checkpoint();
 }
 
-void Journal::Sweep() {
-  while (!sweep_.empty() && background_bytes_in_flight_ < kPagesInFlightMax * tuning_.page_bytes) {
-    const std::size_t bytes = LogAll(*sweep_.front());
-    sweep_.pop_front();
+void Journal::WriteBehind() {
+  while (!write_behind_queue_.empty() &&
+         background_bytes_in_flight_ < kPagesInFlightMax * tuning_.page_bytes) {
+    const std::size_t bytes = LogChanges(*write_behind_queue_.front());
+    write_behind_queue_.pop_front();
     CountInFlight(bytes);
-    // No commit waits for this sync, and it bounds what a loss of power can take.
+    // This sync bounds what a loss of power can take. No commit waits for it.
     if (bytes > 0) writer_.batch().sync = true;
   }
 }
 
 void Journal::Checkpoint() {
   while (background_bytes_in_flight_ < kPagesInFlightMax * tuning_.page_bytes ||
-         page_bytes_owed_ > 0) {
+         schedule_.behind()) {
     if (!pass_ && !BeginPass()) return;
     Entry& entry = *pass_->entry;
     entry.source_->Settle();
@@ -265,7 +256,7 @@ void Journal::Checkpoint() {
       pass_->of_old_copy ? EndPassOfOldCopy() : EndPass();
       continue;
     }
-    page_bytes_owed_ -= std::min<std::uint64_t>(page_bytes_owed_, page->size());
+    schedule_.OnPageWritten(page->size());
     CountInFlight(page->size());
     Manifest& manifest = pass_->manifest;
     writer_.batch().puts.push_back({storage::Space::kPages,
@@ -277,44 +268,40 @@ void Journal::Checkpoint() {
 void Journal::Enqueue(Entry& entry, bool urgent) {
   if (std::exchange(entry.queued_, true)) {
     if (!urgent) return;
-    std::erase(queue_, &entry);
+    std::erase(checkpoint_queue_, &entry);
   }
-  queue_.insert(urgent ? queue_.begin() : queue_.end(), &entry);
+  checkpoint_queue_.insert(urgent ? checkpoint_queue_.begin() : checkpoint_queue_.end(), &entry);
 }
 
 bool Journal::BeginPass() {
-  if (!round_from_record_ && log_bytes_ >= round_at_bytes_) {
-    // Summing the data costs a look at every arc, so it is done only when a round may be due.
+  if (schedule_.RoundMayBeDue()) {
     std::uint64_t data_bytes = 0;
     for (auto& [arc, entry] : entries_) data_bytes += entry.source_->state().ImageBytes();
-    const bool due = round_at_bytes_ == 0 || log_bytes_ >= kLogToDataRatio * data_bytes;
-    round_at_bytes_ = due ? tuning_.log_bytes_min : log_bytes_ + tuning_.log_bytes_min / 4;
-    if (due) {
-      round_from_record_ = writer_.EndRecord();
-      log_bytes_ = 0;
+    if (schedule_.RoundIsDue(data_bytes)) {
+      schedule_.BeginRound(writer_.EndRecord());
       for (auto& [arc, entry] : entries_) {
-        if (entry.stale_) Enqueue(entry, false);
+        if (entry.needs_log_) Enqueue(entry, false);
       }
     }
   }
 
-  while (!queue_.empty()) {
-    Entry& entry = *queue_.front();
-    queue_.pop_front();
+  while (!checkpoint_queue_.empty()) {
+    Entry& entry = *checkpoint_queue_.front();
+    checkpoint_queue_.pop_front();
     entry.queued_ = false;
     if (entry.old_copy_unsaved()) {
       const Entry::OldCopy& old = *entry.old_;
       pass_ = Pass{
           .entry = &entry,
-          .manifest = {1, old.manifest.whole_since, Generation(identity_.incarnation, ++passes_), 0,
-                       kNoLog, old.position, old.position},
+          .manifest = {1, old.manifest.lossless_since, Generation(identity_.incarnation, ++passes_),
+                       0, kNoLog, old.position, old.position},
           .of_old_copy = true};
       return true;
     }
-    if (!entry.stale_ && !entry.seal_) continue;  // Wiped while it waited.
-    LogAll(entry);
+    if (!entry.needs_log_ && !entry.seal_epoch_) continue;  // The arc was wiped while it waited.
+    LogChanges(entry);
     entry.logged_ = entry.source_->Settle();
-    entry.stale_ = false;
+    entry.needs_log_ = false;
     SetRecording(entry, true);
     pass_ = Pass{&entry,
                  {1,
@@ -326,28 +313,28 @@ bool Journal::BeginPass() {
     return true;
   }
 
-  if (round_from_record_) {
+  if (const std::optional<std::uint64_t> first_record = schedule_.EndRound()) {
     Reached(Probe::kLogDropped);
-    writer_.EraseRecordsBefore(*std::exchange(round_from_record_, std::nullopt));
+    writer_.EraseRecordsBefore(*first_record);
     writer_.batch().sync = true;
-    page_bytes_owed_ = 0;
   }
   return false;
 }
 
 void Journal::EndPass() {
   Entry& entry = *pass_->entry;
-  // The pages may show any delta up to now, so the manifest must not reach the disk before them.
-  LogAll(entry);
+  // The pages may show any delta up to now, so the manifest must not reach the disk before those
+  // deltas.
+  LogChanges(entry);
   pass_->manifest.through = entry.logged_;
-  pass_->manifest.whole_since = entry.manifest_.whole_since;
-  // The record of commits was about the copy that this one replaces.
+  pass_->manifest.lossless_since = entry.manifest_.lossless_since;
+  // The stored commit belongs to the old copy, which this checkpoint replaces.
   if (!entry.complete()) PutCommitted(entry.arc_, {}, writer_.batch());
   entry.old_.reset();
   entry.manifest_ = pass_->manifest;
   pass_.reset();
   PutManifest(entry.arc_, entry.manifest_, writer_.batch());
-  if (entry.seal_) ReportSealed(entry);
+  if (entry.seal_epoch_) ReportSealed(entry);
 }
 
 void Journal::EndPassOfOldCopy() {
@@ -355,12 +342,13 @@ void Journal::EndPassOfOldCopy() {
   const Manifest manifest = entry.old_->manifest = pass_->manifest;
   pass_.reset();
   PutManifest(entry.arc_, manifest, writer_.batch());
-  // Only once it is written could RestoreOldCopy read it back.
+  // The old copy stays in memory until its checkpoint is written, since RestoreOldCopy could not
+  // read it back before then.
   writer_.Then([&entry, generation = manifest.generation] {
     if (entry.old_ && entry.old_->manifest.generation == generation) entry.old_->state.reset();
     entry.source_->OnOldCopySaved();
   });
-  if (entry.seal_) Enqueue(entry, true);
+  if (entry.seal_epoch_) Enqueue(entry, true);
 }
 
 void Journal::CountInFlight(std::size_t bytes) {
@@ -382,8 +370,8 @@ void Journal::Flush() {
 
 void Journal::Finish(std::function<void()> done) {
   for (auto& [arc, entry] : entries_) {
-    // One write an arc, so that no single batch has to hold all of them.
-    if (LogAll(entry) >= tuning_.page_bytes) Flush();
+    // Large arcs get a write each, so that no single batch has to hold the changes of all arcs.
+    if (LogChanges(entry) >= tuning_.page_bytes) Flush();
   }
   writer_.batch().sync = true;
   writer_.Then(std::move(done));

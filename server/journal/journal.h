@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "replication/message.h"
+#include "server/journal/checkpoint_schedule.h"
 #include "server/journal/lane_writer.h"
 #include "server/journal/stored_lane.h"
 #include "server/state/tuning.h"
@@ -28,11 +29,11 @@ class Journal {
     virtual void OnOldCopySaved() = 0;
   };
 
-  // The journal's own notes on one arc.
+  // The journal's state for one arc.
   class Entry {
    public:
     bool complete() const { return manifest_.complete != 0; }
-    // What the arc was before a Wipe, until a new copy is sealed.
+    // Describes the copy from before a Wipe, which is kept until a new copy is sealed.
     std::optional<Holding> old_copy() const;
     bool old_copy_in_memory() const { return old_ && old_->state; }
 
@@ -43,7 +44,8 @@ class Journal {
       Manifest manifest;  // The one on disk.
       Position position;
       Position committed;
-      // Until it has a checkpoint that needs no log, so that the log can go on being dropped.
+      // The rows stay in memory until they have a checkpoint that needs no log. An old copy that
+      // needed the log would keep the lane from ever dropping it.
       std::optional<ArcState> state;
     };
 
@@ -53,41 +55,46 @@ class Journal {
     Source* source_ = nullptr;
     Manifest manifest_;
     Position logged_;
-    bool recording_ = false;  // Complete, or being checkpointed: its deltas are worth logging.
-    bool stale_ = false;      // It has needed the log since its last checkpoint began.
+    // Deltas are logged only for an arc that is complete or is being checkpointed. No other arc has
+    // pages to replay them on.
+    bool recording_ = false;
+    bool needs_log_ = false;  // Its last checkpoint alone no longer gives the arc.
     bool queued_ = false;
     std::uint64_t wipes_ = 0;  // Writes from before a wipe say nothing about the state after it.
-    std::optional<Epoch> seal_;
+    std::optional<Epoch> seal_epoch_;
     std::optional<OldCopy> old_;
   };
 
   Journal(storage::Disk& disk, const StoredLane& stored, const Tuning& tuning);
 
-  // Once for each arc. The Entry lasts as long as the journal.
+  // Call this once for each arc. The Entry lasts as long as the journal.
   Entry& Add(ArcId arc, Source& source, const Manifest& manifest, Position position);
 
-  // Stores the map, and takes up its durability. With no `update`, stores all of it.
+  // Stores the map, in full if `update` is empty, and adopts its durability setting.
   void OnMap(const ClusterMap& map, const Bytes& update);
   // Whether deltas go to the log, and so need their bodies even with no successor.
   bool logs_deltas() const { return durability_ != Durability::kAsync; }
 
-  // As replication::Host::Hold.
+  // Implements replication::Host::Hold.
   bool Hold(Entry& entry, const replication::Delta& delta);
 
-  bool Whole(const Entry& entry) const {
-    return entry.complete() && entry.manifest_.whole_since >= identity_.tainted_at;
+  // Whether the arc has every delta that this server ever acknowledged for it.
+  bool Lossless(const Entry& entry) const {
+    return entry.complete() && entry.manifest_.lossless_since >= identity_.tainted_at;
   }
-  // For a complete arc that a chain has taken as in sync: what it has is now all there is.
-  void MarkWhole(Entry& entry);
-  // For a joiner that has caught up: makes the arc complete, whole and durable, then calls
+  // Call this once a chain lists a complete arc as in sync. Whatever the arc lost before then is no
+  // longer part of the history.
+  void MarkLossless(Entry& entry);
+  // Makes the arc of a joiner that has caught up complete, lossless and durable, and then calls
   // OnSealed.
   void Seal(Entry& entry, Epoch epoch);
-  // Empties the arc's state and marks it incomplete. If it was complete, at `position`, the disk
-  // keeps it as the old copy.
+  // Empties the arc's state and marks it incomplete. If the arc was complete, the disk keeps its
+  // state at `position` as the old copy.
   void Wipe(Entry& entry, Position position, Position committed);
-  // As Wipe, but the disk keeps nothing.
+  // Does what Wipe does, but the disk keeps nothing.
   void Erase(Entry& entry);
-  // Makes the old copy the arc's state again. May block, to read it. An error is also failure().
+  // Makes the old copy the arc's state again. May block to read the disk. An error also sets
+  // failure().
   Status RestoreOldCopy(Entry& entry, const ClusterMap& map);
   // Records the last delta that is known to have committed. Nothing waits for this.
   void NoteCommitted(const Entry& entry, Position committed);
@@ -98,8 +105,9 @@ class Journal {
   void Compact(Entry& entry);
 
   void OnTick(Duration elapsed);
-  // Some background work, which may cut deltas; and then, after the last cut of a turn, its write.
+  // Does some checkpointing and write-behind, which may cut deltas.
   void Work();
+  // Writes the turn's batch. Call it after the turn's last cut.
   void Flush();
 
   // Writes what is only in memory, and calls `done` once all is synced.
@@ -124,9 +132,9 @@ class Journal {
   void SetDurability(Durability durability);
   void SetRecording(Entry& entry, bool recording);
   void Append(Entry& entry, Position position, Bytes body);
-  // Brings the log up to the arc's state. Returns what that wrote behind.
-  std::size_t LogAll(Entry& entry);
-  void Sweep();
+  // Brings the log up to the arc's state. Returns the bytes that this wrote behind.
+  std::size_t LogChanges(Entry& entry);
+  void WriteBehind();
   void Checkpoint();
   void Enqueue(Entry& entry, bool urgent);
   bool BeginPass();
@@ -146,24 +154,19 @@ class Journal {
   std::vector<PendingHold> holds_;
 
   std::optional<Durability> durability_;
-  int unwritten_promises_ = 0;  // Durability records.
+  int unwritten_durability_records_ = 0;
   std::size_t background_bytes_in_flight_ = 0;
 
   // Write-behind.
   Duration flush_interval_{};
-  Duration since_sweep_{};
-  std::deque<Entry*> sweep_;
+  Duration since_write_behind_{};
+  std::deque<Entry*> write_behind_queue_;
 
-  // Checkpoints. A round takes every stale arc in turn, and then drops the log from before it.
-  std::uint64_t log_bytes_;
-  std::uint64_t round_at_bytes_;
-  std::optional<std::uint64_t> round_from_record_;
-  std::deque<Entry*> queue_;
+  // Checkpoints.
+  CheckpointSchedule schedule_;
+  std::deque<Entry*> checkpoint_queue_;
   std::optional<Pass> pass_;
   std::uint64_t passes_ = 0;
-  std::uint64_t page_bytes_owed_ = 0;
-  bool compaction_wanted_ = false;
-  Duration until_compaction_{};
 };
 
 }  // namespace cr::server

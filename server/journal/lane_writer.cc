@@ -25,16 +25,16 @@ std::uint64_t LaneWriter::EndRecord() {
   directory.PutArray<LogEntry>(entries_);
 
   std::uint32_t part = 0;
-  std::size_t room = kPartBytesMax;
+  std::size_t part_bytes_left = kPartBytesMax;
   batch_.puts.push_back({storage::Space::kLog, LogKey(lane_, next_record_), {directory.Finish()}});
   for (Bytes& body : bodies_) {
-    while (body.size() > room) {
-      batch_.puts.back().value.push_back(body.Slice(0, room));
-      body = body.Slice(room, body.size() - room);
+    while (body.size() > part_bytes_left) {
+      batch_.puts.back().value.push_back(body.Slice(0, part_bytes_left));
+      body = body.Slice(part_bytes_left, body.size() - part_bytes_left);
       batch_.puts.push_back({storage::Space::kLog, LogKey(lane_, next_record_, ++part)});
-      room = kPartBytesMax;
+      part_bytes_left = kPartBytesMax;
     }
-    room -= body.size();
+    part_bytes_left -= body.size();
     batch_.puts.back().value.push_back(std::move(body));
   }
   entries_.clear();

@@ -16,13 +16,13 @@ class LaneWriter {
 
   storage::WriteBatch& batch() { return batch_; }
 
-  // Returns how much that adds to the log.
+  // Adds a delta to the current record. Returns the bytes that the delta adds to the log.
   std::size_t Append(ArcId arc, Position previous, Position position, Bytes body);
-  // Ends the record. Returns the number of the next, where later deltas begin.
+  // Ends the record. Returns the number of the next record, where later deltas begin.
   std::uint64_t EndRecord();
   void EraseRecordsBefore(std::uint64_t number);
 
-  // Runs once all that was added before it is written; never, if a write fails.
+  // `action` runs once everything added before it is written. After a failed write it never runs.
   void Then(std::function<void()> action) { actions_.push_back(std::move(action)); }
 
   void Flush();
@@ -31,7 +31,7 @@ class LaneWriter {
   // How long there have been writes in progress with none finishing.
   Duration waited() const { return waited_; }
 
-  // How long something has been written with no sync after it.
+  // The age of the oldest write that no sync has followed.
   Duration unsynced() const { return unsynced_.value_or(Duration{}); }
 
   void Fail(const Status& failure) { failure_.Update(failure); }

@@ -8,7 +8,7 @@
 #include "core/base/limits.h"
 #include "core/base/log.h"
 #include "core/base/probe.h"
-#include "server/journal/pages.h"
+#include "server/journal/store_reader.h"
 #include "server/journal/stored_lane.h"
 #include "storage/map_log.h"
 
@@ -22,48 +22,19 @@ using storage::WriteBatch;
 
 constexpr std::size_t kRewritePageBytes = kMiB;
 
-template <typename Record>
-std::optional<Record> ReadRecord(const Result<Bytes>& value) {
-  if (!value.ok()) return std::nullopt;
-  ByteReader in(value->span());
-  const auto record = in.Get<Record>();
-  return in.done() ? std::optional(record) : std::nullopt;
-}
-
-// Calls visit(key, record) for each record under the prefix; the record is nothing if damaged.
-template <typename Record, typename Visit>
-Status ScanRecords(storage::Disk& disk, std::string_view prefix, Visit visit) {
-  return disk.Scan(Space::kMeta, prefix, KeyAfter(prefix),
-                   [&](std::string_view key, const Result<Bytes>& value) {
-                     visit(key, ReadRecord<Record>(value));
-                     return true;
-                   });
-}
-
-// Nothing for a new store.
-Result<std::optional<Identity>> ReadIdentity(storage::Disk& disk) {
-  bool found = false;
-  std::optional<Identity> identity;
-  CR_RETURN_IF_ERROR(ScanRecords<Identity>(disk, kIdentityKey, [&](auto, auto record) {
-    found = true;
-    identity = record;
-  }));
-  if (found && (!identity || identity->lanes == 0 || identity->lanes > kLanesMax)) {
-    return Fail(Code::kDataLoss, "the record of which server this is is damaged");
-  }
-  return identity;
-}
-
+// Rebuilds every arc from its checkpoint and the log, and prepares the store for a new incarnation.
 class Loader {
  public:
   Loader(storage::Disk& disk, const Identity& last) : disk_(disk), last_(last) {}
 
   Status Load() {
-    CR_RETURN_IF_ERROR(LoadMap());
+    Result<MapCache> cache = ReadNewestMap(disk_, last_.lanes);
+    if (!cache.ok()) return cache.status();
+    cache_ = *std::move(cache);
     CR_RETURN_IF_ERROR(LoadManifests());
     for (auto& [arc, stored] : arcs_) LoadPages(arc, stored);
     ReplayLog();
-    CR_RETURN_IF_ERROR(unusable_);
+    CR_RETURN_IF_ERROR(plugin_error_);
     for (auto& [arc, stored] : arcs_) {
       if (stored.position < stored.manifest.through) MarkDamaged(arc, stored);
       if (stored.manifest.log_from != kNoLog) continue;
@@ -73,20 +44,9 @@ class Loader {
     return LoadCommits();
   }
 
-  Result<Starts> ReadStarts() {
-    bool found = false;
-    std::optional<Starts> starts;
-    CR_RETURN_IF_ERROR(ScanRecords<Starts>(disk_, kStartsKey, [&](auto, auto record) {
-      found = true;
-      starts = record;
-    }));
-    if (!found) return StartsOfFormat1();
-    if (starts) return *starts;
-    return Fail(Code::kDataLoss, "the record of this server's starts is damaged");
-  }
-
-  // Why the store may lack something that the last incarnation acknowledged; empty if it cannot.
-  Result<std::string_view> WhyNotWhole(std::uint64_t boot) {
+  // Returns why the store may lack something that the last incarnation acknowledged. The reason is
+  // empty if the store is lossless.
+  Result<std::string_view> WhyNotLossless(std::uint64_t boot) {
     if (disk_.LostWrites() || log_damaged_) return "its log is damaged";
     if (last_.clean_stop != 0) return "";
     auto weakest = Durability::kFsync;
@@ -100,8 +60,9 @@ class Loader {
     return "";
   }
 
-  // Stores the new identity, which must come before any other write: those would hide the damage.
-  Status Begin(const Identity& identity, const Starts& starts) {
+  // Stores the new identity, which records any loss. This must be the incarnation's first write,
+  // because another write could hide the damage from the next start.
+  Status StoreIdentity(const Identity& identity, const Starts& starts) {
     WriteBatch batch{.sync = true};
     batch.erases.push_back(
         {Space::kMeta, std::string(kDurabilityPrefix), KeyAfter(kDurabilityPrefix)});
@@ -117,13 +78,13 @@ class Loader {
   bool log_damaged() const { return log_damaged_; }
 
   // Checkpoints every arc and empties the log, whose records belong to the lanes that wrote them.
-  Status Rewrite(const Identity& identity) {
+  Status CheckpointAllArcs(const Identity& identity) {
     Reached(Probe::kLogRewritten);
     for (auto& [arc, stored] : arcs_) {
       Manifest& manifest = stored.manifest;
       if (manifest.complete == 0) continue;
       manifest = {1,
-                  manifest.whole_since,
+                  manifest.lossless_since,
                   Generation(identity.incarnation, 0),
                   0,
                   next_record_,
@@ -148,11 +109,12 @@ class Loader {
     return disk_.WriteNow(std::move(batch));
   }
 
-  std::vector<std::shared_ptr<StoredLane>> Share(const Identity& identity, Provenance provenance) {
+  std::vector<std::shared_ptr<StoredLane>> SplitByLane(const Identity& identity,
+                                                       Provenance provenance) {
     for (const auto& [arc, stored] : arcs_) {
       const bool complete = stored.manifest.complete != 0;
       provenance.loaded[arc] = {complete,
-                                complete && stored.manifest.whole_since >= identity.tainted_at,
+                                complete && stored.manifest.lossless_since >= identity.tainted_at,
                                 stored.position, stored.committed};
     }
     std::vector<std::shared_ptr<StoredLane>> lanes;
@@ -167,31 +129,7 @@ class Loader {
   }
 
  private:
-  // Format 1 named a start by its incarnation.
-  Starts StartsOfFormat1() const {
-    Starts starts;
-    const ClusterMap& map = cache_.map();
-    const ServerInfo* listed = map.Find(map.ServerWithDisk(last_.disk));
-    if (listed != nullptr && listed->incarnation <= last_.incarnation)
-      starts.accepted = listed->start;
-    std::uint64_t incarnation = Raw(last_.incarnation);
-    for (StartId& start : starts.recent) {
-      if (incarnation > 0) start = StartId{incarnation--};
-    }
-    return starts;
-  }
-
-  // Each lane stores a map before any delta made under it, so the newest knows every table.
-  Status LoadMap() {
-    for (std::uint32_t lane = 0; lane < last_.lanes; ++lane) {
-      Result<MapCache> cache = storage::MapLog(std::to_string(lane)).Load(disk_);
-      if (!cache.ok()) return cache.status();
-      if (cache->map().version > cache_.map().version) cache_ = *std::move(cache);
-    }
-    return Ok();
-  }
-
-  // Null if there is no such arc.
+  // Returns null if the ring has no such arc.
   StoredArc* Find(std::uint64_t number) {
     if (number >= cache_.map().chains.size()) return nullptr;
     const auto arc = static_cast<ArcId>(number);
@@ -214,7 +152,7 @@ class Loader {
 
   bool Apply(const Bytes& body, StoredArc& stored) {
     const Status applied = stored.state.Apply(body, cache_.map());
-    if (applied.code() == Code::kFailedPrecondition) unusable_.Update(applied);
+    if (applied.code() == Code::kFailedPrecondition) plugin_error_.Update(applied);
     return applied.ok();
   }
 
@@ -287,7 +225,7 @@ class Loader {
   }
 
   void MarkDamaged(ArcId arc, StoredArc& stored) {
-    if (!unusable_.ok()) return;
+    if (!plugin_error_.ok()) return;
     Log(LogLevel::kWarning, "arc {} is damaged on disk; it will be copied again from its chain",
         Raw(arc));
     Reached(Probe::kArcDamaged);
@@ -301,8 +239,8 @@ class Loader {
   const Identity last_;
   MapCache cache_;
   std::map<ArcId, StoredArc> arcs_;
-  Status unusable_;          // The store is sound, but not for this server's plugins.
-  std::set<ArcId> revised_;  // Those whose records on disk are no longer right.
+  Status plugin_error_;      // Set if the store is sound but needs other plugins.
+  std::set<ArcId> revised_;  // The arcs whose records on disk must be rewritten.
   bool log_damaged_ = false;
   std::uint64_t next_record_ = 0;
   std::uint64_t log_bytes_ = 0;
@@ -327,25 +265,27 @@ Result<std::vector<std::shared_ptr<StoredLane>>> LoadStore(storage::Disk& disk,
   identity.incarnation = Next(last.incarnation);
   identity.boot = boot_id.empty() ? 0 : XXH3_64bits(boot_id.data(), boot_id.size());
   identity.clean_stop = 0;
-  const Result<std::string_view> why_not_whole =
-      options.from_backup ? std::string_view("it is a backup") : loader.WhyNotWhole(identity.boot);
-  if (!why_not_whole.ok()) return why_not_whole.status();
-  if (!why_not_whole->empty()) {
-    Log(LogLevel::kWarning, "the store may lack its last updates, because {}", *why_not_whole);
+  const Result<std::string_view> why_not_lossless = options.from_backup
+                                                        ? std::string_view("it is a backup")
+                                                        : loader.WhyNotLossless(identity.boot);
+  if (!why_not_lossless.ok()) return why_not_lossless.status();
+  if (!why_not_lossless->empty()) {
+    Log(LogLevel::kWarning, "the store may lack its last updates, because {}", *why_not_lossless);
     Reached(Probe::kWholenessLost);
     identity.tainted_at = identity.incarnation;
   }
-  Result<Starts> starts = loader.ReadStarts();
+  Result<Starts> starts = ReadStarts(disk);
   if (!starts.ok()) return starts.status();
   // A start that was never accepted says nothing of whether the original still runs.
   const bool stopped_cleanly = last.clean_stop != 0 && starts->recent.front() == starts->accepted;
   std::shift_right(starts->recent.begin(), starts->recent.end(), 1);
   starts->recent.front() = options.start;
-  CR_RETURN_IF_ERROR(loader.Begin(identity, *starts));
+  CR_RETURN_IF_ERROR(loader.StoreIdentity(identity, *starts));
 
   identity.lanes = lanes;
-  if (lanes != last.lanes || loader.log_damaged()) CR_RETURN_IF_ERROR(loader.Rewrite(identity));
-  return loader.Share(identity, {*starts, stopped_cleanly, options.from_backup});
+  if (lanes != last.lanes || loader.log_damaged())
+    CR_RETURN_IF_ERROR(loader.CheckpointAllArcs(identity));
+  return loader.SplitByLane(identity, {*starts, stopped_cleanly, options.from_backup});
 }
 
 Status MarkCleanStop(storage::Disk& disk) {

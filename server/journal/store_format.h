@@ -11,7 +11,7 @@
 // it.
 namespace cr::server {
 
-// Space::kMeta, at kIdentityKey.
+// Which server a store belongs to. It lies in Space::kMeta, at kIdentityKey.
 struct Identity {
   DiskId disk{};
   Incarnation incarnation{};
@@ -23,11 +23,11 @@ struct Identity {
 };
 inline constexpr std::string_view kIdentityKey = "identity";
 
-// Space::kMeta, at kStartsKey. The manager takes a folder only if it remembers the start that the
-// map lists, which a copy from before that start cannot.
+// The server's latest starts, in Space::kMeta at kStartsKey. The manager takes a folder only if it
+// remembers the start that the map lists, which a copy from before that start cannot.
 struct Starts {
-  StartId accepted{};                // The last that it saw in a map.
-  std::array<StartId, 63> recent{};  // Newest first. Any of them may be in a map that it never saw.
+  StartId accepted{};                // The last start that the server saw in a map.
+  std::array<StartId, 63> recent{};  // Newest first. A map not yet seen may list any of them.
 };
 inline constexpr std::string_view kStartsKey = "starts";
 
@@ -39,12 +39,13 @@ inline constexpr std::string_view kCommittedPrefix = "committed/";
 // at.
 inline constexpr std::string_view kDurabilityPrefix = "durability/";
 
-// Space::kMeta. An arc with none has the default: complete, with no pages, from the log's start.
+// Describes an arc's checkpoint, in Space::kMeta. An arc with no manifest has the default one: it
+// is complete, has no pages, and is replayed from the log's start.
 struct Manifest {
   std::uint64_t complete = 1;
-  // The arc is whole, with all that this server ever acknowledged, if this is not before the
+  // The arc is lossless, with all that this server ever acknowledged, if this is not before the
   // store's tainted_at.
-  Incarnation whole_since{};
+  Incarnation lossless_since{};
   std::uint64_t generation = 0;
   std::uint64_t pages = 0;
   std::uint64_t log_from = 0;  // Earlier records are of no use, and may be of another history.
@@ -56,7 +57,8 @@ inline constexpr std::string_view kManifestPrefix = "arc/";
 inline constexpr std::uint64_t kNoLog = UINT64_MAX;
 
 // Space::kLog, at (lane, record number, part). A record holds a turn's deltas for all of a lane's
-// arcs: a std::uint64_t count, that many LogEntry, and their bodies. A large one is cut in parts.
+// arcs: a std::uint64_t count, that many LogEntry, and their bodies. A large record is cut in
+// parts.
 struct LogEntry {
   std::uint64_t arc = 0;
   Position previous;  // Under `async`, one entry spans many deltas.
@@ -67,7 +69,7 @@ inline std::string LogKey(std::uint32_t lane, std::uint64_t record, std::uint32_
   return storage::MakeKey("", lane, record, part);
 }
 
-// Space::kPages, each a body.
+// Space::kPages holds the pages of checkpoints. Each page is a body of ArcState.
 inline std::string PageKey(std::uint32_t arc, std::uint64_t generation = 0,
                            std::uint64_t page = 0) {
   return storage::MakeKey("", arc, generation, page);

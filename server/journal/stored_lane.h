@@ -8,20 +8,20 @@
 
 namespace cr::server {
 
-// An arc as it was loaded. The default is one that the store has never held.
+// An arc as it was loaded. The default stands for an arc that the store has never held.
 struct StoredArc {
   explicit StoredArc(ArcId arc) : state(arc) {}
 
   ArcState state;
   Manifest manifest;
   Position position;
-  Position committed;  // Not beyond `position`.
+  Position committed;  // Never beyond `position`.
 };
 
 // What a server has of one arc, as it tells the manager.
 struct Holding {
   bool complete = false;
-  bool whole = false;
+  bool lossless = false;  // Whether it has every delta that the server ever acknowledged.
   Position position;
   Position committed;
   bool on_disk_only = false;

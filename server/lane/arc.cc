@@ -18,7 +18,7 @@ Arc::Arc(ArcId id, StoredArc stored, ArcContext& context)
 
 Holding Arc::holding() const {
   if (!entry_.complete()) return entry_.old_copy().value_or(Holding{});
-  return {true, context_.journal.Whole(entry_), replica_.position(), replica_.known_committed()};
+  return {true, context_.journal.Lossless(entry_), replica_.position(), replica_.known_committed()};
 }
 
 bool Arc::Revive(Epoch epoch) {
@@ -42,7 +42,7 @@ void Arc::Reconfigure() {
   const Member* me = chain.Find(self.server);
   const bool in_sync = me != nullptr && *me == self;
   if (in_sync && !entry_.complete() && !Revive(chain.epoch)) return;
-  if (in_sync) context_.journal.MarkWhole(entry_);
+  if (in_sync) context_.journal.MarkLossless(entry_);
   // A replica with committed deltas that the revived chain lacks stays out of the chain, since
   // joining would overwrite the only copy of those deltas.
   const bool held_back = !in_sync && chain.RevivalLacking(holding().committed) != nullptr;

@@ -22,7 +22,7 @@ void ListHoldings(const std::map<ArcId, Holding>& holdings, const Identity& iden
     pb::Holdings::Arc& held = *out.add_arcs();
     held.set_arc(Raw(id));
     held.set_complete(holding.complete);
-    held.set_whole(holding.whole);
+    held.set_whole(holding.lossless);
     held.set_birth(Raw(holding.position.birth));
     held.set_index(Raw(holding.position.index));
     held.set_committed_birth(Raw(holding.committed.birth));

@@ -24,7 +24,7 @@ struct SectionHeader {
 struct RecordHeader {
   SessionId session;
   Sequence sequence;
-  std::uint32_t segments;  // None: the record is erased.
+  std::uint32_t segments;  // Zero means that the record is erased.
   std::uint32_t refusals;
 };
 struct RefusalHeader {
@@ -33,10 +33,10 @@ struct RefusalHeader {
   std::uint32_t message_bytes;
 };
 
-// In place of a count of sessions: the section has none, and its image is one of stamps.
+// This value of SectionHeader::sessions marks a section with no records, whose image holds stamps.
 constexpr std::uint32_t kStampsSection = ~std::uint32_t{0};
 
-// A section with no records, whose image `write` makes.
+// Writes a section with no records, whose image `write` makes. Returns what `write` returns.
 template <typename Write>
 bool WriteImageSection(TableId table, std::uint32_t sessions, ByteWriter& out, Write write) {
   const std::size_t at = out.size();
@@ -157,7 +157,7 @@ void ArcState::Clear() {
 
 SessionRecord& ArcState::Change(Shard& shard, SessionId session) {
   SessionRecord& record = shard.sessions[session];
-  for (const Tracker tracker : kTrackers) List(shard, session, &record, tracker);
+  for (const Tracker tracker : kTrackers) ListAsChanged(shard, session, &record, tracker);
   uncut_ = true;
   return record;
 }
@@ -170,7 +170,8 @@ void ArcState::DropSession(SessionId session) {
   }
 }
 
-void ArcState::List(Shard& shard, SessionId session, SessionRecord* record, Tracker tracker) const {
+void ArcState::ListAsChanged(Shard& shard, SessionId session, SessionRecord* record,
+                             Tracker tracker) const {
   if (!tracking_[Raw(tracker)]) return;
   if (record != nullptr && std::exchange(record->listed[Raw(tracker)], true)) return;
   shard.changed[Raw(tracker)].push_back(session);
@@ -225,7 +226,7 @@ Bytes ArcState::TakeChanges(Tracker tracker) {
 std::optional<Bytes> ArcState::NextPage(Pass& pass, std::size_t bytes_max) const {
   ByteWriter out;
   if (!std::exchange(pass.clocks_done, true)) {
-    // A table that comes later has all its rows in the deltas.
+    // A table that is created during the pass needs no pages: all of its rows are in the deltas.
     for (const auto& [table, shard] : shards_) {
       WriteAllRecords(table, shard, out);
       pass.tables.push_back(table);
@@ -289,14 +290,14 @@ Status ArcState::Apply(const Bytes& body, const ClusterMap& map) {
       const SessionId session = view.header.session;
       if (view.segments.empty()) {
         shard.sessions.erase(session);
-        List(shard, session, nullptr, Tracker::kWriteBehind);
+        ListAsChanged(shard, session, nullptr, Tracker::kWriteBehind);
         continue;
       }
       SessionRecord& record = shard.sessions[session];
       record.sequence = view.header.sequence;
       record.clock.Assign(view.segments);
       record.refusals = std::move(view.refusals);
-      List(shard, session, &record, Tracker::kWriteBehind);
+      ListAsChanged(shard, session, &record, Tracker::kWriteBehind);
     }
     if (section.stamps) {
       shard.stamps->Apply(section.image);
@@ -311,7 +312,7 @@ std::uint64_t ArcState::Digest() const {
   ByteWriter out;
   for (const auto& [table, shard] : shards_) {
     WriteAllRecords(table, shard, out);
-    // A pull opens an empty shard at the head alone, so an empty one must count for nothing.
+    // A pull opens an empty shard at the head alone, so an empty shard must not change the digest.
     if (const std::uint64_t rows = shard.rows->Digest(); rows != 0) {
       out.Put(SectionHeader{table, 0, rows});
     }

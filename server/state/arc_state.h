@@ -16,7 +16,7 @@ namespace cr::server {
 
 // What an arc remembers of one session in one table: its entry of the range vector clock.
 struct SessionRecord {
-  // Kept until the session confirms it, so that a retry is refused too.
+  // A refusal is kept until the session confirms it, so that a retry is refused too.
   struct Refusal {
     Sequence sequence{};
     Status reason;
@@ -25,7 +25,7 @@ struct SessionRecord {
   Sequence sequence{};
   RangeClock clock;
   std::vector<Refusal> refusals;
-  std::array<bool, 2> listed{};  // In Shard::changed.
+  std::array<bool, 2> listed{};  // For each Tracker, whether Shard::changed lists the record.
 };
 
 // One table on one arc.
@@ -34,7 +34,7 @@ struct Shard {
   std::unique_ptr<Stamps> stamps;  // Null until the table first needs them.
   bool plugin = false;             // Whether its updater is a user's.
   std::map<SessionId, SessionRecord> sessions;
-  std::array<std::vector<SessionId>, 2> changed;  // By Tracker; erased ones too.
+  std::array<std::vector<SessionId>, 2> changed;  // By Tracker. Includes erased sessions.
 
   const SessionRecord* Find(SessionId session) const;
   // The worker's clock over the range, which is never below its start.
@@ -51,8 +51,8 @@ class ArcState {
   // A pass over the whole state: first all clocks, then each table's rows and stamps.
   struct Pass {
     bool clocks_done = false;
-    std::vector<TableId> tables;  // Those left, last first.
-    bool rows_done = false;       // Of the last of them.
+    std::vector<TableId> tables;  // The tables still to visit, taken from the back.
+    bool rows_done = false;       // Whether only the stamps of tables.back() are left.
     Rows::Cursor cursor;
   };
 
@@ -62,30 +62,30 @@ class ArcState {
   Shard& Open(TableId table, const ClusterMap& map);
   Stamps& StampsOf(Shard& shard) const;
   const std::map<TableId, Shard>& shards() const { return shards_; }
-  // Takes up a table's new settings, or forgets it if it was dropped. Says if that freed anything.
+  // Adopts a table's new settings, or forgets a dropped table. Returns whether it freed a shard.
   bool OnTableChanged(TableId table, const ClusterMap& map);
   void Clear();
 
-  // For the head. Every write goes with a change to its session's record, or else with NoteChange,
-  // which is what makes HasUncutChanges true.
+  // The head must call Change or NoteChange with every write. Nothing else makes HasUncutChanges
+  // true, so a write with neither would wait for another to get into a delta.
   SessionRecord& Change(Shard& shard, SessionId session);
   void NoteChange() { uncut_ = true; }
   void DropSession(SessionId session);
   bool HasUncutChanges() const { return uncut_; }
 
   void Track(Tracker tracker, bool on);
-  // A body of what changed; an empty one while the tracker is off.
+  // Returns a body of the changes since the last call. The body is empty while the tracker is off.
   Bytes TakeChanges(Tracker tracker);
   std::optional<Bytes> NextPage(Pass& pass, std::size_t bytes_max) const;
-  // Passes over tables that the map does not list: they were dropped. A body that is malformed
-  // changes nothing; nor does one that the plugins at hand cannot take, with kFailedPrecondition.
+  // Skips tables that the map does not list, since they were dropped. A malformed body changes
+  // nothing. Nor does a body that needs other plugins, which fails with kFailedPrecondition.
   Status Apply(const Bytes& body, const ClusterMap& map);
 
   std::uint64_t Digest() const;
   std::uint64_t ImageBytes() const;
 
  private:
-  void List(Shard& shard, SessionId session, SessionRecord* record, Tracker tracker) const;
+  void ListAsChanged(Shard& shard, SessionId session, SessionRecord* record, Tracker tracker) const;
 
   ArcId arc_;
   std::map<TableId, Shard> shards_;

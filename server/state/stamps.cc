@@ -117,7 +117,7 @@ std::uint64_t Stamps::Digest() const {
   return summary + rows_->Digest();
 }
 
-// A table of rows never shrinks, and this one may not be needed again.
+// A store of rows never gives memory back, so an empty one is replaced: it may never fill again.
 void Stamps::ReleaseIfEmpty() {
   if (size() > 0 || MemoryBytes() < kPageBytes) return;
   for (const Tracker tracker : kTrackers) {

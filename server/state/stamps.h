@@ -14,18 +14,18 @@ namespace cr::server {
 // A key's last write.
 struct Stamp {
   Duration time{};                // On the clock of Stamps::Summary.
-  std::uint32_t last_export = 0;  // Of the table, as the head then knew it.
-  bool erased = false;            // A tombstone.
+  std::uint32_t last_export = 0;  // The table's latest export that the head then knew of.
+  bool erased = false;            // Whether the stamp is a tombstone.
 };
 
 // The stamps of one table on one arc, for a table that erases rows by age or tracks changes for
 // exports. They are kept as rows of their own, and so are replicated and stored as rows are.
 class Stamps {
  public:
-  // A stored and wire format.
+  // This struct is stored and sent as it lies in memory.
   struct Summary {
     // Counts the time for which the arc has had a head, so no wall clock matters. No stamp is
-    // later.
+    // later than this clock.
     Duration clock{};
     // Changes stamped with this export or an earlier one may be missing.
     std::uint64_t forgotten = 0;
@@ -43,12 +43,13 @@ class Stamps {
   std::optional<Stamp> Find(Key key) const;
   std::uint64_t size() const { return rows_->RowCount(); }
 
-  // A pass, as Rows::NextPage makes it, of at most Pages() steps.
+  // Visits the next page of a pass, as Rows::NextPage does. A pass takes at most Pages() calls.
   bool VisitPage(Rows::Cursor& cursor, const Visit& visit) const;
   std::uint64_t Pages() const;
   void VisitAll(const Visit& visit) const;
 
-  // The rest is as in Rows. An image is the summary, and then, if it has any, an image of stamps.
+  // The methods below work as those of Rows do. An image is the summary, followed by an image of
+  // the stamps if there are any.
   void Track(Tracker tracker, bool on);
   bool HasChanges(Tracker tracker) const;
   void TakeChanges(Tracker tracker, ByteWriter& out);
@@ -65,7 +66,8 @@ class Stamps {
 
   std::unique_ptr<Rows> rows_;
   Summary summary_;
-  std::array<bool, 2> tracking_{};  // These two by Tracker.
+  // Both arrays are indexed by Tracker.
+  std::array<bool, 2> tracking_{};
   std::array<bool, 2> summary_changed_{};
 };
 
