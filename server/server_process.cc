@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <atomic>
 #include <filesystem>
 #include <mutex>
 #include <random>
@@ -17,6 +16,7 @@
 #include "server/journal/recovery.h"
 #include "server/lane/lane.h"
 #include "server/memory_limit.h"
+#include "server/shutdown.h"
 #include "server/updaters/plugins.h"
 #include "storage/posting_disk.h"
 #include "storage/rocks_disk.h"
@@ -26,8 +26,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A hand-over that takes longer than this is given up, and the chains fail over instead.
-constexpr auto kLeaveTimeout = std::chrono::seconds(60);
 constexpr auto kObserveInterval = std::chrono::milliseconds(250);
 
 Duration SteadyNow() {
@@ -56,7 +54,7 @@ Result<Store> Load(OpenedDisk disk, const ServerOptions& options) {
   return Store{*std::move(disk), *std::move(lanes)};
 }
 
-// Moves the store's files to a hidden folder beside them, and returns that.
+// Moves the store's files to a hidden folder beside them, and returns that folder's path.
 Result<std::string> SetAside(const std::string& dir) {
   try {
     fs::path aside;
@@ -143,7 +141,7 @@ class Process final : public ServerProcess {
       if (!loop.ok()) return loop.status();
       loops.push_back(loops_.emplace_back(*std::move(loop)).get());
     }
-    // The folder, the port, and only then the load, so that no mistake waits for that.
+    // Loading the store may take minutes, so a wrong folder or port is reported before the load.
     OpenedDisk disk = OpenDisk(options);
     if (!disk.ok() && disk.status().code() != Code::kDataLoss) return disk.status();
     Result<std::unique_ptr<transport::Listener>> listener =
@@ -165,6 +163,7 @@ class Process final : public ServerProcess {
           *disk_, [loop](std::function<void()> work) { loop->Post(std::move(work)); }));
       lanes_.push_back(Lane::Create(lane_options, store->lanes[lane], *loop, *views_.back()));
       loop->Attach(lanes_.back().get());
+      shutdown_.AddLane(*lanes_.back());
     }
     for (std::uint32_t lane = 0; lane < options.threads; ++lane) {
       threads_.emplace_back([this, lane] { Run(lane); });
@@ -173,25 +172,21 @@ class Process final : public ServerProcess {
   }
 
   const std::string& address() const override { return address_; }
-  void Leave() override { Signal(leave_); }
-  void Stop() override { Signal(stop_); }
+  void Leave() override { shutdown_.RequestLeave(); }
+  void Stop() override { shutdown_.RequestStop(); }
 
   Status Wait() override {
     const std::lock_guard lock(wait_mutex_);
     if (threads_.empty()) return outcome_;
     for (std::thread& thread : std::exchange(threads_, {})) thread.join();
     listener_.reset();
-    for (const std::unique_ptr<Lane>& lane : lanes_) outcome_.Update(*lane->ended());
-    // A lane that the manager refused has still written all it had. After a failed write, this
-    // fails too.
-    outcome_.Update(MarkCleanStop(*disk_));
+    outcome_ = shutdown_.Finish(*disk_);
     disk_.reset();
     return outcome_;
   }
 
  private:
-  void Signal(std::atomic<bool>& flag) {
-    flag = true;
+  void WakeLanes() {
     for (const std::unique_ptr<transport::Loop>& loop : loops_) loop->Wake();
   }
 
@@ -199,19 +194,7 @@ class Process final : public ServerProcess {
     transport::Loop& loop = *loops_[number];
     Lane& lane = *lanes_[number];
     Duration observe_at{};
-    std::optional<std::chrono::steady_clock::time_point> leave_by;
-    bool counted = false;
-    while (!lane.ended()) {
-      if (stop_) {
-        lane.Stop();
-      } else if (leave_ && !leave_by) {
-        leave_by = std::chrono::steady_clock::now() + kLeaveTimeout;
-        lane.Leave();
-      } else if (leave_by && !counted &&
-                 (lane.HandedOver() || std::chrono::steady_clock::now() > *leave_by)) {
-        counted = true;
-        if (++handed_over_ == lanes_.size()) Stop();
-      }
+    while (shutdown_.Step(number, SteadyNow())) {
       loop.RunOnce(kTickInterval);
       TrimPool();
       if (observer_ && SteadyNow() >= observe_at) {
@@ -219,11 +202,10 @@ class Process final : public ServerProcess {
         observe_at = SteadyNow() + kObserveInterval;
       }
     }
-    Stop();
   }
 
-  // In the order that they may refer to each other, and so be destroyed in reverse: the disk, which
-  // posts to the loops, goes first.
+  // Each of these members may refer to those above it, and so must be destroyed before them. The
+  // disk goes first, because it posts to the loops.
   std::vector<std::unique_ptr<transport::Loop>> loops_;
   std::unique_ptr<transport::Listener> listener_;
   std::vector<std::unique_ptr<storage::PostingDisk>> views_;
@@ -232,9 +214,7 @@ class Process final : public ServerProcess {
   std::string address_;
   Observer observer_;
 
-  std::atomic<bool> leave_ = false;
-  std::atomic<bool> stop_ = false;
-  std::atomic<std::size_t> handed_over_ = 0;
+  Shutdown shutdown_{[this] { WakeLanes(); }};
   std::mutex wait_mutex_;
   std::vector<std::thread> threads_;
   Status outcome_;

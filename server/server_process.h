@@ -14,7 +14,7 @@ namespace cr::server {
 
 struct LaneStats;
 
-// Each lane calls it a few times a second, on its own thread. It must not block.
+// Each lane calls the observer a few times a second, on the lane's thread. It must not block.
 using Observer = std::function<void(std::uint32_t lane, LaneStats&& stats)>;
 
 struct ServerOptions {
@@ -25,7 +25,7 @@ struct ServerOptions {
   transport::Options transport;
   std::uint32_t threads = 1;
   std::string zone;
-  std::uint64_t memory_limit = 0;    // In bytes, for the whole process. Zero: none.
+  std::uint64_t memory_limit = 0;    // In bytes, for the whole process. Zero means no limit.
   std::vector<std::string> plugins;  // Shared libraries of updaters.
   bool from_backup = false;          // The folder is an old copy, and is to be taken all the same.
   Observer observer;                 // May be null.
@@ -34,20 +34,21 @@ struct ServerOptions {
 // A server: its store, its listener, and a thread for each lane. Thread-safe.
 class ServerProcess {
  public:
-  // Returns once the store is loaded and the port is open. It then keeps trying its managers.
+  // Returns once the store is loaded and the port is open. The server then keeps trying its
+  // managers.
   static Result<std::unique_ptr<ServerProcess>> Start(const ServerOptions& options);
-  // Stops, and waits.
+  // Stops the server, and waits for it.
   virtual ~ServerProcess() = default;
 
-  // As advertised.
+  // The address that the server advertises.
   virtual const std::string& address() const = 0;
 
-  // Hands its arcs over, if a manager can be reached, and then stops. Does not wait.
+  // Hands the server's arcs over, if a manager can be reached, and then stops. Does not wait.
   virtual void Leave() = 0;
-  // Stops cleanly, with all that it holds on disk, but hands nothing over. Does not wait.
+  // Stops cleanly, with all rows on disk, but hands nothing over. Does not wait.
   virtual void Stop() = 0;
-  // Waits until it has stopped. An error says why it stopped by itself: the disk failed, or the
-  // manager refused it.
+  // Waits until the server has stopped. An error says why it stopped by itself: the disk failed, or
+  // the manager refused it.
   virtual Status Wait() = 0;
 };
 

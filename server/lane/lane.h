@@ -43,8 +43,8 @@ class Lane : public Node {
   virtual void Leave() = 0;
   virtual bool HandedOver() const = 0;
 
-  // Closes all connections, and writes what is only in memory. Then call MarkCleanStop, once every
-  // lane has ended well.
+  // Closes all connections, and writes what is only in memory. Shutdown decides when to call this,
+  // and marks the store afterwards.
   virtual void Stop() = 0;
 
   // Call this between turns. It has no effect on what the lane does.

@@ -17,6 +17,6 @@ endif()
 chainring_test(sim_scenarios
   SOURCES bad_peer_test.cc chain_scenarios_test.cc disk_scenarios_test.cc
           filter_scenarios_test.cc group_scenarios_test.cc retention_scenarios_test.cc
-          stalled_clients_test.cc
+          shutdown_scenarios_test.cc stalled_clients_test.cc
           copy_scenarios_test.cc order_scenarios_test.cc overflow_scenarios_test.cc
   LIBRARIES sim)

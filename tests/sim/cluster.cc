@@ -55,48 +55,48 @@ void Server::Start() {
   ++options_.pid;
   options_.zone = zone;
   options_.managers = {manager_address};
+  shutdown_.emplace([this] { WakeLanes(); });
   for (std::uint32_t lane = 0; lane < threads; ++lane) {
     Thread& thread = lanes_.emplace_back();
     thread.process = std::make_shared<Process>(world_, machine);
     thread.disk = ViewFor(*thread.process, disk);
     thread.lane = server::Lane::Create(options_, (*stored)[lane], *thread.process, *thread.disk);
-    thread.process->after_turn = [this] { AfterTurn(); };
+    shutdown_->AddLane(*thread.lane);
+    thread.process->after_turn = [this, lane] { StepShutdown(lane); };
     thread.process->Start(*thread.lane, {options_.address, lane});
   }
 }
 
-void Server::AfterTurn() {
-  const auto ended = [](const Thread& thread) { return thread.lane->ended().has_value(); };
-  const auto handed_over = [](const Thread& thread) { return thread.lane->HandedOver(); };
-  if (std::all_of(lanes_.begin(), lanes_.end(), ended)) {
-    world_.After({}, [this, pid = options_.pid] {
-      if (!running() || pid != options_.pid) return;
-      for (const Thread& thread : lanes_) outcome_.Update(*thread.lane->ended());
-      Crash();
-      if (outcome_.ok()) outcome_ = server::MarkCleanStop(disk);
-      disk.Crash();
-    });
-  } else if (std::any_of(lanes_.begin(), lanes_.end(), ended) ||
-             (leaving_ && std::all_of(lanes_.begin(), lanes_.end(), handed_over))) {
-    Stop();
+void Server::WakeLanes() {
+  for (std::uint32_t lane = 0; lane < lanes_.size(); ++lane) {
+    lanes_[lane].process->Post([this, lane] { StepShutdown(lane); });
   }
 }
 
+void Server::StepShutdown(std::uint32_t lane) {
+  if (shutdown_->Step(lane, world_.now())) return;
+  const auto ended = [](const Thread& thread) { return thread.lane->ended().has_value(); };
+  if (!std::ranges::all_of(lanes_, ended)) return;
+  // The process exits in an event of its own, because a lane cannot be destroyed in its own turn.
+  world_.After({}, [this, pid = options_.pid] {
+    if (!running() || pid != options_.pid) return;
+    outcome_ = shutdown_->Finish(disk);
+    Crash();
+  });
+}
+
 void Server::Leave() {
-  leaving_ = running();
-  for (const Thread& thread : lanes_)
-    thread.process->Post([&lane = *thread.lane] { lane.Leave(); });
+  if (running()) shutdown_->RequestLeave();
 }
 
 void Server::Stop() {
-  if (!running() || std::exchange(stopping_, true)) return;
-  for (const Thread& thread : lanes_) thread.process->Post([&lane = *thread.lane] { lane.Stop(); });
+  if (running()) shutdown_->RequestStop();
 }
 
 void Server::Kill(bool silent) {
   for (const Thread& thread : lanes_) thread.process->Kill(silent);
+  shutdown_.reset();
   lanes_.clear();
-  leaving_ = stopping_ = false;
 }
 
 void Server::Crash() {
@@ -322,7 +322,7 @@ void Cluster::Await(const std::function<bool()>& done, std::string_view what, Du
 }
 
 void Cluster::AwaitHealthy() {
-  // Only a new map can make it so, and a look costs as much as many events.
+  // Only a new map can make the cluster healthy, and each check costs as much as many events.
   MapVersion seen{};
   Await([&] { return std::exchange(seen, map().version) != map().version && Healthy(); },
         "a healthy cluster");
@@ -351,12 +351,12 @@ TableId Cluster::CreateTable(TableSpec spec) {
 }
 
 std::vector<float> Cluster::Pull(TableId table, const std::vector<Key>& keys) {
-  // A client of its own, with the current map: another's may be behind, and may read the past.
+  // A new client has the current map. An older client's map may be behind, and lead to old rows.
   Client& reader = AddClient();
   AwaitOk(reader, reader.node().connected());
   const worker::ReadPtr op = reader.Pull(table, keys);
   if (absl::IsDataLoss(Await(reader, op))) {
-    // There has been a rollback since it connected.
+    // There has been a rollback since the reader connected.
     reader.Kill();
     return Pull(table, keys);
   }

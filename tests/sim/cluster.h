@@ -6,6 +6,7 @@
 
 #include "membership/manager/manager.h"
 #include "server/lane/lane.h"
+#include "server/shutdown.h"
 #include "tests/sim/sim_disk.h"
 #include "tests/sim/world.h"
 #include "worker/session/client_node.h"
@@ -31,21 +32,21 @@ class Server {
   Server(World& world, const server::Tuning& tuning);
   ~Server() { Crash(); }
 
-  // Does nothing if it is running. A store that cannot be read is replaced by an empty one.
+  // Does nothing if the server is running. A store that cannot be read is replaced by an empty one.
   void Start();
   void Crash();
   void LosePower(bool keep_some = true);
-  // As SIGTERM and SIGINT: it stops by itself, later.
+  // These act as SIGTERM and SIGINT do: the server stops some time later.
   void Leave();
   void Stop();
   void Freeze(bool frozen);
   void ReplaceDisk();
 
   bool running() const { return !lanes_.empty(); }
-  bool stopping() const { return leaving_ || stopping_ || disk.failed(); }
+  bool stopping() const { return (running() && shutdown_->requested()) || disk.failed(); }
   const std::string& address() const { return options_.address; }
   std::uint32_t pid() const { return options_.pid; }
-  // Why it last stopped by itself.
+  // Why the server last stopped by itself.
   const Status& outcome() const { return outcome_; }
 
   const Machine machine;
@@ -63,15 +64,15 @@ class Server {
     std::unique_ptr<server::Lane> lane;
   };
 
-  void AfterTurn();
+  void WakeLanes();
+  void StepShutdown(std::uint32_t lane);
   void Kill(bool silent);
 
   World& world_;
   server::LaneOptions options_;
   std::vector<Thread> lanes_;
+  std::optional<server::Shutdown> shutdown_;
   int boots_ = 0;
-  bool leaving_ = false;
-  bool stopping_ = false;
   Status outcome_;
 };
 
@@ -89,7 +90,7 @@ class Manager {
   bool running() const { return node_ != nullptr; }
   bool recovering() const { return running() && config.recover && !node_->map().known(); }
   Status halted() const { return running() ? node_->halted() : Ok(); }
-  // The newest that it stored, also while it is not running.
+  // The newest map that the manager stored, even while it is not running.
   const ClusterMap& map() const {
     return running() && node_->map().known() ? node_->map() : last_map_;
   }
@@ -117,7 +118,7 @@ class Client {
   worker::ClientNode& node();
   const ClusterMap& map() const { return node_.map(); }
 
-  // Through `worker`, or else the plain session.
+  // Writes through `worker`, or through the plain session if `worker` is null.
   worker::OpPtr Write(TableId table, const std::vector<Key>& keys, const std::vector<float>& values,
                       worker::GroupWorker* worker = nullptr,
                       worker::WriteKind kind = worker::WriteKind::kUpdate);
@@ -158,7 +159,7 @@ struct ClusterOptions {
 // The production state machines, on simulated machines. Waits throw Violation if they do not end.
 class Cluster {
  public:
-  // Returns once it is healthy.
+  // Returns once the cluster is healthy.
   explicit Cluster(const ClusterOptions& options);
 
   Server& AddServer();
@@ -173,12 +174,12 @@ class Cluster {
   ServerId IdOf(const Server& server) const;
   std::vector<Server*> ChainOf(ArcId arc);
   bool Healthy() const;
-  // What is not healthy, for failures.
+  // Describes the cluster's state, for the message of a failed test.
   std::string Describe() const;
 
   void Await(const std::function<bool()>& done, std::string_view what, Duration limit = 60s);
   void AwaitHealthy();
-  // Returns its status.
+  // Returns the operation's status.
   const Status& Await(Client& client, const worker::OpPtr& op);
   void AwaitOk(Client& client, const worker::OpPtr& op);
 
@@ -187,7 +188,7 @@ class Cluster {
   void RequireEqualReplicas();
 
   void Partition(Machine a, Machine b);
-  // From every other machine that exists now.
+  // Partitions the machine from every other machine that exists now.
   void Isolate(Machine machine);
   std::vector<Machine> Machines() const;
 

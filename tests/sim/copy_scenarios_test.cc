@@ -1,6 +1,7 @@
 // Scenarios about copies of folders: backups, snapshots of disks, and clones.
 
 #include "core/proto/manager.pb.h"
+#include "server/journal/store_reader.h"
 #include "tests/sim/scenario.h"
 
 namespace cr::sim {
@@ -449,6 +450,19 @@ TEST_P(OldCopy, IsRevivedFromMemoryWhileTheDiskHasYetToTakeIt) {
   world().After(1500ms, [&] { b().disk.Stall(false); });
   LoseTheSourceAndRevive();
   EXPECT_THAT(cluster().Pull(table(), keys), Each(2));
+}
+
+// The lane drops its unwritten changes here, although the disk still takes writes.
+TEST_P(OldCopy, ThatIsFoundDamagedStopsTheServerWithNoMarkOfACleanStop) {
+  BeginToRejoin();
+  Settle();
+  b().disk.Corrupt(storage::Space::kPages);
+  a().ReplaceDisk();
+  c().Start();
+  world().RunFor(1s);
+  ASSERT_EQ(Revive(), Ok());
+  AwaitRefusal(b(), "damaged on disk");
+  EXPECT_EQ(server::ReadIdentity(b().disk).value().value().clean_stop, 0);
 }
 
 TEST_P(OldCopy, OutlastsACrashAtAnyMomentOfTheCopy) {
