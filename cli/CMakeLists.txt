@@ -13,11 +13,10 @@ chainring_library(workloads
   PRIVATE absl::random_distributions fmt::fmt nlohmann_json::nlohmann_json)
 target_include_directories(chainring_workloads PUBLIC ${PROJECT_SOURCE_DIR}/worker/include)
 
-# The formats of snapshots and exports, which need no cluster.
+# The reader of text as people write it, which `import` and the Python package add to the SDK.
 chainring_library(transfer
   FOLDERS transfer
-  PUBLIC chainring_core chainring_learn_data absl::function_ref
-  PRIVATE absl::strings nlohmann_json::nlohmann_json PkgConfig::libxxhash)
+  PUBLIC chainring_worker chainring_learn_data)
 
 add_subdirectory(monitor)
 
@@ -35,5 +34,5 @@ set_source_files_properties(flags/flags.cc PROPERTIES
   COMPILE_DEFINITIONS CHAINRING_VERSION="${PROJECT_VERSION}")
 # These run once, for microseconds, and the optimiser would double the time to build them.
 set_source_files_properties(
-  output/json.cc args/parser.cc args/settings_file.cc transfer/metadata.cc PROPERTIES
+  output/json.cc args/parser.cc args/settings_file.cc PROPERTIES
   COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)

@@ -15,7 +15,7 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/chainring)
 nanobind_add_module(chainring_python NB_SUPPRESS_WARNINGS native.cc)
 target_compile_options(nanobind-static PRIVATE -w)
 target_compile_definitions(chainring_python PRIVATE CHAINRING_VERSION="${PROJECT_VERSION}")
-target_link_libraries(chainring_python PRIVATE chainring_worker)
+target_link_libraries(chainring_python PRIVATE chainring_transfer chainring_worker)
 target_link_options(chainring_python PRIVATE LINKER:--exclude-libs,ALL,--as-needed)
 set_target_properties(chainring_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})

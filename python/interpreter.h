@@ -12,8 +12,6 @@
 
 #include <chainring/error.h>
 
-#include "worker/api/interruption.h"
-
 // How the SDK lives inside an interpreter: beside its lock, its signals, its forks and its exit.
 namespace cr::python {
 
@@ -42,31 +40,28 @@ void WithGil(Call call) {
   });
 }
 
-// Releases the GIL, and has the SDK's waits run Python's signal handlers. One that raises ends the
-// wait, and leaves its exception set.
+// Every client's ConnectOptions::interrupted. It runs Python's signal handlers. A handler that
+// raises leaves its exception set on this thread, which keeps the answer true until the call ends.
+inline bool SignalHandlerRaised() {
+  // The SDK also waits on threads of its own, and in exit handlers after the interpreter has gone.
+  if (Py_IsInitialized() == 0 || PyGILState_GetThisThreadState() == nullptr) return false;
+  bool raised = false;
+  WithGil([&] { raised = PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0; });
+  return raised;
+}
+
+// Releases the GIL for its lifetime.
 class Released {
  public:
-  Released() : outer_(std::exchange(current_, this)), thread_(PyEval_SaveThread()) {
-    worker::interrupted = [] { return current_->Interrupted(); };
-  }
+  Released() : thread_(PyEval_SaveThread()) {}
   Released(const Released&) = delete;
   Released& operator=(const Released&) = delete;
   ~Released() {
-    current_ = outer_;
-    if (outer_ == nullptr) worker::interrupted = nullptr;
     StayIfExiting([&] { PyEval_RestoreThread(thread_); });
   }
 
  private:
-  bool Interrupted() {
-    if (!interrupted_) WithGil([&] { interrupted_ = PyErr_CheckSignals() != 0; });
-    return interrupted_;
-  }
-
-  static inline thread_local Released* current_ = nullptr;
-  Released* outer_;  // A handler or a callback may use the SDK.
   PyThreadState* thread_;
-  bool interrupted_ = false;
 };
 
 // What a signal handler raised takes the place of the call's own outcome.

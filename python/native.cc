@@ -12,9 +12,12 @@
 #include <chainring/chainring.h>
 #include <chainring/job.h>
 
+#include "cli/transfer/import_source.h"
 #include "python/interpreter.h"
 #include "worker/api/closing.h"
 #include "worker/api/process_exit.h"
+#include "worker/backup/import.h"
+#include "worker/backup/messages.h"
 
 namespace cr::python {
 namespace {
@@ -47,6 +50,9 @@ std::span<Element> Span(const Array<Element>& array) {
 chainring::OptionalTimeout Limit(Timeout seconds) {
   return seconds ? std::optional(Seconds(*seconds)) : std::nullopt;
 }
+
+// Paths cross as bytes, since a file's name need not be UTF-8.
+std::string PathOf(const nb::bytes& path) { return {path.c_str(), path.size()}; }
 
 void Translate(const std::exception_ptr& failure, void* /*payload*/) {
   const auto raise = [](const char* name, const std::exception& error) {
@@ -324,7 +330,16 @@ void BindTable(nb::module_& module) {
            })
       .def("erase", [](const Table& self,
                        const Keys& keys) { return Own([&] { return self->Erase(Span(keys)); }); })
-      .def("scan", &Scan, kOrNone, kArg, kArg, kOrNone);
+      .def("scan", &Scan, kOrNone, kArg, kArg, kOrNone)
+      .def(
+          "export",
+          [](const Table& self, const nb::bytes& file, const std::optional<std::string>& since,
+             bool token) {
+            const std::string path = PathOf(file);
+            return WithoutGil([&] { return self->Export(path, {since, token}).token; });
+          },
+          kArg, kOrNone, kArg)
+      .def("stop_tracking", [](const Table& self) { WithoutGil([&] { self->StopTracking(); }); });
   BindRequests(table);
 }
 
@@ -388,7 +403,7 @@ void BindJob(nb::module_& module) {
 }
 
 Client Connect(const std::string& manager, const nb::dict& settings) {
-  chainring::ConnectOptions options;
+  chainring::ConnectOptions options{.interrupted = SignalHandlerRaised};
   ReadSeconds(settings, "timeout", options.timeout);
   ReadEnum(settings, "transport", options.transport);
   Read(settings, "secret_file", options.secret_file);
@@ -401,9 +416,82 @@ Client Connect(const std::string& manager, const nb::dict& settings) {
   return Own([&] { return chainring::Connect(manager, options); });
 }
 
+nb::tuple TupleOf(const chainring::SnapshotInfo& info) {
+  return nb::make_tuple(info.tables, info.began, info.bytes);
+}
+
+// As Client::ImportTable, but with the reader of the `import` command, which takes any text.
+nb::tuple ImportTable(const Client& self, const std::string& name, const nb::bytes& file,
+                      bool merge) {
+  const std::string path = PathOf(file);
+  const chainring::ImportResult done = WithoutGil([&] {
+    chainring::Client& client = *self;
+    backup::RequireValid(CheckName("table", name));
+    const backup::Task task{.interrupted = SignalHandlerRaised};
+    const cli::ImportSource source(path, task.interrupted);
+    return backup::Import(task, source).Into(client, name, merge);
+  });
+  return nb::make_tuple(done.created, done.rows, done.deleted, done.removed);
+}
+
+void BindBackup(nb::class_<Client>& client) {
+  client
+      .def("snapshot",
+           [](const Client& self, const nb::bytes& folder) {
+             const std::string path = PathOf(folder);
+             return TupleOf(WithoutGil([&] { return self->Snapshot(path); }));
+           })
+      .def("restore",
+           [](const Client& self, const nb::bytes& folder, const nb::dict& settings) {
+             const std::string path = PathOf(folder);
+             chainring::RestoreOptions options;
+             Read(settings, "tables", options.tables);
+             Read(settings, "new_name", options.new_name);
+             return TupleOf(WithoutGil([&] { return self->Restore(path, options); }));
+           })
+      .def("import_table", &ImportTable);
+}
+
+nb::tuple Verify(const Client& self) {
+  const chainring::Verification found = WithoutGil([&] { return self->Verify(); });
+  nb::list differences;
+  for (const auto& [arc, copies] : found.differences) {
+    nb::list listed;
+    for (const auto& [server, index, digest] : copies) {
+      listed.append(nb::make_tuple(server, index, digest));
+    }
+    differences.append(nb::make_tuple(arc, listed));
+  }
+  return nb::make_tuple(found.arcs, found.copies, differences);
+}
+
+void BindAdministration(nb::class_<Client>& client) {
+  client
+      .def("status",
+           [](const Client& self) { return WithoutGil([&] { return self->Status().json; }); })
+      .def("drain",
+           [](const Client& self, const nb::dict& settings) {
+             std::uint32_t server = 0;
+             Read(settings, "server", server);
+             WithoutGil([&] { self->Drain(server); });
+           })
+      .def("verify", &Verify)
+      .def("revive",
+           [](const Client& self, const nb::dict& settings) {
+             chainring::ReviveOptions options;
+             Read(settings, "arcs", options.arcs);
+             Read(settings, "empty", options.empty);
+             Read(settings, "from_server", options.from_server);
+             Read(settings, "discard", options.discard);
+             return WithoutGil([&] { return self->Revive(options); });
+           })
+      .def("acknowledge",
+           [](const Client& self) { return WithoutGil([&] { return self->Acknowledge(); }); });
+}
+
 void BindClient(nb::module_& module) {
-  nb::class_<Client>(module, "Client")
-      .def("inherited", &Client::inherited)
+  nb::class_<Client> client(module, "Client");
+  client.def("inherited", &Client::inherited)
       .def("table",
            [](const Client& self, const std::string& name, const nb::dict& settings) {
              const chainring::TableOptions options = TableOptionsIn(settings);
@@ -449,6 +537,8 @@ void BindClient(nb::module_& module) {
                         chainring::internal::Ending::kFinish, {});
         });
       });
+  BindBackup(client);
+  BindAdministration(client);
   module.def("loss_reported", &chainring::internal::LossReported);
   module.def("connect", &Connect);
 }

@@ -43,7 +43,7 @@ LAYERS = {
         "updaters",
         "include",
     ],
-    "worker": ["backup", "api", "session", "routing", "link", "slicing", "include"],
+    "worker": ["backup", "admin", "api", "session", "routing", "link", "slicing", "include"],
     "learn": ["cluster", "train", "chunks", "model", "formats", "text"],
     "cli": [".", "flags", "commands", "cluster", "transfer", "args", "bench", "monitor", "output"],
 }

@@ -4,15 +4,18 @@
 #include <algorithm>
 #include <thread>
 
+#include <fmt/format.h>
+
 #include "cli/args/values.h"
 #include "cli/cluster/connection.h"
 #include "cli/commands/commands.h"
-#include "cli/commands/overview.h"
 #include "cli/commands/status.h"
 #include "cli/output/errors.h"
 #include "cli/output/json.h"
 #include "cli/output/terminal.h"
 #include "core/map/filters.h"
+#include "worker/admin/overview.h"
+#include "worker/admin/status_json.h"
 #include "worker/api/settings.h"
 
 namespace cr::cli {
@@ -20,39 +23,7 @@ namespace {
 
 using chainring::Seconds;
 using worker::ClusterReport;
-
-template <typename Value>
-Json ObjectOf(const std::map<std::string, Value>& values) {
-  return Json::Object({values.begin(), values.end()});
-}
-
-Json TablesJson(const ClusterReport& cluster) {
-  std::vector<Json> tables;
-  for (const auto& [id, table] : cluster.map.tables) {
-    const TableSpec& spec = table.spec;
-    if (spec.staged()) continue;
-    const worker::Report::Table counts = FindOrDefault(cluster.report.tables, id);
-    tables.push_back(Json::Object({
-        {"name", spec.name},
-        {"rows", counts.rows},
-        {"overflowed", counts.overflowed},
-        {"dim", spec.dim},
-        {"dense", spec.dense() ? std::optional(spec.dense_size) : std::nullopt},
-        {"updater", spec.updater.name},
-        {"settings", ObjectOf(spec.updater.settings)},
-        {"init", Describe(spec.initializer)},
-        {"seed", spec.seed},
-        {"delay", spec.mode == Mode::kBounded ? Json(spec.delay) : Json(DescribeDelay(spec))},
-        {"filters", Describe(spec.filters)},
-        {"admit_after", spec.retention.admit_after},
-        {"ttl", Seconds(spec.retention.ttl).count()},
-        {"max_rows", spec.retention.max_rows},
-        {"tracks_changes", spec.exports.tracks()},
-        {"attributes", ObjectOf(spec.attributes)},
-    }));
-  }
-  return Json::Array(tables);
-}
+using worker::WorkerRow;
 
 std::string TablesText(const ClusterReport& cluster) {
   std::vector<std::vector<std::string>> rows{{"TABLE", "ROWS", "OVERFLOWED", "DIM", "KEYS", "DELAY",
@@ -60,7 +31,7 @@ std::string TablesText(const ClusterReport& cluster) {
   for (const auto& [id, table] : cluster.map.tables) {
     const TableSpec& spec = table.spec;
     if (spec.staged()) continue;
-    const worker::Report::Table counts = FindOrDefault(cluster.report.tables, id);
+    const worker::Report::Table counts = worker::FindOrDefault(cluster.report.tables, id);
     rows.push_back({spec.name, Grouped(counts.rows), Grouped(counts.overflowed),
                     std::to_string(spec.dim),
                     spec.dense() ? fmt::format("0:{}", spec.dense_size) : "sparse",
@@ -70,34 +41,12 @@ std::string TablesText(const ClusterReport& cluster) {
   return Columns(rows);
 }
 
-Json ArcsJson(const std::vector<ArcId>& arcs) {
-  std::vector<Json> numbers;
-  numbers.reserve(arcs.size());
-  for (const ArcId arc : arcs) numbers.emplace_back(Raw(arc));
-  return Json::Array(numbers);
+Json ArcsJson(const std::vector<std::uint32_t>& arcs) {
+  return Json::Array({arcs.begin(), arcs.end()});
 }
 
-// Null unless there is one that no operator has acknowledged.
-Json RollbackJson(const Rollback& rollback) {
-  if (rollback.unacknowledged.empty()) return std::optional<bool>();
-  return Json::Object(
-      {{"map_version", Raw(rollback.version)}, {"arcs", ArcsJson(rollback.unacknowledged)}});
-}
-
-// By arc. Members run from head to tail.
-Json ChainsJson(const ClusterMap& map) {
-  std::vector<Json> chains;
-  for (const Chain& chain : map.chains) {
-    std::vector<Json> in_sync;
-    std::vector<Json> syncing;
-    for (const Member& member : chain.members) {
-      (member.in_sync ? in_sync : syncing).emplace_back(Raw(member.server));
-    }
-    chains.push_back(Json::Object({{"epoch", Raw(chain.epoch)},
-                                   {"in_sync", Json::Array(in_sync)},
-                                   {"syncing", Json::Array(syncing)}}));
-  }
-  return Json::Array(chains);
+std::string ArcsText(const std::vector<std::uint32_t>& arcs) {
+  return fmt::format("[{}]", fmt::join(arcs, ", "));
 }
 
 std::string StatusText(const ClusterReport& cluster) {
@@ -158,60 +107,19 @@ void PrintOutcome(const ClientFlags& client, const Json::Members& members,
 
 }  // namespace
 
-Json StatusJson(const ClusterReport& cluster) {
-  std::vector<Json> servers;
-  for (const auto& [id, server] : ServerRows(cluster)) {
-    servers.push_back(Json::Object({
-        {"id", Raw(id)},
-        {"address", server.info.address},
-        {"pid", server.info.pid},
-        {"state", server.state()},
-        {"transport", server.transport()},
-        {"zone", server.info.zone},
-        {"threads", server.info.lanes},
-        {"arcs_led", server.arcs_led},
-        {"arcs_held", server.arcs_held},
-        {"rows_led", server.report.rows_led},
-        {"memory_bytes", server.report.memory_bytes},
-        {"copies_sent", server.report.copies_sent},
-        {"slow", server.report.slow},
-        {"full", server.report.full},
-        {"arcs_held_back", server.report.arcs_held_back},
-    }));
-  }
-  std::vector<Json> workers;
-  for (const auto& [id, group] : cluster.map.groups) {
-    for (const WorkerRow& row : WorkerRows(cluster, group)) {
-      workers.push_back(Json::Object({
-          {"group", group.name},
-          {"rank", row.info.rank},
-          {"process", cluster.map.sessions.at(row.info.session).label},
-          {"iteration", row.iteration},
-          {"suspended", row.info.suspended},
-          {"straggler", row.straggler},
-      }));
-    }
-  }
+std::string InMiB(std::uint64_t bytes) {
+  return fmt::format("{:.1f} MiB", static_cast<double>(bytes) / 0x1p20);
+}
+
+std::string Verdict(const worker::ClusterReport& cluster) {
   const Settings& settings = cluster.map.settings();
-  const std::vector<std::string>& problems = cluster.report.problems;
-  return Json::Object({
-      {"healthy", cluster.report.healthy},
-      {"problems", Json::Array({problems.begin(), problems.end()})},
-      {"rollback", RollbackJson(cluster.map.root.rollback)},
-      {"cluster", fmt::format("{:016x}", Raw(cluster.map.cluster))},
-      {"map_version", Raw(cluster.map.version)},
-      {"arcs", settings.arcs},
-      {"replicas", settings.replicas},
-      {"min_copies", settings.min_copies},
-      {"durability", DurabilityName(settings.durability)},
-      {"flush_seconds", Seconds(settings.flush_interval).count()},
-      {"failure_timeout", Seconds(settings.failure_timeout).count()},
-      {"copy_rate", settings.copy_bytes_per_second},
-      {"servers", Json::Array(servers)},
-      {"tables", TablesJson(cluster)},
-      {"workers", Json::Array(workers)},
-      {"chains", ChainsJson(cluster.map)},
-  });
+  std::string text =
+      fmt::format("The cluster is {}: {}, {} (a write needs {}), durability {}.\n",
+                  cluster.report.healthy ? "healthy" : "NOT healthy", Counted(settings.arcs, "arc"),
+                  Counted(settings.replicas, "replica"), settings.min_copies,
+                  DurabilityName(settings.durability));
+  for (const std::string& problem : cluster.report.problems) text += "  - " + problem + "\n";
+  return text;
 }
 
 void RunStatus(ClientFlags client, std::optional<Seconds> wait_healthy) {
@@ -224,7 +132,7 @@ void RunStatus(ClientFlags client, std::optional<Seconds> wait_healthy) {
   const Seconds spent = std::chrono::steady_clock::now() - start;
   const ClusterReport cluster = AwaitHealthy(
       connection.client(), wait_healthy ? *wait_healthy - spent : SettlingTime(client));
-  const std::string text = client.json ? StatusJson(cluster).text() : StatusText(cluster);
+  const std::string text = client.json ? worker::StatusJson(cluster) : StatusText(cluster);
   if (!wait_healthy || cluster.report.healthy) return PrintLine(text);
   Announce(text);
   const std::vector<std::string>& problems = cluster.report.problems;
@@ -235,8 +143,8 @@ void RunStatus(ClientFlags client, std::optional<Seconds> wait_healthy) {
 void RunDrain(const ClientFlags& client, ServerId server) {
   Connection connection(client);
   ProgressLine progress;
-  worker::Drain(connection.client(), server,
-                [&](const std::string& left) { progress.Show("draining", -1, left); });
+  connection.client().Drain(Raw(server),
+                            [&](const std::string& left) { progress.Show("draining", -1, left); });
   progress.Clear();
   PrintOutcome(client, {{"drained", Raw(server)}},
                fmt::format("Server {} holds nothing, and can be stopped.", Raw(server)));
@@ -245,20 +153,19 @@ void RunDrain(const ClientFlags& client, ServerId server) {
 void RunVerify(const ClientFlags& client) {
   Connection connection(client);
   AwaitHealthy(connection.client(), SettlingTime(client));
-  const worker::Verification result = worker::Verify(connection.client());
+  const chainring::Verification result = connection.client().Verify();
   std::vector<Json> differences;
   std::string words;
   for (const auto& [arc, digests] : result.differences) {
     std::vector<Json> copies;
-    words += fmt::format("Arc {} differs:\n", Raw(arc));
-    for (const worker::Digest& copy : digests) {
+    words += fmt::format("Arc {} differs:\n", arc);
+    for (const chainring::Verification::Copy& copy : digests) {
       const std::string digest = fmt::format("{:016x}", copy.digest);
-      copies.push_back(Json::Object(
-          {{"server", Raw(copy.server)}, {"index", Raw(copy.index)}, {"digest", digest}}));
-      words += fmt::format("  server {} has {} at index {}\n", Raw(copy.server), digest,
-                           Raw(copy.index));
+      copies.push_back(
+          Json::Object({{"server", copy.server}, {"index", copy.index}, {"digest", digest}}));
+      words += fmt::format("  server {} has {} at index {}\n", copy.server, digest, copy.index);
     }
-    differences.push_back(Json::Object({{"arc", Raw(arc)}, {"copies", Json::Array(copies)}}));
+    differences.push_back(Json::Object({{"arc", arc}, {"copies", Json::Array(copies)}}));
   }
   words += fmt::format("Compared {} of {}: {}.", Counted(result.copies, "replica"),
                        Counted(result.arcs, "arc"),
@@ -279,27 +186,27 @@ void RunRevive(const ClientFlags& client, const ReviveFlags& flags) {
     throw BadUsage("give only one of --empty, --from and --discard");
   }
   Connection connection(client);
+  chainring::ReviveOptions options{.empty = flags.empty, .discard = flags.discard};
+  if (flags.from != 0) options.from_server = flags.from;
+  options.arcs.reserve(flags.arcs.size());
+  for (const ArcId one : flags.arcs) options.arcs.push_back(Raw(one));
+  const std::vector<std::uint32_t> arcs = connection.client().Revive(options);
   if (flags.discard) {
-    const std::vector<ArcId> arcs = worker::DiscardHeldBack(connection.client(), flags.arcs);
     return PrintOutcome(client, {{"discarded", ArcsJson(arcs)}},
-                        arcs.empty()
-                            ? "No server that is up holds updates back."
-                            : fmt::format("Gave up the updates held back from {}: {}",
-                                          Counted(arcs.size(), "arc"), ArcsJson(arcs).text()));
+                        arcs.empty() ? "No server that is up holds updates back."
+                                     : fmt::format("Gave up the updates held back from {}: {}",
+                                                   Counted(arcs.size(), "arc"), ArcsText(arcs)));
   }
-  const std::vector<ArcId> arcs =
-      flags.from != 0 ? worker::ReviveFrom(connection.client(), ServerId{flags.from}, flags.arcs)
-                      : worker::Revive(connection.client(), flags.arcs, flags.empty);
   PrintOutcome(client, {{"revived", ArcsJson(arcs)}},
                arcs.empty() ? "No arc was revived."
                             : fmt::format("Revived {}; acknowledged updates there may be lost: {}",
-                                          Counted(arcs.size(), "arc"), ArcsJson(arcs).text()));
+                                          Counted(arcs.size(), "arc"), ArcsText(arcs)));
 }
 
 void RunAcknowledge(const ClientFlags& client) {
   Connection connection(client);
   AwaitHealthy(connection.client(), SettlingTime(client));
-  const std::vector<ArcId> arcs = worker::Acknowledge(connection.client());
+  const std::vector<std::uint32_t> arcs = connection.client().Acknowledge();
   PrintOutcome(client, {{"acknowledged", ArcsJson(arcs)}},
                arcs.empty()
                    ? "There is no rollback to acknowledge."
@@ -318,7 +225,7 @@ void RunTableList(const ClientFlags& client) {
   Connection connection(client);
   const ClusterReport cluster = AwaitHealthy(connection.client(), SettlingTime(client));
   if (client.json) {
-    PrintLine(Json::Object({{"tables", TablesJson(cluster)}}).text());
+    PrintLine(worker::TableListJson(cluster));
   } else if (!cluster.map.tables.empty()) {
     Print(TablesText(cluster));
   }

@@ -18,11 +18,11 @@
 #include "cli/cluster/subprocess.h"
 #include "cli/output/errors.h"
 #include "cli/output/terminal.h"
-#include "cli/transfer/file.h"
 #include "core/base/log.h"
 #include "learn/text/text.h"
 #include "worker/api/admin.h"
 #include "worker/api/transfer.h"
+#include "worker/backup/file.h"
 
 // The processes of a job learn of each other through three groups:
 //
@@ -60,7 +60,8 @@ const GroupInfo* FindGroup(const ClusterMap& map, const std::string& name) {
 }
 
 std::string CommandGroupName(const ClusterMap& map, const std::vector<std::string>& command) {
-  const std::uint64_t checksum = Checksum::Of(BytesOf(absl::StrJoin(command, "\n")));
+  const std::uint64_t checksum =
+      backup::Checksum::Of(backup::BytesOf(absl::StrJoin(command, "\n")));
   return GroupName(map, fmt::format("command-{:x}", checksum));
 }
 
@@ -214,7 +215,7 @@ std::string CreateJobFolder(ManagerFlags flags) {
       worker::CurrentMap(chainring::Connect(manager->address(), ClientOptions(flags.access)))
           .cluster);
   Stop(manager);
-  Rename(draft, name);
+  backup::Rename(draft, name);
   return name;
 }
 

@@ -1,11 +1,16 @@
 #pragma once
 
-#include "cli/output/json.h"
+#include <cstdint>
+#include <string>
+
 #include "worker/api/admin.h"
 
+// The words that `status` and `top` share.
 namespace cr::cli {
 
-// What `status --json` prints.
-Json StatusJson(const worker::ClusterReport& cluster);
+std::string InMiB(std::uint64_t bytes);
+
+// Whether the cluster is healthy, and a line for each problem.
+std::string Verdict(const worker::ClusterReport& cluster);
 
 }  // namespace cr::cli

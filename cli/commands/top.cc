@@ -5,17 +5,20 @@
 
 #include "cli/cluster/connection.h"
 #include "cli/commands/commands.h"
-#include "cli/commands/overview.h"
 #include "cli/commands/status.h"
 #include "cli/output/errors.h"
 #include "cli/output/screen.h"
 #include "cli/output/terminal.h"
 #include "learn/text/text.h"
+#include "worker/admin/overview.h"
+#include "worker/admin/status_json.h"
 
 namespace cr::cli {
 namespace {
 
 using chainring::Seconds;
+using worker::FindOrDefault;
+using worker::WorkerRow;
 using Clock = std::chrono::steady_clock;
 // A heading, and then rows, the most telling first.
 using Section = std::vector<std::vector<std::string>>;
@@ -88,7 +91,7 @@ class View {
 
   static Section Copies(const Sample& now) {
     Section rows{{"COPY TO", "ARCS COPYING", "ARCS WAITING", "FROM"}};
-    for (const auto& [id, copy] : CopyRows(now.cluster.map)) {
+    for (const auto& [id, copy] : worker::CopyRows(now.cluster.map)) {
       std::vector<std::string> sources;
       sources.reserve(copy.sources.size());
       for (const ServerId source : copy.sources) sources.push_back(std::to_string(Raw(source)));
@@ -186,7 +189,7 @@ void RunTop(const ClientFlags& client, const TopFlags& flags) {
     next = After(flags.interval);
     worker::ClusterReport cluster = worker::GetReport(connection.client());
     if (client.json) {
-      PrintLine(StatusJson(cluster).text());
+      PrintLine(worker::StatusJson(cluster));
     } else {
       view.Add(std::move(cluster));
       Print((shown > 0 ? "\n" : "") + view.Text());

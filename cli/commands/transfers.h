@@ -1,12 +1,13 @@
 #pragma once
 
-#include <exception>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "cli/commands/commands.h"
-#include "cli/transfer/token.h"
+#include "cli/output/terminal.h"
+#include "worker/backup/task.h"
+#include "worker/backup/token.h"
 
 // The commands of docs/snapshots.md. They fail as those in cli/commands/commands.h do.
 namespace cr::cli {
@@ -21,7 +22,7 @@ void RunRestore(const ClientFlags& client, const std::string& folder, const Rest
 
 struct ExportFlags {
   std::string file;
-  std::optional<Token> since;
+  std::optional<backup::Token> since;
   bool no_token = false;
   bool stop_tracking = false;
 };
@@ -32,8 +33,9 @@ void RunImport(const ClientFlags& client, const std::string& table, const std::s
 
 // From now on a signal to stop, or a file that grows past its limit, is an error like any other.
 void PrepareToTransfer();
-void ThrowIfStopped();
-// Its message, unless it is only a wait that a signal has cut short.
-std::string CauseOf(const std::exception& error);
+// The flags of a client whose waits end at a signal to stop.
+ClientFlags Interruptible(ClientFlags flags);
+// Shows progress on `line`, which must outlive the task, and names options as flags.
+backup::Task CommandTask(ProgressLine& line);
 
 }  // namespace cr::cli

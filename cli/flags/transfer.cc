@@ -46,7 +46,7 @@ class TransferCommands {
     to_file.Option("FILE", "", "Ends in .safetensors, .txt, .tsv or .csv; - is standard output",
                    Store(export_.file));
     to_file.Option("--since", "TOKEN", "Only the rows changed and deleted since that export",
-                   Store(export_.since, Token::Parse));
+                   Store(export_.since, backup::Token::Parse));
     to_file.Switch("--no-token", "Give no token, and start no tracking",
                    [this] { export_.no_token = true; });
     to_file.Switch("--stop-tracking", "End the tracking, and with it all tokens; needs no FILE",

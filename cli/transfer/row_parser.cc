@@ -8,6 +8,7 @@
 #include "cli/output/errors.h"
 #include "core/base/limits.h"
 #include "learn/text/text.h"
+#include "worker/backup/text_format.h"
 
 namespace cr::cli {
 namespace {
@@ -198,7 +199,7 @@ RowParser::Line RowParser::ReadRow(const Place& place) {
            fmt::format("the table is dense, with the keys 0 to {}", options_.dense_size - 1)));
   }
   const std::size_t count = cells_.size() - first_column_ - 1;
-  if (count == 1 && cells_.back() == kDeletedWord) {
+  if (count == 1 && cells_.back() == backup::kDeletedWord) {
     if (options_.deletions) return Line::kDeleted;
     throw InvalidArgument(At(place, 0, "only `import` deletes rows"));
   }

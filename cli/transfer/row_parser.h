@@ -13,9 +13,6 @@
 
 namespace cr::cli {
 
-// Stands in place of the values, for a key that has no row any more.
-inline constexpr std::string_view kDeletedWord = "deleted";
-
 // Reads the lines "KEY V1 .. Vdim" of one input, as people and spreadsheets write them. The first
 // row settles the separator, and what lies above it is a title or a header. Bad input is thrown as
 // chainring::InvalidArgument, which names the place.

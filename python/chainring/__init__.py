@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 import numpy as _numpy  # noqa: F401
 
 from . import _cluster, _exit, _native, kvstore
+from ._backup import ImportResult, SnapshotInfo
 from ._client import Client, Traffic, connect
 from ._cluster import LocalCluster, local_cluster
 from ._errors import (
@@ -69,6 +70,7 @@ __all__ = [
     "Delay",
     "Error",
     "Ftrl",
+    "ImportResult",
     "Initializer",
     "InvalidArgument",
     "Job",
@@ -86,6 +88,7 @@ __all__ = [
     "SessionEnded",
     "SettingsMismatch",
     "Sgd",
+    "SnapshotInfo",
     "Sum",
     "Table",
     "TableSettings",

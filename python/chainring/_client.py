@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import os
-from collections.abc import Callable, Mapping
-from typing import Literal, NamedTuple, Self
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, NamedTuple, Self
 
 from . import _native
+from ._backup import FilePath, ImportResult, SnapshotInfo, as_path
 from ._errors import InvalidArgument
 from ._exit import close_at_exit
 from ._settings import Delay, Initializer, Retention, TableSettings, Updater, decode, encode
@@ -110,6 +112,101 @@ class Client:
         """
         return Worker(self._native.join(group, {"size": size, "rank": rank}, timeout), self)
 
+    def snapshot(self, folder: FilePath) -> SnapshotInfo:
+        """Saves all tables, with their updaters' state and jobs' progress, while training goes on.
+
+        The folder must be new or empty, and a failure leaves nothing in it. Here and in the calls
+        down to `acknowledge`, the client's timeout bounds each wait, and not the entire call.
+        """
+        return SnapshotInfo(*self._native.snapshot(as_path(folder)))
+
+    def restore(
+        self,
+        folder: FilePath,
+        tables: Iterable[str] | str | None = None,
+        *,
+        new_name: str | None = None,
+    ) -> SnapshotInfo:
+        """Checks a snapshot, and then brings all chosen tables into use at once, or none.
+
+        Args:
+            tables: The tables to restore (all). The cluster must have none of their names.
+            new_name: Another name, for a restore of exactly one table.
+        """
+        settings = {"tables": _chosen("tables", tables), "new_name": new_name}
+        return SnapshotInfo(*self._native.restore(as_path(folder), settings))
+
+    def import_table(self, name: str, file: FilePath, merge: bool = False) -> ImportResult:
+        """Sets a table's rows from an export, or from any file that `chainring import` reads.
+
+        Checks all of the file first, and creates the table if there is none. A full export replaces
+        all rows, and increments must follow it in order. With `merge`, the rows that do not come
+        from the export stay.
+        """
+        return ImportResult(*self._native.import_table(name, as_path(file), merge))
+
+    def status(self) -> dict[str, Any]:
+        """The cluster's health, servers, tables, workers and chains, as in `status --json`."""
+        status: dict[str, Any] = json.loads(self._native.status())
+        return status
+
+    def drain(self, server: int) -> None:
+        """Moves all arcs off the server with this id, and returns once it can be stopped.
+
+        After a Timeout or an interrupt the server goes on draining.
+        """
+        self._native.drain({"server": server})
+
+    def verify(self) -> dict[str, Any]:
+        """Compares the in-sync replicas of every arc. The result is that of `verify --json`."""
+        arcs, compared, found = self._native.verify()
+        differences = [
+            {
+                "arc": arc,
+                "copies": [
+                    {"server": server, "index": index, "digest": f"{digest:016x}"}
+                    for server, index, digest in copies
+                ],
+            }
+            for arc, copies in found
+        ]
+        return {
+            "identical": not differences,
+            "arcs": arcs,
+            "copies": compared,
+            "differences": differences,
+        }
+
+    def revive(
+        self,
+        arcs: Iterable[int] | None = None,
+        *,
+        empty: bool = False,
+        from_server: int | None = None,
+        discard: bool = False,
+    ) -> list[int]:
+        """Starts chains that are down from the best replica left; acknowledged updates may be lost.
+
+        Returns the arcs that it acted on. Give at most one of the last three arguments.
+
+        Args:
+            arcs: Only these arcs (all that the call applies to).
+            empty: An arc with no replica left starts with no rows.
+            from_server: Goes back to the replicas of this server, which holds updates back.
+            discard: Gives up the updates that servers hold back.
+        """
+        settings = {
+            "arcs": _chosen("arcs", arcs),
+            "empty": empty,
+            "from_server": from_server,
+            "discard": discard,
+        }
+        return self._native.revive(settings)
+
+    def acknowledge(self) -> list[int]:
+        """Clears the `rollback` field of `status`, and returns the arcs that were in it."""
+        return self._native.acknowledge()
+
     def traffic(self) -> Traffic:
         """Between this client and servers, since it connected."""
         return Traffic(*self._native.traffic())
@@ -143,6 +240,16 @@ class Client:
                 callback(None)
             self._closed = True
             self._native.release()
+
+
+def _chosen(name: str, items: Iterable[object] | None) -> list[object] | None:
+    """To the native module an empty list means all, which an empty choice must never become."""
+    if items is None:
+        return None
+    chosen: list[object] = [items] if isinstance(items, str) else list(items)
+    if not chosen:
+        raise InvalidArgument(f"`{name}` is empty; give None for all {name}")
+    return chosen
 
 
 def connect(

@@ -11,6 +11,7 @@ import numpy as np
 
 from . import _native
 from ._arrays import KeyArray, Keys, Rows, Values, as_key, as_keys, as_output, as_values
+from ._backup import FilePath, as_path
 from ._errors import InvalidArgument
 from ._pending import Pending, PendingRows
 from ._settings import Delay, TableSettings, decode, encode
@@ -126,6 +127,23 @@ class Table:
         """The same for the keys from `first` on."""
         rows = as_values(values, self._dim)
         return PendingRows(self._native.push_pull_range(as_key(first), rows, None), self)
+
+    def export(self, file: FilePath, since: str | None = None, *, token: bool = True) -> str | None:
+        """Writes the keys and weights to a file, which is replaced only once it is complete.
+
+        Returns a token. To honour it the servers track the table's changes from now on, which takes
+        memory and slows pushes.
+
+        Args:
+            file: Ends in .safetensors, .txt, .tsv or .csv.
+            since: The token of an earlier export, for only the rows changed or deleted since.
+            token: False returns None, and starts no tracking.
+        """
+        return self._native.export(as_path(file), since, token)
+
+    def stop_tracking(self) -> None:
+        """Ends the tracking of changes that `export` began. All tokens become invalid."""
+        self._native.stop_tracking()
 
     def scan(
         self, begin: int | None = None, end: int | None = None, timeout: float | None = None

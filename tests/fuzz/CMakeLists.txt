@@ -25,7 +25,7 @@ chainring_fuzzer(frames 200 chainring_transport)
 chainring_fuzzer(handshake 1000 chainring_transport)
 chainring_fuzzer(import 1000 chainring_transfer PkgConfig::libzstd PkgConfig::zlib)
 chainring_fuzzer(messages 200 fuzz_traffic)
-chainring_fuzzer(snapshot 1000 chainring_transfer)
+chainring_fuzzer(snapshot 1000 chainring_worker)
 chainring_fuzzer(store 500 fuzz_traffic)
 
 # No target reaches the drivers, the trainer or the simulator's loads, which would take as long to
@@ -45,5 +45,5 @@ if(CHAINRING_FUZZ)
   leave_out(chainring_membership INCLUDE "manager_process")
   leave_out(chainring_server INCLUDE "memory_limit|server_process")
   leave_out(chainring_worker INCLUDE
-            "admin|callback_thread|client|driver|job|requests|scan|scan_merger|sdk_state|settings|table|transfer|worker")
+            "admin|callback_thread|client|driver|export|import|job|public_calls|requests|restore|scan|snapshot|status_json|scan_merger|sdk_state|settings|table|transfer|worker")
 endif()

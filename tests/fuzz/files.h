@@ -3,12 +3,12 @@
 #include <filesystem>
 #include <string>
 
-#include "cli/transfer/file.h"
+#include "worker/backup/file.h"
 
 namespace cr::testing {
 
 inline std::string ReadFile(const std::string& path) {
-  const cli::File file = cli::File::Open(path);
+  const backup::File file = backup::File::Open(path);
   std::string bytes(file.Size(), '\0');
   file.ReadAt(0, std::as_writable_bytes(std::span(bytes)));
   return bytes;
@@ -17,7 +17,7 @@ inline std::string ReadFile(const std::string& path) {
 // Makes a new file, since truncating one makes some file systems wait for the disk.
 inline void WriteFile(const std::string& path, const std::string& bytes) {
   std::filesystem::remove(path);
-  cli::File::CreateNew(path).value().WriteAt(0, cli::BytesOf(bytes));
+  backup::File::CreateNew(path).value().WriteAt(0, backup::BytesOf(bytes));
 }
 
 }  // namespace cr::testing

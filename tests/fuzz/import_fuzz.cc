@@ -6,33 +6,36 @@
 
 #include <array>
 
-#include "cli/output/errors.h"
 #include "cli/transfer/import_source.h"
 #include "core/base/floats.h"
 #include "tests/fuzz/files.h"
 #include "tests/fuzz/mutate.h"
 #include "tests/support/temp_dir.h"
+#include "worker/backup/export_file.h"
+#include "worker/backup/messages.h"
+#include "worker/backup/safetensors.h"
 
 namespace cr::testing {
 namespace {
 
-constexpr cli::Token kToken{ClusterId{0xABCDEF}, TableId{3}, 2, MapVersion{9}};
+constexpr backup::Token kToken{ClusterId{0xABCDEF}, TableId{3}, 2, MapVersion{9}};
 
 const TempDir& Folder() {
   static const TempDir folder;
   return folder;
 }
 
-cli::ExportInfo Info() {
-  cli::ExportInfo info{{.name = "model",
-                        .dim = 2,
-                        .updater = {"sgd", {{"lr", 0.5}}},
-                        .initializer = {InitializerKind::kUniform, -1, 1},
-                        .attributes = {{"note", "text"}, {"binary", "\xFF"}},
-                        .filters = {.keys = true, .pull = Precision::kBf16, .pull_threshold = 0.5},
-                        .retention = {.max_rows = 10}},
-                       kToken,
-                       kToken};
+backup::ExportInfo Info() {
+  backup::ExportInfo info{
+      {.name = "model",
+       .dim = 2,
+       .updater = {"sgd", {{"lr", 0.5}}},
+       .initializer = {InitializerKind::kUniform, -1, 1},
+       .attributes = {{"note", "text"}, {"binary", "\xFF"}},
+       .filters = {.keys = true, .pull = Precision::kBf16, .pull_threshold = 0.5},
+       .retention = {.max_rows = 10}},
+      kToken,
+      kToken};
   info.since->number = 1;
   return info;
 }
@@ -56,8 +59,8 @@ struct Tensors {
 
 Tensors Exported() {
   const std::string path = Folder() / "exported";
-  cli::NewFile out(path);
-  cli::TensorsWriter writer(out, Info());
+  backup::NewFile out(path);
+  backup::TensorsWriter writer(out, Info());
   writer.Add({{1, 7, 9}, {0.5, -2, 1, 3, 0, 0}, {4}});
   writer.Finish([] {});
   out.Commit();
@@ -73,7 +76,7 @@ Tensors Foreign(Choices& input) {
   const Type weight = input.Pick<Type>({{"F32", 4}, {"F64", 8}, {"F16", 2}, {"BF16", 2}});
   const std::uint64_t dim = input.Between(1, 3);
   const std::uint64_t end = 3 * (key.second + dim * weight.second);
-  cli::TensorsHeader header;
+  backup::TensorsHeader header;
   header.tensors["keys"] = {key.first, {3}, 0, 3 * key.second};
   header.tensors["weights"] = {weight.first, {3, dim}, 3 * key.second, end};
   return {header.text(), std::string(end, '\1')};
@@ -154,8 +157,18 @@ class Case {
   void Import(const std::string& bytes) const {
     const std::string path = Folder() / "input";
     WriteFile(path, bytes);
+    try {
+      Check(backup::ExportFile(path));
+    } catch (const chainring::InvalidArgument&) {
+      // The SDK's own reader takes no text but that of an export.
+      CR_CHECK(changed_ || !bytes.starts_with("# format"));
+    }
+    Check(cli::ImportSource(path, {}));
+  }
+
+  void Check(const backup::RowSource& source) const {
     std::size_t floats = 0;
-    const auto contents = cli::ImportSource(path, {}).Read([&](const worker::RowBatch& batch) {
+    const auto contents = source.Read([&](const worker::RowBatch& batch) {
       CR_CHECK(FindNotFinite(batch.values) == batch.values.size());
       floats += batch.values.size();
     });
@@ -167,7 +180,7 @@ class Case {
   void ReadToken() {
     std::string text = kToken.text();
     Change(text, MutateText, 2);
-    CR_CHECK(text.find(cli::Token::Parse(text).text()) != std::string::npos);
+    CR_CHECK(text.find(backup::Token::Parse(text).text()) != std::string::npos);
   }
 
   Choices input_;

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <array>
 
-#include "cli/output/errors.h"
-#include "cli/transfer/snapshot_folder.h"
 #include "tests/fuzz/files.h"
 #include "tests/fuzz/mutate.h"
 #include "tests/support/temp_dir.h"
+#include "worker/backup/messages.h"
+#include "worker/backup/snapshot_folder.h"
 
 namespace cr::testing {
 namespace {
@@ -16,7 +16,7 @@ constexpr std::uint32_t kArcs = 2;
 constexpr std::size_t kRowsAPage = 2;
 // Where a manifest has the size of its records, and the records; see docs/snapshots.md.
 constexpr std::size_t kRecordsSizeAt = 40;
-constexpr std::size_t kRecordsAt = 48 + kArcs * sizeof(cli::Manifest::ArcFile);
+constexpr std::size_t kRecordsAt = 48 + kArcs * sizeof(backup::Manifest::ArcFile);
 
 std::string ArcName(std::uint32_t arc) { return fmt::format("arc-{:05}.rows", arc); }
 
@@ -35,7 +35,7 @@ struct Sample {
           .attributes = {{"note", "text"}},
           .filters = {.keys = true, .push = Precision::kFp16, .push_threshold = 0.5}}}};
     manifest.inputs = {{TableId{1}, "group", "input", 5, 3, {{1, SessionId{7}}, {2}}}};
-    cli::SnapshotWriter writer(folder.path());
+    backup::SnapshotWriter writer(folder.path());
     for (std::uint32_t arc = 0; arc < kArcs; ++arc) {
       writer.Begin(ArcId{arc});
       for (const auto& [id, spec] : manifest.tables) {
@@ -51,7 +51,7 @@ struct Sample {
   }
 
   TempDir folder;
-  cli::Manifest manifest;
+  backup::Manifest manifest;
   std::array<std::string, kArcs> arcs;
 };
 
@@ -70,18 +70,18 @@ void ChangeRecords(std::string& body, Choices& input) {
 bool WriteChanged(const Sample& sample, Choices& input) {
   bool changed = false;
   const auto again = [&](std::size_t rarity) { return input.OneIn(rarity) && (changed = true); };
-  cli::Manifest manifest = sample.manifest;
+  backup::Manifest manifest = sample.manifest;
   for (std::uint32_t arc = 0; arc < kArcs; ++arc) {
     std::string rows = sample.arcs[arc];
     while (again(3)) MutateWords(rows, input);
-    manifest.arcs[arc] = {rows.size(), cli::Checksum::Of(cli::BytesOf(rows))};
+    manifest.arcs[arc] = {rows.size(), backup::Checksum::Of(backup::BytesOf(rows))};
     WriteFile(sample.folder / ArcName(arc), rows);
   }
   std::string body(EncodeManifest(manifest).text());
   body.resize(body.size() - sizeof(std::uint64_t));
   for (int i = 0; i < 16 && again(2); ++i) ChangeRecords(body, input);
   while (again(8)) MutateWords(body, input);
-  const std::uint64_t checksum = cli::Checksum::Of(cli::BytesOf(body));
+  const std::uint64_t checksum = backup::Checksum::Of(backup::BytesOf(body));
   body.append(reinterpret_cast<const char*>(&checksum), sizeof(checksum));
   WriteFile(sample.folder / "manifest", body);
   return changed;
@@ -91,8 +91,8 @@ void Fuzz(Choices input) {
   static const Sample sample;
   const bool changed = WriteChanged(sample, input);
   try {
-    const cli::SnapshotReader reader(sample.folder.path());
-    const cli::Manifest& manifest = reader.manifest();
+    const backup::SnapshotReader reader(sample.folder.path());
+    const backup::Manifest& manifest = reader.manifest();
     for (const InputInfo& job : manifest.inputs) {
       CR_CHECK(manifest.tables.contains(job.table) && job.done() <= job.chunks);
     }

@@ -1,4 +1,5 @@
 #include <array>
+#include <atomic>
 
 #include "tests/worker/sdk_fixture.h"
 #include "worker/api/sdk_state.h"
@@ -30,6 +31,42 @@ TEST_F(Loading, EveryStepSaysWhenItsSessionHasTimedOut) {
   for (const std::function<void()>& step : steps) {
     EXPECT_THAT(MessageOf<SessionEnded>(step), HasSubstr("was paused or cut off"));
   }
+}
+
+TEST_F(Loading, OneLoaderOfAClientStagesAtATime) {
+  std::atomic<bool> give_up = false;
+  Client client = Connect(cluster_->address(),
+                          {.timeout = Seconds{120}, .interrupted = [&] { return give_up.load(); }});
+  cr::worker::Loader second(client);
+  {
+    cr::worker::Loader first(client);
+    first.Stage({.name = name_ + "-half"});
+    give_up = true;
+    EXPECT_THAT(MessageOf<Timeout>([&] { second.Stage({.name = name_}); }),
+                HasSubstr("another restore or import"));
+    give_up = false;
+  }
+  second.Stage({.name = name_});
+  second.Publish({});
+  client.OpenTable(name_);
+  EXPECT_THROW(client.OpenTable(name_ + "-half"), NotFound);
+}
+
+TEST_F(Loading, ATableThatWasLeftStagedIsNeverPublished) {
+  client_.Table(name_ + "-open").Push(Keys{1}, Floats{1}).Wait();
+  {
+    // As after a request to stage a table, whose answer came too late.
+    internal::ClientState& state = *internal::Access::Of(client_);
+    internal::Driver::Lock lock = state.driver.lock();
+    cr::TableSpec spec{.name = name_ + "-left"};
+    spec.staged_by = state.node().plain().id();
+    ASSERT_TRUE(spec.staged());
+    state.Call(lock, *state.node().manager().CreateTable(spec), state.After({}));
+  }
+  cr::worker::Loader loader(client_);
+  loader.Stage({.name = name_});
+  loader.Publish({});
+  EXPECT_THROW(client_.OpenTable(name_ + "-left"), NotFound);
 }
 
 }  // namespace

@@ -9,8 +9,8 @@
 #include "core/map/cluster_map.h"
 #include "worker/link/report.h"
 
-// What operators' tools need beyond the public API. Thread-safe, and failures are thrown as
-// chainring::Error. A timeout bounds each wait, never the whole call.
+// Administration in the project's own types, beneath the public calls. Thread-safe, and failures
+// are thrown as chainring::Error. A timeout bounds each wait, never the entire call.
 namespace cr::worker {
 
 struct ClusterReport {

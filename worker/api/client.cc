@@ -178,7 +178,7 @@ Client Connect(const std::string& manager, const ConnectOptions& options) {
   }
   cr::worker::NodeOptions node_options = NodeOptionsOf(manager, options);
   auto state = std::make_shared<ClientState>(NewLoop(WithEnvironment(manager, options)),
-                                             std::move(node_options), options.timeout);
+                                             std::move(node_options), options);
   Driver::Lock lock = state->driver.lock();
   const cr::Status status = state->Await(lock, *state->node().connected(), state->After({}));
   lock.unlock();

@@ -6,7 +6,6 @@
 #include <csignal>
 
 #include "core/base/buffer_pool.h"
-#include "worker/api/interruption.h"
 
 namespace cr::worker {
 namespace {
@@ -14,6 +13,7 @@ namespace {
 // How long the loop is kept free for a caller to come back. Taking it from the background thread
 // costs two wake-ups, which is little beside a pause this long.
 constexpr Duration kMoment = std::chrono::milliseconds(1);
+constexpr std::chrono::milliseconds kInterruptCheckInterval{50};
 
 }  // namespace
 
@@ -35,8 +35,11 @@ std::thread StartThread(const char* name, std::function<void()> body) {
   });
 }
 
-Driver::Driver(std::unique_ptr<transport::Loop> loop, NodeOptions options)
-    : loop_(std::move(loop)), node_(std::move(options), *loop_) {
+Driver::Driver(std::unique_ptr<transport::Loop> loop, NodeOptions options,
+               std::function<bool()> interrupt_check)
+    : interrupt_check_(std::move(interrupt_check)),
+      loop_(std::move(loop)),
+      node_(std::move(options), *loop_) {
   loop_->Attach(this);
   background_ = StartThread("chainring-io", [this] { RunInBackground(); });
 }
@@ -48,7 +51,7 @@ void Driver::Stop(const Status& reason) {
   if (std::exchange(stopping_, true)) return;
   node_.Shutdown(reason);
   WakeReady();
-  Interrupt();
+  WakeLoop();
   background_woken_.notify_one();
   held.unlock();
   background_.join();
@@ -56,7 +59,7 @@ void Driver::Stop(const Status& reason) {
 
 void Driver::Drive(Lock& lock, std::optional<Duration> wait) noexcept {
   driving_ = true;
-  interrupted_ = false;
+  loop_woken_ = false;
   if (wait && node_.wants_turn()) wait = Duration{};
   lock.unlock();
   if (wait) {
@@ -69,15 +72,15 @@ void Driver::Drive(Lock& lock, std::optional<Duration> wait) noexcept {
   WakeReady();
 }
 
-void Driver::Interrupt() {
-  if (driving_ && !std::exchange(interrupted_, true)) loop_->Wake();
+void Driver::WakeLoop() {
+  if (driving_ && !std::exchange(loop_woken_, true)) loop_->Wake();
 }
 
 void Driver::WakeReady() {
   for (Waiter* waiter : waiters_) {
     if (!waiter->ready()) continue;
     if (waiter->driving) {
-      Interrupt();
+      WakeLoop();
     } else {
       waiter->woken.notify_one();
     }
@@ -101,7 +104,7 @@ void Driver::Kick(Lock& lock) {
     if (stopping_) {
       node_.OnTurnEnd();
     } else if (driving_) {
-      Interrupt();
+      WakeLoop();
     } else {
       Drive(lock, std::nullopt);
     }
@@ -110,10 +113,10 @@ void Driver::Kick(Lock& lock) {
 }
 
 bool Driver::Wait(Lock& lock, absl::FunctionRef<bool()> ready, Clock::time_point deadline) {
-  while (interrupted != nullptr && !stopping_ && deadline - Clock::now() > kInterruptionInterval) {
-    if (Wait(lock, ready, Clock::now() + kInterruptionInterval)) return true;
+  while (interrupt_check_ && !stopping_ && deadline - Clock::now() > kInterruptCheckInterval) {
+    if (Wait(lock, ready, Clock::now() + kInterruptCheckInterval)) return true;
     lock.unlock();
-    const bool give_up = interrupted();
+    const bool give_up = interrupt_check_();
     lock.lock();
     if (give_up) return ready();
   }
@@ -127,7 +130,7 @@ bool Driver::Wait(Lock& lock, absl::FunctionRef<bool()> ready, Clock::time_point
       const auto left = std::chrono::ceil<Duration>(deadline - Clock::now());
       if (looked && left <= Duration{}) break;
       if (driving_) {
-        if (background_driving_ || node_.wants_turn()) Interrupt();
+        if (background_driving_ || node_.wants_turn()) WakeLoop();
         if (left > Duration{}) self.woken.wait_until(lock, deadline);
         looked = true;
         continue;

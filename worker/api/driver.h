@@ -24,8 +24,12 @@ class Driver final : private Node {
   using Clock = std::chrono::steady_clock;
   using Lock = std::unique_lock<std::mutex>;
 
-  Driver(std::unique_ptr<transport::Loop> loop, NodeOptions options);
+  // `interrupt_check` is ConnectOptions::interrupted, and may be empty.
+  Driver(std::unique_ptr<transport::Loop> loop, NodeOptions options,
+         std::function<bool()> interrupt_check = {});
   ~Driver() override;
+
+  const std::function<bool()>& interrupt_check() const { return interrupt_check_; }
 
   Lock lock() { return Lock(mutex_); }
   // Under the lock. Follow whatever changes it with Kick or Wait, which may release the lock for a
@@ -51,9 +55,9 @@ class Driver final : private Node {
     bool driving = false;
   };
 
-  // Ends a turn or, given a wait, runs a whole one.
+  // Ends a turn or, given a wait, runs a full turn.
   void Drive(Lock& lock, std::optional<Duration> wait) noexcept;
-  void Interrupt();
+  void WakeLoop();
   void WakeReady();
   void HandOver();
   void RunInBackground();
@@ -64,12 +68,13 @@ class Driver final : private Node {
   void OnTick(Duration elapsed) override;
   void OnTurnEnd() override;
 
+  const std::function<bool()> interrupt_check_;
   std::mutex mutex_;
   std::unique_ptr<transport::Loop> loop_;
   ClientNode node_;
 
   bool driving_ = false;
-  bool interrupted_ = false;
+  bool loop_woken_ = false;
   std::vector<Waiter*> waiters_;
   std::uint64_t waits_ended_ = 0;
   std::size_t listeners_ = 0;

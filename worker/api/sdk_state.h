@@ -37,8 +37,8 @@ struct Deadline {
 
 struct ClientState {
   ClientState(std::unique_ptr<cr::transport::Loop> loop, cr::worker::NodeOptions options,
-              Seconds default_timeout)
-      : timeout(default_timeout), driver(std::move(loop), std::move(options)) {}
+              const ConnectOptions& given)
+      : timeout(given.timeout), driver(std::move(loop), std::move(options), given.interrupted) {}
 
   Deadline After(OptionalTimeout given) const { return Deadline(given.value_or(timeout)); }
   cr::worker::ClientNode& node() { return driver.node(); }
@@ -68,6 +68,7 @@ struct ClientState {
   Driver driver;
   bool closing = false;    // Under the driver's lock.
   bool timed_out = false;  // Likewise. The application has had a Timeout.
+  bool staging = false;    // Likewise. A Loader is staging tables in the plain session.
 };
 
 struct TableState {

@@ -27,6 +27,12 @@ const TableSpec& SpecOf(ClientState& state, TableId table) {
   return *spec;
 }
 
+ClusterMap SyncedMap(ClientState& state) {
+  Driver::Lock lock = state.driver.lock();
+  state.Call(lock, *state.node().manager().Sync(), state.After({}));
+  return state.node().map();
+}
+
 // The arcs that are being captured, each with one page asked for.
 class Captures {
  public:
@@ -99,11 +105,10 @@ class Captures {
 
 }  // namespace
 
-ClusterMap CurrentMap(const chainring::Client& client) {
-  ClientState& state = *Access::Of(client);
-  Driver::Lock lock = state.driver.lock();
-  state.Call(lock, *state.node().manager().Sync(), state.After({}));
-  return state.node().map();
+ClusterMap CurrentMap(const chainring::Client& client) { return SyncedMap(*Access::Of(client)); }
+
+ClusterMap CurrentMap(const chainring::Table& table) {
+  return SyncedMap(*Access::Of(table).client);
 }
 
 TableId IdOf(const chainring::Table& table) { return Access::Of(table).id; }
@@ -151,15 +156,50 @@ TableId Loader::Stage(TableSpec spec) {
   return Explained([&] { return StageInSession(std::move(spec)); });
 }
 
-TableId Loader::StageInSession(TableSpec spec) {
+Loader::~Loader() {
+  if (!staging_) return;
   ClientState& state = *Access::Of(client_);
   Driver::Lock lock = state.driver.lock();
-  if (session_ == SessionId{}) {
-    const OpPtr opening = state.node().OpenPlain();
-    ThrowIfError(state.Await(lock, *opening, state.After({})));
-    session_ = state.node().plain().id();
-    if (session_ == SessionId{}) throw chainring::SessionEnded("the session ended as it began");
+  // A table that may have come into use must not be dropped by its id. If it is still staged, the
+  // next Loader or the end of the session drops it.
+  if (!maybe_published_) {
+    for (const TableId table : staged_) state.node().manager().DropTable(table);
   }
+  state.staging = false;
+  state.driver.Kick(lock);
+}
+
+void Loader::BeginStaging() {
+  ClientState& state = *Access::Of(client_);
+  Driver::Lock lock = state.driver.lock();
+  const Deadline deadline = state.After({});
+  const auto vacant = [&] { return !state.staging || !state.node().plain().ended().ok(); };
+  if (!staging_ && (!state.driver.Wait(lock, vacant, deadline.end) || state.staging)) {
+    ThrowIfError(state.node().plain().ended());
+    ThrowIfError(deadline.Missed("another restore or import of this client is creating tables"));
+  }
+  staging_ = state.staging = true;
+  const OpPtr opening = state.node().OpenPlain();
+  ThrowIfError(state.Await(lock, *opening, state.After({})));
+  session_ = state.node().plain().id();
+  if (session_ == SessionId{}) throw chainring::SessionEnded("the session ended as it began");
+
+  // An earlier Loader whose request timed out may have left a staged table. That table would be
+  // published along with these, or lend its rows to one of the same name.
+  state.Call(lock, *state.node().manager().Sync(), state.After({}));
+  std::vector<TableId> leftovers;
+  for (const auto& [id, table] : state.node().map().tables) {
+    if (table.spec.staged_by == session_) leftovers.push_back(id);
+  }
+  for (const TableId table : leftovers) {
+    state.Call(lock, *state.node().manager().DropTable(table), state.After({}));
+  }
+}
+
+TableId Loader::StageInSession(TableSpec spec) {
+  if (session_ == SessionId{}) BeginStaging();
+  ClientState& state = *Access::Of(client_);
+  Driver::Lock lock = state.driver.lock();
   spec.staged_by = session_;
   spec.exports = {};
   const ManagerPtr op = state.node().manager().CreateTable(spec);
@@ -230,8 +270,12 @@ void Loader::Publish(const std::vector<InputInfo>& inputs) {
 void Loader::PublishStaged(const std::vector<InputInfo>& inputs) {
   ClientState& state = *Access::Of(client_);
   Driver::Lock lock = state.driver.lock();
+  maybe_published_ = true;
   try {
     state.Call(lock, *state.node().manager().PublishTables(session_, inputs), state.After({}));
+  } catch (const chainring::InvalidArgument&) {
+    maybe_published_ = false;  // The manager refused, as it does if a name was taken meanwhile.
+    throw;
   } catch (const chainring::Timeout& error) {
     throw chainring::Timeout(
         fmt::format("{}; all rows were loaded, and `table list` shows whether they came into use",
@@ -242,6 +286,16 @@ void Loader::PublishStaged(const std::vector<InputInfo>& inputs) {
     if (spec == nullptr || spec->staged()) throw;
   }
   for (const TableId table : std::exchange(staged_, {})) SpecOf(state, table);
+}
+
+void Loader::KeepUntilWritesEnd(std::shared_ptr<void> object) {
+  using chainring::internal::Operation;
+  for (const auto& [write, bytes] : writes_) {
+    Access::Wrap<chainring::Pending>(
+        std::make_shared<Operation>(Operation{Access::Of(client_), write}))
+        .Then([object](const std::exception_ptr&) {});
+  }
+  object.reset();
 }
 
 std::uint32_t BeginExport(const chainring::Table& table) {

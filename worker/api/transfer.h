@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <string_view>
 #include <vector>
 
@@ -15,8 +16,9 @@
 // chainring::Error, and the client's timeout bounds each wait.
 namespace cr::worker {
 
-// The manager's, as of now.
+// The manager's map, as of now.
 ClusterMap CurrentMap(const chainring::Client& client);
+ClusterMap CurrentMap(const chainring::Table& table);
 TableId IdOf(const chainring::Table& table);
 // Throws if a chain lost acknowledged updates between the two maps, during `task`.
 void CheckNoRollback(const Rollback& before, const Rollback& after, std::string_view task);
@@ -35,13 +37,17 @@ class CaptureSink {
 // this client's earlier writes.
 void CaptureArcs(const chainring::Client& client, CaptureSink& sink);
 
-// Writes many rows in bounded memory, perhaps to tables that nobody sees until they are whole. Not
-// thread-safe.
+// Writes many rows in bounded memory, perhaps to tables that nobody sees until they are complete.
+// Not thread-safe.
 class Loader {
  public:
   explicit Loader(const chainring::Client& client) : client_(client) {}
+  Loader(const Loader&) = delete;
+  // Has the tables dropped that were staged and not published, without waiting for that.
+  ~Loader();
 
-  // The table is dropped when the client's session ends, unless it has been published.
+  // The manager publishes all of a session's staged tables together. So only one Loader of a client
+  // stages at a time and the others wait here, or one would publish another's half-loaded table.
   TableId Stage(TableSpec spec);
   // Rows as a capture gave them.
   void Load(TableId table, const Page& page);
@@ -50,6 +56,8 @@ class Loader {
   void Flush();
   // Flushes, and brings all staged tables into use or none. `inputs` name them by their new ids.
   void Publish(const std::vector<InputInfo>& inputs);
+  // After a failure: keeps `object` alive until the writes that are still queued have ended.
+  void KeepUntilWritesEnd(std::shared_ptr<void> object);
 
  private:
   // Runs `step`. If it fails because the staged tables went with their session, says that instead.
@@ -58,10 +66,13 @@ class Loader {
   template <typename Cut>
   void Write(TableId table, Cut cut);
   void AwaitOldest();
+  void BeginStaging();
   TableId StageInSession(TableSpec spec);
   void PublishStaged(const std::vector<InputInfo>& inputs);
 
   const chainring::Client& client_;
+  bool staging_ = false;  // This Loader has set ClientState::staging.
+  bool maybe_published_ = false;
   SessionId session_{};
   std::vector<TableId> staged_;
   std::deque<std::pair<OpPtr, std::size_t>> writes_;  // With their bytes.

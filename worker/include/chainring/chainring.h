@@ -10,6 +10,8 @@
 #include <string>
 #include <vector>
 
+#include <chainring/admin.h>
+#include <chainring/backup.h>
 #include <chainring/error.h>
 #include <chainring/options.h>
 
@@ -109,6 +111,12 @@ class Table {
   using Visitor = std::function<bool(std::span<const Key> keys, std::span<const float> rows)>;
   void Scan(const Visitor& visit, OptionalTimeout timeout = {}) const;
   void Scan(Key begin, Key end, const Visitor& visit, OptionalTimeout timeout = {}) const;
+
+  // Writes the keys and weights to `file`, whose name ends in .safetensors, .txt, .tsv or .csv. The
+  // file is replaced only once the export is complete.
+  ExportResult Export(const std::string& file, const ExportOptions& options = {}) const;
+  // Ends the tracking of changes that an export with a token began. All tokens become invalid.
+  void StopTracking() const;
 
  private:
   friend struct internal::Access;
@@ -211,6 +219,33 @@ class Client {
   // Returns once the group has started. A worker that comes later starts at the iteration of the
   // slowest.
   Worker Join(const std::string& group, const JoinOptions& options = {});
+
+  // In the calls from here to Acknowledge, the timeout of ConnectOptions bounds each wait for the
+  // cluster, and not the entire call.
+
+  // Saves all tables, with their updaters' state and their jobs' progress, while training goes on.
+  // The folder must be new or empty, and a failure leaves nothing in it.
+  SnapshotInfo Snapshot(const std::string& folder, const SnapshotOptions& options = {});
+  // Checks the snapshot, and then brings all chosen tables into use at once, or none. No table of
+  // the cluster may have one of their names.
+  SnapshotInfo Restore(const std::string& folder, const RestoreOptions& options = {});
+  // Sets a table's rows from safetensors or from a text export, after checking all of the file, and
+  // creates the table if there is none. A full export replaces all rows, and increments must follow
+  // it in order.
+  ImportResult ImportTable(const std::string& name, const std::string& file,
+                           const ImportOptions& options = {});
+
+  ClusterStatus Status() const;
+  // Moves all arcs off a server, and returns once it can be stopped. `progress` is told what is
+  // left. After a Timeout the server goes on draining.
+  void Drain(std::uint32_t server, const std::function<void(const std::string&)>& progress = {});
+  // Compares the in-sync replicas of every arc.
+  Verification Verify() const;
+  // Starts chains that are down from the best replica that is left, which may lose acknowledged
+  // updates. Returns the arcs that it acted on.
+  std::vector<std::uint32_t> Revive(const ReviveOptions& options = {});
+  // Clears the record of rollbacks, and returns the arcs that were in it.
+  std::vector<std::uint32_t> Acknowledge();
 
   // Between this client and servers, since it connected.
   chainring::Traffic Traffic() const;

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -185,6 +186,11 @@ struct ConnectOptions {
   bool plaintext = false;
   // With no secret, also trusts an --insecure cluster that another user runs on loopback.
   bool insecure = false;
+  // Lets a signal end long calls. Any thread that waits in the client asks this about 20 times a
+  // second, with no lock held. Once it returns true, a wait ends with a Timeout, and a snapshot,
+  // restore, export or import with an Error. It must go on returning true until that call has
+  // ended.
+  std::function<bool()> interrupted;
 };
 
 }  // namespace chainring

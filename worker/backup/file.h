@@ -12,9 +12,9 @@
 
 struct XXH3_state_s;
 
-// Files that must be whole. Failures are thrown as chainring::Error, with the file's name and the
-// system's reason; a path that cannot be opened is bad usage.
-namespace cr::cli {
+// Files that must be complete. Failures are thrown as chainring::Error, with the file's name and
+// the system's reason; a path that does not exist is an InvalidArgument.
+namespace cr::backup {
 
 template <typename Items>
 std::span<const std::byte> BytesOf(const Items& items) {
@@ -38,7 +38,7 @@ class File {
   // Fills all of `out`.
   void ReadAt(std::uint64_t offset, std::span<std::byte> out) const;
   void WriteAt(std::uint64_t offset, std::span<const std::byte> bytes);
-  // Gives the disk back its room for these bytes, where the file system can.
+  // Frees the disk space of these bytes, where the file system can.
   void Release(std::uint64_t offset, std::uint64_t size);
   void Sync();
 
@@ -54,7 +54,7 @@ class File {
 void SyncFolder(const std::filesystem::path& folder);
 void Rename(const std::filesystem::path& from, const std::filesystem::path& to);
 
-// Takes the place of `path` at once and whole, or leaves no trace.
+// A file that replaces `path` atomically once it is complete, and otherwise leaves no trace.
 class NewFile {
  public:
   explicit NewFile(const std::filesystem::path& path);
@@ -86,4 +86,4 @@ class Checksum {
   std::unique_ptr<XXH3_state_s, void (*)(XXH3_state_s*)> state_;
 };
 
-}  // namespace cr::cli
+}  // namespace cr::backup

@@ -7,7 +7,7 @@
 #include "worker/api/admin.h"
 
 // A cluster's map and its manager's report, joined into the rows that `status` and `top` show.
-namespace cr::cli {
+namespace cr::worker {
 
 template <typename Id, typename Value>
 Value FindOrDefault(const std::map<Id, Value>& values, Id id) {
@@ -19,7 +19,7 @@ Value FindOrDefault(const std::map<Id, Value>& values, Id id) {
 struct ServerRow {
   ServerId id;
   const ServerInfo& info;
-  worker::Report::Server report;
+  Report::Server report;
   std::uint32_t arcs_led = 0;
   std::uint32_t arcs_held = 0;
 
@@ -29,7 +29,7 @@ struct ServerRow {
   }
   const char* transport() const { return info.verbs ? "verbs" : "tcp"; }
 };
-std::map<ServerId, ServerRow> ServerRows(const worker::ClusterReport& cluster);
+std::map<ServerId, ServerRow> ServerRows(const ClusterReport& cluster);
 
 // The arcs that one server has yet to get.
 struct CopyRow {
@@ -42,19 +42,14 @@ std::map<ServerId, CopyRow> CopyRows(const ClusterMap& map);
 struct WorkerRow {
   const WorkerInfo& info;
   Iteration iteration = 0;
-  Iteration behind = 0;  // The fastest active worker of its group.
-  // It is the furthest behind, and no more than half of the active workers are there with it.
+  Iteration behind = 0;  // How far it trails the fastest active worker of its group.
+  // Whether this worker is the furthest behind, with at most half of the active workers as far.
   bool straggler = false;
 
   bool finished() const { return iteration == kIterationFinished; }
   bool active() const { return !info.suspended && !finished(); }
 };
 // In rank order.
-std::vector<WorkerRow> WorkerRows(const worker::ClusterReport& cluster, const GroupInfo& group);
+std::vector<WorkerRow> WorkerRows(const ClusterReport& cluster, const GroupInfo& group);
 
-std::string InMiB(std::uint64_t bytes);
-
-// Whether the cluster is healthy, and a line for each problem.
-std::string Verdict(const worker::ClusterReport& cluster);
-
-}  // namespace cr::cli
+}  // namespace cr::worker

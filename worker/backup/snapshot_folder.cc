@@ -1,4 +1,4 @@
-#include "cli/transfer/snapshot_folder.h"
+#include "worker/backup/snapshot_folder.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -8,13 +8,12 @@
 #include <cerrno>
 #include <set>
 
-#include "cli/output/errors.h"
 #include "core/base/limits.h"
 #include "core/map/map_codec.h"
 #include "core/proto/map.pb.h"
-#include "learn/text/text.h"
+#include "worker/backup/messages.h"
 
-namespace cr::cli {
+namespace cr::backup {
 namespace {
 
 namespace fs = std::filesystem;
@@ -43,7 +42,7 @@ fs::path ArcPath(const fs::path& folder, ArcId arc) {
   return folder / fmt::format("arc-{:05}.rows", Raw(arc));
 }
 
-std::string NameOf(const fs::path& path) { return learn::Printable(path.native()); }
+std::string NameOf(const fs::path& path) { return Printable(path.native()); }
 
 bool Exists(const fs::path& path) {
   std::error_code error;
@@ -51,7 +50,7 @@ bool Exists(const fs::path& path) {
 }
 
 chainring::InvalidArgument Damaged(const std::string& name, std::string_view fault) {
-  return BadUsage("the snapshot is damaged: {} {}", name, fault);
+  return BadInput("the snapshot is damaged: {} {}", name, fault);
 }
 
 void DecodeRecords(const pb::MapUpdate& records, const std::string& name, Manifest& manifest) {
@@ -75,19 +74,26 @@ void DecodeRecords(const pb::MapUpdate& records, const std::string& name, Manife
 
 void RefuseUnlessEmpty(const fs::path& folder, bool claimed) {
   if (Exists(folder / kManifestName)) {
-    throw BadUsage("{} already holds a snapshot; give a new or empty folder", NameOf(folder));
+    throw BadInput("{} already holds a snapshot; give a new or empty folder", NameOf(folder));
   }
   std::error_code error;
   for (fs::directory_iterator at(folder, error), end; !error && at != end; at.increment(error)) {
     const fs::path name = at->path().filename();
     if (name == "lost+found" || (claimed && name == kUnfinishedName)) continue;
-    throw BadUsage("{} is not empty (it holds {}); give a new or empty folder", NameOf(folder),
-                   learn::Quoted(name.native()));
+    throw BadInput("{} is not empty (it holds {}); give a new or empty folder", NameOf(folder),
+                   Quoted(name.native()));
   }
   if (error) throw Failure("cannot read {}: {}", NameOf(folder), error.message());
 }
 
 }  // namespace
+
+std::vector<std::string> NamesOf(const TableSpecs& tables) {
+  std::vector<std::string> names;
+  names.reserve(tables.size());
+  for (const auto& [id, spec] : tables) names.push_back(spec.name);
+  return names;
+}
 
 std::uint64_t Manifest::bytes() const {
   std::uint64_t total = 0;
@@ -118,13 +124,13 @@ Bytes EncodeManifest(const Manifest& manifest) {
 
 Manifest DecodeManifest(const Bytes& bytes, const std::string& name) {
   if (!bytes.text().starts_with(kMagic)) {
-    throw BadUsage("{} is damaged, or is not the manifest of a Chainring snapshot", name);
+    throw BadInput("{} is damaged, or is not the manifest of a Chainring snapshot", name);
   }
   ByteReader in(bytes.span());
   in.GetArray<char>(kMagic.size());
   if (const auto version = in.Get<std::uint64_t>();
       in.ok() && (version == 0 || version > kSnapshotVersion)) {
-    throw BadUsage("{} is of snapshot format version {}, and this program reads up to version {}",
+    throw BadInput("{} is of snapshot format version {}, and this program reads up to version {}",
                    name, version, kSnapshotVersion);
   }
   const auto header = in.Get<ManifestHeader>();
@@ -161,7 +167,7 @@ void SnapshotWriter::Claim() {
   }
   std::error_code error;
   if (made_folders_.empty() && !fs::is_directory(folder_, error)) {
-    throw BadUsage("{} exists, and is not a folder", NameOf(folder_));
+    throw BadInput("{} exists, and is not a folder", NameOf(folder_));
   }
   for (auto at = made_folders_.rbegin(); at != made_folders_.rend(); ++at) {
     if (mkdir(at->c_str(), S_IRWXU) == 0 || errno == EEXIST) continue;
@@ -171,13 +177,13 @@ void SnapshotWriter::Claim() {
   if (!Exists(folder_ / kUnfinishedName)) RefuseUnlessEmpty(folder_, /*claimed=*/false);
   std::optional<File> claim = File::CreateNew(folder_ / kUnfinishedName);
   if (!claim) {
-    throw BadUsage(
+    throw BadInput(
         "{} holds an unfinished snapshot; remove it if nothing is writing there, or give another "
         "folder",
         NameOf(folder_));
   }
   manifest_.emplace(*std::move(claim));
-  // Another may have come and finished in between.
+  // Another snapshot may have begun and finished between the first check and the claim.
   RefuseUnlessEmpty(folder_, /*claimed=*/true);
 }
 
@@ -220,11 +226,11 @@ void SnapshotWriter::End(ArcId arc) {
   open_.erase(arc);
 }
 
-void SnapshotWriter::Finish(Manifest& manifest, absl::FunctionRef<void()> interruption) {
+void SnapshotWriter::Finish(Manifest& manifest, absl::FunctionRef<void()> check_interruption) {
   CR_CHECK(open_.empty());
   manifest.arcs.clear();
   for (const auto& [arc, written] : files_) {
-    interruption();
+    check_interruption();
     CR_CHECK(Raw(arc) == manifest.arcs.size());
     File file = File::Open(ArcPath(folder_, arc));
     file.Sync();
@@ -244,15 +250,15 @@ void SnapshotWriter::Finish(Manifest& manifest, absl::FunctionRef<void()> interr
 SnapshotReader::SnapshotReader(fs::path folder) : folder_(std::move(folder)) {
   const std::string name = NameOf(folder_);
   if (std::error_code error; !fs::is_directory(folder_, error)) {
-    throw BadUsage("there is no snapshot at {}: {}", name,
+    throw BadInput("there is no snapshot at {}: {}", name,
                    error ? error.message() : "it is not a folder; `import` reads exports");
   }
   if (!Exists(folder_ / kManifestName)) {
     if (Exists(folder_ / kUnfinishedName)) {
-      throw BadUsage("the snapshot in {} is unfinished: it was interrupted, or is being written",
+      throw BadInput("the snapshot in {} is unfinished: it was interrupted, or is being written",
                      name);
     }
-    throw BadUsage(
+    throw BadInput(
         "{} has no manifest, so it is {}", name,
         Exists(ArcPath(folder_, ArcId{0})) ? "a damaged or unfinished snapshot" : "not a snapshot");
   }
@@ -308,4 +314,4 @@ void SnapshotReader::ReadArc(ArcId arc, Visitor visit) const {
   }
 }
 
-}  // namespace cr::cli
+}  // namespace cr::backup

@@ -1,12 +1,12 @@
-#include "cli/transfer/token.h"
+#include "worker/backup/token.h"
 
 #include <charconv>
 
-#include "cli/output/errors.h"
-#include "cli/transfer/file.h"
-#include "learn/text/text.h"
+#include "worker/backup/file.h"
+#include "worker/backup/messages.h"
+#include "worker/backup/text_format.h"
 
-namespace cr::cli {
+namespace cr::backup {
 namespace {
 
 constexpr std::string_view kPrefix = "cr";
@@ -31,17 +31,17 @@ std::string Token::text() const {
 }
 
 Token Token::Parse(std::string_view text) {
-  text = learn::Trim(text.substr(0, text.find_last_not_of("\r\n") + 1));
+  text = Trim(text.substr(0, text.find_last_not_of("\r\n") + 1));
   std::string_view rest = text.starts_with(kPrefix) ? text.substr(kPrefix.size()) : "";
   if (const auto version = Take<std::uint32_t>(rest); version != 0 && version != kTokenVersion) {
-    throw BadUsage("the token is of version {}, and this program reads version {}", version,
+    throw BadInput("the token is of version {}, and this program reads version {}", version,
                    kTokenVersion);
   }
   const Token token{ClusterId{Take<std::uint64_t>(rest, 16)}, TableId{Take<std::uint32_t>(rest)},
                     Take<std::uint32_t>(rest), MapVersion{Take<std::uint64_t>(rest)}};
   if (token.number == 0 || token.text() != text) {
-    throw BadUsage("{} is not a token as `export` prints it; it may be mistyped or cut short",
-                   learn::Quoted(text));
+    throw BadInput("{} is not a token as `export` prints it; it may be mistyped or cut short",
+                   Quoted(text));
   }
   return token;
 }
@@ -63,4 +63,4 @@ std::string Token::Fault(const ClusterMap& map, TableId exported) const {
   return "";
 }
 
-}  // namespace cr::cli
+}  // namespace cr::backup

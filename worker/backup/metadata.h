@@ -7,11 +7,11 @@
 #include <string_view>
 #include <vector>
 
-#include "cli/transfer/token.h"
 #include "core/map/table_spec.h"
+#include "worker/backup/token.h"
 
 // What an export says about itself, in either format.
-namespace cr::cli {
+namespace cr::backup {
 
 inline constexpr std::string_view kExportFormat = "chainring";
 inline constexpr std::string_view kExportVersion = "1";
@@ -47,4 +47,4 @@ struct TensorsHeader {
   Metadata metadata;
 };
 
-}  // namespace cr::cli
+}  // namespace cr::backup

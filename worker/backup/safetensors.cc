@@ -1,16 +1,15 @@
-#include "cli/transfer/safetensors.h"
+#include "worker/backup/safetensors.h"
 
 #include <algorithm>
 #include <array>
 #include <cstring>
 
-#include "cli/output/errors.h"
 #include "core/base/bytes.h"
 #include "core/base/floats.h"
 #include "core/filters/narrow.h"
-#include "learn/text/text.h"
+#include "worker/backup/messages.h"
 
-namespace cr::cli {
+namespace cr::backup {
 namespace {
 
 constexpr std::size_t kLengthBytes = sizeof(std::uint64_t);
@@ -28,7 +27,7 @@ std::size_t WeightWidth(std::string_view dtype) {
   return dtype == "F32" ? 4 : dtype == "F64" ? 8 : 0;
 }
 
-// The metadata's own covers what tensors do not: the settings and the tokens.
+// The last checksum covers what the tensors' checksums do not: the settings and the tokens.
 std::string Checksums(const Metadata& metadata, const Checksum& keys, const Checksum& weights,
                       const Checksum& deleted) {
   Checksum own;
@@ -64,9 +63,9 @@ TensorsWriter::TensorsWriter(NewFile& out, const ExportInfo& info)
       deleted_file_(File::Scratch(out.folder(), out.file().name())),
       weights_file_(File::Scratch(out.folder(), out.file().name())),
       keys_{out.file()} {
-  // The header is written last, and padded with spaces, into room enough for any of its numbers.
-  constexpr std::size_t kRoomForNumbers = 10 * 20;
-  keys_.start = kLengthBytes + Padded(Header(0, 0).text().size() + kRoomForNumbers);
+  // The header is written last, and padded with spaces, into a gap that fits any of its numbers.
+  constexpr std::size_t kNumberBytesMax = 10 * 20;
+  keys_.start = kLengthBytes + Padded(Header(0, 0).text().size() + kNumberBytesMax);
 }
 
 TensorsHeader TensorsWriter::Header(std::uint64_t rows, std::uint64_t deleted) const {
@@ -88,13 +87,13 @@ void TensorsWriter::Add(const worker::RowBatch& batch) {
   deleted_.Add(BytesOf(batch.erased));
 }
 
-void TensorsWriter::Finish(absl::FunctionRef<void()> interruption) {
+void TensorsWriter::Finish(absl::FunctionRef<void()> check_interruption) {
   File& out = keys_.file;
   std::uint64_t end = keys_.start + keys_.bytes;
   const Buffer buffer(kCopyBytes);
   for (const Array* array : {&deleted_, &weights_}) {
     for (std::uint64_t at = 0; at < array->bytes; at += kCopyBytes) {
-      interruption();
+      check_interruption();
       const std::span part(buffer.data(), std::min<std::uint64_t>(kCopyBytes, array->bytes - at));
       array->file.ReadAt(at, part);
       array->file.Release(at, part.size());
@@ -121,11 +120,11 @@ TensorsReader::TensorsReader(const File& file) : file_(file) {
   std::array<std::uint64_t, 1> length{};
   if (size >= kLengthBytes) file.ReadAt(0, std::as_writable_bytes(std::span(length)));
   if (length[0] > kHeaderLengthMax) {
-    throw BadUsage("{} is damaged, or is not a safetensors file: its header would be over {} MiB",
+    throw BadInput("{} is damaged, or is not a safetensors file: its header would be over {} MiB",
                    name, kHeaderLengthMax / kMiB);
   }
   start_ = kLengthBytes + length[0];
-  if (start_ > size) throw BadUsage("{} is cut short: it ends within its header", name);
+  if (start_ > size) throw BadInput("{} is cut short: it ends within its header", name);
   std::string text(length[0], ' ');
   file.ReadAt(kLengthBytes, std::as_writable_bytes(std::span(text)));
   header_ = TensorsHeader::Parse(text, name);
@@ -139,20 +138,20 @@ TensorsReader::TensorsReader(const File& file) : file_(file) {
     std::vector<std::string> names;
     names.reserve(header_.tensors.size());
     for (const auto& [tensor_name, tensor] : header_.tensors) names.push_back(tensor_name);
-    throw BadUsage("{} needs the tensors `keys` and `weights`, and has {}", name,
-                   names.empty() ? "none" : learn::Listed(names));
+    throw BadInput("{} needs the tensors `keys` and `weights`, and has {}", name,
+                   names.empty() ? "none" : Listed(names));
   }
   if (keys_->shape[0] != weights_->shape[0]) {
-    throw BadUsage("{} has {} keys, but {} rows of weights", name, keys_->shape[0],
+    throw BadInput("{} has {} keys, but {} rows of weights", name, keys_->shape[0],
                    weights_->shape[0]);
   }
   const std::uint64_t dim = weights_->shape.size() == 1 ? 1 : weights_->shape[1];
   if (dim == 0 || dim > kDimMax) {
-    throw BadUsage("{} has {} weights a key, and a table holds 1 to {}", name, dim, kDimMax);
+    throw BadInput("{} has {} weights a key, and a table holds 1 to {}", name, dim, kDimMax);
   }
   dim_ = static_cast<std::uint32_t>(dim);
   if (info_ && info_->spec.dim != dim_) {
-    throw BadUsage("{} has {} weights a key, but its metadata says {}", name, dim_,
+    throw BadInput("{} has {} weights a key, but its metadata says {}", name, dim_,
                    info_->spec.dim);
   }
 }
@@ -166,12 +165,12 @@ void TensorsReader::CheckLayout() const {
   std::uint64_t filled = 0;
   for (const auto& [begin, end] : spans) {
     if (begin != filled || end < begin) {
-      throw BadUsage("{} is damaged: its tensors overlap, or leave a gap", file_.name());
+      throw BadInput("{} is damaged: its tensors overlap, or leave a gap", file_.name());
     }
     filled = end;
   }
   if (const std::uint64_t size = file_.Size() - start_; size != filled) {
-    throw BadUsage("{} is {}: it has {} bytes of tensors, and its header says {}", file_.name(),
+    throw BadInput("{} is {}: it has {} bytes of tensors, and its header says {}", file_.name(),
                    size < filled ? "cut short" : "damaged", size, filled);
   }
 }
@@ -182,19 +181,18 @@ const TensorsHeader::Tensor* TensorsReader::Find(const std::string& name, bool k
   const Tensor& tensor = found->second;
   std::uint64_t bytes = keys ? KeyWidth(tensor.dtype) : WeightWidth(tensor.dtype);
   if (bytes == 0) {
-    throw BadUsage("the tensor `{}` of {} is {}, and must be {}", name, file_.name(),
-                   learn::Quoted(tensor.dtype),
-                   keys ? "U64, I64, U32 or I32" : "F32, F64, F16 or BF16");
+    throw BadInput("the tensor `{}` of {} is {}, and must be {}", name, file_.name(),
+                   Quoted(tensor.dtype), keys ? "U64, I64, U32 or I32" : "F32, F64, F16 or BF16");
   }
   const std::vector<std::uint64_t>& shape = tensor.shape;
   if (shape.empty() || shape.size() > 2 || (keys && shape.size() == 2 && shape[1] != 1)) {
-    throw BadUsage("the tensor `{}` of {} must have the shape {}", name, file_.name(),
+    throw BadInput("the tensor `{}` of {} must have the shape {}", name, file_.name(),
                    keys ? "[n]" : "[n, dim] or [n]");
   }
   bool overflow = false;
   for (const std::uint64_t size : shape) overflow |= __builtin_mul_overflow(bytes, size, &bytes);
   if (overflow || bytes != tensor.end - tensor.begin) {
-    throw BadUsage("{} is damaged: the shape of `{}` does not fit its bytes", file_.name(), name);
+    throw BadInput("{} is damaged: the shape of `{}` does not fit its bytes", file_.name(), name);
   }
   return &tensor;
 }
@@ -210,7 +208,7 @@ void TensorsReader::ReadKeys(const Tensor& tensor, std::uint64_t first, std::siz
   if (width == sizeof(Key)) return Convert<Key>(raw.data(), out);
   Convert<std::uint32_t>(raw.data(), out);
   if (tensor.dtype == "I32" && std::ranges::max(out) >> 31 != 0) {
-    throw BadUsage("{} has a negative key among its I32 ones; save them as U64", file_.name());
+    throw BadInput("{} has a negative key among its I32 ones; save them as U64", file_.name());
   }
 }
 
@@ -229,7 +227,7 @@ void TensorsReader::ReadWeights(std::uint64_t first, Checksum& checksum,
     Widen(dtype == "F32" ? kFp32 : dtype == "F16" ? kFp16 : kBf16, raw.data(), batch.values);
   }
   if (const std::size_t at = FindNotFinite(batch.values); at != batch.values.size()) {
-    throw BadUsage(
+    throw BadInput(
         "{}, row {} (from 0): a weight of key {} is {}, and must be a finite 32-bit float",
         file_.name(), first + at / dim_, batch.keys[at / dim_], batch.values[at]);
   }
@@ -254,11 +252,11 @@ void TensorsReader::Read(BatchVisitor visit) const {
   const auto stated = header_.metadata.find(kChecksumsKey);
   if (info_ && stated != header_.metadata.end() &&
       stated->second != Checksums(header_.metadata, keys, weights, deleted)) {
-    throw BadUsage(
+    throw BadInput(
         "{} is damaged: it does not match its checksums; if it was changed on purpose, remove `{}` "
         "from its metadata",
         file_.name(), kChecksumsKey);
   }
 }
 
-}  // namespace cr::cli
+}  // namespace cr::backup

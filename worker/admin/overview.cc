@@ -1,13 +1,10 @@
-#include "cli/commands/overview.h"
+#include "worker/admin/overview.h"
 
 #include <algorithm>
 
-#include "cli/args/values.h"
-#include "cli/output/terminal.h"
+namespace cr::worker {
 
-namespace cr::cli {
-
-std::map<ServerId, ServerRow> ServerRows(const worker::ClusterReport& cluster) {
+std::map<ServerId, ServerRow> ServerRows(const ClusterReport& cluster) {
   std::map<ServerId, ServerRow> rows;
   for (const auto& [id, info] : cluster.map.servers) {
     rows.emplace(id, ServerRow{id, info, FindOrDefault(cluster.report.servers, id)});
@@ -37,7 +34,7 @@ std::map<ServerId, CopyRow> CopyRows(const ClusterMap& map) {
   return rows;
 }
 
-std::vector<WorkerRow> WorkerRows(const worker::ClusterReport& cluster, const GroupInfo& group) {
+std::vector<WorkerRow> WorkerRows(const ClusterReport& cluster, const GroupInfo& group) {
   std::vector<WorkerRow> rows;
   std::vector<Iteration> active;
   for (const WorkerInfo& info : group.workers) {
@@ -57,19 +54,4 @@ std::vector<WorkerRow> WorkerRows(const worker::ClusterReport& cluster, const Gr
   return rows;
 }
 
-std::string InMiB(std::uint64_t bytes) {
-  return fmt::format("{:.1f} MiB", static_cast<double>(bytes) / 0x1p20);
-}
-
-std::string Verdict(const worker::ClusterReport& cluster) {
-  const Settings& settings = cluster.map.settings();
-  std::string text =
-      fmt::format("The cluster is {}: {}, {} (a write needs {}), durability {}.\n",
-                  cluster.report.healthy ? "healthy" : "NOT healthy", Counted(settings.arcs, "arc"),
-                  Counted(settings.replicas, "replica"), settings.min_copies,
-                  DurabilityName(settings.durability));
-  for (const std::string& problem : cluster.report.problems) text += "  - " + problem + "\n";
-  return text;
-}
-
-}  // namespace cr::cli
+}  // namespace cr::worker

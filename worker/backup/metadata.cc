@@ -1,4 +1,4 @@
-#include "cli/transfer/metadata.h"
+#include "worker/backup/metadata.h"
 
 #include <absl/strings/escaping.h>
 
@@ -6,11 +6,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "cli/output/errors.h"
 #include "core/map/filters.h"
-#include "learn/text/text.h"
+#include "worker/backup/messages.h"
 
-namespace cr::cli {
+namespace cr::backup {
 namespace {
 
 using JsonValue = nlohmann::json;
@@ -20,10 +19,10 @@ constexpr std::array<std::string_view, 3> kModes{"eventual", "bounded", "sequent
 
 // The library would round a fraction, and wrap what is negative or too large.
 template <typename Number = std::uint64_t>
-Number Whole(const JsonValue& value) {
+Number Unsigned(const JsonValue& value) {
   if (!value.is_number_unsigned() ||
       value.get<std::uint64_t>() > std::uint64_t{std::numeric_limits<Number>::max()}) {
-    throw BadUsage("a number is not whole, or is out of range");
+    throw BadInput("a number is not whole, or is out of range");
   }
   return value.get<Number>();
 }
@@ -32,7 +31,7 @@ template <typename Enum>
 Enum Named(std::span<const std::string_view> names, const JsonValue& value) {
   const auto name = value.get<std::string>();
   const auto found = std::find(names.begin(), names.end(), name);
-  if (found == names.end()) throw BadUsage("{} is unknown", learn::Quoted(name));
+  if (found == names.end()) throw BadInput("{} is unknown", Quoted(name));
   return static_cast<Enum>(found - names.begin());
 }
 
@@ -44,7 +43,7 @@ bool IsUtf8(const std::string& text) {
 
 std::string FromBase64(const std::string& text) {
   std::string bytes;
-  if (!absl::Base64Unescape(text, &bytes)) throw BadUsage("an attribute is not in base 64");
+  if (!absl::Base64Unescape(text, &bytes)) throw BadInput("an attribute is not in base 64");
   return bytes;
 }
 
@@ -81,25 +80,27 @@ std::string ToJson(const TableSpec& spec) {
 
 TableSpec FromJson(const std::string& text) {
   const JsonValue json = JsonValue::parse(text);
-  TableSpec spec{json.at("name").get<std::string>(), Whole<std::uint32_t>(json.at("dim")),
-                 Whole(json.at("dense_size"))};
+  TableSpec spec{json.at("name").get<std::string>(), Unsigned<std::uint32_t>(json.at("dim")),
+                 Unsigned(json.at("dense_size"))};
   json.at("updater").get_to(spec.updater.name);
   json.at("updater_settings").get_to(spec.updater.settings);
   spec.initializer = {Named<InitializerKind>(kInitializers, json.at("initializer")),
                       json.at("initializer_a").get<double>(),
                       json.at("initializer_b").get<double>()};
-  spec.seed = Whole(json.at("seed"));
+  spec.seed = Unsigned(json.at("seed"));
   spec.mode = Named<Mode>(kModes, json.at("mode"));
-  spec.delay = Whole<Iteration>(json.at("delay"));
-  spec.filters = OrThrow(ParseFilters(json.at("filters").get<std::string>()));
-  spec.retention = {Whole<std::uint32_t>(json.at("admit_after")),
-                    Duration(Whole<Duration::rep>(json.at("ttl_us"))), Whole(json.at("max_rows")),
-                    Whole(json.at("sketch_bytes"))};
+  spec.delay = Unsigned<Iteration>(json.at("delay"));
+  const Result<FilterSpec> filters = ParseFilters(json.at("filters").get<std::string>());
+  RequireValid(filters.status());
+  spec.filters = *filters;
+  spec.retention = {Unsigned<std::uint32_t>(json.at("admit_after")),
+                    Duration(Unsigned<Duration::rep>(json.at("ttl_us"))),
+                    Unsigned(json.at("max_rows")), Unsigned(json.at("sketch_bytes"))};
   json.at("attributes").get_to(spec.attributes);
   for (const auto& [name, value] : json.at("base64_attributes").get<Metadata>()) {
     spec.attributes[FromBase64(name)] = FromBase64(value);
   }
-  OrThrow(Normalize(spec));
+  RequireValid(Normalize(spec));
   return spec;
 }
 
@@ -116,8 +117,7 @@ auto Reading(const std::string& name, std::string_view part, Read read) {
   } catch (const chainring::InvalidArgument& error) {
     cause = error.what();
   }
-  throw BadUsage("{} has a damaged {}: {}", name, part,
-                 learn::Printable(cause.substr(0, kCauseBytesMax)));
+  throw BadInput("{} has a damaged {}: {}", name, part, Printable(cause.substr(0, kCauseBytesMax)));
 }
 
 }  // namespace
@@ -138,8 +138,8 @@ std::optional<ExportInfo> FromMetadata(const Metadata& metadata, const std::stri
   };
   if (get("format") != kExportFormat) return std::nullopt;
   if (get("format_version") != kExportVersion) {
-    throw BadUsage("{} is of export format version {}, and this program reads version {}", name,
-                   learn::Quoted(get("format_version")), kExportVersion);
+    throw BadInput("{} is of export format version {}, and this program reads version {}", name,
+                   Quoted(get("format_version")), kExportVersion);
   }
   return Reading(name, "description of its table", [&] {
     ExportInfo info{FromJson(get("table"))};
@@ -159,10 +159,12 @@ TensorsHeader TensorsHeader::Parse(std::string_view text, const std::string& nam
         continue;
       }
       const JsonValue& offsets = value.at("data_offsets");
-      Tensor tensor{
-          value.at("dtype").get<std::string>(), {}, Whole(offsets.at(0)), Whole(offsets.at(1))};
+      Tensor tensor{value.at("dtype").get<std::string>(),
+                    {},
+                    Unsigned(offsets.at(0)),
+                    Unsigned(offsets.at(1))};
       for (const JsonValue& size : value.at("shape").get_ref<const JsonValue::array_t&>()) {
-        tensor.shape.push_back(Whole(size));
+        tensor.shape.push_back(Unsigned(size));
       }
       header.tensors[key] = std::move(tensor);
     }
@@ -181,4 +183,4 @@ std::string TensorsHeader::text() const {
   return json.dump();
 }
 
-}  // namespace cr::cli
+}  // namespace cr::backup

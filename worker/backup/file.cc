@@ -1,4 +1,4 @@
-#include "cli/transfer/file.h"
+#include "worker/backup/file.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -10,10 +10,9 @@
 #include <random>
 #include <system_error>
 
-#include "cli/output/errors.h"
-#include "learn/text/text.h"
+#include "worker/backup/messages.h"
 
-namespace cr::cli {
+namespace cr::backup {
 namespace {
 
 namespace fs = std::filesystem;
@@ -24,7 +23,7 @@ constexpr mode_t kMode = 0600;
 [[noreturn]] void Throw(std::string_view verb, const std::string& name, int error = errno) {
   const std::string message =
       fmt::format("cannot {} {}: {}", verb, name, std::generic_category().message(error));
-  if (error == ENOENT || error == ENOTDIR || error == ENAMETOOLONG) throw BadUsage("{}", message);
+  if (error == ENOENT || error == ENOTDIR || error == ENAMETOOLONG) throw BadInput("{}", message);
   throw Failure("{}", message);
 }
 
@@ -37,7 +36,7 @@ int OpenNew(const fs::path& path) {
   return open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, kMode);
 }
 
-// Not every file system can.
+// Not every file system supports this.
 int OpenNameless(const fs::path& folder) {
   return open(folder.c_str(), O_RDWR | O_TMPFILE | O_CLOEXEC, kMode);
 }
@@ -45,19 +44,19 @@ int OpenNameless(const fs::path& folder) {
 }  // namespace
 
 File File::Open(const fs::path& path) {
-  const std::string name = learn::Printable(path.native());
+  const std::string name = Printable(path.native());
   // Without O_NONBLOCK, a named pipe would be waited for.
   const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (fd < 0) Throw("read", name);
   File file(fd, name);
   struct stat status = {};
   if (fstat(fd, &status) != 0) Throw("read", name);
-  if (!S_ISREG(status.st_mode)) throw BadUsage("{} is not a regular file", name);
+  if (!S_ISREG(status.st_mode)) throw BadInput("{} is not a regular file", name);
   return file;
 }
 
 std::optional<File> File::CreateNew(const fs::path& path) {
-  const std::string name = learn::Printable(path.native());
+  const std::string name = Printable(path.native());
   const int fd = OpenNew(path);
   if (fd < 0 && errno == EEXIST) return std::nullopt;
   if (fd < 0) Throw("write", name);
@@ -117,7 +116,7 @@ void File::Sync() {
 }
 
 void SyncFolder(const fs::path& folder) {
-  const std::string name = learn::Printable(folder.native());
+  const std::string name = Printable(folder.native());
   const int fd = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (fd < 0 && errno == EACCES) return;  // One may be allowed to write there and not to read.
   if (fd < 0) Throw("write", name);
@@ -125,19 +124,19 @@ void SyncFolder(const fs::path& folder) {
 }
 
 void Rename(const fs::path& from, const fs::path& to) {
-  const std::string name = learn::Printable(to.native());
+  const std::string name = Printable(to.native());
   if (rename(from.c_str(), to.c_str()) != 0) Throw("write", name);
 }
 
 NewFile::NewFile(const fs::path& path) {
-  const std::string name = learn::Printable(path.native());
+  const std::string name = Printable(path.native());
   std::error_code error;
   // A link stays, and what it points to is replaced.
   path_ = fs::weakly_canonical(fs::absolute(path), error);
   if (error) Throw("write", name, error.value());
   const fs::file_status old = fs::status(path_, error);
   if (fs::exists(old) && !fs::is_regular_file(old)) {
-    throw BadUsage("{} exists, and is not a regular file", name);
+    throw BadInput("{} exists, and is not a regular file", name);
   }
   temporary_ = UnusedName(folder());
   // A nameless file can be given a name only through /proc.
@@ -183,4 +182,4 @@ void Checksum::Add(std::span<const std::byte> bytes) {
 
 std::uint64_t Checksum::value() const { return XXH3_64bits_digest(state_.get()); }
 
-}  // namespace cr::cli
+}  // namespace cr::backup

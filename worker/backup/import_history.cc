@@ -1,10 +1,10 @@
-#include "cli/transfer/import_history.h"
+#include "worker/backup/import_history.h"
 
 #include <absl/strings/numbers.h>
 
-#include "cli/output/errors.h"
+#include "worker/backup/messages.h"
 
-namespace cr::cli {
+namespace cr::backup {
 namespace {
 
 constexpr const char* kReached = "imported_token";
@@ -13,7 +13,7 @@ constexpr const char* kDiverged = "imported_diverged";
 constexpr const char* kUnfinished = "imported_unfinished";
 
 chainring::InvalidArgument Spoilt(const TableSpec& table, const char* attribute) {
-  return BadUsage("the attribute {} of table '{}' is not as `import` left it; import a full export",
+  return BadInput("the attribute {} of table '{}' is not as `import` left it; import a full export",
                   attribute, table.name);
 }
 
@@ -29,13 +29,13 @@ std::optional<Token> TokenIn(const TableSpec& table, const char* attribute) {
 
 void CheckSameHistory(const std::string& table, const Token& reached, const Token& since) {
   if (since.cluster != reached.cluster || since.table != reached.table) {
-    throw BadUsage(
+    throw BadInput(
         "the file is an increment of another table than the one that '{}' is a copy of, if perhaps "
         "of the same name; import a full export of that table",
         table);
   }
   if (since.rollback != reached.rollback) {
-    throw BadUsage(
+    throw BadInput(
         "the source had a rollback between the file and the export that table '{}' has; import a "
         "new full export",
         table);
@@ -45,17 +45,17 @@ void CheckSameHistory(const std::string& table, const Token& reached, const Toke
 void CheckOrder(const std::string& table, const Token& reached, const ExportInfo& increment) {
   const std::uint32_t since = increment.since->number;
   if (since > reached.number) {
-    throw BadUsage(
+    throw BadInput(
         "the file holds the changes since export {}, but table '{}' has come only to export {}; "
         "import the increment since {} first",
         since, table, reached.number, reached.text());
   }
   if (increment.token && increment.token->number < reached.number) {
-    throw BadUsage("the file is export {}, but table '{}' already has the later export {}",
+    throw BadInput("the file is export {}, but table '{}' already has the later export {}",
                    increment.token->number, table, reached.number);
   }
   if (!increment.token && since < reached.number) {
-    throw BadUsage(
+    throw BadInput(
         "the file has no token, and may be older than export {}, which table '{}' already has; "
         "import an increment since {}",
         reached.number, table, reached.text());
@@ -88,7 +88,7 @@ void ImportHistory::RemoveFrom(Attributes& attributes) {
 
 void ImportHistory::CheckNext(const std::string& table, const ExportInfo& increment) const {
   if (!reached) {
-    throw BadUsage(
+    throw BadInput(
         "the file is an increment, but table '{}' is no whole copy of an export with a token; "
         "import the full export first",
         table);
@@ -99,10 +99,10 @@ void ImportHistory::CheckNext(const std::string& table, const ExportInfo& increm
   // Only an increment that is at least as new replaces every row that the unfinished one wrote.
   const std::uint32_t number = increment.token ? increment.token->number : 0;
   if (*unfinished == 0 ? number != 0 : number < *unfinished) {
-    throw BadUsage("the import of {} into table '{}' was interrupted; run that one again first",
+    throw BadInput("the import of {} into table '{}' was interrupted; run that one again first",
                    *unfinished == 0 ? "an increment" : fmt::format("export {}", *unfinished),
                    table);
   }
 }
 
-}  // namespace cr::cli
+}  // namespace cr::backup

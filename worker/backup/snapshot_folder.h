@@ -10,16 +10,19 @@
 #include <string>
 #include <vector>
 
-#include "cli/transfer/file.h"
 #include "core/map/cluster_map.h"
+#include "worker/backup/file.h"
 #include "worker/link/op.h"
 
 // A snapshot on disk, as docs/snapshots.md lays it out. Nothing here needs a cluster. Whatever is
 // wrong with a snapshot that is read is thrown as chainring::InvalidArgument.
-namespace cr::cli {
+namespace cr::backup {
 
 // Version 1 differs only in that its records of tables have fewer fields.
 inline constexpr std::uint64_t kSnapshotVersion = 2;
+
+using TableSpecs = std::map<TableId, TableSpec>;
+std::vector<std::string> NamesOf(const TableSpecs& tables);
 
 struct Manifest {
   struct ArcFile {
@@ -31,7 +34,7 @@ struct Manifest {
 
   std::int64_t began = 0;  // In seconds since 1970.
   std::vector<ArcFile> arcs;
-  std::map<TableId, TableSpec> tables;
+  TableSpecs tables;
   std::vector<InputInfo> inputs;  // Of those tables.
 };
 
@@ -51,7 +54,7 @@ class SnapshotWriter {
   void Add(ArcId arc, TableId table, const worker::Page& page);
   void End(ArcId arc);
   // Once all arcs have ended: sets `manifest.arcs`, and makes the snapshot complete and durable.
-  void Finish(Manifest& manifest, absl::FunctionRef<void()> interruption);
+  void Finish(Manifest& manifest, absl::FunctionRef<void()> check_interruption);
 
  private:
   struct OpenArc {
@@ -90,4 +93,4 @@ class SnapshotReader {
   Manifest manifest_;
 };
 
-}  // namespace cr::cli
+}  // namespace cr::backup

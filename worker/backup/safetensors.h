@@ -6,21 +6,19 @@
 #include <optional>
 #include <string_view>
 
-#include "cli/transfer/file.h"
-#include "cli/transfer/metadata.h"
-#include "worker/api/row_batch.h"
+#include "worker/backup/file.h"
+#include "worker/backup/metadata.h"
+#include "worker/backup/row_source.h"
 
 // Rows as the tensors `keys`, `weights` and `deleted` of a safetensors file, in bounded memory.
-namespace cr::cli {
-
-using BatchVisitor = absl::FunctionRef<void(const worker::RowBatch& batch)>;
+namespace cr::backup {
 
 class TensorsWriter {
  public:
   TensorsWriter(NewFile& out, const ExportInfo& info);
 
   void Add(const worker::RowBatch& batch);
-  void Finish(absl::FunctionRef<void()> interruption);
+  void Finish(absl::FunctionRef<void()> check_interruption);
 
  private:
   // The bytes of one tensor, from `start` in its file.
@@ -81,4 +79,4 @@ class TensorsReader {
   std::uint32_t dim_ = 0;
 };
 
-}  // namespace cr::cli
+}  // namespace cr::backup

@@ -6,7 +6,7 @@
 
 #include "core/map/cluster_map.h"
 
-namespace cr::cli {
+namespace cr::backup {
 
 // Names one export of one table, so that a later one can hold just what has changed.
 struct Token {
@@ -23,4 +23,4 @@ struct Token {
   MapVersion rollback{};  // The latest before the export began.
 };
 
-}  // namespace cr::cli
+}  // namespace cr::backup

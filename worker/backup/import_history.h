@@ -5,10 +5,10 @@
 #include <optional>
 #include <string>
 
-#include "cli/transfer/metadata.h"
-#include "cli/transfer/token.h"
+#include "worker/backup/metadata.h"
+#include "worker/backup/token.h"
 
-namespace cr::cli {
+namespace cr::backup {
 
 // What imports have made of a table, and the rules for which increment may come next. It is kept in
 // the table's attributes, and this code needs no cluster.
@@ -37,4 +37,4 @@ struct ImportHistory {
   std::optional<std::uint32_t> unfinished;
 };
 
-}  // namespace cr::cli
+}  // namespace cr::backup
