@@ -112,14 +112,14 @@ TEST(Node, LearnsOfAFailoverFromTheChainWhileTheManagerIsGone) {
 TEST(Node, CreditIsByArcAndRoomComesBackWithAcknowledgements) {
   ScriptedPeers peers(Mode::kEventual, {.credit_slices = 2, .queued_bytes_max = 16 * kKiB});
   for (const Key key : {1, 2, 3, 99}) peers.Push({key});
-  EXPECT_FALSE(peers.node.plain().HasRoom());
+  EXPECT_FALSE(peers.node.plain().HasCapacity());
   peers.Admit();
   const auto sent = peers.Pushes();
   EXPECT_THAT(Told(sent),
               ElementsAre("0: 1 after 0, 1 rows", "0: 2 after 1, 1 rows", "1: 4 after 0, 1 rows"));
   peers.Acknowledge({sent[0]});
   EXPECT_THAT(Told(peers.Pushes()), ElementsAre("0: 3 after 2, 1 rows"));
-  EXPECT_TRUE(peers.node.plain().HasRoom());
+  EXPECT_TRUE(peers.node.plain().HasCapacity());
 }
 
 TEST(Node, FlushReportsARefusalOnceUnlessItWasObserved) {

@@ -13,7 +13,7 @@ using chainring::internal::Access;
 using chainring::internal::ClientState;
 using chainring::internal::Deadline;
 
-// Each makes servers read a whole arc, which must not crowd out their other work.
+// Each request makes servers read an entire arc. Too many at once would crowd out their other work.
 constexpr std::size_t kVerifyAtOnce = 4;
 
 ManagerPtr Call(const chainring::Client& client, pb::Request& request,

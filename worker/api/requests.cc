@@ -70,10 +70,10 @@ ReadPtr Requests::NewRead(Keys keys) const {
 
 OpPtr Requests::Queue(Driver::Lock& lock, WriteBatch batch) const {
   cr::worker::Session& session = worker_ != nullptr ? *worker_ : client_.node().plain();
-  if (!session.HasRoom()) {
+  if (!session.HasCapacity()) {
     const Deadline deadline = client_.After({});
     if (!client_.driver.Wait(
-            lock, [&] { return session.HasRoom(); }, deadline.end)) {
+            lock, [&] { return session.HasCapacity(); }, deadline.end)) {
       ThrowIfError(
           client_.Reported(deadline.Missed("the queue of writes is full: " + session.Explain())));
     }

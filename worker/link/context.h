@@ -18,7 +18,7 @@ enum class Caller : std::uint64_t {};
 struct NodeOptions {
   std::vector<std::string> managers;  // At least one.
   std::string label;                  // Names this client's sessions to people.
-  std::uint64_t seed = 0;             // Of session ids, so no two clients may share one.
+  std::uint64_t seed = 0;             // Seeds session ids, so it must differ between clients.
   Duration session_timeout = std::chrono::seconds(10);
   bool verbs_only = false;
 
@@ -26,7 +26,7 @@ struct NodeOptions {
   std::size_t slice_bytes_max = 0;
   std::size_t credit_bytes = 0;
   std::size_t credit_slices = kCreditSlices;
-  // A session has no room once its unacknowledged writes take this much.
+  // Writers wait (backpressure) once a session's unacknowledged writes take this much.
   std::size_t queued_bytes_max = 256 * kMiB;
   // As in chainring::ConnectOptions.
   std::size_t filter_cache_bytes = 64 * kMiB;
@@ -52,8 +52,8 @@ struct Context {
   std::uint64_t bytes_sent = 0;
   std::uint64_t bytes_received = 0;
 
-  // The session of writes that are no worker's, if there is one. Nothing may name it until the map
-  // does, because a server takes a session that it does not know for one that has ended.
+  // The session of writes that no worker makes, if there is one. No request may name that session
+  // until the map lists it, because a server takes an unknown session for one that has ended.
   SessionId plain{};
   bool plain_open = false;
 };

@@ -46,11 +46,11 @@ void Link::Close() {
   context_.follower.Forget(std::exchange(connection_, {}));
 }
 
-Status Link::Ping(const std::string& header, Duration patience_max) {
+Status Link::Ping(const std::string& header, Duration silence_max) {
   if (!open()) return Ok();
   // The manager acts on a silent server first, so this seldom has to.
   if (context_.now - heard_ >
-      std::min(2 * context_.map().settings().failure_timeout, patience_max)) {
+      std::min(2 * context_.map().settings().failure_timeout, silence_max)) {
     context_.network.Close(connection_);
     return Silence(context_.now - heard_);
   }
@@ -58,7 +58,7 @@ Status Link::Ping(const std::string& header, Duration patience_max) {
   return Ok();
 }
 
-std::string Link::Trouble() const {
+std::string Link::DescribeProblem() const {
   if (!error_.ok()) return MessageOf(error_);
   const Duration silent = context_.now - heard_;
   return open() && silent >= kWorthMentioning ? MessageOf(Silence(silent)) : "";

@@ -29,7 +29,7 @@ inline Backoff RetryBackoff() {
   return {std::chrono::milliseconds(20), std::chrono::milliseconds(250)};
 }
 
-// A connection to one peer, made again whenever it is wanted.
+// A connection to one peer, reopened on demand.
 class Link {
  public:
   explicit Link(Context& context) : context_(context) {}
@@ -39,7 +39,7 @@ class Link {
   // Why the last connection ended, until the peer answers on a new one.
   const Status& error() const { return error_; }
 
-  // Connects and says Hello, unless it is open or has just failed. Returns whether it is open.
+  // Connects and says Hello, unless the link is open or backing off. Returns open().
   bool Open(const Endpoint& endpoint);
   // Any frame is a sign of life, but only one that does not refuse us ends the failure.
   void Heard() { heard_ = context_.now; }
@@ -50,9 +50,9 @@ class Link {
 
   // Sends a header made by EncodePing. If the peer has been silent for too long, closes the
   // connection instead and returns why, for the owner to pass to Lost.
-  Status Ping(const std::string& header, Duration patience_max = Duration::max());
+  Status Ping(const std::string& header, Duration silence_max = Duration::max());
   // What is wrong with the connection, in words; empty if nothing seems to be.
-  std::string Trouble() const;
+  std::string DescribeProblem() const;
 
  private:
   Context& context_;

@@ -153,7 +153,7 @@ ManagerPtr ManagerLink::Ask(pb::Request& request) {
   request.set_id(++last_id_);
   auto op = std::make_shared<ManagerOp>();
   op->why = [this, asked = op.get()] {
-    if (std::string trouble = Trouble(); !trouble.empty()) return trouble;
+    if (std::string trouble = DescribeProblem(); !trouble.empty()) return trouble;
     return asked->not_yet.empty() ? "waiting for the manager to answer" : asked->not_yet;
   };
   requests_[last_id_] = {request.SerializeAsString(), op};
@@ -161,8 +161,8 @@ ManagerPtr ManagerLink::Ask(pb::Request& request) {
   return op;
 }
 
-std::string ManagerLink::Trouble() const {
-  const std::string trouble = link_.Trouble();
+std::string ManagerLink::DescribeProblem() const {
+  const std::string trouble = link_.DescribeProblem();
   if (trouble.empty()) return "";
   std::string addresses;
   for (const std::string& address : context_.options.managers) {

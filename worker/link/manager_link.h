@@ -69,7 +69,7 @@ class ManagerLink {
   Link& link() { return link_; }
   const Link& link() const { return link_; }
   // Why no manager can be reached, and the remedy; empty if one can.
-  std::string Trouble() const;
+  std::string DescribeProblem() const;
 
   Status OnResponse(const Frame& frame);
   void OnLost(const Status& reason);

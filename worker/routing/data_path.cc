@@ -82,10 +82,10 @@ void DataPath::End(SessionId session, TableId table, const RangeIteration& ends,
   Channel& channel = ChannelOf(session, table);
   const auto end_on = [&](ArcId arc) {
     PushStream& stream = StreamOf(channel, channel.pushes, arc);
-    if (stream.Ride(ends)) return;
+    if (stream.PiggybackIterationEnd(ends)) return;
     channel.sequence = Next(channel.sequence);
     stream.Add(channel.sequence, WriteKind::kUpdate, {arc}, op);
-    stream.Ride(ends);
+    stream.PiggybackIterationEnd(ends);
   };
   const std::uint64_t size = channel.scope.shape.dense_size;
   if (size == 0) {
@@ -170,15 +170,15 @@ void DataPath::Capture(ArcId arc, const ReadPtr& op) {
 }
 
 template <typename Predicate>
-void DataPath::DropIf(Predicate doomed, const Status& reason) {
-  const auto stream_doomed = [&](const Stream* stream) { return doomed(stream->scope()); };
+void DataPath::DropIf(Predicate should_drop, const Status& reason) {
+  const auto stream_doomed = [&](const Stream* stream) { return should_drop(stream->scope()); };
   for (Stream* stream : streams_) {
     if (stream_doomed(stream)) stream->Fail(reason);
   }
   for (std::vector<Stream*>* list : {&streams_, &scheduled_, &paused_, &behind_pulls_}) {
     std::erase_if(*list, stream_doomed);
   }
-  std::erase_if(channels_, [&](const auto& entry) { return doomed(entry.second.scope); });
+  std::erase_if(channels_, [&](const auto& entry) { return should_drop(entry.second.scope); });
 }
 
 void DataPath::Drop(SessionId session, const Status& reason) {
@@ -199,9 +199,9 @@ void DataPath::DropNeeds(SessionId worker, TableId table) {
   }
 }
 
-void DataPath::Sweep() {
+void DataPath::FreeCancelledReads() {
   for (Stream* stream : streams_) {
-    if (!stream->pushes()) static_cast<ReadStream*>(stream)->Sweep();
+    if (!stream->pushes()) static_cast<ReadStream*>(stream)->FreeCancelledReads();
   }
 }
 
@@ -335,9 +335,9 @@ Status DataPath::OnReply(const ServerLink& from, const Frame& frame) {
     Stream* const stream = outbox_.Holder(answer.ticket());
     if (stream == nullptr) continue;
     if (stream->link != &from) return malformed();
-    const Stream::Verdict verdict = stream->OnAnswer(answer, payload);
-    if (verdict == Stream::Verdict::kMalformed) return malformed();
-    if (verdict == Stream::Verdict::kGoOn) {
+    const Stream::AnswerOutcome verdict = stream->OnAnswer(answer, payload);
+    if (verdict == Stream::AnswerOutcome::kMalformed) return malformed();
+    if (verdict == Stream::AnswerOutcome::kContinue) {
       OnProgress(*stream);
     } else if (!stream->backoff.Pausing(context_.now)) {
       stream->backoff.Start(context_.now);
@@ -434,14 +434,14 @@ void DataPath::Ping(const std::string& header) {
   }
 }
 
-std::string DataPath::Trouble(const Stream& stream, const Blocker& blocker) const {
+std::string DataPath::DescribeProblem(const Stream& stream, const Blocker& blocker) const {
   const ClusterMap& map = context_.map();
   if (std::string trouble = ChainTrouble(map, stream.arc()); !trouble.empty()) return trouble;
   const Member& head = map.chain(stream.arc()).members.front();
   const ServerInfo& server = *map.Find(head.server);
   if (context_.options.verbs_only && !server.verbs) return LacksVerbs(map, head.server);
   const auto link = links_.find({head.server, head.incarnation, server.LaneOf(stream.arc())});
-  if (const std::string trouble = link == links_.end() ? "" : link->second.link.Trouble();
+  if (const std::string trouble = link == links_.end() ? "" : link->second.link.DescribeProblem();
       !trouble.empty()) {
     return fmt::format(
         "cannot reach {}, the head of arc {} ({}); check that it runs, and that its --advertise "
@@ -465,7 +465,7 @@ std::string DataPath::Explain(const Op& op) const {
     const std::optional<Blocker> blocker = stream->Holds(op);
     if (!blocker) continue;
     if (first == nullptr) first = stream;
-    reason = Trouble(*stream, *blocker);
+    reason = DescribeProblem(*stream, *blocker);
     if (!reason.empty()) break;
   }
   if (first == nullptr) return "waiting for the cluster";
@@ -476,7 +476,7 @@ std::string DataPath::Explain(const Op& op) const {
                      : fmt::format("waiting for {} to answer for arc {}",
                                    NameOf(context_.map(), head), Raw(first->arc()));
   }
-  const std::string manager = manager_.Trouble();
+  const std::string manager = manager_.DescribeProblem();
   return manager.empty() ? reason : fmt::format("{}; {}", reason, manager);
 }
 

@@ -27,7 +27,7 @@ struct ServerLink {
 };
 
 // Gets slices to the heads of their arcs, and again after any failure, until they are answered.
-// Tables given to it are in the map.
+// Every table that is passed in must be in the map.
 class DataPath {
  public:
   DataPath(Context& context, const ManagerLink& manager);
@@ -46,20 +46,20 @@ class DataPath {
   void Verify(ArcId arc, const ReadPtr& op);
   void Capture(ArcId arc, const ReadPtr& op);
 
-  // Fails and frees what a session has queued. Reads of no worker are those of the session none.
+  // Fails and frees what a session has queued. Reads that no worker makes have the empty id.
   void Drop(SessionId session, const Status& reason);
   void DropAll(const Status& reason);
   // Makes a worker's unanswered pulls of a table wait for no clock.
   void DropNeeds(SessionId worker, TableId table);
   // Frees the unsent slices of reads that were cancelled.
-  void Sweep();
-  // For when what held slices back has passed.
+  void FreeCancelledReads();
+  // Pumps every stream again. Call it when a condition that held slices back has ended.
   void ScheduleAll();
 
   // What an operation of any kind is waiting for.
   std::string Explain(const Op& op) const;
 
-  // Null for any other connection.
+  // Null if the connection is not to a server.
   ServerLink* LinkOf(ConnectionId connection) const;
   Status OnReply(const ServerLink& from, const Frame& frame);
   void OnLost(ServerLink& link, const Status& reason);
@@ -88,7 +88,7 @@ class DataPath {
             bool exact = false);
   void DropResiduals(TableId table, const WriteBatch& batch);
   template <typename Predicate>
-  void DropIf(Predicate doomed, const Status& reason);
+  void DropIf(Predicate should_drop, const Status& reason);
 
   void Schedule(Stream& stream);
   void ScheduleBehindPulls();
@@ -103,14 +103,14 @@ class DataPath {
   void SeekMap(ArcId arc);
   void OnTableChanged(TableId table);
   void OnRoutesChanged(bool drop_all_links);
-  std::string Trouble(const Stream& stream, const Blocker& blocker) const;
+  std::string DescribeProblem(const Stream& stream, const Blocker& blocker) const;
 
   Context& context_;
   const ManagerLink& manager_;
   Outbox outbox_;
   std::unique_ptr<pb::Reply> reply_;
   std::shared_ptr<const Layout> layout_;
-  std::uint64_t run_ = 0;  // The manager's, when the links were opened.
+  std::uint64_t run_ = 0;  // The manager's run when the links were opened.
 
   std::map<std::pair<TableId, SessionId>, Channel> channels_;
   std::vector<Stream*> streams_;

@@ -37,7 +37,7 @@ float* Residuals::Find(Key key) {
 
 float* Residuals::At(Key key) {
   if (float* const row = FindIn(young_, key)) return row;
-  CR_CHECK(has_room());
+  CR_CHECK(has_capacity());
   const Key page = key >> page_shift_;
   const float* const before = FindIn(old_, page << page_shift_);
   Generation dropped;  // Keeps `before` alive.

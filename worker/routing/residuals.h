@@ -10,17 +10,17 @@
 
 namespace cr::worker {
 
-// What lossy pushes have yet to deliver, a row a key, in bounded memory. Once half of that has been
-// filled, the rows that were last written before it are dropped. So what it holds follows from the
-// calls alone.
+// What lossy pushes have yet to deliver, a row a key, in two generations of bounded size. When the
+// young generation is full, the old one is dropped. Eviction depends only on the sequence of calls,
+// so results stay deterministic.
 class Residuals {
  public:
   Residuals(std::uint32_t dim, bool dense, std::size_t bytes_max);
 
-  bool has_room() const { return pages_max_ > 0; }
-  // Null for a row that has none. Both results are valid until the next call of At.
+  bool has_capacity() const { return pages_max_ > 0; }
+  // Null for a key with no residual. Both results are valid until the next call of At.
   float* Find(Key key);
-  // Needs room. A new row is zeros.
+  // Requires has_capacity(). A new row is zeros.
   float* At(Key key);
 
   std::size_t bytes() const;

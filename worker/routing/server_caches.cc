@@ -49,7 +49,7 @@ void ServerCaches::KeepRows(const Baseline& baseline, Bytes rows) {
 
 void ServerCaches::Put(KeptArrays::Entry entry) {
   for (const KeptArrays::Entry& gone : kept_.Put(std::move(entry))) {
-    // What a server is not told to forget, it drops when it needs the room.
+    // A server that is not told to forget an entry evicts it when memory runs short.
     std::vector<std::uint64_t>& numbers = forgotten_[gone.connection];
     if (numbers.size() < std::size_t{16} * kItemsPerFrameMax) numbers.push_back(gone.number);
   }

@@ -39,7 +39,7 @@ WireArray SliceEncoder::EncodeValues(WriteKind kind, const Slice& slice) {
   if (update && feedback_) {
     Residuals& residuals =
         residuals_.try_emplace(slice.arc, dim_, dense_, residual_bytes_).first->second;
-    if (residuals.has_room()) {
+    if (residuals.has_capacity()) {
       return EncodeWithFeedback(slice, reinterpret_cast<const float*>(values.data()), residuals);
     }
   }

@@ -65,18 +65,18 @@ Stream* Outbox::Holder(std::uint64_t ticket) const {
 
 pb::PushSlice& Outbox::AddPush(std::size_t payload_bytes) {
   if (pull_->slices_size() > 0) Flush();
-  MakeRoom(payload_bytes, 1);
+  ReserveInFrame(payload_bytes, 1);
   return *push_->add_slices();
 }
 
 pb::PullSlice& Outbox::AddPull(std::size_t payload_bytes, std::size_t answer_bytes,
                                std::size_t needs) {
   if (push_->slices_size() > 0) Flush();
-  MakeRoom(std::max(payload_bytes, answer_bytes), std::max<std::size_t>(needs, 1));
+  ReserveInFrame(std::max(payload_bytes, answer_bytes), std::max<std::size_t>(needs, 1));
   return *pull_->add_slices();
 }
 
-void Outbox::MakeRoom(std::size_t bytes, std::size_t items) {
+void Outbox::ReserveInFrame(std::size_t bytes, std::size_t items) {
   if (bytes_ >= kPayloadBytesTarget || items_ >= std::size_t{kItemsPerFrameMax}) Flush();
   bytes_ += bytes;
   items_ += items;
@@ -123,7 +123,7 @@ void PushStream::Add(Sequence sequence, WriteKind kind, Slice slice, const OpPtr
   if (next_ == items_.end()) --next_;
 }
 
-bool PushStream::Ride(const RangeIteration& ends) {
+bool PushStream::PiggybackIterationEnd(const RangeIteration& ends) {
   if (items_.empty() || items_.back().ever_sent) return false;
   std::optional<RangeIteration>& slot = items_.back().ends;
   if (slot && (scope_.shape.sequential || slot->range.first < ends.range.first ||
@@ -203,7 +203,7 @@ PushStream::Position PushStream::Find(std::uint64_t ticket) {
   return found;
 }
 
-void PushStream::Settle(Position item, const Status& status) {
+void PushStream::CompleteSlice(Position item, const Status& status) {
   scope_.outbox.Retire(item->ticket);
   --slices_out_;
   bytes_out_ -= item->slice.payload.size();
@@ -212,31 +212,31 @@ void PushStream::Settle(Position item, const Status& status) {
   items_.erase(item);
 }
 
-Stream::Verdict PushStream::OnAnswer(const pb::Answer& answer, Payload /*payload*/) {
+Stream::AnswerOutcome PushStream::OnAnswer(const pb::Answer& answer, Payload /*payload*/) {
   switch (answer.outcome()) {
     case pb::Answer::DONE:
       OnAcknowledged(answer.ticket());
-      return Verdict::kGoOn;
+      return AnswerOutcome::kContinue;
     case pb::Answer::REFUSED:
-      Settle(Find(answer.ticket()), FailureFromWire(answer.code(), answer.message()));
-      return Verdict::kGoOn;
+      CompleteSlice(Find(answer.ticket()), FailureFromWire(answer.code(), answer.message()));
+      return AnswerOutcome::kContinue;
     case pb::Answer::WAITING:
       blocker_ = {SessionId{answer.blocker()}, answer.clock()};
-      return Verdict::kGoOn;
+      return AnswerOutcome::kContinue;
     case pb::Answer::NOT_HEAD:
     case pb::Answer::RESEND:
       Rewind();
-      return Verdict::kPause;
+      return AnswerOutcome::kPause;
     case pb::Answer::KEYS_UNKNOWN:
-      if (!Find(answer.ticket())->keys_left_out) return Verdict::kMalformed;
+      if (!Find(answer.ticket())->keys_left_out) return AnswerOutcome::kMalformed;
       Rewind();
-      return Verdict::kGoOn;
+      return AnswerOutcome::kContinue;
     case pb::Answer::BEHIND_PULL:
-      if (!Find(answer.ticket())->follows_pulls) return Verdict::kMalformed;
+      if (!Find(answer.ticket())->follows_pulls) return AnswerOutcome::kMalformed;
       Rewind();
-      return Verdict::kGoOn;
+      return AnswerOutcome::kContinue;
     default:
-      return Verdict::kMalformed;
+      return AnswerOutcome::kMalformed;
   }
 }
 
@@ -258,7 +258,7 @@ void ReadStream::Add(Slice slice, After after, const ReadPtr& op, bool exact) {
   unsent_.push_back({std::move(slice), std::move(after), op, exact});
 }
 
-void ReadStream::Sweep() {
+void ReadStream::FreeCancelledReads() {
   const auto done = [](const Item& item) { return item.op->done; };
   unsent_.remove_if(done);
   held_.remove_if(done);
@@ -376,8 +376,7 @@ void ReadStream::SendQuery(const Item& item) {
   scope_.outbox.Send(query);
 }
 
-// Takes back a sent slice's ticket and credit.
-void ReadStream::Land(Item& item) {
+void ReadStream::ReleaseTicketAndCredit(Item& item) {
   scope_.outbox.Retire(item.ticket);
   --slices_out_;
   if (std::exchange(item.blocker, std::nullopt)) {
@@ -389,15 +388,15 @@ void ReadStream::Land(Item& item) {
 }
 
 void ReadStream::Rewind() {
-  for (Item& item : sent_) Land(item);
+  for (Item& item : sent_) ReleaseTicketAndCredit(item);
   unsent_.splice(unsent_.begin(), sent_);
 }
 
-Stream::Verdict ReadStream::OnAnswer(const pb::Answer& answer, Payload payload) {
+Stream::AnswerOutcome ReadStream::OnAnswer(const pb::Answer& answer, Payload payload) {
   const auto item = std::find_if(sent_.begin(), sent_.end(),
                                  [&](const Item& sent) { return sent.ticket == answer.ticket(); });
   CR_CHECK(item != sent_.end());
-  Verdict verdict = Verdict::kGoOn;
+  AnswerOutcome verdict = AnswerOutcome::kContinue;
   switch (answer.outcome()) {
     case pb::Answer::DONE:
       if (!item->op->done) verdict = Take(*item, answer, payload);
@@ -412,19 +411,19 @@ Stream::Verdict ReadStream::OnAnswer(const pb::Answer& answer, Payload payload) 
         bytes_out_ -= Cost(*item);
       }
       item->blocker = Blocker{SessionId{answer.blocker()}, answer.clock()};
-      return Verdict::kGoOn;
+      return AnswerOutcome::kContinue;
     case pb::Answer::NOT_HEAD:
     case pb::Answer::RESEND:
-      verdict = Verdict::kPause;
+      verdict = AnswerOutcome::kPause;
       break;
     case pb::Answer::KEYS_UNKNOWN:
-      if (!item->keys_left_out) verdict = Verdict::kMalformed;
+      if (!item->keys_left_out) verdict = AnswerOutcome::kMalformed;
       break;
     default:
-      verdict = Verdict::kMalformed;
+      verdict = AnswerOutcome::kMalformed;
   }
-  Land(*item);
-  if (verdict == Verdict::kGoOn && answer.outcome() != pb::Answer::KEYS_UNKNOWN) {
+  ReleaseTicketAndCredit(*item);
+  if (verdict == AnswerOutcome::kContinue && answer.outcome() != pb::Answer::KEYS_UNKNOWN) {
     sent_.erase(item);
   } else {
     unsent_.splice(unsent_.begin(), sent_, item);
@@ -432,18 +431,19 @@ Stream::Verdict ReadStream::OnAnswer(const pb::Answer& answer, Payload payload) 
   return verdict;
 }
 
-Stream::Verdict ReadStream::Take(const Item& item, const pb::Answer& answer, Payload payload) {
+Stream::AnswerOutcome ReadStream::Take(const Item& item, const pb::Answer& answer,
+                                       Payload payload) {
   ReadOp& op = *item.op;
   if (op.kind == ReadOp::Kind::kPull) {
-    if (!TakeRows(item, answer, payload)) return Verdict::kMalformed;
+    if (!TakeRows(item, answer, payload)) return AnswerOutcome::kMalformed;
   } else if (op.kind == ReadOp::Kind::kScan) {
-    if (!TakePage(item, answer, payload)) return Verdict::kMalformed;
+    if (!TakePage(item, answer, payload)) return AnswerOutcome::kMalformed;
   } else if (op.kind == ReadOp::Kind::kCapture) {
-    if (!TakeCaptured(item, answer, payload)) return Verdict::kMalformed;
+    if (!TakeCaptured(item, answer, payload)) return AnswerOutcome::kMalformed;
   } else {
-    if (answer.digests().empty()) return Verdict::kMalformed;
+    if (answer.digests().empty()) return AnswerOutcome::kMalformed;
     for (const pb::Digest& digest : answer.digests()) {
-      if (digest.tables() != answer.digests(0).tables()) return Verdict::kPause;
+      if (digest.tables() != answer.digests(0).tables()) return AnswerOutcome::kPause;
     }
     for (const pb::Digest& digest : answer.digests()) {
       op.digests.push_back(
@@ -451,18 +451,18 @@ Stream::Verdict ReadStream::Take(const Item& item, const pb::Answer& answer, Pay
     }
   }
   scope_.context.completions.CompletePart(op, Ok());
-  return Verdict::kGoOn;
+  return AnswerOutcome::kContinue;
 }
 
 bool ReadStream::TakeRows(const Item& item, const pb::Answer& answer, Payload payload) const {
   const std::size_t dim = scope_.shape.dim;
   const std::size_t rows = item.slice.rows;
-  Bytes unfiltered;
+  Bytes decoded;
   const float* values = nullptr;
   if (answer.packed_values() != 0 || answer.packed_changes() != 0 || item.baseline != nullptr) {
-    unfiltered = Unfilter(item, answer, payload);
-    if (unfiltered.empty()) return false;
-    values = reinterpret_cast<const float*>(unfiltered.data());
+    decoded = DecodeRows(item, answer, payload);
+    if (decoded.empty()) return false;
+    values = reinterpret_cast<const float*>(decoded.data());
   } else {
     ByteReader reader(payload);
     values = reader.GetArray<float>(rows, dim).data();
@@ -491,7 +491,7 @@ bool ReadStream::TakeRows(const Item& item, const pb::Answer& answer, Payload pa
   return true;
 }
 
-Bytes ReadStream::Unfilter(const Item& item, const pb::Answer& answer, Payload payload) const {
+Bytes ReadStream::DecodeRows(const Item& item, const pb::Answer& answer, Payload payload) const {
   const Buffer rows(AnswerBytes(item));
   const Bytes before = item.baseline != nullptr ? item.baseline->rows : Bytes();
   if (!UnpackAnswer(payload, answer.packed_changes(), answer.packed_values(),

@@ -28,7 +28,7 @@ namespace cr::worker {
 class Stream;
 struct ServerLink;
 
-// Gathers slices into frames, for one connection at a time, and knows whose each ticket is.
+// Gathers slices into frames, for one connection at a time, and maps tickets to their streams.
 class Outbox {
  public:
   explicit Outbox(Context& context);
@@ -41,7 +41,8 @@ class Outbox {
 
   void Begin(ConnectionId connection) { connection_ = connection; }
   ConnectionId connection() const { return connection_; }
-  // Frames are filled by the size of their arrays before any filter. A slice's are attached next.
+  // Frames are filled by the size of their arrays before any filter. The caller attaches the new
+  // slice's arrays next.
   pb::PushSlice& AddPush(std::size_t payload_bytes);
   pb::PullSlice& AddPull(std::size_t payload_bytes, std::size_t answer_bytes, std::size_t needs);
   void Attach(const Bytes& array);
@@ -52,7 +53,7 @@ class Outbox {
 
  private:
   void Send(OutFrame frame);
-  void MakeRoom(std::size_t bytes, std::size_t items);
+  void ReserveInFrame(std::size_t bytes, std::size_t items);
 
   Context& context_;
   absl::flat_hash_map<std::uint64_t, Stream*> tickets_;
@@ -67,7 +68,7 @@ class Outbox {
   std::size_t items_ = 0;
 };
 
-// What the streams of one session and table share. The session is none for reads of no worker.
+// What the streams of one session and table share. Reads that no worker makes have no session.
 struct StreamScope {
   Context& context;
   Outbox& outbox;
@@ -87,7 +88,7 @@ struct Blocker {
 // Slices on their way to the head of one arc, under one credit.
 class Stream {
  public:
-  enum class Verdict { kGoOn, kPause, kMalformed };
+  enum class AnswerOutcome { kContinue, kPause, kMalformed };
   using Payload = std::span<const std::byte>;
   using Tickets = absl::InlinedVector<std::uint64_t, 8>;
 
@@ -99,21 +100,21 @@ class Stream {
   const StreamScope& scope() const { return scope_; }
   ArcId arc() const { return arc_; }
 
-  // Whether it is a PushStream, and not a ReadStream.
+  // True for a PushStream, and false for a ReadStream.
   virtual bool pushes() const = 0;
   virtual bool HasUnsent() const = 0;
   // Puts into the outbox as much as the credit allows.
   virtual void Pump() = 0;
   // Gives up every ticket, so that those slices are sent again.
   virtual void Rewind() = 0;
-  // For one of its tickets.
-  virtual Verdict OnAnswer(const pb::Answer& answer, Payload payload) = 0;
+  // The answer must carry a ticket that this stream holds.
+  virtual AnswerOutcome OnAnswer(const pb::Answer& answer, Payload payload) = 0;
   virtual void Fail(const Status& reason) = 0;
-  // Nothing, unless it holds a slice of `op`. The blocker's session may be none.
+  // Nothing, unless this stream holds a slice of `op`. The blocker may have no session.
   virtual std::optional<Blocker> Holds(const Op& op) const = 0;
 
-  // The DataPath's own.
-  ServerLink* link = nullptr;  // Where its tickets are.
+  // Only the DataPath uses these.
+  ServerLink* link = nullptr;  // The link on which this stream's tickets were sent.
   bool scheduled = false;
   bool paused = false;
   Backoff backoff{kTickInterval, kPingInterval};
@@ -136,9 +137,10 @@ class PushStream final : public Stream {
   using Stream::Stream;
 
   void Add(Sequence sequence, WriteKind kind, Slice slice, const OpPtr& op);
-  // Puts `ends` on the last slice, if that was never sent and loses nothing by it.
-  bool Ride(const RangeIteration& ends);
-  // Of the last slice with rows, or zero if that is acknowledged.
+  // Lets the last slice carry `ends`, which saves a slice. Returns false if that slice has been
+  // sent, or already carries an end that `ends` cannot replace.
+  bool PiggybackIterationEnd(const RangeIteration& ends);
+  // The sequence of the last slice with rows, or zero if that slice is acknowledged.
   Sequence Unacknowledged() const { return last_rows_ > Confirmed() ? last_rows_ : Sequence{}; }
 
   bool pushes() const override { return true; }
@@ -147,8 +149,8 @@ class PushStream final : public Stream {
   bool behind_pull() const { return behind_pull_; }
   void Pump() override;
   void Rewind() override;
-  void OnAcknowledged(std::uint64_t ticket) { Settle(Find(ticket), Ok()); }
-  Verdict OnAnswer(const pb::Answer& answer, Payload payload) override;
+  void OnAcknowledged(std::uint64_t ticket) { CompleteSlice(Find(ticket), Ok()); }
+  AnswerOutcome OnAnswer(const pb::Answer& answer, Payload payload) override;
   void Fail(const Status& reason) override;
   std::optional<Blocker> Holds(const Op& op) const override;
 
@@ -162,9 +164,11 @@ class PushStream final : public Stream {
     std::optional<RangeIteration> ends;
     std::uint64_t ticket = 0;
     bool ever_sent = false;
-    bool keys_left_out = false;  // When it was last sent.
-    bool follows_pulls = false;  // Likewise.
-    WireArray values;            // With filters. Made once, so that every sending has the same.
+    // These two describe the last sending.
+    bool keys_left_out = false;
+    bool follows_pulls = false;
+    // The filtered values. They are encoded once, so that a retry sends the same update.
+    WireArray values;
   };
   using Position = std::list<Item>::iterator;
 
@@ -176,10 +180,10 @@ class PushStream final : public Stream {
   bool MaySend(const Item& item) const;
   // The unanswered slices that `item` follows, or nothing if it has to wait for one of them.
   std::optional<Tickets> PullsBefore(const Item& item) const;
-  void Settle(Position item, const Status& status);
+  void CompleteSlice(Position item, const Status& status);
 
   std::list<Item> items_;
-  Position next_ = items_.end();  // Those before it have tickets.
+  Position next_ = items_.end();  // The first unsent item. Earlier items have tickets.
   Sequence last_{};
   Sequence last_rows_{};
   Blocker blocker_;
@@ -195,8 +199,8 @@ class ReadStream final : public Stream {
   // A page of a scan is a slice with the range to scan and the most rows to return.
   void Add(Slice slice, After after, const ReadPtr& op, bool exact);
   // Frees the unsent slices of operations that are done. Sent ones keep their credit.
-  void Sweep();
-  // Of the unsent slices' operations.
+  void FreeCancelledReads();
+  // Clears the clocks that the operations of unsent slices wait for.
   void ForgetClocks();
   // Adds the tickets of the unanswered slices of `op`. Returns false if one of them is unsent.
   bool AddTicketsOf(const Op& op, Tickets& tickets) const;
@@ -205,7 +209,7 @@ class ReadStream final : public Stream {
   bool HasUnsent() const override { return !unsent_.empty(); }
   void Pump() override;
   void Rewind() override;
-  Verdict OnAnswer(const pb::Answer& answer, Payload payload) override;
+  AnswerOutcome OnAnswer(const pb::Answer& answer, Payload payload) override;
   void Fail(const Status& reason) override;
   std::optional<Blocker> Holds(const Op& op) const override;
 
@@ -219,10 +223,10 @@ class ReadStream final : public Stream {
     bool keys_left_out = false;                        // When it was last sent.
     std::unique_ptr<ServerCaches::Baseline> baseline;  // Likewise, under a pull threshold.
     std::uint64_t ticket = 0;
-    // The head has parked it. Its bytes of credit are then lent out, and the rest of its operation
-    // is held back, so that a range which lags holds up no other.
+    // Set while the head has parked the slice. Its bytes of credit are then lent out, and the rest
+    // of its operation is held back, so that a range which lags holds up no other.
     std::optional<Blocker> blocker;
-    std::optional<Iteration> clock;  // The caller's least over the slice, if it has needs.
+    std::optional<Iteration> clock;  // The caller's least clock over the slice, if any.
   };
   using Position = std::list<Item>::iterator;
 
@@ -232,11 +236,11 @@ class ReadStream final : public Stream {
   void SendPull(Item& item);
   void FilterPull(Item& item, pb::PullSlice& out);
   void SendQuery(const Item& item);
-  void Land(Item& item);
-  Verdict Take(const Item& item, const pb::Answer& answer, Payload payload);
+  void ReleaseTicketAndCredit(Item& item);
+  AnswerOutcome Take(const Item& item, const pb::Answer& answer, Payload payload);
   bool TakeRows(const Item& item, const pb::Answer& answer, Payload payload) const;
   // Empty if the answer is malformed.
-  Bytes Unfilter(const Item& item, const pb::Answer& answer, Payload payload) const;
+  Bytes DecodeRows(const Item& item, const pb::Answer& answer, Payload payload) const;
   bool TakePage(const Item& item, const pb::Answer& answer, Payload payload) const;
   bool TakeCaptured(const Item& item, const pb::Answer& answer, Payload payload) const;
 

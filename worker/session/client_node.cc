@@ -21,7 +21,7 @@ ClientNode::ClientNode(NodeOptions options, Network& network)
       plain_(std::make_shared<PlainSession>(context_, manager_, *data_, order_)) {
   CR_CHECK(!context_.options.managers.empty());
   connected_->why = [this] {
-    const std::string trouble = manager_.Trouble();
+    const std::string trouble = manager_.DescribeProblem();
     return trouble.empty()
                ? fmt::format("the manager at {} has not answered; check that it is running",
                              context_.options.managers.front())
@@ -212,14 +212,14 @@ void ClientNode::Cancel(Op& op) {
   if (op.done) return;
   const bool has_slices = op.parts > 0;
   context_.completions.Cancel(op);
-  if (has_slices) data_->Sweep();
+  if (has_slices) data_->FreeCancelledReads();
 }
 
 void ClientNode::Cancel(const std::vector<ReadPtr>& reads) {
   for (const ReadPtr& read : reads) {
     if (read != nullptr) context_.completions.Cancel(*read);
   }
-  data_->Sweep();
+  data_->FreeCancelledReads();
 }
 
 void ClientNode::FailAll(const Status& reason) {
@@ -343,8 +343,8 @@ void ClientNode::Ping() {
   // With no other to try, a first connection gets all the time that looking up its name takes.
   const bool alone = context_.options.managers.size() == 1;
   if (!map().known() && alone) return;
-  const Duration patience_max = alone ? Duration::max() : kStandbyPatience;
-  if (const Status silent = manager_.link().Ping(header, patience_max); !silent.ok())
+  const Duration silence_max = alone ? Duration::max() : kStandbyPatience;
+  if (const Status silent = manager_.link().Ping(header, silence_max); !silent.ok())
     manager_.OnLost(silent);
 }
 

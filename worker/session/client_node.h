@@ -20,7 +20,7 @@ namespace cr::worker {
 // Calls, here and on its manager link, sessions and workers, only queue. Frames go out and
 // callbacks run in OnTurnEnd, so follow a call with a turn, and any callback may make calls. Only
 // `connected` and manager requests may be used before `connected` has succeeded. There are no
-// deadlines here: a caller that tires of waiting asks Explain why, and may Cancel.
+// deadlines here: a caller that stops waiting asks Explain why, and may Cancel.
 //
 //   Result<WriteBatch> batch = CutWrite(Shape(spec), *node.layout(), WriteKind::kUpdate, keys, v);
 //   node.Then(*node.Write(table, *std::move(batch)), [](const Status& status) { ... });
@@ -70,7 +70,7 @@ class ClientNode final : public Node, private MapFollower::Owner, private CallOr
   ManagerPtr ConfigureTable(TableId table, TableChange change);
 
   std::shared_ptr<GroupWorker> Join(const GroupRequest& group);
-  // Those that have not ended.
+  // The workers that have not ended.
   std::vector<std::shared_ptr<GroupWorker>> workers() const;
   // Why the group of a worker has failed, if Finish has not been called to say so.
   Status GroupFailure() const;
@@ -83,9 +83,9 @@ class ClientNode final : public Node, private MapFollower::Owner, private CallOr
   void Then(Op& op, Op::Callback callback) { context_.completions.Then(op, std::move(callback)); }
   // What `op` is waiting for, in words.
   std::string Explain(const Op& op) const override;
-  // Fails it with kCancelled. Not for writes, which cannot be taken back.
+  // Fails `op` with kCancelled. Not for writes, which cannot be taken back.
   void Cancel(Op& op);
-  // Passes over nulls.
+  // Skips null entries.
   void Cancel(const std::vector<ReadPtr>& reads);
   // Fails everything, now and later, and calls the callbacks. The Network is not used again.
   void Shutdown(const Status& reason);
@@ -129,7 +129,7 @@ class ClientNode final : public Node, private MapFollower::Owner, private CallOr
   Duration next_ping_ = kPingInterval;
   Status shut_down_;
   MapVersion connected_at_{};
-  Status rolled_back_;  // Since then.
+  Status rolled_back_;  // The error of a rollback since `connected_at_`, if there was one.
 };
 
 }  // namespace cr::worker

@@ -7,7 +7,7 @@
 namespace cr::worker {
 namespace {
 
-// Leaves room to count on, whatever start a map gives.
+// Keeps the count of iterations from overflowing, whatever start a map gives.
 constexpr Iteration kStartMax = kIterationFinished / 2;
 
 Status Finished() { return Fail(Code::kAborted, "the worker has finished"); }
@@ -50,7 +50,7 @@ void GroupWorker::Join(SessionId id, const GroupRequest& group) {
     if (!opening()->done) return data_.Explain(*opening());
     const GroupInfo* info = context_.map().GroupOf(this->id());
     if (info == nullptr) return MessageOf(opening()->status);
-    const std::string manager = manager_.Trouble();
+    const std::string manager = manager_.DescribeProblem();
     return fmt::format("group '{}' has {} of its {} workers{}{}", info->name, info->workers.size(),
                        info->size, manager.empty() ? "" : "; ", manager);
   };
@@ -89,7 +89,7 @@ Status GroupWorker::Active() const {
   return Fail(Code::kFailedPrecondition, "the worker is suspended; resume it first");
 }
 
-GroupWorker::TableUse& GroupWorker::Learn(TableId table) {
+GroupWorker::TableUse& GroupWorker::EnsureTableUse(TableId table) {
   const auto [at, fresh] = tables_.try_emplace(table);
   TableUse& use = at->second;
   if (!fresh) return use;
@@ -110,7 +110,7 @@ Result<GroupWorker::TableUse*> GroupWorker::Use(TableId table) {
     }
     refusals_.erase(refusal);
   }
-  TableUse& use = Learn(table);
+  TableUse& use = EnsureTableUse(table);
   use.request = manager_.UseTable(id(), table);
   context_.completions.Then(*use.request, [keep = self(), table](const Status& status) {
     if (!status.ok() && keep->tables_.contains(table)) keep->OnRefused(table, status);
@@ -453,7 +453,7 @@ void GroupWorker::OnListed(const MapChanges& changes) {
   }
 
   for (const TableId table : group->tables) {
-    const OpPtr& request = Learn(table).request;
+    const OpPtr& request = EnsureTableUse(table).request;
     if (request != nullptr) context_.completions.Complete(*request, Ok());
   }
   for (auto& [table, use] : tables_) CatchUp(table, use);

@@ -61,7 +61,7 @@ class GroupWorker final : public Session {
     RangeClock clock;
     bool behind = true;                  // The heads lack some of `clock`.
     OpPtr request;                       // To list the table for the group.
-    std::unique_ptr<Lockstep> lockstep;  // If it is sequential.
+    std::unique_ptr<Lockstep> lockstep;  // Null unless the table is sequential.
     RangeClock group_reached;            // As far as AwaitGroup has shown.
   };
 
@@ -76,7 +76,7 @@ class GroupWorker final : public Session {
   OpPtr NewCall();
   std::shared_ptr<GroupWorker> self();
 
-  TableUse& Learn(TableId table);
+  TableUse& EnsureTableUse(TableId table);
   // Fails for a sequential table that the manager has said is another group's.
   Result<TableUse*> Use(TableId table);
   void OnRefused(TableId table, const Status& reason);
@@ -111,11 +111,11 @@ class GroupWorker final : public Session {
   std::uint32_t size_ = 0;
   Iteration start_ = 0;
   Iteration iteration_ = 0;
-  bool ranges_only_ = true;  // It has never ended a whole iteration.
+  bool ranges_only_ = true;  // The worker has ended iterations only of single ranges.
   std::map<TableId, TableUse> tables_;
   std::map<TableId, Status> refusals_;
 
-  std::uint64_t barriers_ = 0;  // That this worker knows it has passed.
+  std::uint64_t barriers_ = 0;  // How many barriers this worker knows it has passed.
   Arrival arrival_;
   OpPtr suspension_;            // The last call to Suspend, until a Resume.
   bool was_suspended_ = false;  // Before that call.

@@ -19,12 +19,12 @@ struct Round {
   std::vector<HeldRows> rows;
   Result<WriteBatch> batch = WriteBatch{};
 
-  // The node's own.
+  // Only the node uses these.
   RangeIteration ends;
   bool cut = false;
-  bool in_turn = false;  // The thread's earlier calls on the table are out of its way.
+  bool in_turn = false;  // No earlier call of the thread on this table holds the round back.
   OpPtr op;
-  std::deque<OpPtr> pulls;  // Made before it, and so not allowed to see it.
+  std::deque<OpPtr> pulls;  // Pulls made before the round, which must not see its update.
 };
 using RoundPtr = std::shared_ptr<Round>;
 

@@ -25,19 +25,21 @@ class Session : public std::enable_shared_from_this<Session> {
   Session& operator=(const Session&) = delete;
   virtual ~Session() = default;
 
-  // None while it is not opened.
+  // Empty while the session is not open.
   SessionId id() const { return id_; }
-  // Why it is over for good, if it is.
+  // Why the session has ended for good; ok while it has not.
   const Status& ended() const { return ended_; }
 
-  // Writes are taken regardless. It is for the caller to hold back while there is no room.
-  bool HasRoom() const { return !ended_.ok() || queued_bytes_ < context_.options.queued_bytes_max; }
-  // What its oldest write is waiting for.
+  // Backpressure is the caller's duty: Write accepts a batch even while this is false.
+  bool HasCapacity() const {
+    return !ended_.ok() || queued_bytes_ < context_.options.queued_bytes_max;
+  }
+  // What the session's oldest write is waiting for.
   std::string Explain() const;
   // Done once the writes so far are, with the first failure among those that nobody observed.
   OpPtr Flush();
-  // A failure that the application has not been told of, or else a write that it takes to be on its
-  // way. If there is one when the client goes, the application would take a loss for success.
+  // A failure that the application has not been told of, or else a write that is still queued. A
+  // closing client must report either, or the application would take a lost write for a success.
   virtual Status Unreported() const;
   // The application has been given this error, which may be the session's.
   void NoteReported(const Status& error);
@@ -46,14 +48,14 @@ class Session : public std::enable_shared_from_this<Session> {
 
   // The rest is for the node.
   void Open(SessionId id, const std::optional<GroupRequest>& group);
-  // Done once the map lists it.
+  // Done once the map lists the session.
   const OpPtr& opening() const { return opening_; }
   OpPtr Write(TableId table, WriteBatch batch, CallOrder::Call call);
-  // Ends it, and tells the manager.
+  // Ends the session, and tells the manager.
   OpPtr Close(const Status& reason, Departure departure = Departure::kUnfinished);
   void End(const Status& reason);
   void OnMap(const MapChanges& changes);
-  // How far it has come, as the manager is told.
+  // The iteration that pings report to the manager.
   virtual Iteration Progress() const { return 0; }
   // The error of a session that has been silent for too long.
   Status TimedOut() const;
@@ -65,9 +67,9 @@ class Session : public std::enable_shared_from_this<Session> {
   // Fails all that is queued, and goes back to not being opened.
   void Reset(const Status& reason);
 
-  // For every map that lists it.
+  // Called for every map that lists the session.
   virtual void OnListed(const MapChanges& changes) = 0;
-  // The manager refused or ended it. If `harmless`, no write is in doubt.
+  // The manager refused or ended the session. If `harmless`, no write is in doubt.
   virtual void OnLost(const Status& reason, bool harmless) = 0;
   virtual void OnEnded() = 0;
 
@@ -75,7 +77,7 @@ class Session : public std::enable_shared_from_this<Session> {
   ManagerLink& manager_;
   DataPath& data_;
   CallOrder& order_;
-  bool end_reported_ = false;  // That error stands for all that failed with the session.
+  bool end_reported_ = false;  // The session's error was reported, which covers its writes.
 
  private:
   void OnWritten(std::uint64_t number, std::size_t bytes);
@@ -84,7 +86,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
   SessionId id_{};
   MapVersion asked_{};
-  MapVersion opened_{};  // Zero until a map lists it.
+  MapVersion opened_{};  // Zero until a map lists the session.
   OpPtr opening_;
   Status ended_;
 
@@ -92,11 +94,11 @@ class Session : public std::enable_shared_from_this<Session> {
   std::uint64_t last_write_ = 0;
   std::size_t queued_bytes_ = 0;
   std::vector<OpPtr> failures_;
-  Status flushed_failure_;  // What a flush has taken from those, until it is reported.
+  Status flushed_failure_;  // Taken from `failures_` by a flush, and not yet reported.
   std::deque<std::pair<std::uint64_t, OpPtr>> flushes_;  // With the last write that each covers.
 };
 
-// The session of writes that are no worker's.
+// The session of writes that no worker makes.
 class PlainSession final : public Session {
  public:
   using Session::Session;

@@ -15,7 +15,7 @@ template <typename Index>
 class KeyIndex {
  public:
   explicit KeyIndex(std::size_t count)
-      : mask_(std::bit_ceil(count * (count < kRoomyBelow ? 4 : 2)) - 1), slots_(mask_ + 1) {
+      : mask_(std::bit_ceil(count * (count < kLowLoadBelow ? 4 : 2)) - 1), slots_(mask_ + 1) {
     std::fill_n(slots_.data(), mask_ + 1, Index{0});
   }
 
@@ -33,7 +33,7 @@ class KeyIndex {
 
  private:
   // A table that fits the cache is faster for being sparse, as its branches are then predicted.
-  static constexpr std::size_t kRoomyBelow = 1 << 16;
+  static constexpr std::size_t kLowLoadBelow = 1 << 16;
 
   std::size_t mask_;
   Array<Index> slots_;

@@ -257,9 +257,9 @@ Result<WriteBatch> CutLoad(const Shape& shape, const Layout& layout, std::span<c
   WriteBatch batch{WriteKind::kLoad};
   if (keys.empty()) return batch;
   CR_RETURN_IF_ERROR(CheckKeys(shape, Keys::List(keys)));
-  Shape whole = shape;
-  whole.dim = width;
-  const Result<Distinct> distinct = Merge(whole, WriteKind::kSet, keys, rows);
+  Shape full_rows = shape;
+  full_rows.dim = width;
+  const Result<Distinct> distinct = Merge(full_rows, WriteKind::kSet, keys, rows);
   if (!distinct.ok()) return distinct.status();
   batch.slices = *CutList(layout, Partition::Of(shape, layout, distinct->keys), distinct->values,
                           /*check=*/false);

@@ -93,7 +93,7 @@ struct ReadPlan {
 // Copies the keys and values, and merges repeated keys. An erase has no values.
 Result<WriteBatch> CutWrite(const Shape& shape, const Layout& layout, WriteKind kind, Keys keys,
                             std::span<const float> values);
-// The same for whole rows of `width` floats, as a capture gave them, which only servers can judge.
+// The same for full rows of `width` floats, as a capture gave them, which only servers can judge.
 Result<WriteBatch> CutLoad(const Shape& shape, const Layout& layout, std::span<const Key> keys,
                            std::span<const float> rows, std::uint32_t width);
 Result<ReadPlan> CutRead(const Shape& shape, const Layout& layout, Keys keys);
