@@ -422,13 +422,13 @@ nb::tuple TupleOf(const chainring::SnapshotInfo& info) {
 
 // As Client::ImportTable, but with the reader of the `import` command, which takes any text.
 nb::tuple ImportTable(const Client& self, const std::string& name, const nb::bytes& file,
-                      bool merge) {
+                      bool merge, const std::string& encoding) {
   const std::string path = PathOf(file);
   const chainring::ImportResult done = WithoutGil([&] {
     chainring::Client& client = *self;
     backup::RequireValid(CheckName("table", name));
     const backup::Task task{.interrupted = SignalHandlerRaised};
-    const cli::ImportSource source(path, task.interrupted);
+    const cli::ImportSource source(path, task.interrupted, encoding);
     return backup::Import(task, source).Into(client, name, merge);
   });
   return nb::make_tuple(done.created, done.rows, done.deleted, done.removed);

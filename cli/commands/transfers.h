@@ -27,9 +27,13 @@ struct ExportFlags {
   bool stop_tracking = false;
 };
 void RunExport(const ClientFlags& client, const std::string& table, const ExportFlags& flags);
-// With `merge`, rows that do not come from the export stay.
+
+struct ImportFlags {
+  bool merge = false;  // Rows that do not come from the export stay.
+  std::string encoding;
+};
 void RunImport(const ClientFlags& client, const std::string& table, const std::string& file,
-               bool merge);
+               const ImportFlags& flags);
 
 // From now on a signal to stop, or a file that grows past its limit, is an error like any other.
 void PrepareToTransfer();

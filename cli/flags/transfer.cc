@@ -64,9 +64,11 @@ class TransferCommands {
     from_file.Option("FILE", "", "An export, or lines of \"KEY V1 .. Vdim\"; - is standard input",
                      Store(path_), Count::kRequired);
     from_file.Switch("--merge", "Keep the table's rows that do not come from the export",
-                     [this] { merge_ = true; });
-    line_.AsClient(from_file,
-                   [this](const ClientFlags& client) { RunImport(client, table_, path_, merge_); });
+                     [this] { import_.merge = true; });
+    AddEncoding(from_file, import_.encoding);
+    line_.AsClient(from_file, [this](const ClientFlags& client) {
+      RunImport(client, table_, path_, import_);
+    });
   }
 
   CommandLine& line_;
@@ -74,7 +76,7 @@ class TransferCommands {
   std::string path_;
   RestoreFlags restore_;
   ExportFlags export_;
-  bool merge_ = false;
+  ImportFlags import_;
 };
 
 }  // namespace

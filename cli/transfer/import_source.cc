@@ -57,8 +57,9 @@ File CopyOf(const learn::Input& input, const learn::StopCheck& stop) {
 
 // One text file: rows, perhaps between the comments that an export has.
 Description ReadText(std::unique_ptr<learn::Source> source, const std::string& name,
-                     backup::BatchVisitor visit, const backup::NoteSink& note) {
-  learn::LineReader lines(std::move(source), name);
+                     const std::string& encoding, backup::BatchVisitor visit,
+                     const backup::NoteSink& note) {
+  learn::LineReader lines(std::move(source), name, encoding);
   backup::TextCollector collector(name, visit);
   std::optional<RowParser> made;
   // The parser takes its dim from the comments at the top, so it is made only after them.
@@ -92,8 +93,10 @@ Description ReadTensors(const File& file, backup::BatchVisitor visit) {
 
 }  // namespace
 
-ImportSource::ImportSource(const std::string& path, learn::StopCheck stop)
-    : name_(path == "-" ? "standard input" : learn::Printable(path)), stop_(std::move(stop)) {
+ImportSource::ImportSource(const std::string& path, learn::StopCheck stop, std::string encoding)
+    : name_(path == "-" ? "standard input" : learn::Printable(path)),
+      stop_(std::move(stop)),
+      encoding_(std::move(encoding)) {
   RefuseSnapshot(path);
   for (const learn::Input& input : learn::ListInputs({&path, 1})) {
     parts_.push_back(Prepare(input, path));
@@ -122,8 +125,8 @@ Description ImportSource::ReadBatches(backup::BatchVisitor visit,
     const auto open = [&]() -> std::unique_ptr<learn::Source> {
       return part.file ? std::make_unique<FileSource>(*part.file) : part.input.open(stop_);
     };
-    const Description one =
-        part.tensors ? ReadTensors(*part.file, visit) : ReadText(open(), name, visit, note);
+    const Description one = part.tensors ? ReadTensors(*part.file, visit)
+                                         : ReadText(open(), name, encoding_, visit, note);
     if (all.info && one.info) {
       throw BadUsage("{} is a second export in the folder; import them one at a time", name);
     }

@@ -15,7 +15,8 @@ namespace cr::cli {
 class ImportSource final : public backup::RowSource {
  public:
   // A pipe is copied to a temporary file, so that it can be read twice.
-  ImportSource(const std::string& path, learn::StopCheck stop);
+  // `encoding` is that of text with no byte-order mark; empty means UTF-8.
+  ImportSource(const std::string& path, learn::StopCheck stop, std::string encoding = "");
 
   std::string name() const override { return name_; }
 
@@ -32,6 +33,7 @@ class ImportSource final : public backup::RowSource {
 
   const std::string name_;
   const learn::StopCheck stop_;
+  const std::string encoding_;
   std::vector<Part> parts_;
 };
 

@@ -136,14 +136,16 @@ class Client:
         settings = {"tables": _chosen("tables", tables), "new_name": new_name}
         return SnapshotInfo(*self._native.restore(as_path(folder), settings))
 
-    def import_table(self, name: str, file: FilePath, merge: bool = False) -> ImportResult:
+    def import_table(
+        self, name: str, file: FilePath, merge: bool = False, *, encoding: str | None = None
+    ) -> ImportResult:
         """Sets a table's rows from an export, or from any file that `chainring import` reads.
 
         Checks all of the file first, and creates the table if there is none. A full export replaces
         all rows, and increments must follow it in order. With `merge`, the rows that do not come
-        from the export stay.
+        from the export stay. `encoding` is that of text with no byte-order mark (UTF-8).
         """
-        return ImportResult(*self._native.import_table(name, as_path(file), merge))
+        return ImportResult(*self._native.import_table(name, as_path(file), merge, encoding or ""))
 
     def status(self) -> dict[str, Any]:
         """The cluster's health, servers, tables, workers and chains, as in `status --json`."""

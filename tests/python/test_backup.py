@@ -73,6 +73,8 @@ class BackupTest(ClusterCase):
         path.write_bytes(gzip.compress(b"id;x;y\r\n1;0,5;2\r\n2;1,25;3\r\n"))
         self.client.import_table(self.copy, path)
         assert_array_equal(self.client.open_table(self.copy).pull([1, 2]), [[0.5, 2], [1.25, 3]])
+        path.write_bytes("3 4 5\n".encode("utf-16-be"))
+        self.assertEqual(self.client.import_table(self.copy, path, encoding="UTF-16BE").rows, 1)
         for bad in (self.folder / "none", "-", "", "a\0b"):
             with self.assertRaises(chainring.InvalidArgument):
                 self.client.import_table(self.copy, bad)
