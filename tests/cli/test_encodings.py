@@ -44,6 +44,13 @@ class Encodings(Case):
         run("push", "t", self.write("comment", b"# f\xfcr\n1 2 # \xe9\n"), *self.store)
         self.assertEqual(run("pull", "t", 1, *self.store).stdout, "1 2.5\n")
 
+    def test_import(self) -> None:
+        path = self.write("wide", "1 0.5\n".encode("utf-16be"))
+        self.assert_error(run("import", "t", path, *self.store, check=False), 2, "--encoding")
+        run("import", "t", path, "--encoding", "UTF-16BE", *self.store)
+        run("import", "t", self.write("comment", b"# f\xfcr\n2 3\n"), *self.store)
+        self.assertEqual(run("pull", "t", "--all", *self.store).stdout, "1 0.5\n2 3\n")
+
     def test_an_unknown_name_is_refused_before_anything_is_made(self) -> None:
         done = run("train", "-", "--encoding", "klingon", *self.store, check=False)
         self.assert_error(done, 2, "--encoding", "klingon", "iconv -l")
