@@ -7,13 +7,14 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <charconv>
 #include <cmath>
 #include <csignal>
 #include <cstdlib>
 
 #include "cli/output/errors.h"
 #include "transport/stream/address.h"
+#include "worker/backup/messages.h"
+#include "worker/backup/text_format.h"
 
 namespace cr::cli {
 namespace {
@@ -81,22 +82,12 @@ void Announce(std::string line) { WriteAll(STDOUT_FILENO, line += '\n'); }
 
 void Note(std::string_view line) { WriteAll(STDERR_FILENO, fmt::format("{}\n", line)); }
 
-void AppendFloat(float value, std::string& text) {
-  const float size = std::abs(value);
-  const bool plain = size == 0 || (size >= 1e-4f && size < 1e16f);
-  char digits[32];
-  const auto format = plain ? std::chars_format::fixed : std::chars_format::scientific;
-  text.append(digits, std::to_chars(digits, std::end(digits), value, format).ptr);
-}
+void AppendFloat(float value, std::string& text) { backup::AppendFloat(value, text); }
 
-std::string Grouped(std::uint64_t number) {
-  std::string text = std::to_string(number);
-  for (std::size_t end = text.size(); end > 3; end -= 3) text.insert(end - 3, 1, ',');
-  return text;
-}
+std::string Grouped(std::uint64_t number) { return backup::Grouped(number); }
 
 std::string Counted(std::uint64_t number, std::string_view noun) {
-  return fmt::format("{} {}{}", Grouped(number), noun, number == 1 ? "" : "s");
+  return backup::Counted(number, noun);
 }
 
 std::string Columns(const std::vector<std::vector<std::string>>& rows) {
