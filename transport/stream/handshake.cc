@@ -191,8 +191,9 @@ Status Handshake::AgreeOnSecret() {
   const bool asked = (theirs().flags & kAsksForUserSecret) != 0;
   Result<std::string> chosen =
       choose_secret_(asked ? std::optional(theirs().fingerprint) : std::nullopt);
-  if (chosen.ok()) secret_ = *std::move(chosen);
-  return chosen.status();
+  if (!chosen.ok()) return chosen.status();
+  secret_ = *std::move(chosen);
+  return Ok();
 }
 
 Status Handshake::OnProof() {
