@@ -65,6 +65,10 @@ int Run(const std::string& manager, const std::string& name, const std::string& 
 
 }  // namespace
 
+// A forked child, and a thread that outlives OpenSSL's exit handler, leave memory that only the end
+// of the process frees. LeakSanitizer would fail the exit status that this program is here to show.
+extern "C" int __lsan_is_turned_off() { return 1; }
+
 int main(int count, char** arguments) {
   if (count != 5) return 2;
   try {
