@@ -65,6 +65,6 @@ struct BenchFlags {
 };
 void RunBench(const ClientFlags& client, const BenchFlags& flags);
 
-void RunDemo(chainring::Seconds length);
+void RunDemo(chainring::Seconds length, const std::string& criteo);
 
 }  // namespace cr::cli

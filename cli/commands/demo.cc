@@ -5,7 +5,9 @@
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 #include <future>
+#include <sstream>
 #include <thread>
 
 #include "cli/cluster/local_cluster.h"
@@ -50,17 +52,18 @@ class TemporaryFolder {
 };
 
 // Clicks through a pipe, for as long as they are wanted, so that the demo takes the same time on
-// any machine.
+// any machine. They are the `recorded` rows over and over or, with none, generated ones.
 class ClickFeed {
  public:
-  ClickFeed() {
+  explicit ClickFeed(std::string recorded) {
     if (pipe2(ends_, O_CLOEXEC) != 0) {
       throw Failure("cannot create a pipe: {}", transport::ErrorText(errno));
     }
-    writer_ = std::thread([this] {
+    writer_ = std::thread([this, text = std::move(recorded)]() mutable {
       learn::ClickStream stream({.ids_max = kIdsMax});
-      std::string text;
+      const bool generated = text.empty();
       do {
+        if (!generated) continue;
         text.clear();
         stream.Append(256, text);
       } while (WriteAll(ends_[1], text) == 0 && !ended_);
@@ -81,9 +84,20 @@ class ClickFeed {
   std::thread writer_;
 };
 
+// The rows of train.tsv in that folder, ending in a line break. None if no folder is named.
+std::string RecordedClicks(const std::string& folder) {
+  if (folder.empty()) return "";
+  std::ostringstream rows;
+  if (!(rows << std::ifstream(folder + "/train.tsv").rdbuf()) ||
+      !std::ifstream(folder + "/test.tsv")) {
+    throw BadUsage("--criteo: the folder {} must hold rows in train.tsv and test.tsv", folder);
+  }
+  return rows.view().ends_with('\n') ? rows.str() : rows.str() + '\n';
+}
+
 class Demo {
  public:
-  explicit Demo(Seconds length) : act_(length / 3) {}
+  Demo(Seconds length, std::string criteo) : act_(length / 3), criteo_(std::move(criteo)) {}
   ~Demo() { quit_ = true; }
 
   void Run() {
@@ -91,7 +105,9 @@ class Demo {
     AwaitHealth();
     Say(fmt::format("Started 3 servers, with 3 replicas of every row, at {}.", cluster_.address()));
     StartTraining();
-    Say("2 workers are training a click model on a generated stream.");
+    Say(fmt::format(
+        "2 workers are training a click model on {}.",
+        criteo_.empty() ? "a generated stream" : criteo_ + "/train.tsv, over and over"));
     Watch();
 
     Child& victim = cluster_.children()[2];
@@ -128,10 +144,12 @@ class Demo {
   void StartTraining() {
     const learn::TrainOptions options{
         .files = {feed_.path()},
-        .test = folder_.path() + "/test.tsv",
+        .test = (criteo_.empty() ? folder_.path() : criteo_) + "/test.tsv",
         .input = {.format = learn::Format::kCriteo, .skip_bad_rows = false},
         .workers = 2};
-    learn::WriteClickStream(options.test, kTestRows, {.stream = 1, .ids_max = kIdsMax});
+    if (criteo_.empty()) {
+      learn::WriteClickStream(options.test, kTestRows, {.stream = 1, .ids_max = kIdsMax});
+    }
     model_.emplace(client_.emplace(chainring::Connect(cluster_.address())));
     training_ = std::async(std::launch::async, [this, options] {
       const auto record = [this](const learn::TrainProgress& progress) {
@@ -208,6 +226,7 @@ class Demo {
   }
 
   const Seconds act_;
+  const std::string criteo_;
   const Clock::time_point start_ = Clock::now();
   Seconds watched_{0};
   ProgressLine line_;
@@ -215,7 +234,7 @@ class Demo {
   LocalCluster cluster_{{.dir = folder_.path(), .listen = "127.0.0.1:0", .servers = 3}};
   std::optional<chainring::Client> client_;
   std::optional<AuditedModel> model_;
-  ClickFeed feed_;
+  ClickFeed feed_{RecordedClicks(criteo_)};
   std::mutex mutex_;
   learn::TrainProgress progress_;
   std::atomic<bool> quit_ = false;
@@ -224,10 +243,10 @@ class Demo {
 
 }  // namespace
 
-void RunDemo(Seconds length) {
+void RunDemo(Seconds length, const std::string& criteo) {
   SetDefaultLogLevel(LogLevel::kError);
   CatchStopSignals(SecondSignal::kKills);
-  Demo(length).Run();
+  Demo(length, criteo).Run();
 }
 
 }  // namespace cr::cli

@@ -41,10 +41,13 @@ class Trials {
                      "chainring demo");
     command.Option("--seconds", "SECONDS", "How long to train (12)",
                    [this](Text value) { demo_length_ = ParseSeconds(value); });
-    line_.AsStandalone(command, [this] { RunDemo(demo_length_); });
+    command.Option("--criteo", "FOLDER",
+                   "Has real clicks in train.tsv and test.tsv (generated ones)", Store(criteo_));
+    line_.AsStandalone(command, [this] { RunDemo(demo_length_, criteo_); });
   }
 
   CommandLine& line_;
+  std::string criteo_;
   BenchFlags bench_;
   chainring::Seconds demo_length_{12};
 };

@@ -146,6 +146,16 @@ class Alone(Case):
         self.assertIn("Longest stall", results)
         self.assertEqual(list(self.folder.iterdir()), [])
 
+    def test_demo_on_recorded_clicks(self):
+        self.assert_error(run("demo", "--criteo", self.folder, check=False), 2, "train.tsv")
+        rows = "\n".join(
+            "\t".join([str(n % 2), *["1"] * 13, *[f"a{n % 2}"] * 26]) for n in range(50)
+        )
+        for name in ("train.tsv", "test.tsv"):
+            self.write(name, rows)
+        done = run("demo", "--criteo", self.folder, "--seconds", 1.5)
+        self.assertIn("1.0000 on 50 unseen rows", done.stdout)
+
     def running_demo(self, seconds):
         """Returns it once it is training, with the client flags of its cluster."""
         with mock.patch.dict(os.environ, TMPDIR=str(self.folder)):
