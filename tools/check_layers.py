@@ -26,7 +26,7 @@ USES = {
 
 # The sub-folders of each, top layer first. "." stands for its own files.
 LAYERS = {
-    "core": ["filters", "map", "base", "proto"],
+    "core": ["wire", "filters", "map", "base", "proto"],
     "transport": [".", "verbs", "stream"],
     "storage": ["."],
     "replication": ["."],

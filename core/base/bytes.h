@@ -36,6 +36,11 @@ class Bytes {
   std::size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
   std::span<const std::byte> span() const { return {data_, size_}; }
+  // The bytes as an array of T, for which they must be aligned.
+  template <typename T>
+  std::span<const T> As() const {
+    return {reinterpret_cast<const T*>(data_), size_ / sizeof(T)};
+  }
   std::string_view text() const { return {reinterpret_cast<const char*>(data_), size_}; }
 
   Bytes Slice(std::size_t offset, std::size_t size) const {
@@ -62,6 +67,8 @@ class Buffer {
  public:
   Buffer() = default;
   explicit Buffer(std::size_t size);
+  Buffer(std::shared_ptr<std::byte> memory, std::size_t size)
+      : memory_(std::move(memory)), size_(size) {}
 
   std::byte* data() const { return memory_.get(); }
   std::size_t size() const { return size_; }

@@ -40,6 +40,8 @@ struct OutFrame {
   MapVersion map_version{};  // The sender's map when it made the frame.
   std::string header;
   std::vector<Bytes> payload;
+  // The header holds checksums of the entire payload, so the frame's own covers only the header.
+  bool payload_has_checksums = false;
 };
 
 // A frame received, whole and with a good checksum. Nothing else in it has been checked.
@@ -50,6 +52,9 @@ struct Frame {
   Bytes payload;  // Starts at a multiple of kAlignment.
   // The sender holds only the read-only secret. It may read, and nothing that it says is trusted.
   bool read_only = false;
+  // The payload lies in memory that the sender can still write. Copy sizes, keys and indexes out of
+  // it before checking them. Only a kPush or a kReply arrives like this.
+  bool payload_is_shared = false;
 };
 
 // A server runs one event loop, or lane, a thread, all behind one address.
@@ -78,6 +83,11 @@ class Network {
   virtual void Close(ConnectionId connection) = 0;
   // Bytes sent that have not yet left this process.
   virtual std::size_t Backlog(ConnectionId connection) const = 0;
+  // Memory for a payload that will be sent on this connection and no other. The transport may
+  // choose memory that it can send with no copy, and that the peer can read and write.
+  virtual Buffer AllocatePayload(ConnectionId /*connection*/, std::size_t size) {
+    return Buffer(size);
+  }
 };
 
 // A single-threaded state machine that owns no socket, thread, file or clock. A transport::Loop

@@ -29,7 +29,7 @@ enum class GroupId : std::uint64_t {};      // Never reused.
 enum class Incarnation : std::uint64_t {};  // Counts the starts of one server.
 enum class InputId : std::uint64_t {};      // Never reused.
 enum class MapVersion : std::uint64_t {};
-enum class Sequence : std::uint64_t {};   // Counts one session's push slices to one table.
+enum class Sequence : std::uint64_t {};   // Counts one session's push slices.
 enum class ServerId : std::uint32_t {};   // Never reused.
 enum class SessionId : std::uint64_t {};  // Random.
 enum class StartId : std::uint64_t {};    // Random; names one start of one server.

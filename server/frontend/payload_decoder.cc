@@ -51,7 +51,7 @@ PayloadDecoder::Outcome PayloadDecoder::Decode(const SentKeys& sent_keys,
                                                const SentValues& sent_values, Keys& keys,
                                                std::span<const float>& values, Bytes& memory) {
   if ((sent_keys.kept | sent_keys.keep | sent_keys.packed_bytes | sent_values.packed_bytes) == 0) {
-    keys = sent_keys.run ? Keys::Run(sent_keys.first_key, sent_keys.rows)
+    keys = sent_keys.run ? Keys::Consecutive(sent_keys.first_key, sent_keys.rows)
                          : Keys::List(reader_.GetArray<Key>(sent_keys.rows));
     values = reader_.GetArray<float>(sent_values.count);
     memory = payload_;
@@ -82,7 +82,7 @@ PayloadDecoder::Outcome PayloadDecoder::Decode(const SentKeys& sent_keys,
     return Outcome::kMalformed;
   }
 
-  keys = sent_keys.run ? Keys::Run(sent_keys.first_key, sent_keys.rows)
+  keys = sent_keys.run ? Keys::Consecutive(sent_keys.first_key, sent_keys.rows)
                        : Keys::List(View<Key>(key_bytes));
   values = View<float>(value_bytes);
   memory = {std::make_shared<std::pair<Bytes, Bytes>>(std::move(key_bytes), std::move(value_bytes)),

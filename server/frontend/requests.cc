@@ -268,7 +268,7 @@ Status Requests::OnQuery(ConnectionId connection, const Frame& frame) {
   const pb::Query::Scan& scan = query.scan();
   Read read{{connection, query.ticket()},
             TableId{scan.table()},
-            Keys::Run(0, scan.rows_max()),
+            Keys::Consecutive(0, scan.rows_max()),
             KeyRange{scan.first(), scan.last()}};
   if (scan.first() > scan.last() || !DecodeAfter(scan.after(), read)) return Malformed("scan");
   read.since = scan.since();

@@ -20,7 +20,7 @@ void UpdateWhereFinite(Keys keys, std::span<const float> sums, std::uint32_t dim
   for (std::size_t at = 0; at < keys.count;) {
     const std::size_t finite_rows = FindNotFinite(sums.subspan(at * dim)) / dim;
     if (finite_rows > 0) {
-      const Keys part = keys.list.empty() ? Keys::Run(keys.first + at, finite_rows)
+      const Keys part = keys.list.empty() ? Keys::Consecutive(keys.first + at, finite_rows)
                                           : Keys::List(keys.list.subspan(at, finite_rows));
       const std::vector<Key> skipped = rows.Update(part, sums.data() + at * dim);
       overflowed.insert(overflowed.end(), skipped.begin(), skipped.end());

@@ -271,7 +271,7 @@ Result<std::vector<std::shared_ptr<StoredLane>>> LoadStore(storage::Disk& disk,
   if (!why_not_lossless.ok()) return why_not_lossless.status();
   if (!why_not_lossless->empty()) {
     Log(LogLevel::kWarning, "the store may lack its last updates, because {}", *why_not_lossless);
-    Reached(Probe::kWholenessLost);
+    Reached(Probe::kNoLongerLossless);
     identity.tainted_at = identity.incarnation;
   }
   Result<Starts> starts = ReadStarts(disk);

@@ -178,7 +178,7 @@ class DenseRows final : public Rows {
     CR_CHECK(image.has_value());
     std::size_t done = 0;
     for (const Run run : image->runs) {
-      ForPieces(Keys::Run(run.first(), run.rows()),
+      ForPieces(Keys::Consecutive(run.first(), run.rows()),
                 [&](Place place, std::size_t, std::size_t rows) {
                   const Piece piece = Make(place, rows);
                   // Only read.

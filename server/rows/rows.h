@@ -10,19 +10,9 @@
 #include "core/base/bytes.h"
 #include "core/map/ring.h"
 #include "core/map/table_spec.h"
+#include "core/wire/keys.h"
 
 namespace cr::server {
-
-// The keys of a slice: a list, or, in a dense table only, `count` keys in a row from `first`.
-struct Keys {
-  std::span<const Key> list;
-  Key first = 0;
-  std::size_t count = 0;
-
-  static Keys List(std::span<const Key> keys) { return {keys, 0, keys.size()}; }
-  static Keys Run(Key first, std::size_t count) { return {{}, first, count}; }
-  Key operator[](std::size_t i) const { return list.empty() ? first + i : list[i]; }
-};
 
 // Who wants to know which rows changed. Each has its own record.
 enum class Tracker : std::uint8_t {

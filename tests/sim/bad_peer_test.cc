@@ -185,8 +185,8 @@ TEST(FullRows, TakeRoomOnlyForRowsThatExist) {
   const std::vector<float> row(kDimMax, 3);
   std::vector<Key> keys(65536);
   std::iota(keys.begin(), keys.end(), 0);
-  rows->Set(server::Keys::List({&keys[7], 1}), row.data());
-  const auto copy = server::FullRows::Of(*rows, server::Keys::List(keys));
+  rows->Set(Keys::List({&keys[7], 1}), row.data());
+  const auto copy = server::FullRows::Of(*rows, Keys::List(keys));
   EXPECT_EQ(copy.keys, std::vector<Key>{7});
   EXPECT_TRUE(copy.floats == row);
   EXPECT_EQ(copy.absent.size(), keys.size() - 1);

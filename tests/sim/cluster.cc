@@ -21,11 +21,11 @@ T Unwrap(Result<T> result) {
 }
 
 // Consecutive keys of a dense table travel as a run.
-worker::Keys KeysOf(const TableSpec& spec, const std::vector<Key>& keys) {
+Keys KeysOf(const TableSpec& spec, const std::vector<Key>& keys) {
   const auto gap = [](Key a, Key b) { return b != a + 1; };
   const bool run = spec.dense() && keys.size() > 1 &&
                    std::adjacent_find(keys.begin(), keys.end(), gap) == keys.end();
-  return run ? worker::Keys::Run(keys[0], keys.size()) : worker::Keys::List(keys);
+  return run ? Keys::Consecutive(keys[0], keys.size()) : Keys::List(keys);
 }
 
 }  // namespace
@@ -175,7 +175,7 @@ worker::OpPtr Client::PushNotFinite(TableId table, Key key) {
   const TableSpec& spec = *map().Find(table);
   worker::WriteBatch batch =
       Unwrap(CutWrite(worker::Shape(spec), *node().layout(), worker::WriteKind::kUpdate,
-                      worker::Keys::List({&key, 1}), std::vector<float>(spec.dim)));
+                      Keys::List({&key, 1}), std::vector<float>(spec.dim)));
   ByteWriter payload;
   if (!batch.slices[0].run) payload.Put(key);
   payload.PutArray<float>(std::vector<float>(spec.dim, NAN));

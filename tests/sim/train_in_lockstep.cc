@@ -92,7 +92,7 @@ class LockstepWorkload final : public Workload {
         server::Rows::Create(*cluster_.map().Find(table_), Ring(1), {});
     const auto pull = [&](const std::vector<Key>& keys) {
       std::vector<float> weights(keys.size() * kDim);
-      if (!keys.empty()) rows->Pull(server::Keys::List(keys), weights.data());
+      if (!keys.empty()) rows->Pull(Keys::List(keys), weights.data());
       return weights;
     };
     UpdaterSpec updater = cluster_.map().Find(table_)->updater;
@@ -120,7 +120,7 @@ class LockstepWorkload final : public Workload {
         updater.settings["lr"] = rates_[step] = 0.05 * random_.Between(1, 10);
         rows->Reconfigure(updater);
       }
-      for (const auto& [key, sum] : sums) rows->Update(server::Keys::List({&key, 1}), sum.data());
+      for (const auto& [key, sum] : sums) rows->Update(Keys::List({&key, 1}), sum.data());
     }
     final_ = pull(space_.keys());
   }

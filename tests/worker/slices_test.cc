@@ -40,7 +40,7 @@ struct Case {
     list.resize(Below(2) == 0 ? Below(4) + 1 : Below(400) + 1);
     for (Key& key : list) key = shape.dense() ? Below(size) : kKeyMax - Below(size);
     const std::uint32_t first = Below(size);
-    keys = Below(3) == 0 ? Keys::Run(first, Below(size - first) + 1) : Keys::List(list);
+    keys = Below(3) == 0 ? Keys::Consecutive(first, Below(size - first) + 1) : Keys::List(list);
     for (std::size_t i = 0; i < keys.count * shape.dim; ++i) {
       values.push_back(static_cast<float>(Below(100)));
       std::vector<float>& row = expected[keys[i / shape.dim]];
@@ -53,7 +53,7 @@ struct Case {
 
   // Reads a slice as a server would, and checks that it keeps the rules.
   Keys KeysOf(const Slice& slice, ByteReader& reader) const {
-    const Keys read = slice.run ? Keys::Run(slice.range.first, slice.rows)
+    const Keys read = slice.run ? Keys::Consecutive(slice.range.first, slice.rows)
                                 : Keys::List(reader.GetArray<Key>(slice.rows));
     EXPECT_TRUE(!slice.run || shape.dense());
     const std::size_t row_bytes = (slice.run ? 0 : sizeof(Key)) + shape.dim * sizeof(float);
@@ -183,7 +183,7 @@ TEST(Slices, HeldRowsSplitByRangeAndAddUpAgain) {
 TEST(Slices, ThoseForOneServerAreOnePieceOfMemory) {
   const Shape shape({.name = "t"});
   const WriteBatch batch = *CutWrite(shape, Layout(MapOf(64), kMiB), WriteKind::kUpdate,
-                                     Keys::Run(0, 10000), std::vector<float>(10000));
+                                     Keys::Consecutive(0, 10000), std::vector<float>(10000));
   ASSERT_EQ(batch.slices.size(), 64);
   std::map<std::uint32_t, Bytes> pieces;
   for (const Slice& slice : batch.slices) {

@@ -26,7 +26,7 @@ Requests::Keys Requests::RunOf(Key first, std::span<const float> values) const {
     throw InvalidArgument(fmt::format("table '{}' has dim {}, so {} values are not whole rows",
                                       shape.name, shape.dim, values.size()));
   }
-  return Keys::Run(first, values.size() / shape.dim);
+  return Keys::Consecutive(first, values.size() / shape.dim);
 }
 
 Requests::Keys Requests::RangeOf(Key begin, Key end) const {
@@ -39,14 +39,14 @@ Requests::Keys Requests::RangeOf(Key begin, Key end) const {
         fmt::format("the range {}:{} runs past the dense table '{}', whose keys are 0 to {}", begin,
                     end, shape.name, shape.dense_size - 1));
   }
-  return Keys::Run(begin, end - begin);
+  return Keys::Consecutive(begin, end - begin);
 }
 
 std::size_t Requests::FloatsFor(Keys keys) const {
   static const auto memory_bytes = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) *
                                    static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   const cr::worker::Shape& shape = table_.shape;
-  const std::size_t key_bytes = keys.run() && shape.dense() ? 0 : 3 * sizeof(Key);
+  const std::size_t key_bytes = keys.consecutive() && shape.dense() ? 0 : 3 * sizeof(Key);
   if (keys.count > memory_bytes / (key_bytes + shape.dim * sizeof(float))) {
     throw InvalidArgument(
         fmt::format("{} rows of table '{}' would not fit in this machine's memory; scan it instead",

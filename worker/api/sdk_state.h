@@ -111,7 +111,7 @@ struct Access {
 // Reads and writes of one table, by its client or by one of that client's workers.
 class Requests {
  public:
-  using Keys = cr::worker::Keys;
+  using Keys = cr::Keys;
 
   explicit Requests(const Table& table) : table_(Access::Of(table)), client_(*table_.client) {}
   Requests(const Table& table, const WorkerState& worker);

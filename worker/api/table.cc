@@ -8,7 +8,7 @@
 namespace chainring {
 namespace {
 
-using cr::worker::Keys;
+using cr::Keys;
 using cr::worker::WriteKind;
 using internal::Access;
 using internal::ClientState;
@@ -33,7 +33,7 @@ void ScanDense(const Table& table, cr::KeyRange range, const Table::Visitor& vis
     keys.resize(std::min(cr::worker::BatchRows(shape.dim), end - first));
     std::iota(keys.begin(), keys.end(), first);
     rows.resize(keys.size() * shape.dim);
-    Requests(table).Pull(Keys::Run(first, keys.size()), rows, timeout, /*exact=*/true);
+    Requests(table).Pull(Keys::Consecutive(first, keys.size()), rows, timeout, /*exact=*/true);
     if (!visit(keys, rows)) return;
   }
 }

@@ -4,8 +4,8 @@
 namespace chainring {
 namespace {
 
+using cr::Keys;
 using cr::worker::GroupWorker;
-using cr::worker::Keys;
 using cr::worker::OpPtr;
 using cr::worker::RoundPtr;
 using cr::worker::WriteKind;

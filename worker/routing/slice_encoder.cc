@@ -11,7 +11,7 @@ namespace {
 constexpr float kFeedbackLimit = 0x1p60F;
 
 Keys KeysIn(const Slice& slice) {
-  if (slice.run) return Keys::Run(slice.range.first, slice.rows);
+  if (slice.run) return Keys::Consecutive(slice.range.first, slice.rows);
   return Keys::List({reinterpret_cast<const Key*>(slice.payload.data()), slice.rows});
 }
 

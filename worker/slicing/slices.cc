@@ -20,14 +20,14 @@ std::span<const T> View(const Bytes& bytes) {
 }
 
 KeyRange RangeOf(Keys keys) {
-  if (keys.run()) return {keys.first, keys.first + (keys.count - 1)};
+  if (keys.consecutive()) return {keys.first, keys.first + (keys.count - 1)};
   KeyRange range{kKeyMax, 0};
   for (const Key key : keys.list) range = {std::min(range.first, key), std::max(range.last, key)};
   return range;
 }
 
 Status CheckKeys(const Shape& shape, Keys keys) {
-  if (keys.run() && keys.count - 1 > kKeyMax - keys.first) {
+  if (keys.consecutive() && keys.count - 1 > kKeyMax - keys.first) {
     return Fail(Code::kInvalidArgument, "{} keys from {} on run past the greatest key", keys.count,
                 keys.first);
   }
@@ -49,7 +49,7 @@ Status CheckFinite(const Shape& shape, Keys keys, std::span<const float> values)
 
 // The keys as a list, which `storage` holds if they were a run.
 std::span<const Key> Listed(Keys keys, Array<Key>& storage) {
-  if (!keys.run()) return keys.list;
+  if (!keys.consecutive()) return keys.list;
   storage = Array<Key>(keys.count);
   std::iota(storage.data(), storage.data() + keys.count, keys.first);
   return {storage.data(), keys.count};
@@ -145,7 +145,7 @@ Result<std::vector<Slice>> CutRunValues(const Shape& shape, const Layout& layout
   std::size_t bytes = 0;
   for (Slice& slice : slices) {
     const std::span<const float> part = values.subspan(slice.offset * width, slice.rows * width);
-    CR_RETURN_IF_ERROR(CheckFinite(shape, Keys::Run(slice.range.first, slice.rows), part));
+    CR_RETURN_IF_ERROR(CheckFinite(shape, Keys::Consecutive(slice.range.first, slice.rows), part));
     slice.payload = buffer.Share(bytes, Padded(part.size_bytes()));
     std::memset(buffer.data() + bytes + slice.payload.size() - kAlignment, 0, kAlignment);
     std::memcpy(buffer.data() + bytes, part.data(), part.size_bytes());
@@ -163,7 +163,7 @@ HeldRows Hold(Keys keys, std::span<const float> values) {
 bool DisjointRuns(std::span<const HeldRows> pushes) {
   std::vector<std::pair<Key, Key>> ranges;
   for (const HeldRows& rows : pushes) {
-    if (!rows.keys().run()) return false;
+    if (!rows.keys().consecutive()) return false;
     ranges.emplace_back(rows.range.first, rows.range.last);
   }
   std::sort(ranges.begin(), ranges.end());
@@ -200,7 +200,8 @@ Layout::Layout(const ClusterMap& map, std::size_t slice_bytes)
 }
 
 Keys HeldRows::keys() const {
-  return key_bytes.empty() ? Keys::Run(range.first, count) : Keys::List(View<Key>(key_bytes));
+  return key_bytes.empty() ? Keys::Consecutive(range.first, count)
+                           : Keys::List(View<Key>(key_bytes));
 }
 
 std::span<const float> HeldRows::values() const { return View<float>(value_bytes); }
@@ -217,7 +218,7 @@ Result<WriteBatch> CutWrite(const Shape& shape, const Layout& layout, WriteKind 
   if (keys.count == 0) return batch;
   CR_RETURN_IF_ERROR(CheckKeys(shape, keys));
   const bool held = shape.sequential && kind == WriteKind::kUpdate;
-  if (keys.run() && shape.dense() && !held) {
+  if (keys.consecutive() && shape.dense() && !held) {
     Result<std::vector<Slice>> slices = CutRunValues(shape, layout, keys, values);
     if (!slices.ok()) return slices.status();
     batch.slices = *std::move(slices);
@@ -231,7 +232,7 @@ Result<WriteBatch> CutWrite(const Shape& shape, const Layout& layout, WriteKind 
     }
   }
   CR_RETURN_IF_ERROR(CheckFinite(shape, keys, values));
-  if (keys.run() && held) {
+  if (keys.consecutive() && held) {
     batch.held = Hold(keys, values);
     return batch;
   }
@@ -272,7 +273,7 @@ Result<ReadPlan> CutRead(const Shape& shape, const Layout& layout, Keys keys) {
   if (keys.count == 0) return plan;
   CR_RETURN_IF_ERROR(CheckKeys(shape, keys));
   plan.range = RangeOf(keys);
-  if (keys.run() && shape.dense()) {
+  if (keys.consecutive() && shape.dense()) {
     plan.slices = CutRun(shape, layout, keys);
     return plan;
   }
@@ -285,7 +286,7 @@ Result<ReadPlan> CutRead(const Shape& shape, const Layout& layout, Keys keys) {
     if (shape.dense()) slice.range = RangeOf(Keys::List(View<Key>(slice.payload)));
   }
   plan.order = partition.order_bytes;
-  if (!keys.run() && !shape.sequential) Remember(shape, layout, list, std::move(partition));
+  if (!keys.consecutive() && !shape.sequential) Remember(shape, layout, list, std::move(partition));
   return plan;
 }
 

@@ -10,6 +10,7 @@
 #include "core/base/status.h"
 #include "core/map/cluster_map.h"
 #include "core/map/ring.h"
+#include "core/wire/keys.h"
 
 // Checks a request and cuts it into slices. These are pure functions, so that the work for each key
 // happens on the caller's thread and under no lock.
@@ -37,19 +38,6 @@ struct Layout {
   std::size_t slice_bytes_max;
   std::vector<ArcId> arcs;
   std::vector<std::uint16_t> places;  // Of each arc in `arcs`.
-};
-
-// The keys of a request: a list, or `count` keys in a row from `first`.
-struct Keys {
-  static Keys List(std::span<const Key> keys) { return {keys, 0, keys.size()}; }
-  static Keys Run(Key first, std::size_t count) { return {{}, first, count}; }
-
-  bool run() const { return list.empty(); }
-  Key operator[](std::size_t i) const { return run() ? first + i : list[i]; }
-
-  std::span<const Key> list;
-  Key first = 0;
-  std::size_t count = 0;
 };
 
 struct Slice {

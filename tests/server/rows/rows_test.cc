@@ -66,7 +66,7 @@ class Story {
     KeyList list(distinct.begin(), distinct.end());
     std::shuffle(list.begin(), list.end(), random_);
     const Keys keys = spec_.dense() && Below(2) == 0
-                          ? Keys::Run(universe_[Below(universe_.size() - count + 1)], count)
+                          ? Keys::Consecutive(universe_[Below(universe_.size() - count + 1)], count)
                           : Keys::List(list);
     Floats values(count * dim_);
     for (float& value : values) value = static_cast<float>(Below(9)) - 4;

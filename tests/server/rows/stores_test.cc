@@ -184,7 +184,7 @@ TEST(DenseRows, CostOnlyWhatIsWritten) {
   rows->Erase(Keys::List(keys));
   EXPECT_EQ(rows->Digest(), 0);
   Take(*rows);
-  rows->Update(Keys::Run(5, 100000), Floats(100000).data());
+  rows->Update(Keys::Consecutive(5, 100000), Floats(100000).data());
   EXPECT_LT(Take(*rows).size(), 100000 * sizeof(float) + 100);
 }
 

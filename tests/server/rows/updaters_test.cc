@@ -55,7 +55,7 @@ Keys All(bool as_run = false) {
     for (Key key = 0; key < kRows; ++key) list[key] = key;
     return list;
   }();
-  return as_run ? Keys::Run(0, kRows) : Keys::List(keys);
+  return as_run ? Keys::Consecutive(0, kRows) : Keys::List(keys);
 }
 
 Floats Weights(const Rows& rows, std::size_t dim) {

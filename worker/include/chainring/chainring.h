@@ -70,6 +70,13 @@ class PendingRows {
   std::shared_ptr<internal::Operation> operation_;
 };
 
+// Values that a push reads where they lie, in place of a copy. They must not change until the push
+// is done. The SDK holds `owner` for as long as it refers to them, and may drop it on any thread.
+struct Lent {
+  std::span<const float> values;
+  std::shared_ptr<const void> owner;
+};
+
 // A handle to a table; copies are cheap. Keys may come in any order and be repeated. A pull
 // includes every earlier write through the same Client.
 //
@@ -89,6 +96,8 @@ class Table {
   Pending Push(std::span<const Key> keys, std::span<const float> values) const;
   // To the keys from `first` on, as many as `values` holds rows.
   Pending PushRange(Key first, std::span<const float> values) const;
+  // The same, with no copy if the table is dense and not sequential.
+  Pending PushRangeLent(Key first, Lent values) const;
   // Sets weights outright, bypassing the updater, whose state for them starts afresh.
   Pending Set(std::span<const Key> keys, std::span<const float> values) const;
   Pending SetRange(Key first, std::span<const float> values) const;
@@ -123,6 +132,17 @@ class Table {
   std::shared_ptr<internal::TableState> state_;
 };
 
+// One table's part in a call on many tables.
+struct TableKeys {
+  Table table;
+  std::span<const Key> keys;
+};
+struct TableValues {
+  Table table;
+  std::span<const Key> keys;
+  std::span<const float> values;
+};
+
 // One member of a worker group. Its pushes and pulls are those of Table, with one addition: a pull
 // at iteration t waits for every push that the group made in iterations before t - delay.
 class Worker {
@@ -141,6 +161,7 @@ class Worker {
   // is an error.
   Pending Push(const Table& table, std::span<const Key> keys, std::span<const float> values);
   Pending PushRange(const Table& table, Key first, std::span<const float> values);
+  Pending PushRangeLent(const Table& table, Key first, Lent values);
 
   std::vector<float> Pull(const Table& table, std::span<const Key> keys,
                           OptionalTimeout timeout = {});
@@ -154,6 +175,15 @@ class Worker {
   PendingRows PushPull(const Table& table, std::span<const Key> keys,
                        std::span<const float> values);
   PendingRows PushPullRange(const Table& table, Key first, std::span<const float> values);
+
+  // These are as the Client's.
+  Pending PushMany(const std::vector<TableValues>& parts);
+  std::vector<std::vector<float>> PullMany(const std::vector<TableKeys>& parts,
+                                           OptionalTimeout timeout = {});
+  // These two give the rows of all parts as one array, part after part.
+  void PullMany(const std::vector<TableKeys>& parts, std::span<float> out,
+                OptionalTimeout timeout = {});
+  PendingRows PullManyAsync(const std::vector<TableKeys>& parts);
 
   // Ends the iteration, in every table that the group uses. Does not wait for the others.
   void NextIteration();
@@ -215,6 +245,16 @@ class Client {
   chainring::Table OpenTable(const std::string& name);
   void DropTable(const std::string& name);
   std::vector<TableSettings> Tables();
+
+  // Each of these does what a call for each part would, in order, at about the cost of one call.
+  // Bad arguments in any part queue nothing.
+  Pending PushMany(const std::vector<TableValues>& parts);
+  std::vector<std::vector<float>> PullMany(const std::vector<TableKeys>& parts,
+                                           OptionalTimeout timeout = {});
+  // These two give the rows of all parts as one array, part after part.
+  void PullMany(const std::vector<TableKeys>& parts, std::span<float> out,
+                OptionalTimeout timeout = {});
+  PendingRows PullManyAsync(const std::vector<TableKeys>& parts);
 
   // Returns once the group has started. A worker that comes later starts at the iteration of the
   // slowest.
