@@ -36,8 +36,8 @@ class DeferredRows final : public Rows {
   }
 
   void Reconfigure(const UpdaterSpec& updater) override { rows_->Reconfigure(updater); }
-  void Pull(Keys keys, float* out) const override { Current().Pull(keys, out); }
-  std::vector<Key> Update(Keys keys, const float* values) override {
+  void Pull(Keys keys, float* out, RowHints) const override { Current().Pull(keys, out); }
+  std::vector<Key> Update(Keys keys, const float* values, RowHints) override {
     return Current().Update(keys, values);
   }
   void Set(Keys keys, const float* weights) override { Current().Set(keys, weights); }

@@ -38,7 +38,7 @@ class DenseRows final : public Rows {
     CR_CHECK(updater_->width() == width_);
   }
 
-  void Pull(Keys keys, float* out) const override {
+  void Pull(Keys keys, float* out, RowHints) const override {
     ForPieces(keys, [&](Place place, std::size_t index, std::size_t rows) {
       const auto found = numbers_.find(place.page_key);
       if (found == numbers_.end()) {
@@ -49,7 +49,7 @@ class DenseRows final : public Rows {
     });
   }
 
-  std::vector<Key> Update(Keys keys, const float* values) override {
+  std::vector<Key> Update(Keys keys, const float* values, RowHints) override {
     if (!keys.list.empty() && IsNarrow(*updater_)) return UpdateGathered(keys.list, values);
     std::vector<Key> overflowed;
     std::array<bool, kPageRowsMax> refused;

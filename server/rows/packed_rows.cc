@@ -30,7 +30,7 @@ class PackedRows final : public Rows {
     CR_CHECK(updater_->width() == kWidth);
   }
 
-  void Pull(Keys keys, float* out) const override {
+  void Pull(Keys keys, float* out, RowHints) const override {
     ForBatches(keys.list, [&](std::span<const Key> batch, std::size_t first, Found& found) {
       const std::size_t dim = kWidth == 1 ? 1 : dim_;
       float* to = out + first * dim;
@@ -47,7 +47,7 @@ class PackedRows final : public Rows {
     });
   }
 
-  std::vector<Key> Update(Keys keys, const float* values) override {
+  std::vector<Key> Update(Keys keys, const float* values, RowHints) override {
     std::vector<Key> overflowed;
     ForBatches(keys.list, [&](std::span<const Key> batch, std::size_t first, Found& found) {
       UpdateBatch(batch, values + first * dim_, found, overflowed);

@@ -31,6 +31,15 @@ std::vector<Key> Rows::KeysIn(std::span<const std::byte> image) {
   return keys;
 }
 
+void FindRows(std::span<const RowSearch> runs, RowNumber* numbers, const void** addresses) {
+  for (const RowSearch& run : runs) {
+    if (!run.numbered) std::fill_n(numbers, run.keys.size(), kNoRow);
+    numbers += run.keys.size();
+    addresses = std::fill_n(addresses, run.keys.size(), nullptr);
+  }
+  std::fill_n(addresses, kHintsAhead, nullptr);
+}
+
 std::uint64_t RowDigest(std::span<const std::byte> slot) {
   return XXH3_64bits(slot.data(), slot.size());
 }

@@ -32,7 +32,7 @@ class SparseRows final : public Rows {
     CR_CHECK(updater_->width() == width_);
   }
 
-  void Pull(Keys keys, float* out) const override {
+  void Pull(Keys keys, float* out, RowHints) const override {
     ForBatches(keys.list, [&](std::span<const Key> batch, std::size_t first, Found& found) {
       const std::size_t dim = dim_;
       if (found.absent <= batch.size() / 8) NoteSlots(this, batch, found.slots.data());
@@ -48,7 +48,7 @@ class SparseRows final : public Rows {
     });
   }
 
-  std::vector<Key> Update(Keys keys, const float* values) override {
+  std::vector<Key> Update(Keys keys, const float* values, RowHints) override {
     std::vector<Key> overflowed;
     ForBatches(keys.list, [&](std::span<const Key> batch, std::size_t first, Found& found) {
       if (IsNarrow(*updater_)) {

@@ -308,6 +308,13 @@ Status ArcState::Apply(const Bytes& body, const ClusterMap& map) {
   return Ok();
 }
 
+void ArcState::NumberRowsInKeyOrder() {
+  for (auto& [table, shard] : shards_) {
+    shard.rows->NumberInKeyOrder();
+    if (shard.stamps) shard.stamps->NumberInKeyOrder();
+  }
+}
+
 std::uint64_t ArcState::Digest() const {
   ByteWriter out;
   for (const auto& [table, shard] : shards_) {

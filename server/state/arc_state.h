@@ -81,6 +81,9 @@ class ArcState {
   // nothing. Nor does a body that needs other plugins, which fails with kFailedPrecondition.
   Status Apply(const Bytes& body, const ClusterMap& map);
 
+  // Calls Rows::NumberInKeyOrder on all rows and stamps, after an arc of version 1 is loaded.
+  void NumberRowsInKeyOrder();
+
   std::uint64_t Digest() const;
   std::uint64_t ImageBytes() const;
 

@@ -57,6 +57,7 @@ class Stamps {
   bool NextPage(Rows::Cursor& cursor, std::size_t bytes_max, ByteWriter& out) const;
   bool Valid(std::span<const std::byte> image) const;
   void Apply(std::span<const std::byte> image);
+  void NumberInKeyOrder() { rows_->NumberInKeyOrder(); }
   std::uint64_t Digest() const;
   std::uint64_t ImageBytes() const { return rows_->ImageBytes(); }
   std::uint64_t MemoryBytes() const { return rows_->MemoryBytes(); }
