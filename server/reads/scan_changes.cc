@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "server/rows/sparse_image.h"
+#include "server/rows/least_keys.h"
 
 namespace cr::server {
 

@@ -4,7 +4,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <vector>
+#include <utility>
+
+#include "server/rows/zeroed_array.h"
 
 namespace cr::server {
 
@@ -16,20 +18,19 @@ class ChangeSet {
 
   // Rows below `rows` may then be added.
   void Cover(std::size_t rows) {
-    const std::size_t words = rows / kWordBits + 1;
-    if (words <= bits_.size()) return;
-    bits_.resize(words);
-    used_.resize(words + 1);
+    bits_.Cover(rows / kWordBits + 1);
+    used_.Cover(rows / kWordBits + 2);
   }
 
+  [[gnu::always_inline]] void Prefetch(std::size_t row) const {
+    __builtin_prefetch(&bits_[row / kWordBits]);
+  }
+  void Add(std::size_t row) { AddBits(row / kWordBits, Bit(row), used_count_); }
   // Passes over any that equal `none`.
   void Add(std::span<const std::uint32_t> rows, std::uint32_t none) {
-    for (const std::uint32_t row : rows) {
-      if (row != none) __builtin_prefetch(&bits_[row / kWordBits]);
-    }
     std::size_t used = used_count_;
     for (const std::uint32_t row : rows) {
-      if (row != none) AddBits(row / kWordBits, std::uint64_t{1} << (row % kWordBits), used);
+      if (row != none) AddBits(row / kWordBits, Bit(row), used);
     }
     used_count_ = used;
   }
@@ -42,22 +43,25 @@ class ChangeSet {
       count -= bits;
     }
   }
+  // Keeps a row out of the Drain that must follow before any Add.
+  void LeaveOut(std::size_t row) { bits_[row / kWordBits] &= ~Bit(row); }
 
   bool empty() const { return used_count_ == 0; }
   // The numbers of the words that hold a row, in no order. The caller may reorder them.
   std::span<std::uint32_t> words() { return {used_.data(), used_count_}; }
-  std::uint64_t bits(std::uint32_t word) const { return bits_[word]; }
 
-  void Clear() {
-    for (const std::uint32_t word : words()) bits_[word] = 0;
+  // Empties the set, and calls `visit(number of a word, its bits)` in the order of words().
+  template <typename Visit>
+  void Drain(Visit visit) {
+    for (const std::uint32_t word : words()) visit(word, std::exchange(bits_[word], 0));
     used_count_ = 0;
   }
 
-  std::size_t MemoryBytes() const {
-    return bits_.capacity() * sizeof(bits_[0]) + used_.capacity() * sizeof(used_[0]);
-  }
+  std::size_t MemoryBytes() const { return bits_.MemoryBytes() + used_.MemoryBytes(); }
 
  private:
+  static std::uint64_t Bit(std::size_t row) { return std::uint64_t{1} << (row % kWordBits); }
+
   // Without a branch, which scattered rows would make unpredictable.
   void AddBits(std::size_t word, std::uint64_t bits, std::size_t& used) {
     const std::uint64_t before = bits_[word];
@@ -66,9 +70,9 @@ class ChangeSet {
     used += before == 0 ? 1 : 0;
   }
 
-  std::vector<std::uint64_t> bits_;
-  std::vector<std::uint32_t> used_;
   std::size_t used_count_ = 0;
+  ZeroedArray<std::uint64_t> bits_;
+  ZeroedArray<std::uint32_t> used_;
 };
 
 }  // namespace cr::server

@@ -24,7 +24,7 @@ constexpr std::size_t kPageRowsMax = kPageBytes / sizeof(float);
 class DenseRows final : public Rows {
  public:
   DenseRows(const TableSpec& spec, Key first, std::uint64_t count)
-      : updater_(Updater::Create(spec.updater, spec.dim)),
+      : updater_(Updater::Shared(spec.updater, spec.dim)),
         initializer_(spec),
         dim_(spec.dim),
         width_(updater_->width()),
@@ -34,7 +34,7 @@ class DenseRows final : public Rows {
         page_words_((page_rows_.value() + ChangeSet::kWordBits - 1) / ChangeSet::kWordBits) {}
 
   void Reconfigure(const UpdaterSpec& updater) override {
-    updater_ = Updater::Create(updater, dim_);
+    updater_ = Updater::Shared(updater, dim_);
     CR_CHECK(updater_->width() == width_);
   }
 
@@ -73,7 +73,7 @@ class DenseRows final : public Rows {
     ForPieces(keys, [&](Place place, std::size_t index, std::size_t rows) {
       const Piece piece = Make(place, rows);
       const Batch batch = View(piece);
-      CopyRow(weights + index * dim_, rows * dim_, batch.fields[0]);
+      CopyFinite(weights + index * dim_, rows * dim_, batch.fields[0]);
       updater_->Start(batch);
       NoteChanged(piece);
     });
@@ -103,12 +103,12 @@ class DenseRows final : public Rows {
   }
 
   void Put(Keys keys, const float* whole) override {
-    auto* floats = const_cast<float*>(whole);  // Only read.
+    std::vector<float> row(width_);
     ForPieces(keys, [&](Place place, std::size_t index, std::size_t rows) {
       const Piece piece = Make(place, rows);
       for (std::size_t i = 0; i < rows; ++i) {
-        Copy(updater_->View(floats + (index + i) * width_, 1, 0, 1),
-             View({piece.page, piece.row + i, 1}));
+        CopyFinite(whole + (index + i) * width_, width_, row.data());
+        Copy(updater_->View(row.data(), 1, 0, 1), View({piece.page, piece.row + i, 1}));
       }
       NoteChanged(piece);
     });
@@ -142,8 +142,8 @@ class DenseRows final : public Rows {
     if (ChangeSet* changes = changes_[Raw(tracker)].get()) {
       const std::span<std::uint32_t> words = changes->words();
       std::sort(words.begin(), words.end());
-      for (const std::uint32_t word : words) AppendPieces(word, changes->bits(word), pieces);
-      changes->Clear();
+      changes->Drain(
+          [&](std::uint32_t word, std::uint64_t bits) { AppendPieces(word, bits, pieces); });
     }
     WriteImage(pieces, out);
   }
@@ -191,7 +191,7 @@ class DenseRows final : public Rows {
   }
 
   std::uint64_t Digest() const override {
-    // Each is laid out as a slot: a key, then the row.
+    // Each is laid out as a sparse entry: a key, then the row.
     constexpr std::size_t kKeyFloats = sizeof(Key) / sizeof(float);
     std::vector<float> stored(pages_.empty() ? 0 : kKeyFloats + width_);
     std::vector<float> initial(stored.size());
@@ -419,7 +419,7 @@ class DenseRows final : public Rows {
     return image;
   }
 
-  std::unique_ptr<Updater> updater_;
+  std::shared_ptr<const Updater> updater_;
   const Initializer initializer_;
   const std::size_t dim_;
   const std::size_t width_;

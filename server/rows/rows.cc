@@ -2,46 +2,42 @@
 
 #include <xxhash.h>
 
-#include <utility>
+#include <algorithm>
+#include <cmath>
 
+#include "core/base/floats.h"
+#include "server/rows/sparse_image.h"
 #include "server/rows/stores.h"
 
 namespace cr::server {
 
 std::unique_ptr<Rows> Rows::Create(const TableSpec& spec, Ring ring, ArcId arc) {
   if (spec.dense()) return CreateDenseRows(spec, ring.DenseKeys(arc, spec.dense_size));
-  if (std::unique_ptr<Rows> packed = CreatePackedRows(spec))
-    return DeferApplying(std::move(packed));
   return CreateSparseRows(spec);
 }
 
 std::vector<Key> Rows::KeysIn(std::span<const std::byte> image) {
   ByteReader reader(image);
   const auto header = reader.Get<ImageHeader>();
-  reader.GetArray<Key>(header.erased);
-  std::vector<Key> keys;
-  if (header.layout == ImageHeader::Layout::kSparse) {
-    const std::span<const Key> listed = reader.GetArray<Key>(header.count);
-    keys.assign(listed.begin(), listed.end());
-    return keys;
+  if (const std::optional<SparseImage> sparse = SparseImage::Parse(image, header.width)) {
+    return {sparse->keys.begin(), sparse->keys.end()};
   }
+  std::vector<Key> keys;
   for (const Run run : reader.GetArray<Run>(header.count)) {
     for (std::size_t i = 0; i < run.rows(); ++i) keys.push_back(run.first() + i);
   }
   return keys;
 }
 
-void FindRows(std::span<const RowSearch> runs, RowNumber* numbers, const void** addresses) {
-  for (const RowSearch& run : runs) {
-    if (!run.numbered) std::fill_n(numbers, run.keys.size(), kNoRow);
-    numbers += run.keys.size();
-    addresses = std::fill_n(addresses, run.keys.size(), nullptr);
-  }
-  std::fill_n(addresses, kHintsAhead, nullptr);
+void CopyFinite(const float* from, std::size_t floats, float* to) {
+  CopyRow(from, floats, to);
+  if (floats == 1 ? std::isfinite(*to) : FindNotFinite({to, floats}) == floats) return;
+  std::replace_if(
+      to, to + floats, [](float value) { return !std::isfinite(value); }, 0.0F);
 }
 
-std::uint64_t RowDigest(std::span<const std::byte> slot) {
-  return XXH3_64bits(slot.data(), slot.size());
+std::uint64_t RowDigest(std::span<const std::byte> entry) {
+  return XXH3_64bits(entry.data(), entry.size());
 }
 
 }  // namespace cr::server

@@ -1,376 +1,298 @@
+#include "server/rows/sparse_rows.h"
+
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <utility>
 #include <vector>
 
-#include "server/rows/change_set.h"
-#include "server/rows/slot_hints.h"
-#include "server/rows/slot_index.h"
-#include "server/rows/slots.h"
-#include "server/rows/sparse_image.h"
-#include "server/rows/stores.h"
-#include "server/updaters/initializer.h"
+#include "server/rows/least_keys.h"
 
 namespace cr::server {
 namespace {
 
-// Sparse rows of any width, in slots under an index.
-class SparseRows final : public Rows {
- public:
-  explicit SparseRows(const TableSpec& spec)
-      : updater_(Updater::Create(spec.updater, spec.dim)),
-        initializer_(spec),
-        dim_(spec.dim),
-        width_(updater_->width()),
-        batch_rows_(BatchRows(width_)),
-        slots_(width_),
-        index_(slots_) {}
+// A row is made only once its first update has succeeded. Until then it lies here.
+float* ScratchRows(std::size_t floats) {
+  thread_local std::vector<float> scratch;
+  if (scratch.size() < floats) scratch.resize(floats);
+  return scratch.data();
+}
 
-  void Reconfigure(const UpdaterSpec& updater) override {
-    updater_ = Updater::Create(updater, dim_);
-    CR_CHECK(updater_->width() == width_);
-  }
-
-  void Pull(Keys keys, float* out, RowHints) const override {
-    ForBatches(keys.list, [&](std::span<const Key> batch, std::size_t first, Found& found) {
-      const std::size_t dim = dim_;
-      if (found.absent <= batch.size() / 8) NoteSlots(this, batch, found.slots.data());
-      float* to = out + first * dim;
-      for (std::size_t i = 0; i < batch.size(); ++i, to += dim) {
-        FetchAhead(found, i, batch.size(), dim);
-        if (found.addresses[i] != nullptr) {
-          CopyRow(Slots::RowAt(found.addresses[i]), dim, to);
-        } else {
-          initializer_.Fill(batch[i], 1, to);
-        }
-      }
-    });
-  }
-
-  std::vector<Key> Update(Keys keys, const float* values, RowHints) override {
-    std::vector<Key> overflowed;
-    ForBatches(keys.list, [&](std::span<const Key> batch, std::size_t first, Found& found) {
-      if (IsNarrow(*updater_)) {
-        UpdateGathered(batch, values + first * dim_, found, overflowed);
-      } else {
-        UpdateInPlace(batch, values + first * dim_, found, overflowed);
-      }
-      NoteChanged(Tracker::kDelta, found, batch.size());
-      NoteChanged(Tracker::kWriteBehind, found, batch.size());
-    });
-    return overflowed;
-  }
-
-  void Set(Keys keys, const float* weights) override {
-    ForBatches(keys.list, [&](std::span<const Key> batch, std::size_t first, Found& found) {
-      AddAbsent(batch, found);
-      for (std::size_t i = 0; i < batch.size(); ++i) {
-        float* row = Slots::RowAt(found.addresses[i]);
-        CopyRow(weights + (first + i) * dim_, dim_, row);
-        updater_->Start(updater_->View(row, 1, 0, 1));
-      }
-      NoteChanged(Tracker::kDelta, found, batch.size());
-      NoteChanged(Tracker::kWriteBehind, found, batch.size());
-    });
-  }
-
-  void Erase(Keys keys) override { EraseFor({Tracker::kDelta, Tracker::kWriteBehind}, keys.list); }
-
-  std::size_t width() const override { return width_; }
-
-  void Get(Keys keys, bool* stored, float* rows) const override {
-    ForBatches(keys.list, [&](std::span<const Key> batch, std::size_t first, Found& found) {
-      for (std::size_t i = 0; i < batch.size(); ++i) {
-        stored[first + i] = found.addresses[i] != nullptr;
-        if (rows == nullptr || !stored[first + i]) continue;
-        CopyRow(Slots::RowAt(found.addresses[i]), width_, rows + (first + i) * width_);
-      }
-    });
-  }
-
-  void Put(Keys keys, const float* rows) override {
-    PutFor({Tracker::kDelta, Tracker::kWriteBehind}, keys.list, rows);
-  }
-
-  Growth GrowthOf(Keys keys) const override {
-    std::size_t absent = 0;
-    ForBatches(keys.list, [&](auto, std::size_t, Found& found) { absent += found.absent; });
-    return SparseGrowth(absent, slots_.end() - slots_.size(), width_);
-  }
-
-  std::size_t Scan(KeyRange range, std::size_t rows_max, ByteWriter& out) const override {
-    rows_max = std::min(rows_max, slots_.size());
-    if (rows_max == 0) return 0;
-    LeastKeys least(range, rows_max);
-    for (Slot slot = 0; slot < slots_.end(); ++slot) {
-      if (!slots_.InUse(slot)) continue;
-      least.Offer(Slots::KeyAt(slots_.At(slot)), Slots::RowAt(slots_.At(slot)));
+// Calls `visit(in a row, in the batch, floats)` for each field of each row.
+template <typename Visit>
+void ForFields(const Updater& updater, float* const* rows, const Batch& batch, Visit visit) {
+  const std::span<const Field> fields = updater.fields();
+  for (std::size_t f = 0; f < fields.size(); ++f) {
+    const Field field = fields[f];
+    float* const gathered = batch.fields[f];
+    if (field.width == 1) {
+      for (std::size_t i = 0; i < batch.rows; ++i) visit(rows[i] + field.offset, gathered + i, 1);
+      continue;
     }
-    return least.Write(dim_, out);
-  }
-
-  void Track(Tracker tracker, bool on) override {
-    std::unique_ptr<Changes>& changes = changes_[Raw(tracker)];
-    if (on != (changes != nullptr)) changes = on ? std::make_unique<Changes>() : nullptr;
-  }
-
-  bool HasChanges(Tracker tracker) const override {
-    const Changes* changes = changes_[Raw(tracker)].get();
-    return changes != nullptr && !(changes->slots.empty() && changes->erased.empty());
-  }
-
-  void TakeChanges(Tracker tracker, ByteWriter& out) override {
-    Changes* changes = changes_[Raw(tracker)].get();
-    if (changes == nullptr) {
-      StartImage({}, 0, out);
-      return;
-    }
-    const auto for_each_slot = [&](auto visit) {
-      for (const std::uint32_t word : changes->slots.words()) {
-        for (std::uint64_t bits = changes->slots.bits(word) & slots_.InUseBits(word); bits != 0;
-             bits &= bits - 1) {
-          visit(word * 64 + std::countr_zero(bits));
-        }
-      }
-    };
-    std::size_t count = 0;
-    for_each_slot([&](Slot slot) {
-      if (++count <= batch_rows_) PrefetchRow(slots_.At(slot), 2 + width_);
-    });
-    RowWriter writer = StartImage(changes->erased.Take(), count, out);
-    for_each_slot([&](Slot slot) { writer.Put(slots_.At(slot)); });
-    changes->slots.Clear();
-  }
-
-  bool NextPage(Cursor& cursor, std::size_t bytes_max, ByteWriter& out) const override {
-    if (cursor.next == 0) cursor.end = slots_.end();
-    const auto end = static_cast<Slot>(std::min<std::uint64_t>(cursor.end, slots_.end()));
-    const auto first = static_cast<Slot>(std::min<std::uint64_t>(cursor.next, end));
-    const std::size_t rows_max = std::max<std::size_t>(bytes_max / slots_.slot_bytes(), 1);
-    std::size_t count = 0;
-    Slot next = first;
-    for (; next < end && count < rows_max; ++next) count += slots_.InUse(next) ? 1 : 0;
-    cursor.next = next;
-    if (count == 0) return false;
-    RowWriter writer = StartImage({}, count, out);
-    for (Slot slot = first; slot < next; ++slot) {
-      if (slots_.InUse(slot)) writer.Put(slots_.At(slot));
-    }
-    return true;
-  }
-
-  bool Valid(std::span<const std::byte> bytes) const override {
-    return SparseImage::Valid(bytes, width_);
-  }
-
-  void Apply(std::span<const std::byte> bytes) override {
-    const std::optional<SparseImage> image = SparseImage::Parse(bytes, width_);
-    CR_CHECK(image.has_value());
-    EraseFor({Tracker::kWriteBehind}, image->erased);
-    PutFor({Tracker::kWriteBehind}, image->keys, image->rows.data());
-  }
-
-  std::uint64_t Digest() const override {
-    std::uint64_t sum = 0;
-    for (Slot slot = 0; slot < slots_.end(); ++slot) {
-      if (slots_.InUse(slot)) sum += RowDigest({slots_.At(slot), slots_.slot_bytes()});
-    }
-    return sum;
-  }
-
-  std::uint64_t RowCount() const override { return slots_.size(); }
-  std::uint64_t ImageBytes() const override { return slots_.size() * slots_.slot_bytes(); }
-
-  std::uint64_t MemoryBytes() const override {
-    std::uint64_t bytes = sizeof(*this) + slots_.MemoryBytes() + index_.MemoryBytes();
-    for (const std::unique_ptr<Changes>& changes : changes_) {
-      if (changes == nullptr) continue;
-      bytes += changes->slots.MemoryBytes() + changes->erased.MemoryBytes();
-    }
-    return bytes;
-  }
-
- private:
-  using Found = SlotIndex::Found;
-
-  struct Changes {
-    ChangeSet slots;
-    ErasedKeys erased;
-  };
-
-  struct RowWriter {
-    void Put(std::byte* slot) {
-      *image.keys++ = Slots::KeyAt(slot);
-      CopyRow(Slots::RowAt(slot), width, std::exchange(image.rows, image.rows + width));
-    }
-
-    SparseImageWriter image;
-    std::size_t width;
-  };
-
-  RowWriter StartImage(std::span<const Key> erased, std::size_t count, ByteWriter& out) const {
-    return {{erased, count, width_, out}, width_};
-  }
-
-  // For a loop over a batch's rows, whose work then overlaps the wait for those that come next.
-  [[gnu::always_inline]] static void FetchAhead(const Found& found, std::size_t i,
-                                                std::size_t count, std::size_t floats) {
-    constexpr std::size_t kRowsAhead = 6;
-    for (std::size_t next = i == 0 ? 0 : i + kRowsAhead; next <= i + kRowsAhead && next < count;
-         ++next) {
-      if (found.addresses[next] != nullptr)
-        PrefetchRow(Slots::RowAt(found.addresses[next]), floats);
+    for (std::size_t i = 0; i < batch.rows; ++i) {
+      visit(rows[i] + field.offset, gathered + i * field.width, field.width);
     }
   }
-
-  // Calls `visit(batch, index of its first key, found)`.
-  template <typename Visit>
-  void ForBatches(std::span<const Key> keys, Visit visit) const {
-    Found found;
-    for (std::size_t first = 0; first < keys.size(); first += batch_rows_) {
-      const auto batch = keys.subspan(first, std::min(batch_rows_, keys.size() - first));
-      if (const Slot* guesses = GuessSlots(this, batch)) {
-        index_.FindGuessed(batch, guesses, found);
-      } else {
-        index_.FindBatch(batch, found);
-      }
-      visit(batch, first, found);
-    }
-  }
-
-  // For a key that its batch did not find, and whether it was still absent: it may be repeated.
-  std::pair<Slot, bool> FindOrAdd(Key key, std::uint64_t position) {
-    if (const Slot slot = index_.Find(key, position); slot != kNoSlot) return {slot, false};
-    const Slot slot = slots_.Add(key);
-    index_.Insert(position, slot);
-    return {slot, true};
-  }
-
-  void Remove(std::uint64_t position, Slot slot) {
-    index_.Remove(position, slot);
-    slots_.Free(slot);
-  }
-
-  // Gives a slot to each key of the batch that has none, but for those that are `refused`.
-  void AddAbsent(std::span<const Key> keys, Found& found, const bool* refused = nullptr) {
-    if (found.absent == 0) return;
-    for (std::size_t i = 0; i < keys.size(); ++i) {
-      if (found.slots[i] != kNoSlot || (refused != nullptr && refused[i])) continue;
-      found.slots[i] = FindOrAdd(keys[i], found.positions[i]).first;
-    }
-    for (std::size_t i = 0; i < keys.size(); ++i) {
-      if (found.slots[i] != kNoSlot) found.addresses[i] = slots_.At(found.slots[i]);
-    }
-  }
-
-  // These two leave kNoSlot for the rows that they refuse.
-  void UpdateGathered(std::span<const Key> keys, const float* values, Found& found,
-                      std::vector<Key>& overflowed) {
-    const std::size_t count = keys.size();
-    const std::span<const Field> fields = updater_->fields();
-    for (std::size_t i = 0; i < count; ++i) FetchAhead(found, i, count, width_);
-    alignas(kCacheLineBytes) std::array<float, kBatchFloats> memory;
-    const Batch batch = updater_->View(memory.data(), count, 0, count);
-    if (found.absent != 0) updater_->Start(batch);
-    for (std::size_t f = 0; f < fields.size(); ++f) {
-      const Field field = fields[f];
-      float* to = batch.fields[f];
-      for (std::size_t i = 0; i < count; ++i, to += field.width) {
-        if (found.addresses[i] != nullptr) {
-          CopyRow(Slots::RowAt(found.addresses[i]) + field.offset, field.width, to);
-        } else if (f == 0) {
-          initializer_.Fill(keys[i], 1, to);
-        }
-      }
-    }
-
-    std::array<bool, kBatchRowsMax> refused{};
-    const std::size_t refusals = updater_->Update(batch, values, refused.data());
-    for (std::size_t i = 0; refusals > 0 && i < count; ++i) {
-      if (refused[i]) overflowed.push_back(keys[i]);
-    }
-    AddAbsent(keys, found, refused.data());
-    for (std::size_t f = 0; f < fields.size(); ++f) {
-      const Field field = fields[f];
-      const float* from = batch.fields[f];
-      for (std::size_t i = 0; i < count; ++i, from += field.width) {
-        if (refused[i]) {
-          found.slots[i] = kNoSlot;
-        } else {
-          CopyRow(from, field.width, Slots::RowAt(found.addresses[i]) + field.offset);
-        }
-      }
-    }
-  }
-
-  void UpdateInPlace(std::span<const Key> keys, const float* values, Found& found,
-                     std::vector<Key>& overflowed) {
-    for (std::size_t i = 0; i < keys.size(); ++i) {
-      FetchAhead(found, i, keys.size(), width_);
-      Slot& slot = found.slots[i];
-      bool added = false;
-      if (slot == kNoSlot) std::tie(slot, added) = FindOrAdd(keys[i], found.positions[i]);
-      const Batch row = updater_->View(Slots::RowAt(slots_.At(slot)), 1, 0, 1);
-      if (added) {
-        initializer_.Fill(keys[i], 1, row.fields[0]);
-        updater_->Start(row);
-      }
-      bool refused = false;
-      if (updater_->Update(row, values + i * dim_, &refused) == 0) continue;
-      overflowed.push_back(keys[i]);
-      if (added) Remove(found.positions[i], slot);
-      slot = kNoSlot;
-    }
-  }
-
-  void NoteChanged(Tracker tracker, const Found& found, std::size_t count) {
-    Changes* changes = changes_[Raw(tracker)].get();
-    if (changes == nullptr) return;
-    changes->slots.Cover(slots_.end());
-    changes->slots.Add({found.slots.data(), count}, kNoSlot);
-  }
-
-  void PutFor(std::initializer_list<Tracker> trackers, std::span<const Key> keys,
-              const float* rows) {
-    ForBatches(keys, [&](std::span<const Key> batch, std::size_t first, Found& found) {
-      AddAbsent(batch, found);
-      const float* from = rows + first * width_;
-      for (std::size_t i = 0; i < batch.size(); ++i, from += width_) {
-        FetchAhead(found, i, batch.size(), width_);
-        CopyRow(from, width_, Slots::RowAt(found.addresses[i]));
-      }
-      for (const Tracker tracker : trackers) NoteChanged(tracker, found, batch.size());
-    });
-  }
-
-  void EraseFor(std::initializer_list<Tracker> trackers, std::span<const Key> keys) {
-    ForBatches(keys, [&](std::span<const Key> batch, std::size_t, Found& found) {
-      for (std::size_t i = 0; i < batch.size(); ++i) {
-        // A repeated key finds its slot already free.
-        if (found.slots[i] == kNoSlot || !slots_.InUse(found.slots[i])) continue;
-        Remove(found.positions[i], found.slots[i]);
-        for (const Tracker tracker : trackers) {
-          if (const auto& changes = changes_[Raw(tracker)]) changes->erased.Add(batch[i]);
-        }
-      }
-    });
-  }
-
-  std::unique_ptr<Updater> updater_;
-  const Initializer initializer_;
-  const std::size_t dim_;
-  const std::size_t width_;
-  const std::size_t batch_rows_;
-  Slots slots_;
-  SlotIndex index_;
-  std::array<std::unique_ptr<Changes>, 2> changes_;  // By Tracker; null while it is off.
-};
+}
 
 }  // namespace
 
 std::unique_ptr<Rows> CreateSparseRows(const TableSpec& spec) {
   return std::make_unique<SparseRows>(spec);
+}
+
+SparseRows::SparseRows(const TableSpec& spec)
+    : Rows(true),
+      dim_(spec.dim),
+      updater_(Updater::Shared(spec.updater, spec.dim)),
+      width_(static_cast<std::uint32_t>(updater_->width())),
+      weights_prefetcher_(dim_),
+      row_prefetcher_(width_),
+      narrow_(IsNarrow(*updater_)),
+      pages_(width_),
+      initializer_(spec) {}
+
+void SparseRows::Reconfigure(const UpdaterSpec& updater) {
+  updater_ = Updater::Shared(updater, dim_);
+  CR_CHECK(updater_->width() == width_);
+}
+
+template <typename Visit>
+void SparseRows::ForSearches(std::span<const Key> keys, RowHints hints, Visit visit) const {
+  if (hints.numbers != nullptr && hints.addresses != nullptr) {
+    visit(Search{keys, 0, hints.numbers, hints.addresses});
+    return;
+  }
+  constexpr std::size_t kKeysMax = 1024;
+  std::array<RowNumber, kKeysMax> own_numbers;
+  std::array<const void*, kKeysMax + kHintsAhead> addresses;
+  for (std::size_t first = 0; first < keys.size(); first += kKeysMax) {
+    const RowSearch run{this, keys.subspan(first, std::min(kKeysMax, keys.size() - first)),
+                        hints.numbers != nullptr};
+    RowNumber* const numbers = run.numbered ? hints.numbers + first : own_numbers.data();
+    FindRows({&run, 1}, numbers, addresses.data());
+    visit(Search{run.keys, first, numbers, addresses.data()});
+  }
+}
+
+[[gnu::always_inline]] inline float* SparseRows::Confirm(Key key, RowNumber& number) const {
+  if (pages_.Holds(number)) [[likely]] {
+    std::byte* entry = pages_.At(number);
+    if (RowPages::KeyAt(entry) == key) [[likely]] {
+      return RowPages::RowAt(entry);
+    }
+  }
+  number = index_.Find(pages_, key);
+  return number == kNoRow ? nullptr : RowPages::RowAt(pages_.At(number));
+}
+
+template <typename Visit>
+void SparseRows::ForRows(std::span<const Key> keys, RowHints hints, Prefetcher prefetcher,
+                         Visit visit) const {
+  ForSearches(keys, hints, [&](const Search search) {
+    const void* const* ahead = search.addresses + prefetcher.rows_ahead();
+    for (std::size_t i = 0; i < search.keys.size(); ++i) {
+      if (ahead[i] != nullptr) prefetcher.Fetch(ahead[i]);
+      float* row = Confirm(search.keys[i], search.numbers[i]);
+      visit(search.first + i, search.numbers[i], row);
+    }
+  });
+}
+
+void SparseRows::Pull(Keys keys, float* out, RowHints hints) const {
+  ForRows(keys.list, hints, weights_prefetcher_,
+          [this, keys, out, dim = dim_](std::size_t i, RowNumber, const float* row) {
+            if (row != nullptr) {
+              CopyRow(row, dim, out + i * dim);
+            } else {
+              initializer_.Fill(keys.list[i], 1, out + i * dim);
+            }
+          });
+}
+
+std::vector<Key> SparseRows::Update(Keys keys, const float* values, RowHints hints) {
+  std::vector<Key> overflowed;
+  if (narrow_) {
+    const std::size_t rows_max = BatchRows(width_);
+    ForSearches(keys.list, hints, [&](const Search& all) {
+      for (std::size_t i = 0; i < all.keys.size(); i += rows_max) {
+        const Search batch{all.keys.subspan(i, std::min(rows_max, all.keys.size() - i)),
+                           all.first + i, all.numbers + i, all.addresses + i};
+        UpdateGathered(batch, values + batch.first * dim_, overflowed);
+      }
+    });
+    return overflowed;
+  }
+  ForRows(keys.list, hints, row_prefetcher_, [&](std::size_t i, RowNumber& number, float* row) {
+    const Key key = keys.list[i];
+    if (row == nullptr) FillInitial(key, row = ScratchRows(width_));
+    if (!updater_->UpdateRow(row, values + i * dim_)) {
+      overflowed.push_back(key);
+    } else if (number == kNoRow) {
+      CopyRow(row, width_, Overwrite(key, number, Writer::kHead));
+    } else {
+      ForTrackers(Writer::kHead, [&](Changes& changes) { changes.changed.Add(number); });
+    }
+  });
+  return overflowed;
+}
+
+void SparseRows::UpdateGathered(const Search& search, const float* values,
+                                std::vector<Key>& overflowed) {
+  const std::span<const Key> keys = search.keys;
+  const std::size_t count = keys.size();
+  RowNumber* const numbers = search.numbers;
+  const Prefetcher prefetcher = row_prefetcher_;
+  const void* const* ahead = search.addresses + prefetcher.rows_ahead();
+  std::array<float*, kBatchRowsMax> rows;
+  bool any_absent = false;
+  for (std::size_t i = 0; i < count; ++i) {
+    if (ahead[i] != nullptr) prefetcher.Fetch(ahead[i]);
+    rows[i] = Confirm(keys[i], numbers[i]);
+    if (rows[i] != nullptr) [[likely]] {
+      ForTrackers(Writer::kHead, [&](Changes& changes) { changes.changed.Prefetch(numbers[i]); });
+    } else {
+      any_absent = true;
+      FillInitial(keys[i], rows[i] = ScratchRows(kBatchFloats) + i * width_);
+    }
+  }
+
+  alignas(kCacheLineBytes) std::array<float, kBatchFloats> memory;
+  std::array<bool, kBatchRowsMax> refused;
+  std::fill_n(refused.begin(), count, false);
+  const Batch batch = updater_->View(memory.data(), count, 0, count);
+  ForFields(*updater_, rows.data(), batch,
+            [](const float* row, float* copy, std::size_t n) { CopyRow(row, n, copy); });
+  const std::size_t refusals = updater_->Update(batch, values, refused.data());
+  ForFields(*updater_, rows.data(), batch,
+            [](float* row, const float* copy, std::size_t n) { CopyRow(copy, n, row); });
+
+  if (refusals == 0 && !any_absent) {
+    ForTrackers(Writer::kHead, [&](Changes& changes) {
+      changes.changed.Add({numbers, count}, kNoRow);
+    });
+    return;
+  }
+  for (std::size_t i = 0; i < count; ++i) {
+    if (refused[i]) {
+      overflowed.push_back(keys[i]);
+    } else if (numbers[i] != kNoRow) {
+      ForTrackers(Writer::kHead, [&](Changes& changes) { changes.changed.Add(numbers[i]); });
+    } else {
+      // A key that is repeated has just been added.
+      numbers[i] = index_.Find(pages_, keys[i]);
+      CopyRow(rows[i], width_, Overwrite(keys[i], numbers[i], Writer::kHead));
+    }
+  }
+}
+
+void SparseRows::FillInitial(Key key, float* row) const {
+  initializer_.Fill(key, 1, row);
+  updater_->Start(updater_->View(row, 1, 0, 1));
+}
+
+void SparseRows::Set(Keys keys, const float* weights) {
+  ForRows(keys.list, {}, row_prefetcher_, [&](std::size_t i, RowNumber number, float*) {
+    float* row = Overwrite(keys.list[i], number, Writer::kHead);
+    CopyFinite(weights + i * dim_, dim_, row);
+    updater_->Start(updater_->View(row, 1, 0, 1));
+  });
+}
+
+void SparseRows::Put(std::span<const Key> keys, const float* rows, Writer writer) {
+  ForRows(keys, {}, row_prefetcher_, [&](std::size_t i, RowNumber number, float*) {
+    CopyFinite(rows + i * width_, width_, Overwrite(keys[i], number, writer));
+  });
+}
+
+void SparseRows::Erase(std::span<const Key> keys, Writer writer) {
+  ForRows(keys, {}, Prefetcher(0), [&](std::size_t, RowNumber number, float*) {
+    if (number != kNoRow) Remove(number, writer);
+  });
+}
+
+void SparseRows::Get(Keys keys, bool* stored, float* rows) const {
+  const Prefetcher prefetcher = rows != nullptr ? row_prefetcher_ : Prefetcher(0);
+  ForRows(keys.list, {}, prefetcher, [&](std::size_t i, RowNumber, const float* row) {
+    stored[i] = row != nullptr;
+    if (rows != nullptr && row != nullptr) CopyRow(row, width_, rows + i * width_);
+  });
+}
+
+Rows::Growth SparseRows::GrowthOf(Keys keys) const {
+  std::size_t absent = 0;
+  ForRows(keys.list, {}, Prefetcher(0),
+          [&](std::size_t, RowNumber number, float*) { absent += number == kNoRow ? 1 : 0; });
+  constexpr std::size_t kIndexBytes = 8;  // Of a row, rounded up.
+  const std::size_t reused = std::min(absent, pages_.end() - pages_.size());
+  return {absent > 0, (absent - reused) * (pages_.entry_bytes() + kIndexBytes)};
+}
+
+std::size_t SparseRows::Scan(KeyRange range, std::size_t rows_max, ByteWriter& out) const {
+  rows_max = std::min(rows_max, pages_.size());
+  if (rows_max == 0) return 0;
+  LeastKeys least(range, rows_max);
+  for (RowNumber n = pages_.NextHeld(0); n < pages_.end(); n = pages_.NextHeld(n + 1)) {
+    least.Offer(RowPages::KeyAt(pages_.At(n)), RowPages::RowAt(pages_.At(n)));
+  }
+  return least.Write(dim_, out);
+}
+
+void SparseRows::NumberInKeyOrder() {
+  CR_CHECK(!tracking_[0] && !tracking_[1]);
+  const RowPages old = std::exchange(pages_, RowPages(width_));
+  index_ = RowIndex();
+  std::vector<std::pair<Key, RowNumber>> order;
+  order.reserve(old.size());
+  for (RowNumber n = old.NextHeld(0); n < old.end(); n = old.NextHeld(n + 1)) {
+    order.emplace_back(RowPages::KeyAt(old.At(n)), n);
+  }
+  std::sort(order.begin(), order.end());
+  for (const auto& [key, number] : order) {
+    CopyRow(RowPages::RowAt(old.At(number)), width_,
+            Add(pages_.end(), key, Writer::kImage, order.size()));
+  }
+}
+
+float* SparseRows::Overwrite(Key key, RowNumber& number, Writer writer) {
+  if (number == kNoRow) return Add(number = pages_.LeastFree(), key, writer);
+  ForTrackers(writer, [&](Changes& changes) { changes.changed.Add(number); });
+  return RowPages::RowAt(pages_.At(number));
+}
+
+float* SparseRows::Add(RowNumber number, Key key, Writer writer, std::size_t rows_expected) {
+  float* row = pages_.Add(number, key);
+  index_.Insert(pages_, number, rows_expected);
+  // Both trackers cover the number, because a follower may become head.
+  ForTrackers(Writer::kHead, [&](Changes& changes) { changes.changed.Cover(pages_.end()); });
+  NoteRekeyed(number, writer);
+  return row;
+}
+
+void SparseRows::Remove(RowNumber number, Writer writer) {
+  index_.Remove(pages_, number);
+  pages_.Remove(number);
+  NoteRekeyed(number, writer);
+}
+
+void SparseRows::NoteRekeyed(RowNumber number, Writer writer) {
+  ForTrackers(writer, [&](Changes& changes) {
+    std::vector<NumberRun>& runs = changes.rekeyed;
+    if (!runs.empty() && runs.back().end() == number) {
+      ++runs.back().count;
+      return;
+    }
+    runs.push_back({number, 1});
+    // Merged runs have gaps between them, so this halves a list that churn has filled with repeats.
+    if (runs.size() > pages_.end() + std::size_t{16}) changes.MergeRekeyed();
+  });
+}
+
+std::uint64_t SparseRows::MemoryBytes() const {
+  std::uint64_t bytes = sizeof(*this) + pages_.MemoryBytes() + index_.MemoryBytes();
+  for (const Changes& changes : changes_) {
+    bytes += changes.changed.MemoryBytes() + changes.rekeyed.capacity() * sizeof(NumberRun);
+  }
+  return bytes;
 }
 
 }  // namespace cr::server

@@ -18,23 +18,19 @@
 
 namespace cr::server {
 
-// Sparse rows. The first keeps them inside its hash table, and is null for any but the narrowest.
-std::unique_ptr<Rows> CreatePackedRows(const TableSpec& spec);
 std::unique_ptr<Rows> CreateSparseRows(const TableSpec& spec);
-// The same rows, which put off Apply until it is cheaper or needed.
-std::unique_ptr<Rows> DeferApplying(std::unique_ptr<Rows> rows);
 // `keys` are the arc's, if it has any.
 std::unique_ptr<Rows> CreateDenseRows(const TableSpec& spec, std::optional<KeyRange> keys);
 
-// An image is this header and then, each padded to kAlignment:
-//
-//   sparse   `erased` keys; `count` keys; their rows, each with its fields in order
-//   dense    `count` runs; the first field of all their rows, then the second, and so on
+// Every image starts with a layout and a width; sparse_image.h has the rest for sparse rows. A
+// dense image is this header and then, each padded to kAlignment, `count` runs, the first field of
+// all their rows, the second field, and so on.
 //
 // A run is 64 bits: its first key in the low kRunKeyBits, and its length less one above them. A
 // dense table sends an erased row as a row.
 struct ImageHeader {
-  enum class Layout : std::uint32_t { kSparse = 1, kDense = 2 };  // A new layout gets a new number.
+  // A new layout gets a new number.
+  enum class Layout : std::uint32_t { kSparseByKey = 1, kDense = 2, kSparseByNumber = 3 };
 
   Layout layout;
   std::uint32_t width;  // Floats a row.
@@ -51,29 +47,27 @@ struct Run {
   std::uint64_t bits;
 };
 
-// A table's digest is the sum of these, which no order changes. `slot` is a key and then its row.
-std::uint64_t RowDigest(std::span<const std::byte> slot);
+// A table's digest is the sum of these, which no order changes. `entry` is a key and then its row.
+std::uint64_t RowDigest(std::span<const std::byte> entry);
 
-// A quick hash, one to one. No stored or sent byte depends on it, apart from the order of rows.
+// A quick hash, one to one. No stored or sent byte depends on it.
 inline std::uint64_t MixKey(Key key) {
   key *= 0x9e3779b97f4a7c15U;
   key = (key ^ key >> 32) * 0xd6e8feb86659fd93U;
   return key ^ key >> 32;
 }
 
-// Scattered rows are looked up and fetched a batch at a time. Narrow ones are then gathered, so
-// that the updater's vectors are full; wide ones are updated where they lie.
+// Copies floats that a client may still be writing in shared memory, where they may have become
+// infinite or NaN since they were checked. Any that has is stored as zero.
+void CopyFinite(const float* from, std::size_t floats, float* to);
+
+// Scattered narrow rows are gathered a batch at a time, so that the updater's vectors are full.
+// Wide ones are updated where they lie.
 inline constexpr std::size_t kBatchRowsMax = 256;
 inline constexpr std::size_t kBatchFloats = 4096;
 
 inline std::size_t BatchRows(std::size_t width) {
   return std::clamp<std::size_t>(kBatchFloats / width, 1, kBatchRowsMax);
-}
-// For sparse rows, of which `absent` are to be added where `spare` were erased. The index is
-// counted.
-inline Rows::Growth SparseGrowth(std::size_t absent, std::size_t spare, std::size_t width) {
-  return {absent > 0,
-          (absent - std::min(absent, spare)) * (2 * sizeof(Key) + width * sizeof(float))};
 }
 inline bool IsNarrow(const Updater& updater) { return updater.dim() < 16 && updater.width() < 64; }
 

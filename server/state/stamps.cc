@@ -30,7 +30,7 @@ Stamp Unpack(const float* row) {
 }
 
 std::unique_ptr<Rows> NoStamps() {
-  return CreatePackedRows({.dim = kFloats, .updater = {"assign"}});
+  return CreateSparseRows({.dim = kFloats, .updater = {"assign"}});
 }
 
 }  // namespace

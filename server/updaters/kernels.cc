@@ -135,23 +135,37 @@ HWY_INLINE hn::Vec<D> Step(D d, const KernelSettings& s, const KernelArrays& a, 
   return hn::Or(faults, Put(d, hn::Sub(w, hn::Mul(rate, direction)), a.weights + i));
 }
 
+template <Kernel kKernel, class D>
+HWY_INLINE void Save(D d, const KernelArrays& a, std::size_t i) {
+  constexpr bool kTwoStates = kKernel == Kernel::kFtrl || kKernel == Kernel::kAdam;
+  constexpr bool kState = kTwoStates || kKernel == Kernel::kMomentum || kKernel == Kernel::kAdaGrad;
+  hn::StoreU(hn::LoadU(d, a.weights + i), d, a.saved_weights + i);
+  if constexpr (kState) hn::StoreU(hn::LoadU(d, a.state1 + i), d, a.saved_state1 + i);
+  if constexpr (kTwoStates) hn::StoreU(hn::LoadU(d, a.state2 + i), d, a.saved_state2 + i);
+}
+
 // Goes on from `i` while whole vectors are left.
 template <Kernel kKernel, class D>
 HWY_INLINE bool Sweep(D d, const KernelSettings& s, const KernelArrays& a, std::size_t& i) {
   auto faults = hn::Zero(d);
   for (; i + hn::Lanes(d) <= a.count; i += hn::Lanes(d)) {
+    if (a.saved_weights != nullptr) Save<kKernel>(d, a, i);
     faults = hn::Or(faults, Step<kKernel>(d, s, a, i));
   }
   return hn::AllTrue(d, hn::Eq(faults, hn::Zero(d)));
 }
 
-// By value, so that the compiler knows that no store changes them.
 template <Kernel kKernel>
-HWY_INLINE bool Run(const KernelSettings s, const KernelArrays a) {
+HWY_NOINLINE bool Run(const KernelSettings& settings, const KernelArrays& arrays) {
+  // These are copies, so that the compiler knows that no store changes them.
+  const KernelSettings s = settings;
+  const KernelArrays a = arrays;
   std::size_t i = 0;
   const bool body = Sweep<kKernel>(hn::ScalableTag<float>(), s, a, i);
+  if (i == a.count) return body;
+  const bool quads = Sweep<kKernel>(hn::CappedTag<float, 4>(), s, a, i);
   const bool tail = Sweep<kKernel>(hn::CappedTag<float, 1>(), s, a, i);
-  return body && tail;
+  return body && quads && tail;
 }
 
 bool RunOnTarget(Kernel kernel, const KernelSettings& settings, const KernelArrays& arrays) {

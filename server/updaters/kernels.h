@@ -31,6 +31,11 @@ struct KernelArrays {
   // Values that belong to a whole row, repeated for each of its columns.
   const float* of_row1 = nullptr;
   const float* of_row2 = nullptr;
+  // Unless the first is null, these get the weights and the state as they were, in the same pass.
+  // They must be null for kProximal.
+  float* saved_weights = nullptr;
+  float* saved_state1 = nullptr;
+  float* saved_state2 = nullptr;
 };
 
 // Works in place with the best instruction set at hand, and gives the same bits with each. Returns

@@ -1,8 +1,10 @@
 #include "server/updaters/updater.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -54,7 +56,7 @@ class Assign final : public Updater {
   bool Step(const Batch& batch, const float* values) const override {
     const std::size_t count = batch.rows * dim();
     std::copy_n(values, count, batch.fields[0]);
-    return FindNotFinite({values, count}) == count;
+    return FindNotFinite({batch.fields[0], count}) == count;
   }
 };
 
@@ -65,11 +67,30 @@ class Elementwise final : public Updater {
               std::initializer_list<Field> state)
       : Updater(dim, state), kernel_(kernel), settings_(SettingsOf(spec)) {}
 
+  bool UpdateRow(float* row, const float* values) const override {
+    if (width() > kChunkFloats) return Updater::UpdateRow(row, values);
+    alignas(64) std::array<float, kChunkFloats> saved;
+    // The kernel does not use the fields that the row lacks.
+    const std::size_t second = dim();
+    const std::size_t third = std::min(2 * dim(), width());
+    if (RunKernel(kernel_, settings_,
+                  {dim(), values, row, row + second, row + third, nullptr, nullptr, saved.data(),
+                   saved.data() + second, saved.data() + third})) {
+      return true;
+    }
+    std::copy_n(saved.data(), width(), row);
+    return false;
+  }
+
  private:
   bool Step(const Batch& batch, const float* values) const override {
-    return RunKernel(
-        kernel_, settings_,
-        {batch.rows * dim(), values, batch.fields[0], batch.fields[1], batch.fields[2]});
+    return SaveAndStep(batch, values, {});
+  }
+
+  bool SaveAndStep(const Batch& batch, const float* values, const Batch& before) const override {
+    return RunKernel(kernel_, settings_,
+                     {batch.rows * dim(), values, batch.fields[0], batch.fields[1], batch.fields[2],
+                      nullptr, nullptr, before.fields[0], before.fields[1], before.fields[2]});
   }
 
   Kernel kernel_;
@@ -211,6 +232,26 @@ std::unique_ptr<Updater> Updater::Create(const UpdaterSpec& spec, std::size_t di
   return CreatePluginUpdater(spec, dim);
 }
 
+std::shared_ptr<const Updater> Updater::Shared(const UpdaterSpec& spec, std::size_t dim) {
+  if (!IsBuiltIn(spec)) return Create(spec, dim);
+  std::string key = spec.name + ' ' + std::to_string(dim);
+  for (const auto& [name, value] : spec.settings) {
+    key.append(" ").append(name).append(" ");
+    key.append(std::to_string(std::bit_cast<std::uint64_t>(value)));
+  }
+  // Each lane has its own, and so takes no lock.
+  thread_local std::map<std::string, std::weak_ptr<const Updater>> known;
+  thread_local std::size_t next_sweep = 0;
+  if (known.size() >= next_sweep) {
+    std::erase_if(known, [](const auto& entry) { return entry.second.expired(); });
+    next_sweep = 2 * known.size() + 16;
+  }
+  std::weak_ptr<const Updater>& entry = known[key];
+  std::shared_ptr<const Updater> updater = entry.lock();
+  if (updater == nullptr) entry = updater = Create(spec, dim);
+  return updater;
+}
+
 Updater::Updater(std::size_t dim, std::initializer_list<Field> state)
     : fields_{Field{dim}}, width_(dim) {
   CR_CHECK(state.size() < kFieldsMax);
@@ -236,11 +277,23 @@ std::size_t Updater::Update(const Batch& batch, const float* values, bool* refus
     Batch chunk{.rows = std::min(chunk_rows, batch.rows - first)};
     for (std::size_t f = 0; f < field_count_; ++f) {
       chunk.fields[f] = batch.fields[f] + first * fields_[f].width;
-      std::copy_n(chunk.fields[f], chunk.rows * fields_[f].width, before.fields[f]);
     }
-    if (!Step(chunk, values + first * dim())) refusals += Restore(chunk, before, refused + first);
+    if (SaveAndStep(chunk, values + first * dim(), before)) continue;
+    refusals += Restore(chunk, before, refused + first);
   }
   return refusals;
+}
+
+bool Updater::UpdateRow(float* row, const float* values) const {
+  bool refused = false;
+  return Update(View(row, 1, 0, 1), values, &refused) == 0;
+}
+
+bool Updater::SaveAndStep(const Batch& batch, const float* values, const Batch& before) const {
+  for (std::size_t f = 0; f < field_count_; ++f) {
+    std::copy_n(batch.fields[f], batch.rows * fields_[f].width, before.fields[f]);
+  }
+  return Step(batch, values);
 }
 
 std::size_t Updater::Restore(const Batch& batch, const Batch& before, bool* refused) const {

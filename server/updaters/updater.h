@@ -32,6 +32,9 @@ class Updater {
  public:
   // `spec` is normalized.
   static std::unique_ptr<Updater> Create(const UpdaterSpec& spec, std::size_t dim);
+  // The same, but a built-in updater is made once for all shards that have equal settings, which
+  // keeps it in the processor's cache.
+  static std::shared_ptr<const Updater> Shared(const UpdaterSpec& spec, std::size_t dim);
   virtual ~Updater() = default;
 
   // The weights come first. The order and meaning of fields are a stored format.
@@ -55,12 +58,16 @@ class Updater {
   // Updates in place from `dim` values a row. A row that would not stay finite is left as it was.
   // Returns how many were, and sets their flags in `refused`; other flags are not written.
   std::size_t Update(const Batch& batch, const float* values, bool* refused) const;
+  // The same for one row that has its fields in order. Returns false if it was left as it was.
+  virtual bool UpdateRow(float* row, const float* values) const;
 
  protected:
   Updater(std::size_t dim, std::initializer_list<Field> state);
 
   // Updates every row in place. May return true only if all that it wrote is finite.
   virtual bool Step(const Batch& batch, const float* values) const = 0;
+  // Copies the rows to `before`, and does as Step does.
+  virtual bool SaveAndStep(const Batch& batch, const float* values, const Batch& before) const;
 
  private:
   // Puts back, from `before`, the rows that are not finite.

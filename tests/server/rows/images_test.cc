@@ -14,11 +14,19 @@ TEST(Images, KeepTheirStoredLayout) {
   const auto sparse = Create(Spec(1, 0, momentum));
   sparse->Track(Tracker::kDelta, true);
   sparse->Update(Keys::List(KeyList{9, kKeyMax, 4}), Floats{1, 2, 3}.data());
-  sparse->Erase(Keys::List(KeyList{9}));
-  EXPECT_THAT(Words(Take(*sparse)), ElementsAre(1, 2, 1, 0, 2, 0,  // Header.
-                                                9, 0,              // Erased.
-                                                ~0U, ~0U, 4, 0,    // Keys.
-                                                Bits(-2), Bits(2), Bits(-3), Bits(3)));
+  EXPECT_THAT(Words(Take(*sparse)),
+              ElementsAre(3, 2, 0, 0, 1, 3,      // Header.
+                          0, 3,                  // Made.
+                          9, 0, ~0U, ~0U, 4, 0,  // Keys.
+                          Bits(-1), Bits(1), Bits(-2), Bits(2), Bits(-3), Bits(3)));
+  sparse->Update(Keys::List(KeyList{4, 7}), Floats{0.5, 5}.data());
+  sparse->Erase(Keys::List(KeyList{kKeyMax}));
+  EXPECT_THAT(Words(Take(*sparse)), ElementsAre(3, 2, 1, 1, 1, 4,  // Header.
+                                                2, 0,              // Changed.
+                                                1, 0,              // Erased.
+                                                3, 1,              // Made.
+                                                7, 0,              // Keys.
+                                                Bits(-5), Bits(5), Bits(-5), Bits(2)));
 
   const auto dense = Create(Spec(1, 100, momentum));
   dense->Track(Tracker::kDelta, true);
@@ -29,11 +37,53 @@ TEST(Images, KeepTheirStoredLayout) {
                                                Bits(2), Bits(3), Bits(1)));
 }
 
+TEST(Images, OfVersion1AreReadAndThenNumberedByKey) {
+  const auto load = [](std::initializer_list<std::vector<std::uint32_t>> images) {
+    auto rows = Create(Spec(1));
+    for (const auto& words : images) Apply(*rows, Bytes::Copy(std::as_bytes(std::span(words))));
+    return rows;
+  };
+  const auto one = load({{1, 1, 0, 0, 2, 0, 9, 0, 7, 0, Bits(1), Bits(2)},
+                         {1, 1, 1, 0, 2, 0, 7, 0, 8, 0, 4, 0, Bits(3), Bits(4)}});
+  const auto other = load({{1, 1, 0, 0, 3, 0, 8, 0, 4, 0, 9, 0, Bits(3), Bits(4), Bits(1), 0}});
+  EXPECT_NE(one->Digest(), other->Digest());
+  const auto sorted = Create(Spec(1));
+  sorted->Set(Keys::List(KeyList{4, 8, 9}), Floats{4, 3, 1}.data());
+  for (Rows* rows : {one.get(), other.get()}) {
+    rows->NumberInKeyOrder();
+    EXPECT_EQ(rows->Digest(), sorted->Digest());
+    EXPECT_THAT(Pull(*rows, Keys::List(KeyList{4, 7, 8, 9}), 1), ElementsAre(4, 0, 3, 1));
+  }
+  const std::vector<std::uint32_t> infinite{1, 1, 0, 0, 1, 0, 9, 0, Bits(INFINITY), 0};
+  EXPECT_FALSE(one->Valid(std::as_bytes(std::span(infinite))));
+}
+
+TEST(Images, WithAHighNumberCostOnePage) {
+  const auto rows = Create(Spec(1));
+  rows->Track(Tracker::kWriteBehind, true);
+  std::vector<std::uint32_t> words{3, 1, 0, 0, 1, 1 << 24, (1 << 24) - 1, 1, 9, 0, Bits(5), 0};
+  Apply(*rows, Bytes::Copy(std::as_bytes(std::span(words))));
+  EXPECT_LT(rows->MemoryBytes(), 8 * kMiB);  // Nearly all of that is bitmaps that nothing touches.
+  rows->Set(Keys::List(KeyList{1}), Floats{2}.data());
+  const auto copy = Create(Spec(1));
+  for (Rows::Cursor cursor; CopyPage(*rows, cursor, kKiB, *copy);) continue;
+  EXPECT_THAT(Pull(*copy, Keys::List(KeyList{9, 1}), 1), ElementsAre(5, 2));
+
+  words[6] = 1 << 24;  // Beyond the image's own end.
+  EXPECT_FALSE(rows->Valid(std::as_bytes(std::span(words))));
+  words[5] = words[6] = ~0U;  // The run wraps around.
+  EXPECT_FALSE(rows->Valid(std::as_bytes(std::span(words))));
+  const std::vector<std::uint32_t> too_many{3, 1024, 0, 0, 0, ~0U};
+  EXPECT_FALSE(Create(Spec(1024))->Valid(std::as_bytes(std::span(too_many))));
+}
+
 Bytes SampleImage(const TableSpec& spec, ArcId arc) {
   const auto rows = Rows::Create(spec, Ring(2), arc);
   rows->Track(Tracker::kDelta, true);
   const KeyList keys{50, 51, 70, 99};
   rows->Update(Keys::List(keys), Floats(keys.size() * spec.dim, 1).data());
+  if (!spec.dense()) Take(*rows);
+  rows->Update(Keys::List(KeyList{51, 60}), Floats(2 * std::size_t{spec.dim}, 1).data());
   rows->Erase(Keys::List(KeyList{70}));
   return Take(*rows);
 }

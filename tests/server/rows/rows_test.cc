@@ -222,14 +222,15 @@ TEST(Rows, TrackersAreSeparateAndForgetWhenSwitchedOff) {
   }
 }
 
-TEST(Rows, DigestSeesKeysAndStateButNotOrder) {
+TEST(Rows, DigestSeesKeysStateAndNumbers) {
   for (const std::uint64_t dense_size : {0, 100000}) {
     const auto digest = [&](const KeyList& keys, float gradient) {
       const auto rows = Create(Spec(1, dense_size, {"adagrad"}));
       rows->Update(Keys::List(keys), Floats(keys.size(), gradient).data());
       return rows->Digest();
     };
-    EXPECT_EQ(digest({1, 90000}, 1), digest({90000, 1}, 1));
+    // Only sparse rows have numbers, which follow the order of their making.
+    EXPECT_EQ(digest({1, 90000}, 1) == digest({90000, 1}, 1), dense_size != 0);
     EXPECT_NE(digest({1, 90000}, 1), digest({2, 90000}, 1));
     // AdaGrad's first step is the same for any size of gradient.
     EXPECT_NE(digest({1, 90000}, 1), digest({1, 90000}, 2));

@@ -3,6 +3,7 @@
 #include <random>
 #include <set>
 
+#include "server/rows/stores.h"
 #include "tests/server/rows/support.h"
 
 namespace cr::server {
@@ -33,14 +34,22 @@ TEST(SparseRows, StaySmallAtEveryFillLevel) {
     if (next == 0) {
       EXPECT_LT(rows->MemoryBytes(), 48 * kKiB);
     } else if (next >= 100000) {
-      ASSERT_LT(rows->MemoryBytes(), 22 * rows->RowCount()) << next;
+      ASSERT_LT(rows->MemoryBytes(), 20 * rows->RowCount()) << next;
     }
   }
   FillAndThin(*rows, Sequence(0, 500000));
 }
 
+TEST(SparseRows, OfATinyShardAreTiny) {
+  const auto rows = Create(Spec(1));
+  for (const Tracker tracker : kTrackers) rows->Track(tracker, true);
+  EXPECT_LT(rows->MemoryBytes(), 512);
+  rows->Set(Keys::List(Sequence(0, 3)), Floats(3, 1).data());
+  EXPECT_LT(rows->MemoryBytes(), 768);
+}
+
 TEST(SparseRows, ReuseTheMemoryOfErasedRows) {
-  for (const char* updater : {"sum", "adam"}) {  // Packed, and in slots.
+  for (const char* updater : {"sum", "adam"}) {
     const auto rows = Create(Spec(1, 0, {updater}));
     std::uint64_t level = 0;
     for (Key round = 0; round < 20; ++round) {
@@ -55,8 +64,8 @@ TEST(SparseRows, ReuseTheMemoryOfErasedRows) {
 
 TEST(SparseRows, TakeKeysThatAllFallInOnePartOfTheIndex) {
   KeyList keys;
-  for (Key key = 0; keys.size() < 30000; ++key) {
-    if ((RingPosition(key) >> 28) % 256 == 0) keys.push_back(key);
+  for (Key key = 0; keys.size() < 10000; ++key) {
+    if (MixKey(key) >> 56 == 0) keys.push_back(key);
   }
   const auto rows = Create(Spec(1, 0, {"adam"}));
   FillAndThin(*rows, keys);
@@ -122,29 +131,13 @@ TEST(SparseRows, ADeltaThatIsLongInComingStaysSmall) {
   for (int push = 0; push < 2000; ++push) rows->Update(Keys::List(Sequence(0, 100)), ones.data());
   EXPECT_LT(rows->MemoryBytes(), 128 * kKiB);
   const Bytes delta = Take(*rows);
-  EXPECT_EQ(delta.size(), 24 + 100 * 12);
+  EXPECT_EQ(delta.size(), 32 + 100 * 12);
   const auto copy = Create(Spec(1));
   Apply(*copy, delta);
   EXPECT_THAT(Pull(*copy, Keys::List(Sequence(0, 100)), 1), Each(2000));
 }
 
-TEST(SparseRows, APushIsRightThoughTheSlotsOfItsPullHaveChanged) {
-  const auto rows = Create(Spec(32));
-  const KeyList keys{7, 0, 1, 2, 9};
-  const Floats ones(keys.size() * 32, 1);
-  rows->Update(Keys::List(keys), ones.data());
-  Pull(*rows, Keys::List(keys), 32);
-  // A free slot holds the number of the next where its key was, and that of key 1 gets 1.
-  rows->Erase(Keys::List(KeyList{0, 1, 2}));
-  rows->Update(Keys::List(KeyList{5}), ones.data());
-  rows->Update(Keys::List(keys), ones.data());
-  const Floats pulled = Pull(*rows, Keys::List(KeyList{7, 0, 1, 2, 9, 5}), 32);
-  for (std::size_t row = 0; row < 6; ++row) EXPECT_EQ(pulled[row * 32], row % 4 == 0 ? 2 : 1);
-  EXPECT_EQ(rows->RowCount(), 6);
-}
-
-// Narrow rows move as others come and go.
-TEST(SparseRows, APassMissesNoRowThatMoves) {
+TEST(SparseRows, APassMissesNoRowWhileOthersComeAndGo) {
   for (const std::uint32_t dim : {1, 2, 3}) {
     const auto rows = Create(Spec(dim));
     const auto copy = Create(Spec(dim));
@@ -196,6 +189,5 @@ TEST(DenseRows, AnArcMayHaveNoKeys) {
   EXPECT_EQ(rows->RowCount(), 0);
 }
 
-// These are on users' disks. A change needs a new layout number and a migration.
 }  // namespace
 }  // namespace cr::server

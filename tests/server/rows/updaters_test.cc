@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "server/rows/rows.h"
+#include "server/rows/stores.h"
 #include "server/updaters/initializer.h"
 #include "server/updaters/updater.h"
 
@@ -164,6 +165,20 @@ TEST(Updaters, MatchTheirPublishedFormulas) {
   }
 }
 
+// Rows::Digest covers the numbers of sparse rows, which dense rows lack.
+std::uint64_t DigestWithoutNumbers(const Rows& rows) {
+  if (!rows.sparse()) return rows.Digest();
+  std::uint64_t sum = 0;
+  Floats entry(2 + rows.width());
+  for (Key key = 0; key < kRows; ++key) {
+    bool stored = false;
+    std::memcpy(entry.data(), &key, sizeof(key));
+    rows.Get(Keys::List({&key, 1}), &stored, &entry[2]);
+    if (stored) sum += RowDigest(std::as_bytes(std::span(entry)));
+  }
+  return sum;
+}
+
 // The digests and refusals of updaters at many widths, over values of every magnitude.
 std::vector<std::uint64_t> Fingerprint(const std::vector<UpdaterSpec>& specs, bool dense,
                                        bool as_run) {
@@ -186,7 +201,7 @@ std::vector<std::uint64_t> Fingerprint(const std::vector<UpdaterSpec>& specs, bo
       const auto rows = Create(spec, dim, dense);
       for (const Floats& values : steps)
         results.push_back(rows->Update(All(as_run), values.data()).size());
-      results.push_back(rows->Digest());
+      results.push_back(DigestWithoutNumbers(*rows));
     }
   }
   return results;

@@ -1,0 +1,203 @@
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <vector>
+
+#include "core/base/floats.h"
+#include "server/rows/sparse_rows.h"
+#include "server/rows/version1_image.h"
+
+namespace cr::server {
+namespace {
+
+// A list of numbers that is longer than this is not kept for the next image.
+constexpr std::size_t kKeptNumbersMax = 1 << 16;
+constexpr std::size_t kKeptRunsMax = 16;
+
+void Append(RowNumber number, std::vector<NumberRun>& runs) {
+  if (runs.empty() || runs.back().end() != number) runs.push_back({number, 0});
+  ++runs.back().count;
+}
+
+bool AllFinite(std::span<const float> floats) { return FindNotFinite(floats) == floats.size(); }
+
+}  // namespace
+
+void SparseRows::Changes::MergeRekeyed() {
+  std::ranges::sort(rekeyed, {}, &NumberRun::first);
+  std::size_t kept = 0;
+  for (const NumberRun run : rekeyed) {
+    if (kept == 0 || rekeyed[kept - 1].end() < run.first) {
+      rekeyed[kept++] = run;
+    } else {
+      NumberRun& last = rekeyed[kept - 1];
+      last.count = std::max(last.end(), run.end()) - last.first;
+    }
+  }
+  rekeyed.resize(kept);
+}
+
+void SparseRows::Track(Tracker tracker, bool on) {
+  if (std::exchange(tracking_[Raw(tracker)], on) == on) return;
+  changes_[Raw(tracker)] = {};
+  if (on && pages_.end() > 0) changes_[Raw(tracker)].changed.Cover(pages_.end());
+}
+
+bool SparseRows::HasChanges(Tracker tracker) const {
+  const Changes& changes = changes_[Raw(tracker)];
+  return !changes.changed.empty() || !changes.rekeyed.empty();
+}
+
+void SparseRows::TakeChanges(Tracker tracker, ByteWriter& out) {
+  Changes& changes = changes_[Raw(tracker)];
+  std::vector<RowNumber> erased;
+  std::vector<NumberRun> made;
+  if (!changes.rekeyed.empty()) {
+    changes.MergeRekeyed();
+    for (const NumberRun run : changes.rekeyed) {
+      for (RowNumber number = run.first; number < run.end(); ++number) {
+        changes.changed.LeaveOut(number);
+        if (pages_.Holds(number)) {
+          Append(number, made);
+        } else {
+          erased.push_back(number);
+        }
+      }
+    }
+    changes.rekeyed.clear();
+    if (changes.rekeyed.capacity() > kKeptRunsMax) changes.rekeyed.shrink_to_fit();
+  }
+
+  thread_local std::vector<RowNumber> scratch;
+  std::vector<RowNumber>& changed = scratch;
+  changed.clear();
+  changes.changed.Drain([&](std::uint32_t word, std::uint64_t bits) {
+    for (; bits != 0; bits &= bits - 1) changed.push_back(word * 64 + std::countr_zero(bits));
+  });
+  WriteImage(changed, erased, made, out);
+  if (changed.size() > kKeptNumbersMax) changed = std::vector<RowNumber>();
+}
+
+// The cursor counts numbers, and a row keeps its number, so a pass misses no row that stays.
+bool SparseRows::NextPage(Cursor& cursor, std::size_t bytes_max, ByteWriter& out) const {
+  if (cursor.next == 0) cursor.end = pages_.end();
+  const auto end = static_cast<RowNumber>(std::min<std::uint64_t>(cursor.end, pages_.end()));
+  std::vector<NumberRun> made;
+  RowNumber next = pages_.NextHeld(static_cast<RowNumber>(cursor.next));
+  for (std::size_t bytes = 0;
+       next < end && (bytes == 0 || bytes + pages_.entry_bytes() <= bytes_max);
+       next = pages_.NextHeld(next + 1)) {
+    const std::size_t runs = made.size();
+    Append(next, made);
+    bytes += pages_.entry_bytes() + (made.size() - runs) * sizeof(NumberRun);
+  }
+  if (made.empty()) return false;
+  cursor.next = next;
+  WriteImage({}, {}, made, out);
+  return true;
+}
+
+void SparseRows::WriteImage(std::span<const RowNumber> changed, std::span<const RowNumber> erased,
+                            std::span<const NumberRun> made, ByteWriter& out) const {
+  const Prefetcher prefetcher = row_prefetcher_;
+  const std::size_t ahead = std::min(prefetcher.rows_ahead(), changed.size());
+  for (std::size_t i = 0; i < ahead; ++i) prefetcher.Fetch(pages_.At(changed[i]));
+
+  const auto count = [](auto items) { return static_cast<std::uint32_t>(items.size()); };
+  out.Put(SparseImage::Header{ImageHeader::Layout::kSparseByNumber, width_, count(changed),
+                              count(erased), count(made), pages_.end()});
+  out.PutArray(changed);
+  out.PutArray(erased);
+  out.PutArray(made);
+  std::size_t made_rows = 0;
+  for (const NumberRun run : made) made_rows += run.count;
+  const std::size_t width = width_;
+  const std::size_t floats = (made_rows + changed.size()) * width;
+  std::byte* start = out.Extend<std::byte>(made_rows * sizeof(Key) + floats * sizeof(float)).data();
+  auto* key = reinterpret_cast<Key*>(start);
+  auto* row = reinterpret_cast<float*>(key + made_rows);
+
+  for (const NumberRun run : made) {
+    for (RowNumber number = run.first; number < run.end(); ++number, row += width) {
+      std::byte* entry = pages_.At(number);
+      *key++ = RowPages::KeyAt(entry);
+      CopyRow(RowPages::RowAt(entry), width, row);
+    }
+  }
+  for (std::size_t i = 0; i < changed.size(); ++i, row += width) {
+    if (i + ahead < changed.size()) prefetcher.Fetch(pages_.At(changed[i + ahead]));
+    CopyRow(RowPages::RowAt(pages_.At(changed[i])), width, row);
+  }
+}
+
+bool SparseRows::Valid(std::span<const std::byte> bytes) const {
+  const std::optional<SparseImage> image = SparseImage::Parse(bytes, width_);
+  if (!image) {
+    const std::optional<Version1Image> old = Version1Image::Parse(bytes, width_);
+    return old && AllFinite(old->rows);
+  }
+  const Prefetcher prefetcher = row_prefetcher_;
+  for (const RowNumber number :
+       image->changed.first(std::min(prefetcher.rows_ahead(), image->changed.size()))) {
+    if (pages_.Holds(number)) prefetcher.Fetch(pages_.At(number));
+  }
+  return image->end <= pages_.numbers_max() && AllFinite(image->rows);
+}
+
+void SparseRows::Apply(std::span<const std::byte> bytes) {
+  const std::optional<SparseImage> image = SparseImage::Parse(bytes, width_);
+  if (!image) {
+    const std::optional<Version1Image> old = Version1Image::Parse(bytes, width_);
+    CR_CHECK(old.has_value());
+    Erase(old->erased, Writer::kImage);
+    Put(old->keys, old->rows.data(), Writer::kImage);
+    return;
+  }
+  for (const RowNumber number : image->erased) {
+    if (pages_.Holds(number)) Remove(number, Writer::kImage);
+  }
+  if (!image->made.empty()) ApplyMade(*image);
+  ApplyChanged(*image);
+}
+
+void SparseRows::ApplyMade(const SparseImage& image) {
+  constexpr std::size_t kKeysAhead = 16;
+  const std::span<const Key> keys = image.keys;
+  for (const Key key : keys.first(std::min(kKeysAhead, keys.size()))) index_.Prefetch(key);
+  std::size_t i = 0;
+  for (const NumberRun run : image.made) {
+    for (RowNumber number = run.first; number < run.end(); ++number, ++i) {
+      if (i + kKeysAhead < keys.size()) index_.Prefetch(keys[i + kKeysAhead]);
+      if (pages_.Holds(number)) Remove(number, Writer::kImage);
+      CopyRow(&image.rows[i * width_], width_, Add(number, keys[i], Writer::kImage, image.end));
+    }
+  }
+}
+
+void SparseRows::ApplyChanged(const SparseImage& image) {
+  const std::span<const RowNumber> numbers = image.changed;
+  const Prefetcher prefetcher = row_prefetcher_;
+  const std::size_t width = width_;
+  const float* row = image.rows.data() + image.keys.size() * width;
+  for (std::size_t i = 0; i < numbers.size(); ++i, row += width) {
+    const std::size_t ahead = i + prefetcher.rows_ahead();
+    if (ahead < numbers.size() && pages_.Holds(numbers[ahead])) {
+      prefetcher.Fetch(pages_.At(numbers[ahead]));
+    }
+    const RowNumber number = numbers[i];
+    if (!pages_.Holds(number)) continue;
+    CopyRow(row, width, RowPages::RowAt(pages_.At(number)));
+    ForTrackers(Writer::kImage, [&](Changes& changes) { changes.changed.Add(number); });
+  }
+}
+
+std::uint64_t SparseRows::Digest() const {
+  std::uint64_t sum = 0;
+  for (RowNumber n = pages_.NextHeld(0); n < pages_.end(); n = pages_.NextHeld(n + 1)) {
+    const std::array<std::uint64_t, 2> numbered{n, RowDigest({pages_.At(n), pages_.entry_bytes()})};
+    sum += RowDigest(std::as_bytes(std::span(numbered)));
+  }
+  return sum;
+}
+
+}  // namespace cr::server
