@@ -268,7 +268,7 @@ void Traffic::Administer(User& user, TableId table, Choices& input) {
   } else if (how == 10) {
     user.last = manager.Drain(ServerId{static_cast<std::uint32_t>(input.Between(1, 4))});
   } else {
-    user.last = manager.Revive({}, input.Yes());
+    user.last = manager.Revive({.empty = input.Yes()});
   }
 }
 

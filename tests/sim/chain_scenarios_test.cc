@@ -322,7 +322,7 @@ TEST_F(Copy, HalfCopiedJoinerNeverRevivesItsChain) {
   EXPECT_FALSE(InChain(b()));
   EXPECT_FALSE(
       cluster()
-          .Await(cluster().admin(), cluster().admin().node().manager().Revive({ArcId{}}, false))
+          .Await(cluster().admin(), cluster().admin().node().manager().Revive({.arcs = {ArcId{}}}))
           .ok());
 
   a().Start();

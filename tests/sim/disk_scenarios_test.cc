@@ -66,7 +66,7 @@ TEST_F(Revival, RemovedMemberCannotReviveTheChainUnlessAnOperatorSaysSo) {
   world().RunFor(10s);
   EXPECT_FALSE(InChain(a()));
 
-  cluster().AwaitOk(cluster().admin(), cluster().admin().node().manager().Revive({}, false));
+  cluster().AwaitOk(cluster().admin(), cluster().admin().node().manager().Revive({}));
   EXPECT_EQ(Value(), 1);
   EXPECT_TRUE(RolledBack());
 }

@@ -279,7 +279,8 @@ void Nemesis::PlayOperator() {
   if (cluster_.manager.recovering()) return;
   ++tally_["an operator steps in"];
   Client& admin = cluster_.admin();
-  if (destroyed_) cluster_.Await(admin, admin.node().manager().Revive({}, true)).IgnoreError();
+  if (destroyed_)
+    cluster_.Await(admin, admin.node().manager().Revive({.empty = true})).IgnoreError();
   pb::Request settle;
   if (random_.OneIn(2)) {
     settle.mutable_revive()->set_discard(true);

@@ -16,21 +16,22 @@ using chainring::internal::Deadline;
 // Each request makes servers read an entire arc. Too many at once would crowd out their other work.
 constexpr std::size_t kVerifyAtOnce = 4;
 
-ManagerPtr Call(const chainring::Client& client, pb::Request& request,
-                chainring::OptionalTimeout timeout) {
+// Waits for the request that `ask` makes of the manager's link.
+template <typename Ask>
+ManagerPtr CallManager(const chainring::Client& client, chainring::OptionalTimeout timeout,
+                       Ask ask) {
   ClientState& state = *Access::Of(client);
   const Deadline deadline = state.After(timeout);
   Driver::Lock lock = state.driver.lock();
-  ManagerPtr op = state.node().manager().Ask(request);
+  ManagerPtr op = ask(state.node().manager());
   state.Call(lock, *op, deadline);
   return op;
 }
 
-pb::Request ReviveRequest(const std::vector<ArcId>& arcs) {
-  pb::Request request;
-  pb::Request::Revive& revive = *request.mutable_revive();
-  for (const ArcId arc : arcs) revive.add_arcs(Raw(arc));
-  return request;
+std::vector<ArcId> OrderRevival(const chainring::Client& client, const ReviveOrder& order,
+                                chainring::OptionalTimeout timeout) {
+  return CallManager(client, timeout, [&](ManagerLink& link) { return link.Revive(order); })
+      ->revived;
 }
 
 }  // namespace
@@ -71,23 +72,17 @@ void Drain(const chainring::Client& client, ServerId server,
 
 std::vector<ArcId> Revive(const chainring::Client& client, const std::vector<ArcId>& arcs,
                           bool empty, chainring::OptionalTimeout timeout) {
-  pb::Request request = ReviveRequest(arcs);
-  request.mutable_revive()->set_empty(empty);
-  return Call(client, request, timeout)->revived;
+  return OrderRevival(client, {.arcs = arcs, .empty = empty}, timeout);
 }
 
 std::vector<ArcId> ReviveFrom(const chainring::Client& client, ServerId server,
                               const std::vector<ArcId>& arcs, chainring::OptionalTimeout timeout) {
-  pb::Request request = ReviveRequest(arcs);
-  request.mutable_revive()->set_from(Raw(server));
-  return Call(client, request, timeout)->revived;
+  return OrderRevival(client, {.arcs = arcs, .from = server}, timeout);
 }
 
 std::vector<ArcId> DiscardHeldBack(const chainring::Client& client, const std::vector<ArcId>& arcs,
                                    chainring::OptionalTimeout timeout) {
-  pb::Request request = ReviveRequest(arcs);
-  request.mutable_revive()->set_discard(true);
-  return Call(client, request, timeout)->revived;
+  return OrderRevival(client, {.arcs = arcs, .discard = true}, timeout);
 }
 
 std::vector<ArcId> Acknowledge(const chainring::Client& client,
@@ -95,7 +90,7 @@ std::vector<ArcId> Acknowledge(const chainring::Client& client,
   const ClusterMap seen = GetReport(client, timeout).map;
   pb::Request request;
   request.mutable_acknowledge()->set_version(Raw(seen.version));
-  Call(client, request, timeout);
+  CallManager(client, timeout, [&](ManagerLink& link) { return link.Ask(request); });
   return seen.root.rollback.unacknowledged;
 }
 

@@ -89,10 +89,13 @@ ManagerPtr ManagerLink::Drain(ServerId server) {
   return Ask(request);
 }
 
-ManagerPtr ManagerLink::Revive(const std::vector<ArcId>& arcs, bool empty) {
+ManagerPtr ManagerLink::Revive(const ReviveOrder& order) {
   pb::Request request;
-  request.mutable_revive()->set_empty(empty);
-  for (const ArcId arc : arcs) request.mutable_revive()->add_arcs(Raw(arc));
+  pb::Request::Revive& revive = *request.mutable_revive();
+  for (const ArcId arc : order.arcs) revive.add_arcs(Raw(arc));
+  revive.set_empty(order.empty);
+  revive.set_from(Raw(order.from));
+  revive.set_discard(order.discard);
   return Ask(request);
 }
 

@@ -38,6 +38,14 @@ enum class Departure {
   kFinishedInLockstep,
 };
 
+// An operator's order about chains that are down. manager.proto explains the fields.
+struct ReviveOrder {
+  std::vector<ArcId> arcs;
+  bool empty = false;
+  ServerId from{};
+  bool discard = false;
+};
+
 // The connection to whichever manager answers, and the requests that wait for it. A request is
 // asked again, through any number of connections, until its operation is done. manager.proto says
 // what each means; when one succeeds, the map shows its effect.
@@ -56,7 +64,7 @@ class ManagerLink {
   ManagerPtr BeginExport(TableId table, std::uint32_t number);
   ManagerPtr GetReport();
   ManagerPtr Drain(ServerId server);
-  ManagerPtr Revive(const std::vector<ArcId>& arcs, bool empty);
+  ManagerPtr Revive(const ReviveOrder& order);
 
   // The rest is for the node and its sessions.
   ManagerPtr OpenSession(SessionId session, const std::optional<GroupRequest>& group);

@@ -1,19 +1,16 @@
 // Scenarios about copies of folders: backups, snapshots of disks, and clones.
 
 #include "core/proto/manager.pb.h"
-#include "server/journal/store_reader.h"
-#include "tests/sim/scenario.h"
+#include "tests/sim/operations/operator_scenario.h"
 
 namespace cr::sim {
 namespace {
 
 using ::testing::Contains;
-using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-using ::testing::IsEmpty;
 
-class Copies : public Scenario {
+class Copies : public OperatorScenario {
  protected:
   void BeginAlone() { Begin({.servers = 1, .settings = {.replicas = 1}}); }
 
@@ -27,29 +24,7 @@ class Copies : public Scenario {
     server.disk.CopyFrom(folder);
     server.Start();
   }
-  void AwaitRefusal(Server& server, const std::string& words) {
-    cluster().Await([&] { return !server.running(); }, "a refusal");
-    EXPECT_THAT(MessageOf(server.outcome()), HasSubstr(words));
-  }
-  void CrashAll() {
-    for (Server& server : cluster().servers) server.Crash();
-  }
   bool Down() { return !cluster().map().Alive(chain().members[0]); }
-
-  Status Ask(pb::Request request) {
-    return cluster().Await(cluster().admin(), cluster().admin().node().manager().Ask(request));
-  }
-  Status Revive(ServerId from = {}, bool discard = false) {
-    pb::Request request;
-    request.mutable_revive()->set_from(Raw(from));
-    request.mutable_revive()->set_discard(discard);
-    return Ask(request);
-  }
-  std::vector<std::string> Problems() {
-    const worker::ManagerPtr report = cluster().admin().node().manager().GetReport();
-    cluster().AwaitOk(cluster().admin(), report);
-    return report->report.problems;
-  }
 
   void HideCommitsFromTheManager() {
     world().tap = [](Machine, Machine, Frame& frame) {
@@ -190,7 +165,7 @@ TEST_F(Copies, CommittedUpdatesThatARevivalWentWithoutWaitForAnOperator) {
   b().Crash();
   b().Start();
   world().RunFor(1s);
-  EXPECT_EQ(Revive(cluster().IdOf(b())), Ok());
+  EXPECT_EQ(Revive({.from = cluster().IdOf(b())}), Ok());
   cluster().AwaitHealthy();
   EXPECT_EQ(Value(), 3);
   cluster().RequireEqualReplicas();
@@ -204,7 +179,7 @@ TEST_F(Copies, TheirHolderTakesNoCopyEvenIfTheManagerMakesItAJoiner) {
   EXPECT_TRUE(Joining(b()));
   world().tap = nullptr;
   AwaitRemoval(b());
-  EXPECT_EQ(Revive(cluster().IdOf(b())), Ok());
+  EXPECT_EQ(Revive({.from = cluster().IdOf(b())}), Ok());
   EXPECT_EQ(Value(), 3);
 }
 
@@ -212,7 +187,7 @@ TEST_F(Copies, AnOperatorCanGiveThoseUpdatesUp) {
   ReviveFromACopyThatNobodyPresentCanFault(3);
   b().Start();
   cluster().Await([&] { return RolledBack(); }, "a rollback");
-  EXPECT_EQ(Revive({}, true), Ok());
+  EXPECT_EQ(Revive({.discard = true}), Ok());
   c().Start();
   cluster().AwaitHealthy();
   EXPECT_EQ(Value(), 1);
@@ -227,7 +202,7 @@ TEST_F(Copies, ThoseUpdatesAreKeptThoughTheChainIsFullWithoutThem) {
   cluster().AwaitHealthy();
   b().Start();
   world().RunFor(20s);
-  EXPECT_EQ(Revive(cluster().IdOf(b())), Ok());
+  EXPECT_EQ(Revive({.from = cluster().IdOf(b())}), Ok());
   EXPECT_EQ(Value(), 3);
 }
 
@@ -401,191 +376,6 @@ TEST_F(Copies, ARecoveryPassesOverTheVersionsThatACopyMadeAlone) {
   cluster().AwaitHealthy();
   EXPECT_NE(cluster().map().Find(table()), nullptr);
   EXPECT_NE(cluster().map().Find(later), nullptr);
-}
-
-// B returns with every acknowledged update, and is sent a copy because A has applied one more.
-class OldCopy : public Copies, public ::testing::WithParamInterface<Durability> {
- protected:
-  std::vector<Key> BeginToRejoin() {
-    Begin({.settings = {.durability = GetParam(),
-                        .flush_interval = 10ms,
-                        .copy_bytes_per_second = 2000},
-           .tuning = {.page_bytes = 64, .log_bytes_min = 256}});
-    Remove(c());
-    std::vector<Key> keys = Fill(200, 2);
-    Settle();
-    Remove(b());
-    Push(1);
-    Settle();
-    const auto kept = Watch(Probe::kOldCopyKept);
-    b().Start();
-    cluster().Await([&] { return kept() > 0; }, "a copy to begin");
-    client().Kill();
-    return keys;
-  }
-  void LoseTheSourceAndRevive() {
-    a().ReplaceDisk();
-    c().Start();
-    world().RunFor(1s);
-    ASSERT_EQ(Revive(), Ok());
-    a().Start();
-    cluster().AwaitHealthy();
-    cluster().RequireEqualReplicas();
-  }
-};
-
-TEST_P(OldCopy, OutlastsANewOneThatIsNeverFinished) {
-  const std::vector<Key> keys = BeginToRejoin();
-  Settle();
-  LoseTheSourceAndRevive();
-  EXPECT_THAT(cluster().Pull(table(), keys), Each(2));
-  CrashAll();
-  for (Server& server : cluster().servers) server.Start();
-  EXPECT_THAT(cluster().Pull(table(), keys), Each(2));
-}
-
-TEST_P(OldCopy, IsRevivedFromMemoryWhileTheDiskHasYetToTakeIt) {
-  const std::vector<Key> keys = BeginToRejoin();
-  b().disk.Stall(true);
-  world().After(1500ms, [&] { b().disk.Stall(false); });
-  LoseTheSourceAndRevive();
-  EXPECT_THAT(cluster().Pull(table(), keys), Each(2));
-}
-
-// The lane drops its unwritten changes here, although the disk still takes writes.
-TEST_P(OldCopy, ThatIsFoundDamagedStopsTheServerWithNoMarkOfACleanStop) {
-  BeginToRejoin();
-  Settle();
-  b().disk.Corrupt(storage::Space::kPages);
-  a().ReplaceDisk();
-  c().Start();
-  world().RunFor(1s);
-  ASSERT_EQ(Revive(), Ok());
-  AwaitRefusal(b(), "damaged on disk");
-  EXPECT_EQ(server::ReadIdentity(b().disk).value().value().clean_stop, 0);
-}
-
-TEST_P(OldCopy, OutlastsACrashAtAnyMomentOfTheCopy) {
-  for (Duration after = 0ms; after < 2s; after += 1ms + after / 2) {
-    SCOPED_TRACE(after.count());
-    const std::vector<Key> keys = BeginToRejoin();
-    world().RunFor(after);
-    a().Crash();
-    b().Crash();
-    b().Start();
-    LoseTheSourceAndRevive();
-    ASSERT_THAT(cluster().Pull(table(), keys), Each(2));
-  }
-}
-
-INSTANTIATE_TEST_SUITE_P(AtEachLevel, OldCopy,
-                         ::testing::Values(Durability::kAsync, Durability::kLog,
-                                           Durability::kFsync));
-
-using SilentLoss = Copies;
-
-TEST_F(SilentLoss, ARollbackStaysInTheStatusUntilItIsAcknowledged) {
-  Begin({.servers = 1, .settings = {.replicas = 1, .durability = Durability::kAsync}});
-  const MapVersion before = cluster().map().version;
-  a().Crash();
-  a().Start();
-  cluster().AwaitHealthy();
-  cluster().manager.Crash();
-  cluster().manager.Start();
-  cluster().AwaitHealthy();
-  EXPECT_THAT(Problems(), ElementsAre(HasSubstr("chainring acknowledge")));
-
-  pb::Request request;
-  request.mutable_acknowledge()->set_version(Raw(before));
-  EXPECT_THAT(MessageOf(Ask(request)), HasSubstr("another rollback"));
-  request.mutable_acknowledge()->set_version(Raw(cluster().map().version));
-  EXPECT_EQ(Ask(request), Ok());
-  EXPECT_THAT(Problems(), IsEmpty());
-}
-
-TEST_F(SilentLoss, LogSyncsWithinASecond) {
-  Begin({.servers = 1, .settings = {.replicas = 1, .durability = Durability::kLog}});
-  AwaitOk(Push(1));
-  world().RunFor(1s);
-  a().LosePower(false);
-  a().Start();
-  EXPECT_EQ(Value(), 1);
-}
-
-TEST_F(SilentLoss, HeadsThatAreCutOffStopAnswering) {
-  Begin({.settings = {.min_copies = 1}});
-  AwaitOk(Push(1));
-  // Its successor is on its side, so only the whole chain can tell it that it is not deposed.
-  for (const Machine inside : {a().machine, b().machine, client().machine}) {
-    cluster().Partition(inside, c().machine);
-    cluster().Partition(inside, cluster().manager.machine);
-  }
-  world().RunFor(cluster().map().settings().failure_timeout + 100ms);
-  const worker::ReadPtr pull = client().Pull(table(), {kKey});
-  AwaitRemoval(a());
-  Client& outside = Connect();
-  cluster().AwaitOk(outside, outside.Write(table(), {kKey}, {99}));
-  EXPECT_FALSE(pull->done);
-
-  world().UnblockAll();
-  AwaitOk(pull);
-  EXPECT_THAT(pull->rows, ElementsAre(100));
-}
-
-TEST_F(SilentLoss, AHeadThatHearsItsChainNeedsNoManagerToAnswer) {
-  Begin();
-  cluster().manager.Crash();
-  const auto doubted = Watch(Probe::kHeadInDoubt);
-  for (int pull = 0; pull < 100; ++pull) {
-    AwaitOk(client().Pull(table(), {kKey}));
-    world().RunFor(50ms);
-  }
-  EXPECT_EQ(doubted(), 0);
-}
-
-class SlowServer : public Copies {
- protected:
-  // Pushes on, while `hold` stops something for 0.9 s of each second.
-  void Stutter(int seconds, const std::function<void(bool)>& hold) {
-    for (int second = 0; second < seconds; ++second) {
-      hold(true);
-      Push(1);
-      world().RunFor(900ms);
-      hold(false);
-      world().RunFor(20ms);
-    }
-  }
-};
-
-TEST_F(SlowServer, IsNamedAndReplacedAndLaterTakenBack) {
-  Begin({.servers = 4});
-  Stutter(8, [&](bool held) { a().Freeze(held); });
-  EXPECT_FALSE(InChain(a()));
-  EXPECT_EQ(chain().InSyncCount(), 3);
-  EXPECT_THAT(Problems(),
-              ElementsAre(HasSubstr(fmt::format("server {}: slow", Raw(cluster().IdOf(a()))))));
-  world().RunFor(15s);
-  EXPECT_THAT(Problems(), IsEmpty());
-  EXPECT_EQ(Value(), 8);
-}
-
-TEST_F(SlowServer, LeavesForItsDiskAndReturnsWhenTheChainCannotSpareIt) {
-  Begin();
-  Stutter(8, [&](bool held) { b().disk.Stall(held); });
-  EXPECT_FALSE(InChain(b()));
-  c().Crash();
-  const worker::OpPtr push = Push(1);
-  world().RunFor(1s);
-  EXPECT_TRUE(push->done);
-  EXPECT_THAT(Problems(), Contains(HasSubstr("slow")));
-}
-
-TEST_F(SlowServer, IsNobodyWhenAllAreLate) {
-  Begin();
-  Stutter(8, [&](bool held) {
-    for (Server& server : cluster().servers) server.disk.Stall(held);
-  });
-  EXPECT_THAT(Problems(), IsEmpty());
 }
 
 TEST_F(Copies, AClientThatMissesItsAcknowledgedPushCausesARollback) {
