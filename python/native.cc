@@ -16,8 +16,8 @@
 #include "python/interpreter.h"
 #include "worker/api/closing.h"
 #include "worker/api/process_exit.h"
+#include "worker/backup/formats/messages.h"
 #include "worker/backup/import.h"
-#include "worker/backup/messages.h"
 
 namespace cr::python {
 namespace {

@@ -11,6 +11,11 @@
 
 // Options that are not typed come from CHAINRING_* variables, and failing that from a TOML file, as
 // docs/reference.md describes.
+//
+// CLI11 2.1 can read both sources, but would change what users' settings mean. It lets the file
+// override variables, cuts a quoted value at "#", gives no line in an error, and applies a section
+// to one command only, with nothing inherited. Its variables are merged with the typed flags, so
+// neither --flags-only nor the flags that must be typed could tell the two apart.
 namespace cr::cli {
 
 struct Invocation {

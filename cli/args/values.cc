@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "cli/output/errors.h"
+#include "core/map/durability_names.h"
 #include "core/map/table_spec.h"
 #include "learn/text/numbers.h"
 #include "learn/text/text.h"
@@ -15,7 +16,6 @@
 namespace cr::cli {
 namespace {
 
-constexpr std::array<std::string_view, 3> kDurabilityNames{"async", "log", "fsync"};
 // About 30 years: as good as for ever, and safe in 64 bits of nanoseconds.
 constexpr double kSecondsMax = 1e9;
 
@@ -137,10 +137,6 @@ Durability ParseDurability(std::string_view text) {
   const auto found = std::find(kDurabilityNames.begin(), kDurabilityNames.end(), text);
   if (found == kDurabilityNames.end()) throw Expected("async, log or fsync", text);
   return static_cast<Durability>(found - kDurabilityNames.begin());
-}
-
-std::string_view DurabilityName(Durability durability) {
-  return kDurabilityNames.at(Raw(durability));
 }
 
 }  // namespace cr::cli

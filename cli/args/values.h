@@ -40,6 +40,5 @@ chainring::Delay ParseDelay(std::string_view text);
 chainring::Initializer ParseInitializer(std::string_view text);
 chainring::Transport ParseTransport(std::string_view text);
 Durability ParseDurability(std::string_view text);
-std::string_view DurabilityName(Durability durability);
 
 }  // namespace cr::cli

@@ -13,6 +13,7 @@
 #include "cli/output/errors.h"
 #include "cli/output/json.h"
 #include "cli/output/terminal.h"
+#include "core/map/durability_names.h"
 #include "core/map/filters.h"
 #include "worker/admin/overview.h"
 #include "worker/admin/status_json.h"

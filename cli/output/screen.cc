@@ -13,12 +13,12 @@
 namespace cr::cli {
 namespace {
 
-// The alternate screen, with no cursor and no wrapping; and back.
+// kEnter switches to the alternate screen, with no cursor and no wrapping. kLeave undoes that.
 constexpr std::string_view kEnter = "\x1b[?1049h\x1b[?25l\x1b[?7l";
 constexpr std::string_view kLeave = "\x1b[?7h\x1b[?25h\x1b[?1049l";
 constexpr int kSignalCheckMs = 20;
 
-winsize Size() {
+winsize TerminalSize() {
   winsize size{};
   const bool known =
       ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_row > 0 && size.ws_col > 0;
@@ -40,14 +40,14 @@ bool Screen::Available() {
 }
 
 Screen::Screen() {
-  // In the background, a change of mode would stop the process.
+  // A background process leaves the input mode alone, since a change would stop it with SIGTTOU.
   const pid_t foreground = tcgetpgrp(STDIN_FILENO);
   termios mode{};
   if ((foreground < 0 || foreground == getpgrp()) && tcgetattr(STDIN_FILENO, &mode) == 0) {
-    keyboard_ = mode;
+    saved_input_mode_ = mode;
     mode.c_lflag &= ~(ICANON | ECHO);
     mode.c_cc[VMIN] = 1;
-    // These would leave the shell on the alternate screen.
+    // Ctrl-Z and Ctrl-\ are disabled, since they would leave the shell on the alternate screen.
     mode.c_cc[VSUSP] = mode.c_cc[VQUIT] = _POSIX_VDISABLE;
     tcsetattr(STDIN_FILENO, TCSANOW, &mode);
   }
@@ -56,13 +56,13 @@ Screen::Screen() {
 
 Screen::~Screen() {
   WriteAll(STDOUT_FILENO, kLeave);
-  if (keyboard_) tcsetattr(STDIN_FILENO, TCSANOW, &*keyboard_);
+  if (saved_input_mode_) tcsetattr(STDIN_FILENO, TCSANOW, &*saved_input_mode_);
 }
 
-std::size_t Screen::Height() { return Size().ws_row; }
+std::size_t Screen::Height() { return TerminalSize().ws_row; }
 
 void Screen::Draw(std::string_view text) {
-  const winsize size = Size();
+  const winsize size = TerminalSize();
   std::string frame = "\x1b[H";
   for (int row = 0; row < size.ws_row; ++row) {
     const std::string_view line = text.substr(0, text.find('\n'));
@@ -74,7 +74,7 @@ void Screen::Draw(std::string_view text) {
 
 bool Screen::WaitUntil(std::chrono::steady_clock::time_point time) const {
   do {
-    pollfd keys{.fd = keyboard_ ? STDIN_FILENO : -1, .events = POLLIN};
+    pollfd keys{.fd = saved_input_mode_ ? STDIN_FILENO : -1, .events = POLLIN};
     char key = 0;
     const bool pressed = poll(&keys, 1, kSignalCheckMs) > 0;
     if (StopRequested() || (pressed && (read(STDIN_FILENO, &key, 1) <= 0 || key == 'q')))

@@ -8,8 +8,8 @@
 
 namespace cr::cli {
 
-// Takes over the terminal on standard output until it is destroyed, and then leaves it as it was.
-// Stop signals must be caught meanwhile.
+// A Screen takes over the terminal on standard output, and restores the terminal when destroyed.
+// The caller must catch stop signals meanwhile, or a signal would skip the restoring.
 class Screen {
  public:
   static bool Available();
@@ -20,13 +20,13 @@ class Screen {
   Screen& operator=(const Screen&) = delete;
 
   static std::size_t Height();
-  // Replaces what is shown. What does not fit is cut off.
+  // Replaces what is shown. Text beyond the terminal's edges is cut off.
   static void Draw(std::string_view text);
   // Returns false as soon as `q` is pressed or a stop signal comes.
   bool WaitUntil(std::chrono::steady_clock::time_point time) const;
 
  private:
-  std::optional<termios> keyboard_;  // As it was; none if keys are not ours to read.
+  std::optional<termios> saved_input_mode_;  // Empty if this process may not read the keyboard.
 };
 
 }  // namespace cr::cli

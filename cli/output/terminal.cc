@@ -13,8 +13,7 @@
 
 #include "cli/output/errors.h"
 #include "transport/stream/address.h"
-#include "worker/backup/messages.h"
-#include "worker/backup/text_format.h"
+#include "worker/backup/formats/text_format.h"
 
 namespace cr::cli {
 namespace {
@@ -37,7 +36,7 @@ void OnStopSignal(int number) {
   stop_requested = true;
 }
 
-std::size_t CodePoints(std::string_view text) {
+std::size_t CountCodePoints(std::string_view text) {
   return std::count_if(text.begin(), text.end(), [](char c) { return (c & 0xC0) != 0x80; });
 }
 
@@ -84,25 +83,19 @@ void Note(std::string_view line) { WriteAll(STDERR_FILENO, fmt::format("{}\n", l
 
 void AppendFloat(float value, std::string& text) { backup::AppendFloat(value, text); }
 
-std::string Grouped(std::uint64_t number) { return backup::Grouped(number); }
-
-std::string Counted(std::uint64_t number, std::string_view noun) {
-  return backup::Counted(number, noun);
-}
-
 std::string Columns(const std::vector<std::vector<std::string>>& rows) {
   std::vector<std::size_t> widths;
   for (const std::vector<std::string>& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
     for (std::size_t i = 0; i < row.size(); ++i) {
-      widths[i] = std::max(widths[i], CodePoints(row[i]));
+      widths[i] = std::max(widths[i], CountCodePoints(row[i]));
     }
   }
   std::string text;
   for (const std::vector<std::string>& row : rows) {
     for (std::size_t i = 0; i < row.size(); ++i) {
       text += row[i];
-      if (i + 1 < row.size()) text.append(widths[i] - CodePoints(row[i]) + 2, ' ');
+      if (i + 1 < row.size()) text.append(widths[i] - CountCodePoints(row[i]) + 2, ' ');
     }
     text += '\n';
   }
@@ -118,9 +111,10 @@ void ProgressLine::Show(std::string_view label, double fraction, std::string_vie
   std::string line(label);
   if (fraction >= 0) {
     fraction = std::min(fraction, 1.0);
-    // The figures come first, and the bar has the room that they leave.
-    const std::size_t taken = label.size() + detail.size() + std::size(" [] 100%  ");
-    const std::size_t width = std::min(std::max(TerminalWidth(), taken) - taken, kBarWidthMax);
+    // The text is never cut for the bar, which takes only the columns that are left.
+    const std::size_t text_width = label.size() + detail.size() + std::size(" [] 100%  ");
+    const std::size_t width =
+        std::min(std::max(TerminalWidth(), text_width) - text_width, kBarWidthMax);
     const std::string filled(static_cast<std::size_t>(fraction * static_cast<double>(width)), '=');
     if (terminal_ && width > 0) line += fmt::format(" [{:{}}]", filled, width);
     line += fmt::format(" {:3.0f}%", std::floor(100 * fraction));
@@ -147,7 +141,7 @@ void CatchStopSignals(SecondSignal second) {
   action.sa_flags = SA_RESTART;
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
-  // Under nohup it stays ignored.
+  // nohup sets SIGHUP to be ignored, and it must stay ignored.
   struct sigaction hangup = {};
   sigaction(SIGHUP, nullptr, &hangup);
   if (hangup.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);

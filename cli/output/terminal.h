@@ -2,40 +2,38 @@
 
 #include <atomic>
 #include <chrono>
-#include <cstdint>
 #include <exception>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "core/base/counts.h"
+
 // Standard output, standard error, and the signals that ask the program to stop.
 namespace cr::cli {
 
-// Call first. Fills closed standard descriptors, so that no store or socket takes their numbers,
-// and turns SIGPIPE into an error.
+// Opens /dev/null on closed standard descriptors, so that no store or socket takes their numbers,
+// and turns SIGPIPE into an error. The program must call this before it opens anything.
 void PrepareStandardStreams();
 
 // Returns 0 or an errno.
 int WriteAll(int fd, std::string_view text);
 
-// Whoever read standard output has had enough, as `head` does. That is no failure.
+// The reader of standard output has closed it, as `head` does. The command then ends with success.
 struct OutputClosed : std::exception {};
 
 // Writes to standard output, unbuffered. Throws OutputClosed, or chainring::Error.
 void Print(std::string_view text);
 void PrintLine(std::string line);
-// The same, for a command whose work goes on, or whose outcome matters, with nobody reading.
+// Prints a line and ignores any error, so that a closed pipe can neither end a command's work nor
+// hide its failure.
 void Announce(std::string line);
-// One line on standard error.
+// Writes one line to standard error.
 void Note(std::string_view line);
 
-// The shortest text that reads back as the same float; no exponent from 1e-4 to 1e16.
+// Appends the shortest text that reads back as the same float, with no exponent from 1e-4 to 1e16.
 void AppendFloat(float value, std::string& text);
-// "1,234,567".
-std::string Grouped(std::uint64_t number);
-// "1 row", "2,000 rows".
-std::string Counted(std::uint64_t number, std::string_view noun);
-// Lines of cells in aligned columns.
+// Returns one line for each row, with the cells aligned in columns.
 std::string Columns(const std::vector<std::vector<std::string>>& rows);
 
 // Shows on standard error how a long task is going: a bar that is redrawn on a terminal, and
@@ -45,9 +43,9 @@ class ProgressLine {
   ProgressLine();
   ~ProgressLine() { Clear(); }
 
-  // A negative fraction is unknown.
+  // A negative fraction means that the total is unknown, and shows no bar.
   void Show(std::string_view label, double fraction, std::string_view detail);
-  // Call before printing anything else.
+  // Erases the bar. The caller must do so before it prints anything else.
   void Clear();
 
  private:
@@ -56,8 +54,8 @@ class ProgressLine {
   std::chrono::steady_clock::time_point last_line_ = std::chrono::steady_clock::now();
 };
 
-// From now on SIGINT, SIGTERM and SIGHUP are recorded instead of ending the process.
 enum class SecondSignal { kRecorded, kKills };
+// After this call, SIGINT, SIGTERM and SIGHUP are recorded instead of ending the process.
 void CatchStopSignals(SecondSignal second);
 const std::atomic<bool>& StopRequested();
 int StopSignalCount();

@@ -6,8 +6,8 @@
 #include "cli/transfer/row_parser.h"
 #include "learn/text/lines.h"
 #include "learn/text/text.h"
-#include "worker/backup/safetensors.h"
-#include "worker/backup/text_format.h"
+#include "worker/backup/formats/safetensors.h"
+#include "worker/backup/formats/text_format.h"
 
 namespace cr::cli {
 namespace {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "learn/text/source.h"
-#include "worker/backup/file.h"
-#include "worker/backup/row_source.h"
+#include "worker/backup/formats/file.h"
+#include "worker/backup/formats/row_source.h"
 
 namespace cr::cli {
 

@@ -8,7 +8,7 @@
 #include "cli/output/errors.h"
 #include "core/base/limits.h"
 #include "learn/text/text.h"
-#include "worker/backup/text_format.h"
+#include "worker/backup/formats/text_format.h"
 
 namespace cr::cli {
 namespace {

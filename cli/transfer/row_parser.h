@@ -16,14 +16,18 @@ namespace cr::cli {
 // Reads the lines "KEY V1 .. Vdim" of one input, as people and spreadsheets write them. The first
 // row settles the separator, and what lies above it is a title or a header. Bad input is thrown as
 // chainring::InvalidArgument, which names the place.
+//
+// Cells and numbers are read by learn/text. The trainer's guesser of forms is not used: it finds a
+// header by its label column and otherwise takes a vote of 100 lines, whereas these rows usually
+// have no header, and `push` must act on each line of a pipe as the line arrives.
 class RowParser {
  public:
   struct Options {
     std::uint32_t dim = 0;  // Zero: as the first row has it.
     std::uint64_t dense_size = 0;
     bool deletions = false;
-    std::function<void(const std::string&)>
-        note;  // Of lines that it passed over, and may not have.
+    // Is told of lines that were taken for a title, since they may have been meant as rows.
+    std::function<void(const std::string&)> note;
   };
   enum class Line { kNothing, kRow, kDeleted };
 

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string>
 
-#include "worker/backup/file.h"
+#include "worker/backup/formats/file.h"
 
 namespace cr::testing {
 

@@ -11,9 +11,9 @@
 #include "tests/fuzz/files.h"
 #include "tests/fuzz/mutate.h"
 #include "tests/support/temp_dir.h"
-#include "worker/backup/export_file.h"
-#include "worker/backup/messages.h"
-#include "worker/backup/safetensors.h"
+#include "worker/backup/formats/export_file.h"
+#include "worker/backup/formats/messages.h"
+#include "worker/backup/formats/safetensors.h"
 
 namespace cr::testing {
 namespace {

@@ -6,8 +6,8 @@
 #include "tests/fuzz/files.h"
 #include "tests/fuzz/mutate.h"
 #include "tests/support/temp_dir.h"
-#include "worker/backup/messages.h"
-#include "worker/backup/snapshot_folder.h"
+#include "worker/backup/formats/messages.h"
+#include "worker/backup/formats/snapshot_folder.h"
 
 namespace cr::testing {
 namespace {

@@ -1,9 +1,8 @@
 #include "worker/admin/status_json.h"
 
-#include <array>
-
 #include <nlohmann/json.hpp>
 
+#include "core/map/durability_names.h"
 #include "core/map/filters.h"
 #include "worker/admin/overview.h"
 
@@ -12,8 +11,6 @@ namespace {
 
 using chainring::Seconds;
 using Json = nlohmann::ordered_json;
-
-constexpr std::array kDurabilityNames{"async", "log", "fsync"};
 
 // Bytes that are not UTF-8 are replaced.
 std::string OneLine(const Json& json) {
@@ -115,7 +112,7 @@ std::string StatusJson(const ClusterReport& cluster) {
       {"arcs", settings.arcs},
       {"replicas", settings.replicas},
       {"min_copies", settings.min_copies},
-      {"durability", kDurabilityNames.at(Raw(settings.durability))},
+      {"durability", DurabilityName(settings.durability)},
       {"flush_seconds", Seconds(settings.flush_interval).count()},
       {"failure_timeout", Seconds(settings.failure_timeout).count()},
       {"copy_rate", settings.copy_bytes_per_second},

@@ -5,9 +5,9 @@
 #include "worker/api/scan.h"
 #include "worker/api/sdk_state.h"
 #include "worker/api/transfer.h"
+#include "worker/backup/formats/messages.h"
+#include "worker/backup/formats/safetensors.h"
 #include "worker/backup/import_history.h"
-#include "worker/backup/messages.h"
-#include "worker/backup/safetensors.h"
 
 namespace cr::backup {
 namespace {

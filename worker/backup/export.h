@@ -5,9 +5,9 @@
 
 #include <chainring/chainring.h>
 
+#include "worker/backup/formats/text_format.h"
+#include "worker/backup/formats/token.h"
 #include "worker/backup/task.h"
-#include "worker/backup/text_format.h"
-#include "worker/backup/token.h"
 
 namespace cr::backup {
 

@@ -5,8 +5,8 @@
 #include "worker/api/scan.h"
 #include "worker/api/sdk_state.h"
 #include "worker/api/transfer.h"
+#include "worker/backup/formats/messages.h"
 #include "worker/backup/import_history.h"
-#include "worker/backup/messages.h"
 
 namespace cr::backup {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <chainring/chainring.h>
 
-#include "worker/backup/row_source.h"
+#include "worker/backup/formats/row_source.h"
 #include "worker/backup/task.h"
 
 namespace cr::backup {

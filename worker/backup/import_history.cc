@@ -2,7 +2,7 @@
 
 #include <absl/strings/numbers.h>
 
-#include "worker/backup/messages.h"
+#include "worker/backup/formats/messages.h"
 
 namespace cr::backup {
 namespace {

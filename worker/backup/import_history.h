@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "worker/backup/metadata.h"
-#include "worker/backup/token.h"
+#include "worker/backup/formats/metadata.h"
+#include "worker/backup/formats/token.h"
 
 namespace cr::backup {
 

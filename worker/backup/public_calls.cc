@@ -2,9 +2,9 @@
 #include "worker/api/sdk_state.h"
 #include "worker/api/transfer.h"
 #include "worker/backup/export.h"
-#include "worker/backup/export_file.h"
+#include "worker/backup/formats/export_file.h"
+#include "worker/backup/formats/messages.h"
 #include "worker/backup/import.h"
-#include "worker/backup/messages.h"
 #include "worker/backup/restore.h"
 #include "worker/backup/snapshot.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "worker/api/transfer.h"
-#include "worker/backup/messages.h"
+#include "worker/backup/formats/messages.h"
 
 namespace cr::backup {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <chainring/chainring.h>
 
-#include "worker/backup/snapshot_folder.h"
+#include "worker/backup/formats/snapshot_folder.h"
 #include "worker/backup/task.h"
 
 namespace cr::backup {

@@ -3,8 +3,8 @@
 #include <ctime>
 
 #include "worker/api/transfer.h"
-#include "worker/backup/messages.h"
-#include "worker/backup/snapshot_folder.h"
+#include "worker/backup/formats/messages.h"
+#include "worker/backup/formats/snapshot_folder.h"
 
 namespace cr::backup {
 namespace {

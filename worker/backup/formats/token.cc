@@ -1,10 +1,10 @@
-#include "worker/backup/token.h"
+#include "worker/backup/formats/token.h"
 
 #include <charconv>
 
-#include "worker/backup/file.h"
-#include "worker/backup/messages.h"
-#include "worker/backup/text_format.h"
+#include "worker/backup/formats/file.h"
+#include "worker/backup/formats/messages.h"
+#include "worker/backup/formats/text_format.h"
 
 namespace cr::backup {
 namespace {

@@ -1,9 +1,9 @@
-#include "worker/backup/row_source.h"
+#include "worker/backup/formats/row_source.h"
 
 #include <algorithm>
 #include <filesystem>
 
-#include "worker/backup/messages.h"
+#include "worker/backup/formats/messages.h"
 
 namespace cr::backup {
 

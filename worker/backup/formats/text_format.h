@@ -9,8 +9,8 @@
 #include <string>
 #include <string_view>
 
-#include "worker/backup/metadata.h"
-#include "worker/backup/row_source.h"
+#include "worker/backup/formats/metadata.h"
+#include "worker/backup/formats/row_source.h"
 
 // The text form of an export: comments "# NAME: VALUE" with the metadata, a line "KEY V1 .. Vdim"
 // or "KEY deleted" for each key, and the comment "# end", which shows that nothing was cut off.

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
@@ -9,9 +8,12 @@
 #include <chainring/error.h>
 #include <fmt/core.h>
 
+#include "core/base/counts.h"
 #include "core/base/status.h"
 
-// Builds the errors of this folder, and the words in them.
+// Builds the errors of snapshots and exports, and the words in them. learn/text/text.h has
+// functions of the same names that also escape invalid UTF-8, by a library that the SDK does not
+// link.
 namespace cr::backup {
 
 // The caller throws these. BadInput promises that the call has changed nothing.
@@ -36,11 +38,7 @@ std::string Quoted(std::string_view text);
 // "a, b, c", ending in "and 12 more" if there are very many.
 std::string Listed(std::span<const std::string> names);
 
-// "1,234,567".
-std::string Grouped(std::uint64_t number);
-// "1 row", "2,000 rows".
-std::string Counted(std::uint64_t number, std::string_view noun);
-// "no tables", "2 tables (a, b)".
+// Returns, for example, "no tables" or "2 tables (a, b)".
 std::string DescribeTables(std::span<const std::string> names);
 
 }  // namespace cr::backup

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "core/map/cluster_map.h"
-#include "worker/backup/file.h"
+#include "worker/backup/formats/file.h"
 #include "worker/link/op.h"
 
 // A snapshot on disk, as docs/snapshots.md lays it out. Nothing here needs a cluster. Whatever is

@@ -1,4 +1,4 @@
-#include "worker/backup/safetensors.h"
+#include "worker/backup/formats/safetensors.h"
 
 #include <algorithm>
 #include <array>
@@ -7,7 +7,7 @@
 #include "core/base/bytes.h"
 #include "core/base/floats.h"
 #include "core/filters/narrow.h"
-#include "worker/backup/messages.h"
+#include "worker/backup/formats/messages.h"
 
 namespace cr::backup {
 namespace {

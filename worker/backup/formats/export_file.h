@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "worker/backup/file.h"
-#include "worker/backup/row_source.h"
+#include "worker/backup/formats/file.h"
+#include "worker/backup/formats/row_source.h"
 
 namespace cr::backup {
 

@@ -1,13 +1,13 @@
-#include "worker/backup/export_file.h"
+#include "worker/backup/formats/export_file.h"
 
 #include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <vector>
 
-#include "worker/backup/messages.h"
-#include "worker/backup/safetensors.h"
-#include "worker/backup/text_format.h"
+#include "worker/backup/formats/messages.h"
+#include "worker/backup/formats/safetensors.h"
+#include "worker/backup/formats/text_format.h"
 
 namespace cr::backup {
 namespace {

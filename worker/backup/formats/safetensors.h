@@ -6,9 +6,9 @@
 #include <optional>
 #include <string_view>
 
-#include "worker/backup/file.h"
-#include "worker/backup/metadata.h"
-#include "worker/backup/row_source.h"
+#include "worker/backup/formats/file.h"
+#include "worker/backup/formats/metadata.h"
+#include "worker/backup/formats/row_source.h"
 
 // Rows as the tensors `keys`, `weights` and `deleted` of a safetensors file, in bounded memory.
 namespace cr::backup {

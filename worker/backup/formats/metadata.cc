@@ -1,4 +1,4 @@
-#include "worker/backup/metadata.h"
+#include "worker/backup/formats/metadata.h"
 
 #include <absl/strings/escaping.h>
 
@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/map/filters.h"
-#include "worker/backup/messages.h"
+#include "worker/backup/formats/messages.h"
 
 namespace cr::backup {
 namespace {

@@ -1,4 +1,4 @@
-#include "worker/backup/file.h"
+#include "worker/backup/formats/file.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -10,7 +10,7 @@
 #include <random>
 #include <system_error>
 
-#include "worker/backup/messages.h"
+#include "worker/backup/formats/messages.h"
 
 namespace cr::backup {
 namespace {

@@ -1,11 +1,11 @@
-#include "worker/backup/text_format.h"
+#include "worker/backup/formats/text_format.h"
 
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
 
-#include "worker/backup/messages.h"
+#include "worker/backup/formats/messages.h"
 
 namespace cr::backup {
 namespace {

@@ -1,4 +1,4 @@
-#include "worker/backup/messages.h"
+#include "worker/backup/formats/messages.h"
 
 #include <absl/strings/ascii.h>
 
@@ -42,16 +42,6 @@ std::string Listed(std::span<const std::string> names) {
   }
   if (names.size() > kListedMax) out += fmt::format(" and {} more", names.size() - kListedMax);
   return out;
-}
-
-std::string Grouped(std::uint64_t number) {
-  std::string text = std::to_string(number);
-  for (std::size_t end = text.size(); end > 3; end -= 3) text.insert(end - 3, 1, ',');
-  return text;
-}
-
-std::string Counted(std::uint64_t number, std::string_view noun) {
-  return fmt::format("{} {}{}", Grouped(number), noun, number == 1 ? "" : "s");
 }
 
 std::string DescribeTables(std::span<const std::string> names) {

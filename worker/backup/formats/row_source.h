@@ -8,7 +8,7 @@
 #include <string>
 
 #include "worker/api/row_batch.h"
-#include "worker/backup/metadata.h"
+#include "worker/backup/formats/metadata.h"
 
 namespace cr::backup {
 

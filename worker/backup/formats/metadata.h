@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "core/map/table_spec.h"
-#include "worker/backup/token.h"
+#include "worker/backup/formats/token.h"
 
 // What an export says about itself, in either format.
 namespace cr::backup {

@@ -1,4 +1,4 @@
-#include "worker/backup/snapshot_folder.h"
+#include "worker/backup/formats/snapshot_folder.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -11,7 +11,7 @@
 #include "core/base/limits.h"
 #include "core/map/map_codec.h"
 #include "core/proto/map.pb.h"
-#include "worker/backup/messages.h"
+#include "worker/backup/formats/messages.h"
 
 namespace cr::backup {
 namespace {
