@@ -17,7 +17,7 @@
 namespace cr {
 namespace {
 
-// Changed only under the process's lock.
+// The pointer changes only under Process::mutex.
 constinit std::atomic<Arena*> preferred = nullptr;
 
 std::size_t WholePages(std::size_t size) {
@@ -36,9 +36,10 @@ Status MapFailure(int error) {
 
 }  // namespace
 
-// All arenas, of which there is seldom more than one. They share a lock, which a fork holds.
+// Lists the process's arenas, of which there is seldom more than one. They share one lock, which a
+// fork holds so that the child never sees a free list half changed.
 struct Arena::Process {
-  // Never destroyed, because buffers may outlive static destructors.
+  // The list is never destroyed, because buffers may outlive static destructors.
   static Process& Get() {
     static Process* const process = [] {
       CR_CHECK(pthread_atfork(BeforeFork, InParent, InChild) == 0);
@@ -88,9 +89,10 @@ Result<std::shared_ptr<Arena>> Arena::Create(std::size_t size) {
   munmap(mapped + before + size, kAlignmentBytes - before);
   std::shared_ptr<Arena> arena(new Arena({mapped + before, size}));
 
-  // Otherwise a fork would copy every pinned page or, before Linux 5.9, part us from the device's.
+  // Without this advice a fork would copy every pinned page. Before Linux 5.9, it would instead
+  // leave the parent writing to other pages than those that the device reads.
   if (madvise(arena->data(), size, MADV_WIPEONFORK) != 0) return MapFailure(errno);
-  // Where the kernel declines, ordinary pages do.
+  // A failure is harmless: the arena then has ordinary pages.
   madvise(arena->data(), size, MADV_HUGEPAGE);
   const std::lock_guard lock(Process::Get().mutex);
   Process::Get().arenas.push_back(arena.get());
@@ -141,7 +143,7 @@ std::shared_ptr<std::byte> Arena::TakeFromPreferred(std::size_t size) {
   return arena == nullptr ? nullptr : arena->Take(size);
 }
 
-// The lowest that fits, which keeps the free space in few runs and reuses what is cached.
+// Takes the lowest free run that fits, which limits fragmentation and reuses cached memory.
 std::byte* Arena::Carve(std::size_t size) {
   const std::lock_guard lock(Process::Get().mutex);
   for (auto run = free_.begin(); run != free_.end(); ++run) {
@@ -174,7 +176,7 @@ void Arena::Give(const std::byte* block, std::size_t size) {
   free_.emplace_hint(next, offset, size);
 }
 
-// Other threads may be filling their blocks, as at any fork. They do not live on in the child.
+// Other threads may be filling their blocks, as at any fork. The child has none of those threads.
 void Arena::CopyBlocksInUse(std::byte* to) const {
   std::size_t at = 0;
   for (const auto& [start, length] : free_) {

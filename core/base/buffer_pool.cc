@@ -25,7 +25,7 @@ constexpr std::size_t kKeptBytesMax = 0;
 constexpr std::size_t kMappedBytesMin = SIZE_MAX;
 #else
 constexpr std::size_t kKeptBytesMax = 1024 * kMiB;
-// From the heap, these might never go back to the system.
+// Blocks this large are mapped, since the heap might never return them to the system.
 constexpr std::size_t kMappedBytesMin = 128 * kKiB;
 #endif
 constexpr std::size_t kHugePageBytes = 2 * kMiB;
@@ -43,7 +43,7 @@ std::byte* Allocate(std::size_t size) {
   const std::size_t before = -reinterpret_cast<std::uintptr_t>(start) % kHugePageBytes;
   if (before != 0) munmap(start, before);
   munmap(start + before + size, slack - before);
-  // Where the kernel declines, ordinary pages do.
+  // A failure is harmless: the block then has ordinary pages.
   madvise(start + before, size, MADV_HUGEPAGE);
   return start + before;
 }
@@ -56,14 +56,14 @@ void Release(std::byte* memory, std::size_t size) {
   }
 }
 
-// The kept blocks of one size. The last to come is the first to go, being the likeliest cached.
-struct Shelf {
+// The kept blocks of one size. The newest is reused first, since it is the likeliest to be cached.
+struct FreeList {
   std::vector<std::byte*> blocks;
-  std::size_t idle = 0;  // How many, from the first, have lain there since the last trim.
+  std::size_t idle = 0;  // The first `idle` blocks have not been used since the last trim.
 };
 
 struct Pool {
-  // Never destroyed, because buffers may outlive static destructors.
+  // The pool is never destroyed, because buffers may outlive static destructors.
   static Pool& Get() {
     static Pool* const pool = [] {
       // A forked child that frees a buffer must not find the lock held by a thread that it lacks.
@@ -75,26 +75,27 @@ struct Pool {
   }
 
   std::mutex mutex;
-  std::array<Shelf, 64> shelves;  // By the logarithm of the size.
+  std::array<FreeList, 64> free_lists;  // The index is the logarithm of the block size.
   std::size_t kept_bytes = 0;
   std::size_t kept_bytes_max = kKeptBytesMax;
   std::atomic<std::chrono::steady_clock::time_point> trimmed;
 };
 
-// The idle ones, or all.
-void ReleaseBlocks(Pool& pool, bool all) {
+enum class Blocks { kIdle, kAll };
+
+void ReleaseBlocks(Pool& pool, Blocks which) {
   std::vector<std::pair<std::byte*, std::size_t>> unneeded;
   {
     const std::lock_guard lock(pool.mutex);
-    for (std::size_t bits = 0; bits < pool.shelves.size(); ++bits) {
-      Shelf& shelf = pool.shelves[bits];
+    for (std::size_t bits = 0; bits < pool.free_lists.size(); ++bits) {
+      FreeList& list = pool.free_lists[bits];
       const std::size_t size = std::size_t{1} << bits;
-      if (all) shelf.idle = shelf.blocks.size();
-      const auto end = shelf.blocks.begin() + static_cast<std::ptrdiff_t>(shelf.idle);
-      for (auto at = shelf.blocks.begin(); at != end; ++at) unneeded.emplace_back(*at, size);
-      shelf.blocks.erase(shelf.blocks.begin(), end);
-      pool.kept_bytes -= shelf.idle * size;
-      shelf.idle = shelf.blocks.size();
+      if (which == Blocks::kAll) list.idle = list.blocks.size();
+      const auto end = list.blocks.begin() + static_cast<std::ptrdiff_t>(list.idle);
+      for (auto at = list.blocks.begin(); at != end; ++at) unneeded.emplace_back(*at, size);
+      list.blocks.erase(list.blocks.begin(), end);
+      pool.kept_bytes -= list.idle * size;
+      list.idle = list.blocks.size();
     }
   }
   for (const auto& [memory, size] : unneeded) Release(memory, size);
@@ -106,11 +107,11 @@ std::byte* TakeFromPool(std::size_t size) {
   Pool& pool = Pool::Get();
   {
     const std::lock_guard lock(pool.mutex);
-    Shelf& shelf = pool.shelves[std::countr_zero(size)];
-    if (!shelf.blocks.empty()) {
-      std::byte* memory = shelf.blocks.back();
-      shelf.blocks.pop_back();
-      shelf.idle = std::min(shelf.idle, shelf.blocks.size());
+    FreeList& list = pool.free_lists[std::countr_zero(size)];
+    if (!list.blocks.empty()) {
+      std::byte* memory = list.blocks.back();
+      list.blocks.pop_back();
+      list.idle = std::min(list.idle, list.blocks.size());
       pool.kept_bytes -= size;
       return memory;
     }
@@ -123,7 +124,7 @@ void GiveToPool(std::byte* memory, std::size_t size) {
   {
     const std::lock_guard lock(pool.mutex);
     if (pool.kept_bytes + size <= pool.kept_bytes_max) {
-      pool.shelves[std::countr_zero(size)].blocks.push_back(memory);
+      pool.free_lists[std::countr_zero(size)].blocks.push_back(memory);
       pool.kept_bytes += size;
       return;
     }
@@ -136,10 +137,10 @@ void TrimPool() {
   const auto now = std::chrono::steady_clock::now();
   auto last = pool.trimmed.load();
   if (now - last < kTrimInterval || !pool.trimmed.compare_exchange_strong(last, now)) return;
-  ReleaseBlocks(pool, false);
+  ReleaseBlocks(pool, Blocks::kIdle);
 }
 
-void EmptyPool() { ReleaseBlocks(Pool::Get(), true); }
+void EmptyPool() { ReleaseBlocks(Pool::Get(), Blocks::kAll); }
 
 void LimitPool(std::size_t bytes) {
   Pool& pool = Pool::Get();

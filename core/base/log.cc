@@ -31,7 +31,7 @@ std::atomic<LogLevel>& Threshold() {
   return threshold;
 }
 
-// Never destroyed, because threads may log while the process exits.
+// A logger is never destroyed, because threads may log while the process exits.
 spdlog::logger* NewLogger(const std::string& pattern) {
   auto* made = new spdlog::logger("chainring", std::make_shared<spdlog::sinks::stderr_sink_mt>());
   made->set_pattern(pattern);

@@ -9,7 +9,7 @@
 namespace cr {
 namespace {
 
-// RFC 3339, in UTC.
+// Returns the current time as RFC 3339 gives it, in UTC.
 std::string Timestamp() {
   const auto now = std::chrono::system_clock::now();
   const auto second = std::chrono::floor<std::chrono::seconds>(now);

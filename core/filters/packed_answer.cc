@@ -27,9 +27,10 @@ void Patch(std::span<const float> before, std::span<const std::byte> changes, co
   ForEachSet(changes, [&](std::size_t i) { out[i] = *values++; });
 }
 
-// An answer may wait long, and is counted at its size: it must not pin the room it was packed in.
-WireArray Tight(WireArray array, std::size_t room_bytes) {
-  if (array.bytes.size() < room_bytes / 2) array.bytes = Bytes::Copy(array.bytes.span());
+// An answer may wait long, and is counted at its packed size. So it must not pin the much larger
+// buffer that it was packed in.
+WireArray ShrinkToFit(WireArray array, std::size_t buffer_bytes) {
+  if (array.bytes.size() < buffer_bytes / 2) array.bytes = Bytes::Copy(array.bytes.span());
   return array;
 }
 
@@ -65,14 +66,14 @@ PackedAnswer PackAnswer(const Bytes& rows, std::size_t count, const FilterSpec& 
     if ((count - changed_count) * WidthOf(filters.pull) > Padded(1 + changes.size())) {
       const WireArray packed = PackValues(changed.Share(0, Padded(changed_count * sizeof(float))),
                                           changed_count, filters.pull, steps, gathered);
-      PackedAnswer answer{Tight(PackBits(changes), changes.size()), Tight(packed, changed.size()),
-                          seen.Share()};
+      PackedAnswer answer{ShrinkToFit(PackBits(changes), changes.size()),
+                          ShrinkToFit(packed, changed.size()), seen.Share()};
       if (want_seen) Patch(before, changes, gathered, FloatsOf(seen));
       return answer;
     }
   }
   const WireArray packed = PackValues(rows, count, filters.pull, steps, FloatsOf(seen));
-  return {{}, Tight(packed, rows.size()), seen.Share()};
+  return {{}, ShrinkToFit(packed, rows.size()), seen.Share()};
 }
 
 bool UnpackAnswer(std::span<const std::byte> payload, std::uint32_t packed_changes,

@@ -19,7 +19,7 @@ constexpr unsigned kPrecisionMask = 3;
 constexpr unsigned kLevelsShift = 2;
 constexpr unsigned kLevelsMax = 7;
 constexpr unsigned kLz4Flag = 1 << 5;
-// A call of LZ4 costs more than it could save on less.
+// On a smaller array, a call of LZ4 costs more than it could save.
 constexpr std::size_t kLz4BytesMin = 64;
 
 constexpr std::size_t BitmapBytes(std::size_t items) { return (items + 7) / 8; }
@@ -33,7 +33,7 @@ Item Load(const std::byte* items, std::size_t i) {
 
 template <typename Item>
 std::size_t CountZeros(In items) {
-  // Blocks of a fixed length, which the compiler vectorises.
+  // The loop runs over blocks of a fixed length, so that the compiler vectorises it.
   constexpr std::size_t kBlock = 64;
   const std::size_t count = items.size() / sizeof(Item);
   std::size_t zeros = 0;
@@ -50,16 +50,16 @@ std::size_t CountZeros(In items) {
 
 struct Skipped {
   Bytes bitmap;
-  Bytes items;  // Those that are not zero.
+  Bytes items;  // The items that are not zero.
 };
 
-// Returns false if the bitmap would take most of what the zeros do.
+// Returns false if the bitmap would take most of the bytes that dropping the zeros saves.
 template <typename Item>
 bool SkipZeros(In items, Skipped& out) {
   const std::size_t count = items.size() / sizeof(Item);
   const std::size_t zero_bytes = CountZeros<Item>(items) * sizeof(Item);
   if (zero_bytes <= 2 * BitmapBytes(count)) return false;
-  // With room for one item more, because each is written before it is looked at.
+  // The buffer holds one extra item, because each item is written before it is tested for zero.
   const Buffer buffer(BitmapBytes(count) + items.size() - zero_bytes + sizeof(Item));
   std::byte* const bitmap = buffer.data();
   std::byte* next = bitmap + BitmapBytes(count);
@@ -126,10 +126,10 @@ WireArray Finish(const Buffer& buffer, unsigned flags, std::size_t body_bytes) {
   return {buffer.Share(0, Padded(size)), static_cast<std::uint32_t>(size)};
 }
 
-// Gives nothing unless the result, padded, is shorter than `to_beat`.
+// Returns an empty array unless the result, padded, is shorter than `to_beat`.
 template <typename Item>
 WireArray Pack(In items, Precision precision, PackSteps steps, std::size_t to_beat) {
-  // From the items' own up. All but the last have lost their zeros.
+  // The first bitmap is that of the items. Every bitmap but the last has had its zeros removed.
   std::array<Bytes, kLevelsMax> bitmaps;
   unsigned levels = 0;
   Skipped skipped;
@@ -150,12 +150,12 @@ WireArray Pack(In items, Precision precision, PackSteps steps, std::size_t to_be
   if (steps.lz4 != nullptr && size >= kLz4BytesMin && steps.lz4->Due()) {
     const Buffer body(size);
     Join(used, items, sizeof(Item), body.data());
-    // LZ4 gives up once it has no room left.
-    const std::size_t room = size - std::max(size / 16, 2 * kAlignment);
-    const Buffer out(Padded(1 + room));
+    // LZ4 gives up once its output exceeds this capacity.
+    const std::size_t capacity = size - std::max(size / 16, 2 * kAlignment);
+    const Buffer out(Padded(1 + capacity));
     const int compressed = LZ4_compress_default(reinterpret_cast<const char*>(body.data()),
                                                 reinterpret_cast<char*>(out.data() + 1),
-                                                static_cast<int>(size), static_cast<int>(room));
+                                                static_cast<int>(size), static_cast<int>(capacity));
     steps.lz4->Note(compressed > 0);
     if (compressed > 0) return Finish(out, flags | kLz4Flag, static_cast<std::size_t>(compressed));
   }
@@ -214,7 +214,7 @@ bool Unpack(In packed, Out out) {
   return levels == 0 || (RestoreZeros<Item>(bitmap, body, out) && body.empty());
 }
 
-// Of an array that is not empty.
+// `packed` must not be empty.
 Precision PrecisionOf(In packed) { return static_cast<Precision>(Raw(packed[0]) & kPrecisionMask); }
 
 bool IsPlain(In packed) { return !packed.empty() && PrecisionOf(packed) == Precision::kFp32; }
@@ -270,10 +270,10 @@ bool UnpackValues(In packed, std::span<float> out) {
   const Precision precision = PrecisionOf(packed);
   const Buffer narrow(NarrowBytes(precision, out.size()));
   const Out items(narrow.data(), narrow.size());
-  const bool whole = precision == Precision::kInt8 ? Unpack<std::uint8_t>(packed, items)
+  const bool valid = precision == Precision::kInt8 ? Unpack<std::uint8_t>(packed, items)
                                                    : Unpack<std::uint16_t>(packed, items);
-  if (whole) Widen(precision, narrow.data(), out);
-  return whole;
+  if (valid) Widen(precision, narrow.data(), out);
+  return valid;
 }
 
 bool UnpackBits(In packed, Out out) { return IsPlain(packed) && Unpack<std::uint8_t>(packed, out); }

@@ -20,7 +20,7 @@ std::string_view NameOf(Precision precision) {
   return Known(precision) ? kPrecisionNames[Raw(precision)] : "unknown";
 }
 
-// Values are compared with it as floats.
+// A threshold must fit a float, since values are compared with it as floats.
 bool IsThreshold(double value) {
   return value == 0 ||
          (value >= std::numeric_limits<float>::min() && value <= std::numeric_limits<float>::max());

@@ -17,7 +17,7 @@ Result<MapChanges> MapCache::Apply(const Bytes& update) {
   Result<MapChanges> changes = ApplyUpdate(update, map_);
   if (!changes.ok() || !changes->applied) return changes;
 
-  // A copy, so as not to pin the buffer that it was received in.
+  // The update is copied, since a slice would pin the buffer that it was received in.
   steps_.push_back({from, map_.version, Bytes::Copy(update.span())});
   step_bytes_ += update.size();
   while (steps_.size() > kStepsMax || (steps_.size() > 1 && step_bytes_ > kStepBytesMax)) {

@@ -209,14 +209,14 @@ void EncodeRecords(const std::map<Id, Info>& from, const std::map<Id, Info>& to,
   while (old != from.end()) remove_old();
 }
 
-// The new value of each record that changes; nothing for one that is removed.
+// Holds the new value of each record that changes, or nullopt for a record that is removed.
 template <typename Id, typename Info>
 class RecordPatch {
  public:
-  // A whole map also removes what it does not list.
+  // A full map also removes the records that it does not list.
   template <typename Messages>
-  Status Read(const Messages& messages, const std::map<Id, Info>& current, bool whole) {
-    if (whole) {
+  Status Read(const Messages& messages, const std::map<Id, Info>& current, bool full_map) {
+    if (full_map) {
       for (const auto& [id, info] : current) records_[id];
     }
     for (const auto& message : messages) {
@@ -230,7 +230,7 @@ class RecordPatch {
     return Ok();
   }
 
-  // Doing it again undoes it.
+  // Applies the patch. A second call undoes the first.
   void Swap(std::map<Id, Info>& current) {
     for (auto& [id, record] : records_) {
       std::optional<Info> old;
@@ -275,8 +275,8 @@ struct Patch {
   std::map<ArcId, Chain> chains;
 
   Status Read(const Update& update, const ClusterMap& map) {
-    const bool whole = update.from_version() == 0;
-    if (update.has_root() || whole) {
+    const bool full_map = update.from_version() == 0;
+    if (update.has_root() || full_map) {
       Result<MapRoot> decoded = Decode(update.root());
       if (!decoded.ok()) return decoded.status();
       root = *std::move(decoded);
@@ -285,11 +285,11 @@ struct Patch {
     if (map.known() && arcs != map.settings().arcs) {
       return Fail(Code::kInvalidArgument, "it changes the number of arcs");
     }
-    CR_RETURN_IF_ERROR(servers.Read(update.servers(), map.servers, whole));
-    CR_RETURN_IF_ERROR(tables.Read(update.tables(), map.tables, whole));
-    CR_RETURN_IF_ERROR(sessions.Read(update.sessions(), map.sessions, whole));
-    CR_RETURN_IF_ERROR(groups.Read(update.groups(), map.groups, whole));
-    CR_RETURN_IF_ERROR(inputs.Read(update.inputs(), map.inputs, whole));
+    CR_RETURN_IF_ERROR(servers.Read(update.servers(), map.servers, full_map));
+    CR_RETURN_IF_ERROR(tables.Read(update.tables(), map.tables, full_map));
+    CR_RETURN_IF_ERROR(sessions.Read(update.sessions(), map.sessions, full_map));
+    CR_RETURN_IF_ERROR(groups.Read(update.groups(), map.groups, full_map));
+    CR_RETURN_IF_ERROR(inputs.Read(update.inputs(), map.inputs, full_map));
     for (const Update::Chain& in : update.chains()) {
       if (in.arc() >= arcs) return Fail(Code::kInvalidArgument, "there is no arc {}", in.arc());
       Result<Chain> chain = Decode(in);
@@ -307,7 +307,7 @@ struct Patch {
     return Ok();
   }
 
-  // Doing it again undoes it, but for the size of a first map's `chains`.
+  // Applies the patch. A second call undoes the first, except that a first map keeps its chains.
   void Swap(ClusterMap& map) {
     if (root) std::swap(*root, map.root);
     servers.Swap(map.servers);
@@ -355,7 +355,7 @@ bool GroupsConsistent(const ClusterMap& map) {
          std::ssize(workers) == std::count_if(map.sessions.begin(), map.sessions.end(), in_a_group);
 }
 
-// Rows in memory are laid out by the fixed settings.
+// An update must not change a table's fixed settings, since they give its rows their layout.
 bool SameFixedSettings(const TableInfo& before, const TableInfo& after) {
   TableSpec expected = before.spec;
   if (after.spec.updater.settings.contains("lr")) {

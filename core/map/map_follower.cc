@@ -94,7 +94,7 @@ void MapFollower::Release() {
   connections.reserve(held_.size());
   for (const auto& [connection, held] : held_) connections.push_back(connection);
   for (const ConnectionId connection : connections) {
-    // Looked up afresh each time, because the owner may close any connection.
+    // The entry is looked up again for each frame, because the owner may close any connection.
     for (auto found = held_.find(connection); found != held_.end();
          found = held_.find(connection)) {
       Held& held = found->second;

@@ -57,7 +57,8 @@ const std::map<std::string_view, std::vector<Setting>>& BuiltInUpdaters() {
 
 bool FitsFloat(double value) { return std::abs(value) <= kFloatMax; }
 
-// Updaters compute in floats, so the bounds must hold after rounding. Empty if they do.
+// Returns what the value should have been, or an empty string if it is within the bound. Updaters
+// compute in floats, so the bound must hold after rounding.
 std::string_view BrokenBound(double value, Bound bound) {
   if (!FitsFloat(value)) return "a finite 32-bit float";
   const auto rounded = static_cast<float>(value);
