@@ -59,14 +59,8 @@ class ClickFeed {
     if (pipe2(ends_, O_CLOEXEC) != 0) {
       throw Failure("cannot create a pipe: {}", transport::ErrorText(errno));
     }
-    writer_ = std::thread([this, text = std::move(recorded)]() mutable {
-      learn::ClickStream stream({.ids_max = kIdsMax});
-      const bool generated = text.empty();
-      do {
-        if (!generated) continue;
-        text.clear();
-        stream.Append(256, text);
-      } while (WriteAll(ends_[1], text) == 0 && !ended_);
+    writer_ = std::thread([this, rows = std::move(recorded)] {
+      rows.empty() ? WriteGenerated() : WriteRepeatedly(rows);
       close(ends_[1]);
     });
   }
@@ -79,6 +73,23 @@ class ClickFeed {
   void End() { ended_ = true; }
 
  private:
+  // Returns whether more rows are wanted.
+  bool Write(std::string_view rows) { return WriteAll(ends_[1], rows) == 0 && !ended_; }
+
+  void WriteRepeatedly(std::string_view rows) {
+    while (Write(rows)) {
+    }
+  }
+
+  void WriteGenerated() {
+    learn::ClickStream stream({.ids_max = kIdsMax});
+    std::string rows;
+    do {
+      rows.clear();
+      stream.Append(256, rows);
+    } while (Write(rows));
+  }
+
   int ends_[2] = {};
   std::atomic<bool> ended_ = false;
   std::thread writer_;
