@@ -20,19 +20,35 @@ chainring_library(transfer
 
 add_subdirectory(monitor)
 
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-     *.cc flags/*.cc commands/*.cc cluster/*.cc args/*.cc output/*.cc)
-list(REMOVE_ITEM sources output/json.cc)
+# The commands that handle each row, or that time something.
+set(row_commands commands/audited_model.cc commands/models.cc commands/rows.cc)
+file(GLOB bench_commands CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} commands/bench*.cc)
+set(sources main.cc ${bench_commands})
+chainring_unity(sources cli_rows ${row_commands} args/values.cc output/screen.cc output/terminal.cc)
 add_executable(chainring ${sources})
-target_link_libraries(chainring PRIVATE
-  chainring_learn chainring_membership chainring_server chainring_worker chainring_transport
-  chainring_monitor chainring_transfer chainring_workloads CLI11::CLI11 nlohmann_json::nlohmann_json)
-target_include_directories(chainring SYSTEM PRIVATE ${CHAINRING_TOML_INCLUDE_DIR})
 chainring_precompile(chainring)
 set_target_properties(chainring PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-set_source_files_properties(flags/flags.cc PROPERTIES
-  COMPILE_DEFINITIONS CHAINRING_VERSION="${PROJECT_VERSION}")
-# These run once, for microseconds, and the optimiser would double the time to build them.
-set_source_files_properties(
-  output/json.cc args/parser.cc args/settings_file.cc PROPERTIES
-  COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+
+# The rest only parses flags, starts processes and prints reports. It is not optimised, which would
+# double the time to build it.
+file(GLOB arguments CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} args/*.cc)
+file(GLOB commands CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} commands/*.cc)
+list(REMOVE_ITEM arguments args/values.cc)
+list(REMOVE_ITEM commands ${row_commands} ${bench_commands})
+set(sources)
+chainring_unity(sources cli_arguments ${arguments})
+chainring_unity(sources cli_commands flags/*.cc ${commands} cluster/*.cc)
+add_library(chainring_cli_setup STATIC ${sources})
+target_compile_options(chainring_cli_setup PRIVATE -O0)
+target_compile_definitions(chainring_cli_setup PRIVATE CHAINRING_VERSION="${PROJECT_VERSION}")
+target_include_directories(chainring_cli_setup SYSTEM PRIVATE ${CHAINRING_TOML_INCLUDE_DIR})
+set_source_files_properties(output/json.cc PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+
+set(libraries
+  chainring_server chainring_rows chainring_replication chainring_storage chainring_transport
+  chainring_learn chainring_learn_data chainring_membership chainring_transfer chainring_worker
+  chainring_monitor chainring_core chainring_workloads)
+target_link_libraries(chainring_cli_setup PRIVATE ${libraries} CLI11::CLI11)
+# The linker keeps the first copy of each inline function, such as shared_ptr's destructor, for the
+# whole program. So unoptimised code must come last, or it would slow the servers and the SDK.
+target_link_libraries(chainring PRIVATE ${libraries} chainring_cli_setup)

@@ -68,6 +68,18 @@ def cache_key(source: Path, entry: dict[str, str]) -> str | None:
     return hashlib.sha256("\0".join(parts).replace(str(ROOT), "").encode()).hexdigest()
 
 
+def read_entries(build: Path) -> dict[Path, dict[str, str]]:
+    """The compile command of each file. A file in a unity source has that source's command."""
+    entries = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        path = Path(entry["file"]).resolve()
+        entries[path] = entry
+        if path.parent == build.resolve() / "unity":
+            for name in re.findall(r'^#include "(.+)"', path.read_text(), re.MULTILINE):
+                entries[ROOT / name] = entry
+    return entries
+
+
 def check(source: Path, entries: dict[Path, dict[str, str]], cache: Path) -> str:
     # A file that this build does not compile borrows the flags of its nearest neighbour.
     nearest = max(entries, key=lambda path: (path == source, len(commonpath([path, source]))))
@@ -98,8 +110,7 @@ def main() -> int:
     for stamp in args.cache.iterdir():
         if stamp.stat().st_mtime < time.time() - KEEP_SECONDS:
             stamp.unlink(missing_ok=True)
-    database = json.loads((args.build / "compile_commands.json").read_text())
-    entries = {Path(entry["file"]).resolve(): entry for entry in database}
+    entries = read_entries(args.build)
     # The largest first, so that no long one is left to run alone at the end.
     sources = sorted((path.resolve() for path in args.sources), key=lambda p: -p.stat().st_size)
     with ThreadPoolExecutor(args.jobs) as pool:

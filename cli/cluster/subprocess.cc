@@ -17,7 +17,7 @@
 namespace cr::cli {
 namespace {
 
-constexpr auto kPollInterval = std::chrono::milliseconds(20);
+constexpr auto kSubprocessPollInterval = std::chrono::milliseconds(20);
 
 std::vector<char*> Pointers(std::vector<std::string>& words) {
   std::vector<char*> pointers(words.size() + 1);
@@ -68,7 +68,7 @@ int RunSubprocess(std::vector<std::string> command, std::vector<std::string> var
       const bool typed = LastStopSignal() == SIGINT && tcgetpgrp(STDIN_FILENO) == getpgrp();
       if (!typed) kill(child, LastStopSignal());
     }
-    std::this_thread::sleep_for(kPollInterval);
+    std::this_thread::sleep_for(kSubprocessPollInterval);
   }
   if (error != 0) throw Failure("cannot run {}: {}", command[0], transport::ErrorText(error));
   return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);

@@ -22,7 +22,7 @@
 #include "learn/text/text.h"
 #include "worker/api/admin.h"
 #include "worker/api/transfer.h"
-#include "worker/backup/file.h"
+#include "worker/backup/formats/file.h"
 
 // The processes of a job learn of each other through three groups:
 //
@@ -38,9 +38,9 @@ namespace {
 using chainring::Seconds;
 using Clock = std::chrono::steady_clock;
 
-constexpr auto kPollInterval = std::chrono::milliseconds(100);
+constexpr auto kWorkerPollInterval = std::chrono::milliseconds(100);
 constexpr Seconds kFarewellTimeout{5};
-constexpr Seconds kCloseTimeout{0.5};
+constexpr Seconds kLauncherCloseTimeout{0.5};
 // How long the manager may take to miss a server that a new one replaces.
 constexpr Seconds kVacancyTimeout{2};
 // By which a command asks ps-lite's local launcher to run it again.
@@ -114,7 +114,7 @@ class Member {
 
   void Pause() const {
     Check();
-    std::this_thread::sleep_for(kPollInterval);
+    std::this_thread::sleep_for(kWorkerPollInterval);
     Check();
   }
 
@@ -127,7 +127,7 @@ class Member {
   // Returns this process's rank once the scheduler, whose rank is the last, and all workers are in.
   std::uint32_t JoinWorkers() {
     chainring::JoinOptions options{.size = job_.workers + 1,
-                                   .timeout = std::max(TimeLeft(), kCloseTimeout)};
+                                   .timeout = std::max(TimeLeft(), kLauncherCloseTimeout)};
     if (job_.role == DmlcJob::Role::kScheduler) options.rank = job_.workers;
     const std::string name = GroupName(Report().map, "workers");
     try {
@@ -164,7 +164,7 @@ class Member {
   auto Await(Call call) -> decltype(call()) {
     auto result = std::async(std::launch::async, call);
     try {
-      while (result.wait_for(kPollInterval) != std::future_status::ready) Check();
+      while (result.wait_for(kWorkerPollInterval) != std::future_status::ready) Check();
     } catch (...) {
       Close();  // Which ends the call.
       throw;
@@ -174,7 +174,7 @@ class Member {
 
   void Close() {
     try {
-      if (client_) client_->Close(kCloseTimeout);
+      if (client_) client_->Close(kLauncherCloseTimeout);
     } catch (const chainring::Error& error) {
       Log(LogLevel::kDebug, "while closing: {}", error.what());
     }

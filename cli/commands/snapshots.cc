@@ -6,7 +6,7 @@
 #include "cli/commands/transfers.h"
 #include "cli/output/json.h"
 #include "learn/text/text.h"
-#include "worker/backup/messages.h"
+#include "worker/backup/formats/messages.h"
 #include "worker/backup/restore.h"
 
 namespace cr::cli {

@@ -6,8 +6,8 @@
 
 #include "cli/commands/commands.h"
 #include "cli/output/terminal.h"
+#include "worker/backup/formats/token.h"
 #include "worker/backup/task.h"
-#include "worker/backup/token.h"
 
 // The commands of docs/snapshots.md. They fail as those in cli/commands/commands.h do.
 namespace cr::cli {

@@ -11,7 +11,7 @@ namespace {
 
 // After this long a waiter is told which workers are missing, so that it can name them if its
 // deadline passes.
-constexpr Duration kHoldMax = std::chrono::milliseconds(50);
+constexpr Duration kBarrierHoldMax = std::chrono::milliseconds(50);
 
 }  // namespace
 
@@ -97,7 +97,7 @@ std::vector<std::pair<PendingRequest, Status>> Barriers::TakeAnswers() {
         answers.emplace_back(waiter.pending, SessionEnded());
       } else if (waiter.number <= map.groups.at(id).barriers_passed) {
         answers.emplace_back(waiter.pending, Ok());
-      } else if (now_ - waiter.since >= kHoldMax) {
+      } else if (now_ - waiter.since >= kBarrierHoldMax) {
         if (!missing) missing = Missing(map.groups.at(id), id);
         answers.emplace_back(waiter.pending, *missing);
       } else {

@@ -10,7 +10,7 @@
 namespace cr::membership::etcd {
 namespace {
 
-constexpr Duration kSilenceMax = std::chrono::seconds(10);
+constexpr Duration kGateSilenceMax = std::chrono::seconds(10);
 
 }  // namespace
 
@@ -99,7 +99,7 @@ void LeaderGate::OnTurnEnd() {
 }
 
 bool LeaderGate::MayStay(ConnectionId connection, const Peer& peer) const {
-  if (now_ - peer.heard > kSilenceMax) return false;
+  if (now_ - peer.heard > kGateSilenceMax) return false;
   if (responder_ && responder_->Serves(connection)) {
     return ServingOutage() && responder_->Current(now_);
   }
