@@ -3,10 +3,17 @@ chainring_find(GTest "libgtest-dev and libgmock-dev" CONFIG)
 # Builds just what the ThreadSanitizer run needs.
 add_custom_target(threaded_tests)
 
-# The server's lanes are tested as a cluster, in sim/.
-foreach(folder core transport storage replication membership etcd server worker learn cli monitor
-        bench examples sim)
+# Every `./dev test` runs the tests of these folders under ASan and UBSan as well. They cover the
+# code that reads what peers and disks supply, and need neither the program nor Python. The server's
+# lanes are tested as a cluster, in sim/.
+add_custom_target(sanitized_tests)
+set_directory_properties(PROPERTIES LABELS sanitized)
+foreach(folder core transport storage replication membership server worker sim fuzz)
+  add_subdirectory(${folder})
+  chainring_depend_on_folder(sanitized_tests ${folder})
+endforeach()
+set_directory_properties(PROPERTIES LABELS "")
+
+foreach(folder etcd learn cli monitor bench examples tools)
   add_subdirectory(${folder})
 endforeach()
-add_subdirectory(fuzz)
-add_subdirectory(tools)

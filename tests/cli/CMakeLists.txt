@@ -11,3 +11,7 @@ foreach(name ${suites})
   set_tests_properties(cli_${name} PROPERTIES TIMEOUT 900
     ENVIRONMENT "CHAINRING_BINARY=$<TARGET_FILE:chainring>;PYTHONPATH=${PROJECT_SOURCE_DIR}/chaos")
 endforeach()
+if(NOT CHAINRING_SANITIZE)
+  # Both install from the build folder, and write their manifests there.
+  set_tests_properties(cli_install cli_package PROPERTIES RESOURCE_LOCK install)
+endif()

@@ -13,3 +13,5 @@ foreach(name moving setup standby store)
   set_tests_properties(etcd_${name} PROPERTIES TIMEOUT 900 ENVIRONMENT "${environment}"
                        SKIP_REGULAR_EXPRESSION "skipped 'there is no etcd")
 endforeach()
+# Its leases of 2 s could run out while another test keeps the disk busy.
+set_tests_properties(etcd_standby PROPERTIES RUN_SERIAL ON)

@@ -9,8 +9,8 @@ foreach(name ${suites})
 endforeach()
 set_property(TEST python_process APPEND PROPERTY
              ENVIRONMENT CHAINRING_TEST_PLUGIN=$<TARGET_FILE:clipped_momentum>)
-# It may have to compile everything three times.
-set_tests_properties(python_packaging PROPERTIES TIMEOUT 7200)
+# It may have to compile everything three times, on all cores.
+set_tests_properties(python_packaging PROPERTIES TIMEOUT 7200 RUN_SERIAL ON)
 
 # The benchmark checks what its tables hold.
 add_test(NAME python_bench COMMAND ${CHAINRING_PYTHON} -B ${PROJECT_SOURCE_DIR}/bench/python_rate.py
