@@ -7,7 +7,7 @@
 namespace cr::server {
 namespace {
 
-constexpr std::size_t kBucketsAhead = 48;
+constexpr std::size_t kBucketsAhead = 64;
 constexpr std::size_t kRunsAhead = 6;
 static_assert(kBucketsAhead <= kHintsAhead);
 
@@ -74,7 +74,8 @@ void MatchTags(const SparseRows& rows, std::span<const Key> keys, std::size_t fi
   const TagTable& table = rows.index().table();
   const std::uint32_t number_mask = table.number_mask();
   for (std::size_t at = first; at < first + keys.size(); ++at) {
-    if (const void* later = addresses[at + kBucketsAhead]) __builtin_prefetch(later);
+    // A prefetch into the second cache alone measured a little quicker.
+    if (const void* later = addresses[at + kBucketsAhead]) __builtin_prefetch(later, 0, 2);
     const auto& bucket = *static_cast<const TagTable::Bucket*>(addresses[at]);
     if (const std::uint32_t bits = bucket.Match(numbers[at], number_mask); bits != 0) [[likely]] {
       const RowNumber number = bucket.entries[std::countr_zero(bits)] & number_mask;

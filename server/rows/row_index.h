@@ -13,8 +13,6 @@ namespace cr::server {
 //
 // To stay so full, its table grows by an eighth at a time. The larger table is built from the
 // pages, a little with each insertion, while the old one serves, so growth never stalls for long.
-//
-// A key may lie at two numbers, as it does for a while when a log is replayed over newer pages.
 class RowIndex {
  public:
   const TagTable& table() const { return table_; }

@@ -18,8 +18,8 @@ struct NumberRun {
 };
 
 // An image of sparse rows is a Header and then these arrays, each padded to kAlignment. It gives
-// the present state of each number that it names, whatever that number held before. So a row that
-// is made replaces any other at its number, and images may be replayed over newer pages.
+// the present state of each number that it names, whatever that number held before. A row that is
+// made replaces any other with its number or its key, so images may be replayed over newer pages.
 struct SparseImage {
   struct Header {
     ImageHeader::Layout layout;

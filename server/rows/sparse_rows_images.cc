@@ -169,6 +169,10 @@ void SparseRows::ApplyMade(const SparseImage& image) {
     for (RowNumber number = run.first; number < run.end(); ++number, ++i) {
       if (i + kKeysAhead < keys.size()) index_.Prefetch(keys[i + kKeysAhead]);
       if (pages_.Holds(number)) Remove(number, Writer::kImage);
+      // A log that is replayed over newer pages can make a key that they hold at another number.
+      // A later image then makes it there again, so one key never needs two rows.
+      const RowNumber other = index_.Find(pages_, keys[i]);
+      if (other != kNoRow) Remove(other, Writer::kImage);
       CopyRow(&image.rows[i * width_], width_, Add(number, keys[i], Writer::kImage, image.end));
     }
   }

@@ -77,6 +77,14 @@ TEST(Images, WithAHighNumberCostOnePage) {
   EXPECT_FALSE(Create(Spec(1024))->Valid(std::as_bytes(std::span(too_many))));
 }
 
+TEST(Images, ThatRepeatAKeyLeaveOneRow) {
+  const auto rows = Create(Spec(1));
+  const std::vector<std::uint32_t> words{3, 1, 0, 0, 1, 2, 0, 2, 9, 0, 9, 0, Bits(1), Bits(2)};
+  Apply(*rows, Bytes::Copy(std::as_bytes(std::span(words))));
+  EXPECT_EQ(rows->RowCount(), 1);
+  EXPECT_EQ(Pull(*rows, Keys::List(KeyList{9}), 1), Floats{2});
+}
+
 Bytes SampleImage(const TableSpec& spec, ArcId arc) {
   const auto rows = Rows::Create(spec, Ring(2), arc);
   rows->Track(Tracker::kDelta, true);

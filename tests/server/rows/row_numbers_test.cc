@@ -54,7 +54,7 @@ TEST(RowNumbers, OneImageErasesARowAndReusesItsNumber) {
   }
 }
 
-TEST(RowNumbers, AKeyLiesAtTwoNumbersWhileALogIsReplayedOverNewerPages) {
+TEST(RowNumbers, ALogIsReplayedOverPagesThatHaveItsKeyAtAnotherNumber) {
   const auto head = Tracked(Tracker::kDelta);
   std::vector<Bytes> log;
   Set(*head, 10, 1);
@@ -68,7 +68,7 @@ TEST(RowNumbers, AKeyLiesAtTwoNumbersWhileALogIsReplayedOverNewerPages) {
   for (Rows::Cursor cursor; CopyPage(*head, cursor, 1, *loaded);) continue;
   Apply(*loaded, log[0]);
   EXPECT_EQ(Values(*loaded, {11}), Floats{0});
-  EXPECT_EQ(loaded->RowCount(), 2);
+  EXPECT_EQ(loaded->RowCount(), 1);
   Apply(*loaded, log[1]);
   EXPECT_THAT(Values(*loaded, {10, 11}), ElementsAre(3, 2));
   EXPECT_EQ(loaded->Digest(), head->Digest());
