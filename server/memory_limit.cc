@@ -13,6 +13,7 @@
 #include "core/base/buffer_pool.h"
 #include "server/rows/block.h"
 #include "storage/rocks_disk.h"
+#include "transport/shared_memory/quota.h"
 
 namespace cr::server {
 namespace {
@@ -57,7 +58,11 @@ class Gauge {
   }
 
  private:
-  std::int64_t Used() const { return Resident() - static_cast<std::int64_t>(SpareBlockBytes()); }
+  // Frames in shared memory have their own part of the headroom, and must not pass for rows.
+  std::int64_t Used() const {
+    return Resident() -
+           static_cast<std::int64_t>(SpareBlockBytes() + transport::shared_memory::ResidentBytes());
+  }
 
   // Freed memory that is kept for reuse must not pass for rows.
   bool ReleaseIdle() {
@@ -95,6 +100,7 @@ Status LimitMemory(std::uint64_t limit, std::uint32_t lanes, LaneOptions& option
 
   const auto headroom = static_cast<std::size_t>(Headroom(limit));
   LimitPool(headroom / 4);
+  transport::shared_memory::LimitResidentBytes(headroom / 4);
   Tuning& tuning = options.tuning;
   tuning.held_bytes_max = std::min(tuning.held_bytes_max, headroom / 4 / lanes);
   tuning.unread_bytes_max = std::min(tuning.unread_bytes_max, headroom / 4 / lanes);

@@ -27,7 +27,7 @@ USES = {
 # The sub-folders of each, top layer first. "." stands for its own files.
 LAYERS = {
     "core": ["wire", "filters", "map", "base", "proto"],
-    "transport": [".", "verbs", "stream"],
+    "transport": [".", "shared_memory", "verbs", "stream"],
     "storage": ["."],
     "replication": ["."],
     "membership": [".", "etcd", "manager", "chains", "clients", "servers", "state"],

@@ -8,7 +8,7 @@ if(NOT CHAINRING_RDMA_INCLUDE_DIR)
 endif()
 
 chainring_library(transport
-  FOLDERS . verbs stream
+  FOLDERS . shared_memory verbs stream
   PUBLIC chainring_core
   PRIVATE Boost::headers OpenSSL::Crypto OpenSSL::SSL PkgConfig::libxxhash ${CMAKE_DL_LIBS})
 target_include_directories(chainring_transport SYSTEM PRIVATE ${CHAINRING_RDMA_INCLUDE_DIR})

@@ -24,7 +24,11 @@ Result<Verbs*> Dialer::verbs() {
 
 void Dialer::Plan(Dial& dial, const std::vector<SocketAddress>& addresses, Duration now) {
   const auto add = [&](bool over_verbs) {
-    for (const SocketAddress& address : addresses) dial.untried.push_back({address, over_verbs});
+    const Dial::Sharing sharing =
+        kind_ == Kind::kAuto && !over_verbs ? Dial::Sharing::kIfPossible : Dial::Sharing::kNever;
+    for (const SocketAddress& address : addresses) {
+      dial.untried.push_back({address, over_verbs, sharing});
+    }
   };
   if (!dial.endpoint.verbs || kind_ == Kind::kTcp) return add(false);
   if (kind_ == Kind::kVerbs) return add(true);
@@ -32,7 +36,11 @@ void Dialer::Plan(Dial& dial, const std::vector<SocketAddress>& addresses, Durat
   const auto avoid = avoid_verbs_until_.find(dial.endpoint.address);
   const bool avoided = avoid != avoid_verbs_until_.end() && now < avoid->second;
   dial.verbs_failure = avoided ? NoAnswer() : verbs().status();
-  if (dial.verbs_failure.ok()) add(true);
+  if (dial.verbs_failure.ok()) {
+    const auto local = std::ranges::find_if(addresses, shared_memory::IsLocal);
+    if (local != addresses.end()) dial.untried.push_back({*local, false, Dial::Sharing::kRequired});
+    add(true);
+  }
   add(false);
 }
 
@@ -41,7 +49,8 @@ Result<std::unique_ptr<Stream>> Dialer::Next(Dial& dial, Duration now) {
     Duration share = (dial.deadline - now) / std::ssize(dial.untried);
     dial.route = dial.untried.front();
     dial.untried.pop_front();
-    const auto& [address, over_verbs] = *dial.route;
+    dial.invitation.reset();
+    const auto& [address, over_verbs, sharing] = *dial.route;
     if (over_verbs && kind_ == Kind::kAuto) share = std::min(share, kVerbsTimeout);
     dial.route_deadline = now + share;
 
@@ -74,6 +83,13 @@ void Dialer::OnFailed(Dial& dial, const Status& reason) {
     dial.verbs_failure = reason;
   } else if (dial.untried.empty()) {
     avoid_verbs_until_.erase(dial.endpoint.address);
+  }
+}
+
+void Dialer::OnNotShared(Dial& dial) {
+  dial.failure = Fail(Code::kUnavailable, "its shared memory is unusable; use --transport tcp");
+  if (dial.route->sharing == Dial::Sharing::kIfPossible) {
+    dial.untried.push_front({dial.route->address});
   }
 }
 

@@ -11,6 +11,7 @@
 
 #include "core/base/network.h"
 #include "transport/loop.h"
+#include "transport/shared_memory/invitation.h"
 #include "transport/stream/address.h"
 #include "transport/stream/reactor.h"
 #include "transport/verbs/verbs.h"
@@ -19,9 +20,12 @@ namespace cr::transport {
 
 // The progress of one outgoing connection, until its handshake passes.
 struct Dial {
+  // Whether a route over TCP moves to shared memory.
+  enum class Sharing { kNever, kIfPossible, kRequired };
   struct Route {
     SocketAddress address;
     bool verbs = false;
+    Sharing sharing = Sharing::kNever;
   };
 
   Endpoint endpoint;
@@ -29,12 +33,14 @@ struct Dial {
   Duration route_deadline{};   // The deadline for the current route.
   std::optional<Route> route;  // The route being tried.
   std::deque<Route> untried;
-  Status failure;        // Why the last route failed.
-  Status verbs_failure;  // Why verbs was given up, if it was.
+  std::optional<shared_memory::Invitation> invitation;  // The current route's.
+  Status failure;                                       // Why the last route failed.
+  Status verbs_failure;                                 // Why verbs was given up, if it was.
 };
 
 // Chooses the routes by which one loop tries to reach a peer: each of its addresses over verbs,
-// then each over TCP, as the Kind allows. Times are the loop's.
+// then each over TCP, as the Kind allows. Shared memory, which is reached through TCP, comes before
+// both. Times are the loop's.
 class Dialer {
  public:
   Dialer(Kind kind, Reactor& reactor) : kind_(kind), reactor_(reactor) {}
@@ -51,6 +57,8 @@ class Dialer {
   void OnPassed(const Dial& dial);
   void OnFailed(Dial& dial, const Status& reason);
   void OnStalled(Dial& dial, Duration now);
+  // The peer was reached, but the route is given up for want of shared memory.
+  static void OnNotShared(Dial& dial);
 
  private:
   Kind kind_;

@@ -22,6 +22,7 @@ constexpr std::size_t kReadBytesPerTurn = kPayloadBytesTarget + 256 * kKiB;
 constexpr Duration kHandlingPerTurn = std::chrono::microseconds(100);
 constexpr Duration kLinger = std::chrono::seconds(2);
 constexpr Duration kLastLinger = std::chrono::milliseconds(500);
+constexpr Duration kTrimInterval = std::chrono::seconds(1);
 // A parsed header can take 70 times its size, so read-only peers get a lower limit. The header of
 // their largest pull is below it.
 constexpr std::size_t kReaderHeaderBytesMax = kMiB;
@@ -156,6 +157,18 @@ std::size_t EventLoop::Backlog(ConnectionId connection) const {
   return entry == nullptr || entry->close_deadline ? 0 : entry->connection.backlog();
 }
 
+Buffer EventLoop::AllocatePayload(ConnectionId connection, std::size_t size) {
+  const Entry* entry = Find(connection);
+  SharedPayloads* shared = entry == nullptr ? nullptr : entry->connection.shared_payloads();
+  // While verbs is in use, a large plain Buffer lies in the registered arena.
+  return shared == nullptr ? Buffer(size) : shared->Allocate(size);
+}
+
+bool EventLoop::UsesSharedMemory(ConnectionId connection) const {
+  const Entry* entry = Find(connection);
+  return entry != nullptr && entry->connection.shared_payloads() != nullptr;
+}
+
 bool EventLoop::UsesVerbs(ConnectionId connection) const {
   const Entry* entry = Find(connection);
   return entry != nullptr && entry->connection.open() && entry->connection.stream().verbs();
@@ -271,6 +284,13 @@ void EventLoop::TryNextRoute(Entry& entry) {
         return user_secrets_.SecretFor({entry.dial->route->address.loopback(), *user, fingerprint},
                                        options_.insecure);
       });
+  if (entry.dial->route->sharing != Dial::Sharing::kNever) {
+    handshake.OfferSharedMemory([&entry](const Handshake::Digest& proof) {
+      entry.dial->invitation =
+          shared_memory::Invitation::Open(entry.connection.stream().tcp_socket(), proof);
+      return entry.dial->invitation.has_value();
+    });
+  }
   entry.connection.Start(*std::move(stream), std::move(handshake));
   Watch(entry);
 }
@@ -322,8 +342,12 @@ Status EventLoop::AdvanceHandshake(Entry& entry) {
   if (const Status status = connection.AdvanceHandshake(); !status.ok()) {
     dialer_.OnFailed(*entry.dial, status);
     TryNextRoute(entry);
+  } else if (!SettleSharing(entry)) {
+    Dialer::OnNotShared(*entry.dial);
+    connection.handshake().Refuse(entry.dial->failure);
+    TryNextRoute(entry);
   } else if (connection.open()) {
-    dialer_.OnPassed(*entry.dial);
+    if (connection.shared_payloads() == nullptr) dialer_.OnPassed(*entry.dial);
     entry.dial.reset();
     if (!entry.close_deadline) timed_.erase(entry.id);
   } else if (const Status& refusal = connection.handshake().refusal(); !refusal.ok()) {
@@ -337,6 +361,19 @@ Status EventLoop::AdvanceHandshake(Entry& entry) {
     node_->OnClosed(entry.id, failure);
   }
   return Ok();
+}
+
+bool EventLoop::SettleSharing(Entry& entry) {
+  const Handshake& handshake = entry.connection.handshake();
+  const Dial& dial = *entry.dial;
+  if (!handshake.shares_memory()) {
+    return dial.route->sharing != Dial::Sharing::kRequired || !handshake.sharing_declined();
+  }
+  std::unique_ptr<Stream> stream = dial.invitation ? dial.invitation->TakeAnswer() : nullptr;
+  if (stream == nullptr) return false;
+  entry.connection.MoveTo(std::move(stream));
+  Watch(entry);
+  return true;
 }
 
 Status EventLoop::Deliver(Entry& entry, std::size_t& bytes_left) {
@@ -370,6 +407,12 @@ void EventLoop::Tick() {
   last_tick_ = time;
   now_ += elapsed;
   for (const ConnectionId id : timed_) CheckDeadline(*Find(id));
+  if (now_ >= next_trim_) {
+    next_trim_ = now_ + kTrimInterval;
+    for (const auto& [id, entry] : entries_) {
+      if (SharedPayloads* shared = entry->connection.shared_payloads()) shared->Trim();
+    }
+  }
   node_->OnTick(elapsed);
 }
 

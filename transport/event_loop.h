@@ -18,7 +18,7 @@
 
 namespace cr::transport {
 
-// The only implementation of Loop. The methods that it adds are for the Listener.
+// The only implementation of Loop. The methods that it adds are for the Listener and for tests.
 class EventLoop final : public Loop {
  public:
   // A hook is called in every RunOnce, after the wait.
@@ -35,6 +35,7 @@ class EventLoop final : public Loop {
   void Send(ConnectionId connection, OutFrame frame) override;
   void Close(ConnectionId connection) override;
   std::size_t Backlog(ConnectionId connection) const override;
+  Buffer AllocatePayload(ConnectionId connection, std::size_t size) override;
 
   void Attach(Node* node) override { node_ = node; }
   void RunOnce(Duration wait_max) override;
@@ -43,6 +44,7 @@ class EventLoop final : public Loop {
   void Wake() override { reactor_->Wake(); }
   bool UsesVerbs(ConnectionId connection) const override;
 
+  bool UsesSharedMemory(ConnectionId connection) const;
   // Takes over an open connection whose stream is not being watched. Thread-safe.
   void Adopt(Connection connection);
   void AddTurnHook(TurnHook* hook) { hooks_.push_back(hook); }
@@ -88,6 +90,9 @@ class EventLoop final : public Loop {
   void ServeReady();
   Status Serve(Entry& entry);
   Status AdvanceHandshake(Entry& entry);
+  // Moves the connection to shared memory if its handshake has agreed on that. Returns false if the
+  // route must be given up.
+  bool SettleSharing(Entry& entry);
   Status Deliver(Entry& entry, std::size_t& bytes_left);
   void Tick();
   void CheckDeadline(Entry& entry);
@@ -114,6 +119,7 @@ class EventLoop final : public Loop {
 
   Clock::time_point last_tick_ = Clock::now();
   Duration now_{};
+  Duration next_trim_{};
 };
 
 }  // namespace cr::transport

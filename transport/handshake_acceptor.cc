@@ -2,6 +2,7 @@
 
 #include "core/base/limits.h"
 #include "core/base/log.h"
+#include "transport/shared_memory/invitation.h"
 #include "transport/stream/tls.h"
 
 namespace cr::transport {
@@ -49,7 +50,7 @@ void HandshakeAcceptor::OnTurn() {
     ready_.pop_front();
     peer->ready = false;
     peer->queued_time += first_lane_.now() - peer->ready_since;
-    if (Serve(peer->connection)) Remove(peer);
+    if (Serve(*peer)) Remove(peer);
     if (Clock::now() >= end) break;
   }
   while (!pending_.empty() &&
@@ -89,6 +90,12 @@ void HandshakeAcceptor::Add(Accepted accepted) {
   handshake.AdmitReaders(options.read_secret);
   if (!user_secret_.empty()) handshake.RequireUserSecret(user_secret_, FingerprintOf(user_secret_));
   const auto peer = pending_.insert(pending_.end(), {Connection(accepted.peer), first_lane_.now()});
+  if (const int tcp = accepted.stream->tcp_socket(); tcp >= 0 && options.kind == Kind::kAuto) {
+    handshake.OfferSharedMemory([tcp, peer](const Handshake::Digest& proof) {
+      peer->shared = shared_memory::AnswerInvitation(tcp, proof);
+      return peer->shared != nullptr;
+    });
+  }
   peer->connection.Start(std::move(accepted.stream), std::move(handshake));
   peer->connection.stream().Watch(first_lane_.reactor(), [this, peer] { MarkReady(peer); });
   MarkReady(peer);
@@ -109,7 +116,8 @@ void HandshakeAcceptor::MarkReady(PeerIterator peer) {
   ready_.push_back(peer);
 }
 
-bool HandshakeAcceptor::Serve(Connection& connection) {
+bool HandshakeAcceptor::Serve(PendingPeer& peer) {
+  Connection& connection = peer.connection;
   Handshake& handshake = connection.handshake();
   if (handshake.pending()) {
     handshake.SetOccupancy(quota_.taken(), quota_.most);
@@ -119,7 +127,11 @@ bool HandshakeAcceptor::Serve(Connection& connection) {
     }
   }
   if (connection.open()) {
-    connection.stream().Unwatch();
+    if (handshake.shares_memory()) {
+      connection.MoveTo(std::move(peer.shared));
+    } else {
+      connection.stream().Unwatch();
+    }
     connection.HoldQuota(quota_.token);
     EventLoop* lane = lanes_[handshake.lane()];
     lane->Adopt(std::move(connection));

@@ -45,7 +45,8 @@ class HandshakeAcceptor final : public EventLoop::TurnHook {
     Duration since;
     Duration queued_time{};  // How long the peer has waited for this process.
     Duration ready_since{};
-    bool ready = false;  // Whether the peer is in ready_.
+    bool ready = false;              // Whether the peer is in ready_.
+    std::unique_ptr<Stream> shared;  // The stream to move to, if the handshake agrees on one.
   };
 
   void AcceptPeers();
@@ -54,7 +55,7 @@ class HandshakeAcceptor final : public EventLoop::TurnHook {
   bool EvictStalledPeer();
   void MarkReady(PeerIterator peer);
   // Advances the handshake. Returns true once the connection is handed over or is to be dropped.
-  bool Serve(Connection& connection);
+  bool Serve(PendingPeer& peer);
   void Remove(PeerIterator peer);
   void LogThrottled(const std::string& line);
 

@@ -1,4 +1,4 @@
-// How connections end, over TCP, TLS and verbs.
+// How connections end, over TCP, TLS, shared memory and verbs.
 
 #include <fcntl.h>
 #include <spawn.h>
@@ -139,7 +139,7 @@ TEST_P(LoopTest, ClosingOnAPeerThatNeverReadsFreesTheBacklog) {
 
 TEST_P(LoopTest, TheDeathOfThePeerEndsTheConnectionAndFreesItsPort) {
   if (encrypted()) GTEST_SKIP() << "not for this run: the echo server cannot encrypt";
-  auto process = std::make_unique<EchoProcess>(AnyPort(), verbs() ? "verbs" : "tcp");
+  auto process = std::make_unique<EchoProcess>(AnyPort(), verbs() ? "verbs" : "auto");
   const Endpoint endpoint{process->address(), 0, verbs()};
   Host client(With());
   const ConnectionId idle = client.loop->Connect(endpoint);

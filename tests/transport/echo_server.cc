@@ -1,4 +1,4 @@
-// Usage: ADDRESS tcp|verbs. Prints the address that it bound, and sends every frame back. It ends
+// Usage: ADDRESS auto|verbs. Prints the address that it bound, and sends every frame back. It ends
 // with the process that started it.
 
 #include <unistd.h>
@@ -31,7 +31,7 @@ class Echo final : public Node {
 Status Serve(const std::string& address, const std::string& transport) {
   const pid_t parent = getppid();
   const Result<std::unique_ptr<Loop>> loop =
-      Loop::Create({.kind = transport == "verbs" ? Kind::kVerbs : Kind::kTcp, .insecure = true});
+      Loop::Create({.kind = transport == "verbs" ? Kind::kVerbs : Kind::kAuto, .insecure = true});
   if (!loop.ok()) return loop.status();
   Echo echo(**loop);
   (*loop)->Attach(&echo);

@@ -5,7 +5,15 @@
 
 namespace cr::transport {
 
-enum class Carrier { kTcp, kTls, kSharedKey, kVerbs, kSharedKeyOverVerbs };
+enum class Carrier {
+  kTcp,
+  kTls,
+  kSharedKey,
+  kVerbs,
+  kSharedKeyOverVerbs,
+  kSharedMemory,
+  kSharedMemoryAfterSharedKey
+};
 
 // For what holds whatever carries the frames. loop_test.cc instantiates it.
 class LoopTest : public ::testing::TestWithParam<Carrier> {
@@ -21,14 +29,20 @@ class LoopTest : public ::testing::TestWithParam<Carrier> {
 
   static bool verbs() { return lends() || GetParam() == Carrier::kSharedKeyOverVerbs; }
   static bool lends() { return GetParam() == Carrier::kVerbs; }
+  static bool shares_memory() {
+    return GetParam() == Carrier::kSharedMemory ||
+           GetParam() == Carrier::kSharedMemoryAfterSharedKey;
+  }
   static bool shared_key() {
-    return GetParam() == Carrier::kSharedKey || GetParam() == Carrier::kSharedKeyOverVerbs;
+    return GetParam() == Carrier::kSharedKey || GetParam() == Carrier::kSharedKeyOverVerbs ||
+           GetParam() == Carrier::kSharedMemoryAfterSharedKey;
   }
   static bool encrypted() { return shared_key() || GetParam() == Carrier::kTls; }
   static Options With() { return With(shared_key() ? "sesame" : ""); }
   static Options With(std::string secret) {
     Options options{verbs() ? Kind::kVerbs : Kind::kTcp, std::move(secret),
                     std::chrono::minutes(1)};
+    if (shares_memory()) options.kind = Kind::kAuto;
     options.plaintext = !encrypted();
     options.insecure = true;
     if (GetParam() == Carrier::kTls) {

@@ -1,4 +1,4 @@
-// What holds for TCP, TLS and verbs alike: carrying frames, and the turns of a loop.
+// What holds for TCP, TLS, shared memory and verbs alike: carrying frames, and the turns of a loop.
 
 #include <fcntl.h>
 #include <sys/wait.h>
@@ -299,6 +299,9 @@ TEST_P(LoopTest, ABusyPortIsNamed) {
 INSTANTIATE_TEST_SUITE_P(Tcp, LoopTest, ::testing::Values(Carrier::kTcp));
 INSTANTIATE_TEST_SUITE_P(Tls, LoopTest, ::testing::Values(Carrier::kTls));
 INSTANTIATE_TEST_SUITE_P(SharedKey, LoopTest, ::testing::Values(Carrier::kSharedKey));
+INSTANTIATE_TEST_SUITE_P(SharedMemory, LoopTest,
+                         ::testing::Values(Carrier::kSharedMemory,
+                                           Carrier::kSharedMemoryAfterSharedKey));
 INSTANTIATE_TEST_SUITE_P(EncryptedVerbs, LoopTest, ::testing::Values(Carrier::kSharedKeyOverVerbs));
 INSTANTIATE_TEST_SUITE_P(Verbs, LoopTest, ::testing::Values(Carrier::kVerbs));
 

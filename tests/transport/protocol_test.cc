@@ -100,6 +100,38 @@ TEST(FrameCodec, EveryFlippedBitIsCaught) {
   }
 }
 
+TEST(FrameCodec, OnlyAChainFrameMayLeaveItsPayloadToChecksumsOfItsOwn) {
+  for (const FrameType type : {FrameType::kChain, FrameType::kPush}) {
+    const std::string good = Encode({{type, {}, "head", {Pattern(64, 1)}, true}});
+    const auto passes_with_damage_at = [&](std::size_t at) {
+      std::string bad = good;
+      ++bad[at];
+      return Decode(bad).frames.size() == 1;
+    };
+    EXPECT_EQ(Decode(good).frames.size(), 1);
+    EXPECT_FALSE(passes_with_damage_at(sizeof(FramePrefix)));
+    EXPECT_EQ(passes_with_damage_at(good.size() - 1), type == FrameType::kChain);
+  }
+}
+
+TEST(FrameCodec, AFlagThatDoesNotSuitTheFrameOrTheStreamIsRefused) {
+  for (const std::uint16_t flags :
+       {FramePrefix::kPayloadHasChecksums, FramePrefix::kPayloadIsLent, std::uint16_t{4}}) {
+    FramePrefix prefix{.type = FrameType::kPush, .flags = flags};
+    prefix.prefix_checksum = prefix.Checksum();
+    EXPECT_THAT(Decode({reinterpret_cast<const char*>(&prefix), sizeof(prefix)}).status,
+                Fails(Code::kDataLoss, "damaged"));
+  }
+}
+
+TEST(FrameCodec, AStreamThatProtectsItsBytesGetsNoChecksum) {
+  SendQueue queue;
+  ASSERT_TRUE(FrameEncoder({.checksums = false}).Encode(Numbered(1, 5, 11), queue).ok());
+  const Bytes bytes = queue.pieces().front();
+  EXPECT_TRUE(IsNumbered(Must(FrameDecoder({.checksums = false}).DecodeInPlace(bytes)), 1, 5, 11));
+  EXPECT_THAT(FrameDecoder().DecodeInPlace(bytes).status(), Fails(Code::kDataLoss, "checksum"));
+}
+
 TEST(FrameCodec, SizesOverTheLimitsAreRefusedFromThePrefixAlone) {
   for (FramePrefix prefix : {FramePrefix{.header_size = kHeaderBytesMax + 1},
                              FramePrefix{.payload_size = kPayloadBytesMax + 1},

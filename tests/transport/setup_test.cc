@@ -338,6 +338,16 @@ TEST_F(VerbsTest, AWildcardCoversTheDevice) {
   EXPECT_TRUE(client.loop->UsesVerbs(Open(client, server, endpoint)));
 }
 
+TEST_F(VerbsTest, SharedMemoryComesFirstOnOneMachine) {
+  Host server({.secret = "s"});
+  Host client({.secret = "s"});
+  const Endpoint endpoint = server.Listen(AnyPort());
+  ASSERT_TRUE(endpoint.verbs);
+  client.loop->Send(Open(client, server, endpoint), Numbered(1, 5, 100 * kKiB));
+  RunUntil({&client, &server}, [&] { return !server.frames.empty(); });
+  EXPECT_TRUE(server.frames[0].payload_is_shared);
+}
+
 TEST_F(VerbsTest, AutoFallsBackUnseenAndSaysWhyOnce) {
   Host server(Insecure(Kind::kTcp));
   Host client({});
@@ -367,6 +377,9 @@ TEST_F(VerbsTest, ASilentPathIsPassedOverEvenIfTheNodeGivesUpFirst) {
   const auto stall = [&] {
     Dial dial{.endpoint = endpoint, .deadline = std::chrono::seconds(10)};
     dialer.Plan(dial, {Numeric(endpoint.address)}, {});
+    std::erase_if(dial.untried, [](const Dial::Route& route) {
+      return route.sharing == Dial::Sharing::kRequired;
+    });
     Must(dialer.Next(dial, {}));
     dialer.OnStalled(dial, {});
     return dial.route->verbs;
@@ -437,6 +450,22 @@ TEST_F(VerbsTest, ABulkFrameCostsOneSendAndTwoReadsAndOnlyItsHeadIsCopied) {
   EXPECT_EQ(tally.read_bytes, kFrames * (kHeadBytes + kPayloadBytes));
   // The header goes next to the prefix, and then both go into the arena.
   EXPECT_EQ(tally.copied_bytes, kFrames * (8 + kHeadBytes));
+}
+
+TEST_F(VerbsTest, AnAllocatedPayloadIsFetchedFromWhereItWasWritten) {
+  constexpr std::size_t kSliceBytes = 128 * kKiB;
+  EchoPair pair(AnyPort(), 8 * kMiB);
+  pair.RoundTrip(kSliceBytes);  // The first bulk frame registers the arena.
+  const ConnectionId connection = pair.server.accepted.at(0);
+  const Buffer rows = pair.server.loop->AllocatePayload(connection, 2 * kSliceBytes);
+  std::ranges::copy(Pattern(rows.size(), 1).span(), rows.data());
+  const Tally before = Tally::Now();
+  for (const std::size_t offset : {std::size_t{0}, kSliceBytes}) {
+    pair.server.loop->Send(connection, {.payload = {rows.Share(offset, kSliceBytes)}});
+  }
+  RunUntil({&pair.server, &pair.client}, [&] { return pair.client.frames.size() == 2; });
+  EXPECT_EQ((Tally::Now() - before).copied_bytes, 2 * sizeof(FramePrefix));
+  EXPECT_TRUE(pair.client.frames[1].payload.text() == rows.Share(kSliceBytes, kSliceBytes).text());
 }
 
 TEST_F(VerbsTest, TheFramesOfATurnArePostedTogether) {

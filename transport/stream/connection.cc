@@ -10,6 +10,9 @@ namespace {
 
 constexpr std::size_t kWriteBytesPerTurn = 4 * kMiB;
 constexpr std::size_t kEncodedBytesTarget = 256 * kKiB;
+// Over shared memory a frame of this size leaves before the turn ends, so that the peer works on it
+// while the next is made. For smaller frames, a wake-up each would cost more than that gains.
+constexpr std::size_t kPromptBytesMin = 128 * kKiB;
 
 }  // namespace
 
@@ -34,16 +37,46 @@ Status Connection::AdvanceHandshake() {
     handshake_->Commit(*size);
     handshake_output_.Append(handshake_->TakeOutput());
   }
-  if (open() && handshake_->read_only()) stream_->ForbidLoans();
+  if (!open()) return Ok();
+  if (handshake_->read_only()) stream_->ForbidLoans();
+  SetUpCodec();
   return Ok();
 }
 
+void Connection::MoveTo(std::unique_ptr<Stream> stream) {
+  CR_CHECK(open() && frames_.empty());
+  // The verdict is still to go by the old stream. A new socket has room for it, and sends it even
+  // when it is closed.
+  if (!handshake_output_.empty()) stream_->Write(handshake_output_);
+  handshake_output_.Consume(handshake_output_.size());
+  stream_ = std::move(stream);
+  SetUpCodec();
+}
+
+void Connection::SetUpCodec() {
+  shared_ = stream_->shared_payloads();
+  const CodecOptions options{!stream_->protects_bytes(), shared_, peer_read_only()};
+  encoder_ = FrameEncoder(options);
+  decoder_ = FrameDecoder(options);
+}
+
+bool Connection::MayEncode() {
+  return open() && frames_.size() < kEncodedBytesTarget &&
+         (shared_ == nullptr || shared_->HasRoom());
+}
+
+void Connection::Encode(OutFrame frame, std::size_t size) {
+  CR_CHECK(encoder_.Encode(std::move(frame), frames_).ok());
+  if (shared_ != nullptr && size >= kPromptBytesMin) frames_.Consume(stream_->Write(frames_));
+}
+
 Status Connection::Send(OutFrame frame) {
-  if (waiting_.empty() && frames_.size() < kEncodedBytesTarget) {
-    return encoder_.Encode(std::move(frame), frames_);
-  }
   const Result<std::size_t> size = EncodedSize(frame);
   if (!size.ok()) return size.status();
+  if (waiting_.empty() && MayEncode()) {
+    Encode(std::move(frame), *size);
+    return Ok();
+  }
   waiting_bytes_ += *size;
   // A small piece is copied, since it could pin a large buffer that the backlog does not count.
   for (Bytes& piece : frame.payload) {
@@ -57,13 +90,15 @@ bool Connection::Flush() {
   if (open() && stream_->verbs()) {
     Count(VerbsCount::kCopiedBytes, encoder_.TakeCopied() + decoder_.TakeCopied());
   }
-  for (std::size_t written = 0; started();) {
-    for (; !waiting_.empty() && frames_.size() < kEncodedBytesTarget; waiting_.pop_front()) {
-      waiting_bytes_ -= *EncodedSize(waiting_.front());
-      CR_CHECK(encoder_.Encode(std::move(waiting_.front()), frames_).ok());
+  for (std::size_t written = 0, lent = 0; started();) {
+    for (; !waiting_.empty() && lent < kWriteBytesPerTurn && MayEncode(); waiting_.pop_front()) {
+      const std::size_t size = *EncodedSize(waiting_.front());
+      waiting_bytes_ -= size;
+      if (shared_ != nullptr) lent += size;
+      Encode(std::move(waiting_.front()), size);
     }
     SendQueue& queue = handshake_output_.empty() && open() ? frames_ : handshake_output_;
-    if (queue.empty()) break;
+    if (queue.empty()) return lent >= kWriteBytesPerTurn;
     if (written >= kWriteBytesPerTurn) return true;
     const std::size_t size = stream_->Write(queue);
     if (size == 0) break;
@@ -74,8 +109,13 @@ bool Connection::Flush() {
 }
 
 Result<std::optional<Frame>> Connection::Receive(std::size_t& bytes_left) {
+  // Over shared memory, a few bytes that are read already may stand for many large payloads.
+  if (shared_ != nullptr && bytes_left == 0) return std::nullopt;
   for (;;) {
     Result<std::optional<Frame>> frame = decoder_.Next();
+    if (shared_ != nullptr && frame.ok() && frame->has_value()) {
+      bytes_left -= std::min(bytes_left, (*frame)->payload.size());
+    }
     if (!frame.ok() || frame->has_value() || bytes_left == 0) return frame;
     const std::span<std::byte> space = decoder_.Space();
     const Result<std::size_t> size = stream_->Read(space.first(std::min(space.size(), bytes_left)));

@@ -25,6 +25,9 @@ class Connection {
   // including one by the stream itself, shows in handshake().
   Status AdvanceHandshake();
 
+  // Replaces the stream, straight after a handshake that has agreed on shared memory.
+  void MoveTo(std::unique_ptr<Stream> stream);
+
   Status Send(OutFrame frame);
   // Writes one turn's share of the queued bytes. Returns true if more could be written at once.
   bool Flush();
@@ -46,18 +49,26 @@ class Connection {
   Handshake& handshake() { return *handshake_; }
   bool peer_read_only() const { return !handshake_->connecting() && handshake_->read_only(); }
   Stream& stream() const { return *stream_; }
+  // Returns null unless the connection is open, and goes through shared memory.
+  SharedPayloads* shared_payloads() const { return shared_; }
   std::size_t backlog() const { return frames_.size() + waiting_bytes_; }
   const std::string& peer() const { return peer_; }
 
  private:
+  void SetUpCodec();
+  bool MayEncode();
+  void Encode(OutFrame frame, std::size_t size);
+
   std::string peer_;
   std::shared_ptr<const void> quota_token_;
   std::unique_ptr<Stream> stream_;
+  SharedPayloads* shared_ = nullptr;  // Part of stream_.
   std::optional<Handshake> handshake_;
   SendQueue handshake_output_;
   SendQueue frames_;
   // A frame behind a long queue is encoded only just before it is sent, so that computing its
-  // checksum brings it into the cache for the send.
+  // checksum brings it into the cache for the send. Frames also wait here for the handshake, which
+  // decides how they are encoded.
   std::deque<OutFrame> waiting_;
   std::size_t waiting_bytes_ = 0;
   FrameEncoder encoder_;

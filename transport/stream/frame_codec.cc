@@ -43,29 +43,6 @@ std::size_t PayloadSize(const OutFrame& frame) {
   return size;
 }
 
-Result<FramePrefix> CheckedPrefix(const std::byte* bytes) {
-  FramePrefix prefix;
-  std::memcpy(&prefix, bytes, sizeof(prefix));
-  if (prefix.prefix_checksum != prefix.Checksum() || prefix.reserved != 0) {
-    return Fail(Code::kDataLoss, "a frame's prefix is damaged");
-  }
-  if (!WithinLimits(prefix.header_size, prefix.payload_size)) {
-    return Fail(Code::kDataLoss, "a frame of {} header and {} payload bytes is over the limits",
-                prefix.header_size, prefix.payload_size);
-  }
-  return prefix;
-}
-
-Status CheckBody(const FramePrefix& prefix, std::span<const std::byte> body) {
-  if (XXH3_64bits(body.data(), body.size()) == prefix.body_checksum) return Ok();
-  return Fail(Code::kDataLoss, "a frame fails its checksum");
-}
-
-Frame FrameOf(const FramePrefix& prefix, const Bytes& body) {
-  return {prefix.type, prefix.map_version, body.Slice(0, prefix.header_size),
-          body.Slice(Padded(prefix.header_size), prefix.payload_size)};
-}
-
 }  // namespace
 
 std::uint32_t FramePrefix::Checksum() const {
@@ -92,15 +69,16 @@ Status FrameEncoder::Encode(OutFrame frame, SendQueue& queue) {
   // The prefix is filled in last. The queue keeps its memory alive, and nothing reads it before
   // then.
   std::byte* const prefix_place = Extend(sizeof(FramePrefix), queue);
-  XXH3_state_t* const hash = FreshHashState();
+  XXH3_state_t* const hash = options_.checksums ? FreshHashState() : nullptr;
+  bool hashing = options_.checksums;
   const auto copy = [&](std::span<const std::byte> bytes) {
     if (bytes.empty()) return;
-    XXH3_64bits_update(hash, bytes.data(), bytes.size());
+    if (hashing) XXH3_64bits_update(hash, bytes.data(), bytes.size());
     std::memcpy(Extend(bytes.size(), queue), bytes.data(), bytes.size());
     copied_ += bytes.size();
   };
   const auto share = [&](Bytes bytes) {
-    XXH3_64bits_update(hash, bytes.data(), bytes.size());
+    if (hashing) XXH3_64bits_update(hash, bytes.data(), bytes.size());
     queue.Append(std::move(bytes));
   };
 
@@ -111,20 +89,35 @@ Status FrameEncoder::Encode(OutFrame frame, SendQueue& queue) {
     share({header, reinterpret_cast<const std::byte*>(header->data()), header_size});
   }
   copy(PaddingAfter(header_size));
-  for (Bytes& piece : frame.payload) {
-    if (piece.size() < kSharedBytesMin) {
-      copy(piece.span());
-    } else {
-      share(std::move(piece));
-    }
-  }
-  copy(PaddingAfter(payload_size));
 
-  FramePrefix prefix{.body_checksum = XXH3_64bits_digest(hash),
+  std::uint16_t flags = 0;
+  if (frame.payload_has_checksums && frame.type == FrameType::kChain) {
+    flags |= FramePrefix::kPayloadHasChecksums;
+    hashing = false;
+  }
+  const std::optional<PayloadReference> reference =
+      options_.shared == nullptr ? std::nullopt
+                                 : options_.shared->Lend(frame.payload, payload_size);
+  if (reference) {
+    flags |= FramePrefix::kPayloadIsLent;
+    copy(std::as_bytes(std::span(&*reference, 1)));
+  } else {
+    for (Bytes& piece : frame.payload) {
+      if (piece.size() < kSharedBytesMin) {
+        copy(piece.span());
+      } else {
+        share(std::move(piece));
+      }
+    }
+    copy(PaddingAfter(payload_size));
+  }
+
+  FramePrefix prefix{.body_checksum = options_.checksums ? XXH3_64bits_digest(hash) : 0,
                      .map_version = frame.map_version,
                      .header_size = static_cast<std::uint32_t>(header_size),
                      .payload_size = static_cast<std::uint32_t>(payload_size),
-                     .type = frame.type};
+                     .type = frame.type,
+                     .flags = flags};
   prefix.prefix_checksum = prefix.Checksum();
   std::memcpy(prefix_place, &prefix, sizeof(prefix));
   queue.EndFrame(sizeof(prefix) + prefix.body_size());
@@ -183,14 +176,13 @@ Result<std::optional<Frame>> FrameDecoder::Next() {
   if (end_ - begin_ < size) return std::nullopt;
 
   const std::span<const std::byte> bytes(buffer_.data() + begin_, size);
-  CR_RETURN_IF_ERROR(CheckBody(prefix, bytes));
   if (size < kSharedBytesMin) copied_ += size;
   const Bytes body = size < kSharedBytesMin ? Bytes::Copy(bytes) : buffer_.Share(begin_, size);
   begin_ += size;
   prefix_.reset();
   after_large_ = size > kBufferBytes;
   largest_ = std::max(largest_, size);
-  return FrameOf(prefix, body);
+  return CheckedFrame(prefix, body);
 }
 
 void FrameDecoder::Trim() {
@@ -209,8 +201,46 @@ Result<Frame> FrameDecoder::DecodeInPlace(const Bytes& bytes) const {
   if (body.size() != prefix->body_size()) {
     return Fail(Code::kDataLoss, "a frame is not of the size that its prefix gives");
   }
-  CR_RETURN_IF_ERROR(CheckBody(*prefix, body.span()));
-  return FrameOf(*prefix, body);
+  return CheckedFrame(*prefix, body);
+}
+
+Result<FramePrefix> FrameDecoder::CheckedPrefix(const std::byte* bytes) const {
+  FramePrefix prefix;
+  std::memcpy(&prefix, bytes, sizeof(prefix));
+  const int allowed = (prefix.type == FrameType::kChain ? FramePrefix::kPayloadHasChecksums : 0) |
+                      (options_.shared != nullptr ? FramePrefix::kPayloadIsLent : 0);
+  if (prefix.prefix_checksum != prefix.Checksum() || (prefix.flags & ~allowed) != 0) {
+    return Fail(Code::kDataLoss, "a frame's prefix is damaged");
+  }
+  if (!WithinLimits(prefix.header_size, prefix.payload_size)) {
+    return Fail(Code::kDataLoss, "a frame of {} header and {} payload bytes is over the limits",
+                prefix.header_size, prefix.payload_size);
+  }
+  return prefix;
+}
+
+Result<Frame> FrameDecoder::CheckedFrame(const FramePrefix& prefix, const Bytes& body) const {
+  const std::size_t payload_offset = Padded(prefix.header_size);
+  const std::size_t covered =
+      (prefix.flags & FramePrefix::kPayloadHasChecksums) != 0 ? payload_offset : body.size();
+  if (options_.checksums && XXH3_64bits(body.data(), covered) != prefix.body_checksum) {
+    return Fail(Code::kDataLoss, "a frame fails its checksum");
+  }
+  Frame frame{prefix.type, prefix.map_version, body.Slice(0, prefix.header_size)};
+  if (!prefix.lent()) {
+    frame.payload = body.Slice(payload_offset, prefix.payload_size);
+    return frame;
+  }
+  PayloadReference reference{};
+  std::memcpy(&reference, body.data() + payload_offset, sizeof(reference));
+  const bool in_place = !options_.peer_read_only &&
+                        (prefix.type == FrameType::kPush || prefix.type == FrameType::kReply);
+  Result<SharedPayloads::Borrowed> borrowed =
+      options_.shared->Borrow(reference, prefix.payload_size, in_place);
+  if (!borrowed.ok()) return borrowed.status();
+  frame.payload = std::move(borrowed->bytes);
+  frame.payload_is_shared = borrowed->in_place;
+  return frame;
 }
 
 }  // namespace cr::transport

@@ -14,6 +14,7 @@ namespace {
 constexpr std::array<char, 8> kMagic{'C', 'H', 'A', 'I', 'N', 'R', 'N', 'G'};
 constexpr std::uint32_t kHasSecret = 1;  // The sender was given a secret explicitly.
 constexpr std::uint32_t kAsksForUserSecret = 2;
+constexpr std::uint32_t kOffersSharedMemory = 4;
 // A TLS record starts with its type and its major version.
 constexpr char kTlsAlert = 21;
 constexpr char kTlsHandshake = 22;
@@ -96,6 +97,17 @@ void Handshake::RequireUserSecret(std::string secret, std::uint32_t fingerprint)
   secret_ = std::move(secret);
 }
 
+void Handshake::OfferSharedMemory(MemorySharer share) {
+  share_memory_ = std::move(share);
+  ours().flags |= kOffersSharedMemory;
+  if (connecting_) output_.Patch(0, ours());
+}
+
+bool Handshake::ShareMemory() {
+  return share_memory_ && (theirs().flags & kOffersSharedMemory) != 0 &&
+         std::exchange(share_memory_, nullptr)(transcript_.proof);
+}
+
 std::span<std::byte> Handshake::Incoming() {
   CR_CHECK(pending());
   if (step_ == Step::kGreeting) return BytesOf(theirs());
@@ -175,6 +187,7 @@ Status Handshake::OnGreeting() {
   // guesses against.
   if (connecting_) {
     transcript_.proof = ConnectingProof();
+    invited_ = ShareMemory();
     output_.Put(transcript_.proof);
   }
   step_ = connecting_ ? Step::kVerdict : Step::kProof;
@@ -210,16 +223,18 @@ Status Handshake::OnProof() {
   }
   const std::uint32_t allowed = connections_max_ - (reader ? connections_max_ / 4 : 0);
   Verdict& verdict = transcript_.verdict;
-  verdict = {reader ? Outcome::kAcceptedReadOnly : Outcome::kAccepted, lanes_};
+  verdict = {.outcome = reader ? Outcome::kAcceptedReadOnly : Outcome::kAccepted, .number = lanes_};
   Status status;
   if (lane() >= lanes_) {
     verdict.outcome = Outcome::kNoSuchLane;
     status = Fail(Code::kUnavailable, "asked for lane {} of {}", lane(), lanes_);
   } else if (connections_ >= allowed) {
-    verdict = {Outcome::kFull, allowed};
+    verdict = {.outcome = Outcome::kFull, .number = allowed};
     status = Fail(Code::kResourceExhausted,
                   "is over the limit of {} connections; raise --max-connections or `ulimit -n`",
                   allowed);
+  } else if (ShareMemory()) {
+    verdict.shared = 1;
   }
   verdict.proof = AcceptingProof();
   output_.Put(verdict);

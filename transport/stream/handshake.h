@@ -27,6 +27,8 @@ inline constexpr std::string_view kNeedsSharedKeyAlert{"\x15\x03\x03\x00\x02\x02
 // repeat while it is pending.
 class Handshake {
  public:
+  using Digest = std::array<std::uint8_t, 32>;
+
   // Only tests pass a `version`.
   static Handshake Connecting(std::string secret, std::uint32_t lane,
                               std::uint32_t version = kProtocolVersion);
@@ -54,6 +56,11 @@ class Handshake {
     connections_ = taken;
     connections_max_ = most;
   }
+  // Offers to share memory. Call this before the first TakeOutput. If both sides offer, each calls
+  // `share` with the connecting side's proof: that side before it sends the proof, and the other
+  // once it has admitted the peer. `share` returns whether its side has done its part.
+  using MemorySharer = std::function<bool(const Digest& proof)>;
+  void OfferSharedMemory(MemorySharer share);
   // Ties the proofs to this channel, so that none can be relayed. Call this before the first
   // Commit.
   void Bind(const ChannelBinding& binding) { transcript_.binding = binding; }
@@ -76,17 +83,22 @@ class Handshake {
   // Whether the connecting side, which may be this one, was admitted only to read.
   bool read_only() const { return transcript_.verdict.outcome == Outcome::kAcceptedReadOnly; }
   bool connecting() const { return connecting_; }
+  // Whether the handshake has passed, and frames are to go through shared memory.
+  bool shares_memory() const { return passed() && transcript_.verdict.shared == 1; }
+  // Whether the connecting side knows by now that no memory will be shared.
+  bool sharing_declined() const {
+    return passed() ? !shares_memory() : pending() && step_ == Step::kVerdict && !invited_;
+  }
 
  private:
   enum class Step { kGreeting, kProof, kVerdict, kDone };  // The message being received.
-  enum class Outcome : std::uint32_t {
+  enum class Outcome : std::uint16_t {
     kAccepted = 1,
     kWrongSecret = 2,
     kNoSuchLane = 3,
     kAcceptedReadOnly = 4,
     kFull = 5,
   };
-  using Digest = std::array<std::uint8_t, 32>;
 
   // Each side's first message. Only the magic and the version are the same in every version.
   struct Greeting {
@@ -100,6 +112,7 @@ class Handshake {
   };
   struct Verdict {
     Outcome outcome;
+    std::uint16_t shared;  // One if the accepting side has sent memory to share.
     std::uint32_t number;  // The number of lanes or, with kFull, of connections allowed.
     Digest proof;
   };
@@ -121,6 +134,7 @@ class Handshake {
   Digest ConnectingProof() const;
   Digest AcceptingProof() const;
 
+  bool ShareMemory();
   Status OnWrongMagic();
   Status OnGreeting();
   Status AgreeOnSecret();
@@ -131,6 +145,8 @@ class Handshake {
   std::string secret_;  // The signing secret. It becomes `read_secret_` for a read-only peer.
   std::string read_secret_;
   SecretChooser choose_secret_;
+  MemorySharer share_memory_;
+  bool invited_ = false;  // Whether the connecting side is ready to receive memory.
   std::uint32_t lanes_ = 0;
   std::uint32_t connections_ = 0;
   std::uint32_t connections_max_ = UINT32_MAX;

@@ -256,6 +256,7 @@ class TcpStream final : public Stream {
 
   Result<std::optional<uid_t>> PeerUser() const override { return OwnerOfOtherEnd(descriptor_); }
   bool verbs() const override { return false; }
+  int tcp_socket() const override { return descriptor_; }
 
  private:
   // Without this limit, a fast reader could keep one call going for the entire backlog.

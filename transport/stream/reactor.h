@@ -52,7 +52,8 @@ class Reactor {
   virtual void Forget(Polled& source) = 0;
 };
 
-// Takes over a TCP socket. Given `peer`, the stream connects to it when first watched.
+// Takes over a TCP socket, or a connected Unix one. Given `peer`, the stream connects to it when
+// first watched.
 std::unique_ptr<Stream> MakeTcpStream(int socket, const std::optional<SocketAddress>& peer);
 
 }  // namespace cr::transport

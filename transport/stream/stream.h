@@ -17,13 +17,14 @@
 namespace cr::transport {
 
 class Reactor;
+class SharedPayloads;
 
 // A value that is the same at both ends of one encrypted stream, and on no other stream. It is all
 // zeros without encryption.
 using ChannelBinding = std::array<std::uint8_t, 32>;
 
-// Carries ordered bytes in both directions. TCP and verbs implement this, and TLS wraps it. No call
-// blocks. A stream that is still connecting reads and writes nothing.
+// Carries ordered bytes in both directions. TCP, verbs and shared memory implement this, and TLS
+// wraps it. No call blocks. A stream that is still connecting reads and writes nothing.
 class Stream {
  public:
   virtual ~Stream() = default;
@@ -64,6 +65,12 @@ class Stream {
   // reason.
   virtual bool refused() const { return false; }
   virtual bool verbs() const = 0;
+  // Returns the TCP socket that carries the stream, or -1.
+  virtual int tcp_socket() const { return -1; }
+  // Whether no damage on the way can go unnoticed, so that frames need no checksum of their bodies.
+  virtual bool protects_bytes() const { return false; }
+  // Returns null unless the two ends share memory.
+  virtual SharedPayloads* shared_payloads() { return nullptr; }
 };
 
 struct Accepted {

@@ -107,6 +107,8 @@ class TlsStream final : public Stream {
   Result<std::optional<uid_t>> PeerUser() const override { return inner_->PeerUser(); }
   bool refused() const override { return refused_; }
   bool verbs() const override { return inner_->verbs(); }
+  int tcp_socket() const override { return inner_->tcp_socket(); }
+  bool protects_bytes() const override { return true; }
 
  private:
   static TlsStream& Of(BIO* bio) { return *static_cast<TlsStream*>(BIO_get_data(bio)); }
