@@ -78,6 +78,11 @@ def wait_until(condition: Callable[[], object], what: str) -> None:
         time.sleep(0.02)
 
 
+def shares_memory(pid: int) -> bool:
+    """Whether the process has a connection that goes through shared memory."""
+    return "memfd:chainring" in Path(f"/proc/{pid}/maps").read_text()
+
+
 def read_line(pipe: IO[bytes] | None) -> str:
     """The next line of an unbuffered pipe, or "" at its end."""
     assert pipe is not None

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cli/cluster/cluster_folder.h"
+#include "cli/cluster/cores.h"
 #include "cli/cluster/daemons.h"
 #include "cli/output/errors.h"
 #include "core/base/log.h"
@@ -41,10 +42,12 @@ class EmbeddedCluster {
   const std::string& address() const { return manager_->address(); }
 
   void StartServers(const ClientFlags& flags, const ClusterFolder& folder) {
-    for (std::uint32_t number = 1; number <= std::max(folder.servers(), 1U); ++number) {
+    const std::uint32_t count = std::max(folder.servers(), 1U);
+    for (std::uint32_t number = 1; number <= count; ++number) {
       servers_.push_back(StartServer({.dir = folder.PathOf(ClusterFolder::ServerName(number)),
                                       .managers = {address()},
-                                      .transport = flags.connect.transport}));
+                                      .transport = flags.connect.transport,
+                                      .threads = DefaultThreads(count)}));
     }
   }
 

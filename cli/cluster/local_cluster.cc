@@ -228,6 +228,9 @@ std::vector<std::string> LocalCluster::ServerArguments(const std::string& host) 
                      {"--advertise", transport::HostPort{flags_.advertise, 0}.ToString()});
   }
   arguments.insert(arguments.end(), flags_.server_arguments.begin(), flags_.server_arguments.end());
+  if (std::ranges::find(arguments, "--share-cores") == arguments.end()) {
+    arguments.insert(arguments.end(), {"--share-cores", std::to_string(servers_)});
+  }
   return arguments;
 }
 

@@ -1,5 +1,7 @@
 #include "cli/cluster/cluster_folder.h"
+#include "cli/cluster/cores.h"
 #include "cli/cluster/daemons.h"
+#include "cli/cluster/dmlc.h"
 #include "cli/cluster/local_cluster.h"
 #include "cli/commands/launch.h"
 #include "cli/flags/flags.h"
@@ -8,6 +10,14 @@
 
 namespace cr::cli {
 namespace {
+
+// A job whose scheduler is on loopback runs entirely on this machine. Others are taken to have one
+// server on each.
+std::uint32_t ServersOfJobHere() {
+  const DmlcJob job = DmlcJob::FromEnvironment();
+  const std::optional<transport::SocketAddress> numeric = transport::NumericAddress(job.scheduler);
+  return (numeric ? numeric->loopback() : job.scheduler.host == "localhost") ? job.servers : 1;
+}
 
 class ClusterCommands {
  public:
@@ -62,16 +72,26 @@ class ClusterCommands {
   void AddServerTuning(const Parser& command) {
     const Parser flags = command.Under("Server tuning");
     AddForwarded(flags, up_.server_arguments, "--transport", "auto|verbs|tcp",
-                 "For traffic with workers and other servers (auto)",
+                 "To workers and servers; auto also shares memory (auto)",
                  Store(server_.transport, ParseTransport));
-    AddForwarded(flags, up_.server_arguments, "--threads", "N", "Event loops in a server (1)",
-                 Store(server_.threads, Between(1, kLanesMax)));
+    AddForwarded(flags, up_.server_arguments, "--threads", "N",
+                 "Event loops in a server (its share of the cores, up to 64)",
+                 Store(threads_, Between(1, kLanesMax)));
+    AddForwarded(flags, up_.server_arguments, "--share-cores", "N",
+                 "Servers that share the cores (1, or all that start together)",
+                 Store(servers_sharing_cores_, Between(1, kUint32Max)));
     AddForwarded(flags, up_.server_arguments, "--memory-limit", "SIZE",
                  "A server refuses new rows rather than grow past this (none)",
                  Store(server_.memory_limit, ParseBytes));
     AddForwarded(flags, up_.server_arguments, "--plugin", "FILE,...",
                  "Shared libraries with updaters of your own", Append(server_.plugins, AsTyped),
                  Count::kAny);
+  }
+
+  // `servers` is how many the command itself knows to be on this machine.
+  void ChooseThreads(std::uint32_t servers) {
+    server_.threads = threads_.value_or(
+        DefaultThreads(servers_sharing_cores_.value_or(servers), server_.memory_limit));
   }
 
   static void AddMetrics(const Parser& command, std::string& address) {
@@ -181,6 +201,7 @@ class ClusterCommands {
     AddServerTuning(command);
     line_.AsStandalone(command, [this] {
       server_.access = access_;
+      ChooseThreads(1);
       RunServer(server_);
     });
   }
@@ -204,6 +225,7 @@ class ClusterCommands {
     AddClusterSettings(command);
     line_.AsStandalone(command, [this] {
       manager_.access = server_.access = access_;
+      ChooseThreads(ServersOfJobHere());
       RunLaunch(launch_, manager_, server_);
     });
   }
@@ -214,6 +236,7 @@ class ClusterCommands {
   UpFlags up_;
   ManagerFlags manager_;
   ServerFlags server_;
+  std::optional<std::uint32_t> threads_, servers_sharing_cores_;
 };
 
 }  // namespace

@@ -276,10 +276,13 @@ def local_cluster(
         if (folder / f"server-{servers + 1}").exists():
             raise InvalidArgument(f"the cluster in {folder} has more than {servers} servers")
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    server_words = _words(server_args)
+    if not any(word.startswith("--share-cores") for word in server_words):
+        server_words += ["--share-cores", str(servers)]
     return LocalCluster(
         servers,
         [*settings, *common, *_words(manager_args)],
-        [*common, *_words(server_args)],
+        [*common, *server_words],
         common,
         folder,
         timeout,

@@ -235,7 +235,7 @@ class Access(Case):
     def test_a_manager_at_its_limit_says_so(self):
         flags = ["--max-connections", 1, *SMALL]
         with Cluster(0, replicas=1, manager_flags=flags, wait=False) as cluster:
-            cluster.add_server()
+            cluster.add_server(flags=["--threads", 1])
             wait_until(lambda: "server 1" in cluster.manager.log.read_text(), "the server")
             done = cluster.run("status", check=False)
             self.assert_error(done, 1, "limit of 1 connections", "--max-connections")
