@@ -46,9 +46,9 @@ using chainring::Seconds;
 using Clock = std::chrono::steady_clock;
 
 constexpr const char* kUsage =
-    "usage: chainring_load --manager HOST:PORT --table NAME --ledger FILE [--transport tcp|verbs]\n"
+    "usage: chainring_load --manager HOST:PORT --table NAME --ledger FILE [--seed N]\n"
     "         [--first-key N] [--keys N] [--batch N] [--in-flight N] [--rate PUSHES_A_SECOND]\n"
-    "         [--seed N] [--session-timeout SECONDS]\n"
+    "         [--transport auto|tcp|verbs] [--session-timeout SECONDS]\n"
     "         [--group NAME --size N --rank N [--barrier-every ITERATIONS]]";
 
 constexpr std::uint32_t kExactMax = 1U << 24;  // Floats count no further in ones.
@@ -59,9 +59,16 @@ constexpr Seconds kPatience{120};  // For connecting, joining and closing.
 
 std::atomic<bool> stop_requested = false;
 
+std::optional<chainring::Transport> TransportNamed(const std::string& name) {
+  if (name == "auto") return chainring::Transport::kAuto;
+  if (name == "tcp") return chainring::Transport::kTcp;
+  if (name == "verbs") return chainring::Transport::kVerbs;
+  return std::nullopt;
+}
+
 struct Options {
   std::string manager, table, ledger, group;
-  std::string transport = "tcp";
+  std::string transport = "auto";
   std::uint64_t first_key = 0;
   std::uint64_t keys = 20'000;
   std::uint64_t batch = 256;
@@ -106,8 +113,7 @@ std::optional<Options> Parse(std::span<char*> arguments) {
   }
   const bool good = arguments.empty() && !options.manager.empty() && !options.table.empty() &&
                     !options.ledger.empty() && options.keys > 0 && options.batch > 0 &&
-                    options.in_flight > 0 &&
-                    (options.transport == "tcp" || options.transport == "verbs");
+                    options.in_flight > 0 && TransportNamed(options.transport).has_value();
   return good ? std::optional(options) : std::nullopt;
 }
 
@@ -292,11 +298,10 @@ void Run(const Options& options) {
   }).detach();
 
   const std::span<Counts> ledger = MapLedger(options.ledger, options.keys);
-  chainring::Client client = chainring::Connect(
-      options.manager, {.timeout = kPatience,
-                        .transport = options.transport == "verbs" ? chainring::Transport::kVerbs
-                                                                  : chainring::Transport::kTcp,
-                        .session_timeout = Seconds(options.session_timeout)});
+  chainring::Client client =
+      chainring::Connect(options.manager, {.timeout = kPatience,
+                                           .transport = *TransportNamed(options.transport),
+                                           .session_timeout = Seconds(options.session_timeout)});
   Load load(options, client, ledger);
   load.Run();
   client.Close();

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import importlib
 import importlib.util
+import os
 import pkgutil
 import signal
 import subprocess
@@ -21,7 +22,8 @@ from trial import Options, Trial
 ALL = sorted(module.name for module in pkgutil.iter_modules(scenarios.__path__))
 KILLS = [name for name in ALL if name.startswith("kill_")]
 QUICK = ["kill_head", "kill_two", "frozen_server", "manager_restart", "chain_loss_log"]
-QUICK += ["copied_folders", "revive"]
+QUICK += ["copied_folders", "revive", "large_frames"]
+BOTH = ["tcp", "shared"]
 # These are meant for a machine that does nothing else, and run only when named.
 MEASUREMENTS = ["calm", "churn", "soak", "stalls"]
 
@@ -39,9 +41,13 @@ def parse() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("names", nargs="*", metavar="SCENARIO", help=f"all but {', '.join(MEASUREMENTS)}")
-    add("--quick", action="store_true", help="a few short ones")
+    add("--quick", action="store_true", help="a few short ones, which take turns at the transports")
     add("--list", action="store_true", help="say what each scenario does")
-    add("--transport", choices=["tcp", "verbs"], default="tcp", help="verbs listens on RDMA_ADDR")
+    add(
+        "--transport",
+        choices=[*BOTH, "verbs"],
+        help="shared is shared memory; verbs listens on RDMA_ADDR (tcp, and then shared)",
+    )
     add("--picture", type=Path, metavar="FILE.svg", help="draw throughput, with the faults marked")
     add("--seed", type=int, default=0, metavar="N", help="of the load and of `random` (0)")
     add("--seconds", type=float, default=30, metavar="N", help="of `random`, `calm`, `soak` (30)")
@@ -73,6 +79,16 @@ def parse() -> argparse.Namespace:
     return args
 
 
+def transports_of(name: str, args: argparse.Namespace) -> list[str]:
+    if args.transport:
+        return [args.transport]
+    if name in MEASUREMENTS or args.picture:
+        return ["tcp"]
+    if args.quick and name != "large_frames" and os.environ.get("CHAINRING_TEST_FULL") != "1":
+        return [BOTH[QUICK.index(name) % len(BOTH)]]
+    return BOTH
+
+
 def figures(trial: Trial) -> list[str]:
     lines = []
     if verdict := trial.verdict:
@@ -90,7 +106,7 @@ def figures(trial: Trial) -> list[str]:
 
 def run_one(name: str, trial: Trial) -> str:
     """Returns "passed", "skipped" or "FAILED"."""
-    print(f"{name}: {summary_of(name)}", flush=True)
+    print(f"{name} ({trial.options.transport}): {summary_of(name)}", flush=True)
     start = time.monotonic()
     outcome, cause = "passed", ""
     try:
@@ -130,8 +146,11 @@ def main() -> int:
         signal.signal(number, signal.default_int_handler)
     # A picture needs some calm between the faults to be legible.
     dwell = 2.0 if args.picture else Options.dwell
-    options = Options(args.transport, args.seed, args.seconds, args.faults, dwell)
-    trials = [(name, Trial(options)) for name in args.names]
+    trials = [
+        (name, Trial(Options(transport, args.seed, args.seconds, args.faults, dwell)))
+        for name in args.names
+        for transport in transports_of(name, args)
+    ]
     try:
         outcomes = [run_one(name, trial) for name, trial in trials]
     except KeyboardInterrupt:
@@ -140,7 +159,9 @@ def main() -> int:
     if args.picture:
         draw(trials, args.picture)
     failed = [
-        name for name, outcome in zip(args.names, outcomes, strict=True) if outcome == "FAILED"
+        f"{name} ({trial.options.transport})"
+        for (name, trial), outcome in zip(trials, outcomes, strict=True)
+        if outcome == "FAILED"
     ]
     print(
         f"{outcomes.count('passed')} passed, {outcomes.count('skipped')} skipped, "

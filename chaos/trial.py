@@ -16,7 +16,7 @@ from types import TracebackType
 from typing import Any, NamedTuple
 
 from checker import Verdict, Violation, check, expect
-from cluster import Arg, Cluster, ClusterError, Host, Process, wait_until
+from cluster import Arg, Cluster, ClusterError, Host, Process, shares_memory, wait_until
 from etcd import NO_ETCD, Etcd, etcd_program
 from isolation import Network, Unavailable
 from load import Load
@@ -31,7 +31,7 @@ Undo = Callable[[], None]
 
 @dataclass(frozen=True)
 class Options:
-    transport: str = "tcp"
+    transport: str = "tcp"  # Or "shared", for shared memory, or "verbs".
     seed: int = 0
     seconds: float = 30
     faults: int = 50
@@ -69,6 +69,7 @@ class Trial:
         self.verdict: Verdict | None = None
         self.trends: list[Trend] = []  # If there are any, a picture shows them, not throughput.
         self._verbs = options.transport == "verbs"
+        self._transport_flag = "auto" if options.transport == "shared" else options.transport
         self._settings: dict[str, Arg] = {}
         self._stopped: set[Process] = set()
         self._unhealed_fault: float | None = None
@@ -135,10 +136,10 @@ class Trial:
         if not suspicious or self._verbs:
             self._settings["failure_timeout"] = 10 if suspicious else 60
         self._settings |= settings
-        transport = ["--transport", self.options.transport]
+        transport = ["--transport", self._transport_flag]
         self.cluster = cluster = Cluster(
             servers=0,
-            server_flags=transport,
+            server_flags=[*transport, "--share-cores", max(servers, 1)],
             client_flags=[*transport, "--timeout", 120],
             manager_host=self.new_host(),
             client_host=self._client_host if self.network else self.new_host(),
@@ -157,7 +158,8 @@ class Trial:
             cluster.add_server(self.new_host(), ["--zone", zones[number]] if zones else [])
         status = self.healthy()
         used = {server["transport"] for server in status["servers"]}
-        expect(used == {self.options.transport}, f"servers use {transport[1]}, and not {used}")
+        offered = "verbs" if self._verbs else "tcp"
+        expect(used == {offered}, f"servers listen for {offered}, and not {used}")
         cluster.run("table", "create", TABLE, "--dim", dim, "--delay", delay)
         if load:
             self.add_load()
@@ -170,14 +172,14 @@ class Trial:
         for manager in self.cluster.managers:
             manager.flags = as_flags(self._settings)
 
-    def add_load(self, **flags: Arg) -> Load:
-        """Takes the flags of chainring_load."""
+    def add_load(self, keys: int | None = None, **flags: Arg) -> Load:
+        """Takes the flags of chainring_load. All loads of a trial must have as many `keys`."""
         number = len(self.loads)
-        keys = 2_000 if self._verbs else 20_000
+        keys = keys or (2_000 if self._verbs else 20_000)
         defaults: dict[str, Arg] = {
             "manager": self.cluster.address,
             "table": TABLE,
-            "transport": self.options.transport,
+            "transport": self._transport_flag,
             "seed": self.options.seed + number,
             "rate": 20 if self._verbs else 0,
         }
@@ -198,6 +200,13 @@ class Trial:
             "the load to start",
         )
         self.progress()
+        # Hosts in separate network namespaces must not share memory, or no cut would part them.
+        sharing = self.options.transport == "shared" and self.network is None
+        for each in self.active_loads:
+            expect(
+                shares_memory(each.child.pid) == sharing,
+                f"{each.name} shares {'' if sharing else 'no '}memory with the servers",
+            )
 
     # Looking.
 
