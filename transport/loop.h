@@ -16,8 +16,8 @@ class Tls;
 enum class Kind { kAuto, kVerbs, kTcp };
 
 struct Options {
-  // Which transport reaches an Endpoint that offers verbs. kAuto falls back to TCP and logs why;
-  // kVerbs does not. Other endpoints, the manager's for one, are always reached over TCP.
+  // With kAuto at both ends, one user's processes on a machine share memory. Otherwise verbs is
+  // used where an Endpoint offers it, and TCP elsewhere. If verbs fails, only kAuto tries TCP.
   // Without a secret, only kVerbs makes a Listener listen for verbs.
   Kind kind = Kind::kAuto;
   // Both ends must have the same. It also encrypts, over TCP and verbs alike. With none, a Listener

@@ -93,7 +93,7 @@ void CommandLine::AddClientFlags(const Parser& command) {
   add("--dir", "DIR", "Run a cluster inside this command, on this folder", Store(client_.dir));
   add("--timeout", "SECONDS", "Bounds each wait, never the whole command (30)",
       [this](Text value) { client_.connect.timeout = ParseSeconds(value); });
-  add("--transport", "auto|verbs|tcp", "How to reach the servers (auto)",
+  add("--transport", "auto|verbs|tcp", "To the servers; auto also shares memory (auto)",
       Store(client_.connect.transport, ParseTransport));
   add("--secret-file", "FILE", "The cluster's secret, or its read-only one",
       Store(client_.connect.secret_file));

@@ -272,7 +272,7 @@ def connect(
     Args:
         manager: HOST:PORT, or several with commas (CHAINRING_MANAGER, else 127.0.0.1:7400).
         timeout: Seconds; bounds every wait that is given no timeout of its own.
-        transport: "auto" uses verbs where both ends have a device, and otherwise TCP.
+        transport: "auto" uses shared memory within a machine, else verbs if it can, else TCP.
         secret_file: The cluster's --secret-file. This user's clusters on loopback need none.
         tls_ca_file: For a cluster that has certificates: the authorities that sign them.
         plaintext: For a cluster that was started with --plaintext.
