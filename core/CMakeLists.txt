@@ -27,3 +27,14 @@ chainring_library(core
 set_source_files_properties(base/log_json.cc PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 target_include_directories(chainring_core SYSTEM PUBLIC $<BUILD_INTERFACE:${generated_dir}>)
 target_include_directories(chainring_core SYSTEM PRIVATE ${FP16_INCLUDE_DIR})
+
+# Some builds of xxHash, Debian's for x86-64 among them, can pick AVX2 or AVX-512 at run time.
+include(CheckCXXSymbolExists)
+block()
+  set(CMAKE_REQUIRED_LIBRARIES PkgConfig::libxxhash)
+  set(CMAKE_REQUIRED_QUIET ON)
+  check_cxx_symbol_exists(XXH3_64bits_update_dispatch xxh_x86dispatch.h CHAINRING_XXH_DISPATCH)
+endblock()
+if(CHAINRING_XXH_DISPATCH)
+  set_source_files_properties(base/checksum.cc PROPERTIES COMPILE_DEFINITIONS CHAINRING_XXH_DISPATCH)
+endif()

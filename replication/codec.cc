@@ -1,5 +1,8 @@
 #include "replication/codec.h"
 
+#include <optional>
+
+#include "core/base/checksum.h"
 #include "core/proto/chain.pb.h"
 
 namespace cr::replication {
@@ -29,6 +32,7 @@ struct Fields {
   Position position;
   std::uint64_t number = 0;
   Bytes body;
+  std::optional<std::uint64_t> checksum;  // Set if the body already has one.
 };
 
 Bytes EncodeDigests(std::span<const Digest> digests) {
@@ -39,7 +43,7 @@ Bytes EncodeDigests(std::span<const Digest> digests) {
 
 Fields FieldsOf(const FetchRequest& in) { return {Kind::kFetchRequest, in.after}; }
 Fields FieldsOf(const FetchedDelta& in) {
-  return {Kind::kFetchedDelta, in.delta.position, 0, in.delta.body};
+  return {Kind::kFetchedDelta, in.delta.position, 0, in.delta.body, in.delta.checksum};
 }
 Fields FieldsOf(const FetchDone& in) { return {Kind::kFetchDone, in.member_position}; }
 Fields FieldsOf(const ProbeRequest&) { return {Kind::kProbeRequest}; }
@@ -47,7 +51,7 @@ Fields FieldsOf(const ProbeReply& in) {
   return {Kind::kProbeReply, in.position, in.has_complete_state ? 1U : 0U};
 }
 Fields FieldsOf(const ForwardedDelta& in) {
-  return {Kind::kForwardedDelta, in.delta.position, 0, in.delta.body};
+  return {Kind::kForwardedDelta, in.delta.position, 0, in.delta.body, in.delta.checksum};
 }
 // Free memory counts down from kNoLimit, so that a chain with no limit spends no bytes on it.
 Fields FieldsOf(const Ack& in) {
@@ -85,6 +89,7 @@ Bytes Encode(const Message& message, pb::ChainMessage& header) {
   header.set_birth(Raw(fields.position.birth));
   header.set_index(Raw(fields.position.index));
   header.set_number(fields.number);
+  header.set_checksum(fields.checksum ? *fields.checksum : Checksum(fields.body.span()));
   return std::move(fields.body);
 }
 
@@ -92,11 +97,15 @@ Result<Message> Decode(const pb::ChainMessage& header, Bytes body) {
   const Epoch epoch{header.epoch()};
   const Position position{Epoch{header.birth()}, DeltaIndex{header.index()}};
   const std::uint64_t number = header.number();
+  const std::uint64_t checksum = header.checksum();
+  if (Checksum(body.span()) != checksum) {
+    return Fail(Code::kInvalidArgument, "the body of a chain message fails its checksum");
+  }
   switch (Kind{header.kind()}) {
     case Kind::kFetchRequest:
       return Message{epoch, FetchRequest{position}};
     case Kind::kFetchedDelta:
-      return Message{epoch, FetchedDelta{{position, std::move(body)}}};
+      return Message{epoch, FetchedDelta{{position, std::move(body), checksum}}};
     case Kind::kFetchDone:
       return Message{epoch, FetchDone{position}};
     case Kind::kProbeRequest:
@@ -104,7 +113,7 @@ Result<Message> Decode(const pb::ChainMessage& header, Bytes body) {
     case Kind::kProbeReply:
       return Message{epoch, ProbeReply{position, number != 0}};
     case Kind::kForwardedDelta:
-      return Message{epoch, ForwardedDelta{{position, std::move(body)}}};
+      return Message{epoch, ForwardedDelta{{position, std::move(body), checksum}}};
     case Kind::kAck:
       if (number > INT64_MAX) {
         return Fail(Code::kInvalidArgument, "an acknowledgement's free memory is out of range");

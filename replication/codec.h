@@ -14,7 +14,8 @@ namespace cr::replication {
 // Overwrites `header`, and returns the body.
 Bytes Encode(const Message& message, pb::ChainMessage& header);
 
-// Trusts nothing in its arguments. Whether the message makes sense now is for the Replica to judge.
+// Trusts nothing in its arguments, and checks the body's checksum, as no transport has. Whether the
+// message makes sense now is for the Replica to judge.
 Result<Message> Decode(const pb::ChainMessage& header, Bytes body);
 
 }  // namespace cr::replication

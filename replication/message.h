@@ -26,6 +26,9 @@ constexpr int LevelOf(std::int64_t free_bytes) {
 struct Delta {
   Position position;
   Bytes body;
+  // The Checksum of the body. The head computes it, each member checks it on arrival, and the log
+  // stores it.
+  std::uint64_t checksum = 0;
 };
 
 // One member's summary of its state. This struct is sent as it lies in memory.

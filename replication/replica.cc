@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/base/checksum.h"
 #include "core/base/probe.h"
 
 namespace cr::replication {
@@ -236,7 +237,9 @@ void Replica::EndTurn() {
 
 void Replica::Cut() {
   if (!serving() || !host_.HasUncutChanges()) return;
-  ForwardAndHold({{epoch_, Next(position().index)}, host_.TakeUncutChanges()});
+  Bytes body = host_.TakeUncutChanges();
+  const std::uint64_t checksum = Checksum(body.span());
+  ForwardAndHold({{epoch_, Next(position().index)}, std::move(body), checksum});
   // The host of a lone member may leave the body empty, so the delta must never be resent.
   if (successor_ == ServerId{}) backlog_.Reset(position());
 }

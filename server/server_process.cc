@@ -14,10 +14,12 @@
 #include "server/frontend/lane_stats.h"
 #include "server/journal/migrations.h"
 #include "server/journal/recovery.h"
+#include "server/journal/stored_lane.h"
 #include "server/lane/lane.h"
 #include "server/memory_limit.h"
 #include "server/shutdown.h"
 #include "server/updaters/plugins.h"
+#include "storage/file_log.h"
 #include "storage/posting_disk.h"
 #include "storage/rocks_disk.h"
 
@@ -34,6 +36,7 @@ Duration SteadyNow() {
 
 struct Store {
   std::unique_ptr<storage::Disk> disk;
+  std::unique_ptr<storage::DeltaLogs> logs;
   std::vector<std::shared_ptr<StoredLane>> lanes;
 };
 
@@ -48,10 +51,12 @@ Result<Store> Load(OpenedDisk disk, const ServerOptions& options) {
   if (!disk.ok()) return disk.status();
   std::random_device random;
   std::uniform_int_distribution<std::uint64_t> ids(1);
-  auto lanes = LoadStore(**disk, {options.threads, storage::BootId(), DiskId{ids(random)},
-                                  StartId{ids(random)}, options.from_backup});
+  std::unique_ptr<storage::DeltaLogs> logs = storage::OpenFileLogs(options.dir);
+  auto lanes = LoadStore(**disk, *logs,
+                         {options.threads, storage::BootId(), DiskId{ids(random)},
+                          StartId{ids(random)}, options.from_backup});
   if (!lanes.ok()) return lanes.status();
-  return Store{*std::move(disk), *std::move(lanes)};
+  return Store{*std::move(disk), std::move(logs), *std::move(lanes)};
 }
 
 // Moves the store's files to a hidden folder beside them, and returns that folder's path.
@@ -155,12 +160,14 @@ class Process final : public ServerProcess {
     Result<Store> store = LoadOrReplace(std::move(disk), options);
     if (!store.ok()) return store.status();
     disk_ = std::move(store->disk);
+    logs_ = std::move(store->logs);
     lane_options.address = address_;
     lane_options.verbs = listener_->verbs();
     for (std::uint32_t lane = 0; lane < options.threads; ++lane) {
       transport::Loop* loop = loops[lane];
-      views_.push_back(std::make_unique<storage::PostingDisk>(
-          *disk_, [loop](std::function<void()> work) { loop->Post(std::move(work)); }));
+      const auto post = [loop](std::function<void()> work) { loop->Post(std::move(work)); };
+      views_.push_back(std::make_unique<storage::PostingDisk>(*disk_, post));
+      store->lanes[lane]->log->Attach(post);
       lanes_.push_back(Lane::Create(lane_options, store->lanes[lane], *loop, *views_.back()));
       loop->Attach(lanes_.back().get());
       shutdown_.AddLane(*lanes_.back());
@@ -180,7 +187,8 @@ class Process final : public ServerProcess {
     if (threads_.empty()) return outcome_;
     for (std::thread& thread : std::exchange(threads_, {})) thread.join();
     listener_.reset();
-    outcome_ = shutdown_.Finish(*disk_);
+    outcome_ = shutdown_.Finish(*disk_, *logs_);
+    logs_.reset();
     disk_.reset();
     return outcome_;
   }
@@ -205,12 +213,13 @@ class Process final : public ServerProcess {
   }
 
   // Each of these members may refer to those above it, and so must be destroyed before them. The
-  // disk goes first, because it posts to the loops.
+  // logs and the disk go first, because they post to the loops, and the disk holds the lock.
   std::vector<std::unique_ptr<transport::Loop>> loops_;
   std::unique_ptr<transport::Listener> listener_;
   std::vector<std::unique_ptr<storage::PostingDisk>> views_;
   std::vector<std::unique_ptr<Lane>> lanes_;
   std::unique_ptr<storage::Disk> disk_;
+  std::unique_ptr<storage::DeltaLogs> logs_;
   std::string address_;
   Observer observer_;
 

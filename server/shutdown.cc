@@ -28,7 +28,7 @@ bool Shutdown::Step(std::uint32_t lane, Duration now) {
   return true;
 }
 
-Status Shutdown::Finish(storage::Disk& disk) {
+Status Shutdown::Finish(storage::Disk& disk, storage::DeltaLogs& logs) {
   Status outcome;
   bool all_written = true;
   for (const LaneProgress& progress : lanes_) {
@@ -39,7 +39,7 @@ Status Shutdown::Finish(storage::Disk& disk) {
     // the mark fails too. But a lane that met damage has dropped its writes on a disk that works.
     all_written = all_written && ended.code() != Code::kDataLoss;
   }
-  if (all_written) outcome.Update(MarkCleanStop(disk));
+  if (all_written) outcome.Update(MarkCleanStop(disk, logs));
   return outcome;
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "server/lane/lane.h"
+#include "storage/delta_log.h"
 #include "storage/disk.h"
 
 namespace cr::server {
@@ -37,7 +38,7 @@ class Shutdown {
 
   // Call this once, after every lane has ended. Marks the store as cleanly stopped if it holds all
   // that the lanes acknowledged. An error says why the server stopped by itself. Blocks.
-  Status Finish(storage::Disk& disk);
+  Status Finish(storage::Disk& disk, storage::DeltaLogs& logs);
 
  private:
   // Only the lane's own thread uses this, until Finish.

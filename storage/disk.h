@@ -14,7 +14,7 @@ namespace cr::storage {
 // Each space has its own keys, and is tuned for its own use.
 enum class Space : std::uint8_t {
   kMeta,   // Small records: identity, maps, manifests.
-  kLog,    // Large, short-lived values under ascending keys, erased from the front.
+  kLog,    // The deltas of format 1, until they are migrated. Later ones lie in a DeltaLog.
   kPages,  // Large values, written in key order and erased a whole prefix at a time.
 };
 
@@ -38,8 +38,8 @@ struct WriteBatch {
   bool empty() const { return erases.empty() && puts.empty() && !sync; }
 };
 
-// An ordered key-value store with checksummed values. Production uses RocksDB, and the
-// simulator uses memory. After any crash the store holds a prefix of the batches written.
+// An ordered store of checksummed values. After any crash it holds a prefix of the batches written,
+// except that it may lack one that only put pages, unless a later batch has erased pages.
 class Disk {
  public:
   virtual ~Disk() = default;

@@ -28,6 +28,23 @@ constexpr std::array kSpaces{Space::kMeta, Space::kLog, Space::kPages};
 // memory twice and cannot flush in the middle of one.
 constexpr std::size_t kGroupErases = 256;
 
+// Fewer bytes of pages cost less in the write-ahead log than in the flush that would follow them.
+constexpr std::size_t kUnloggedBytesMin = std::size_t{64} << 10;
+
+std::size_t BytesOf(const WriteBatch& batch) {
+  std::size_t bytes = 0;
+  for (const WriteBatch::Put& put : batch.puts) {
+    for (const Bytes& piece : put.value) bytes += piece.size();
+  }
+  return bytes;
+}
+
+bool SkipsWriteAheadLog(const WriteBatch& batch) {
+  const auto is_page = [](const WriteBatch::Put& put) { return put.space == Space::kPages; };
+  return !batch.sync && batch.erases.empty() && std::ranges::all_of(batch.puts, is_page) &&
+         BytesOf(batch) >= kUnloggedBytesMin;
+}
+
 // Reclaims the disk space of erased values on a thread of its own. RocksDB does much of that by
 // itself, but only while writes keep coming, and never for a file in which one value lives on.
 class Reclaimer {
@@ -165,17 +182,21 @@ class RocksDisk final : public Disk {
     std::size_t bytes = 0;
     std::size_t erases = 0;
     for (; !queue_.empty() && bytes < buffer_bytes_ && erases < kGroupErases; queue_.pop_front()) {
+      // Pages that skip the write-ahead log go batch by batch, which keeps RocksDB's copy small.
+      if (!batches.empty() &&
+          (SkipsWriteAheadLog(batches[0]) || SkipsWriteAheadLog(queue_.front().batch))) {
+        break;
+      }
       callbacks.push_back(std::move(queue_.front().done));
       const WriteBatch& batch = batches.emplace_back(std::move(queue_.front().batch));
       erases += batch.erases.size();
-      for (const WriteBatch::Put& put : batch.puts) {
-        for (const Bytes& piece : put.value) bytes += piece.size();
-      }
+      bytes += BytesOf(batch);
     }
     return !batches.empty();
   }
 
   Status WriteGroup(std::span<const WriteBatch> batches) {
+    if (SkipsWriteAheadLog(batches[0])) return store_->WriteUnlogged(batches);
     const bool sync = std::any_of(batches.begin(), batches.end(),
                                   [](const WriteBatch& batch) { return batch.sync; });
     CR_RETURN_IF_ERROR(store_->Write(batches, sync));

@@ -13,7 +13,7 @@ namespace cr::storage {
 // be rewritten. An earlier release then refuses the folder, where it would have misread it.
 inline constexpr std::uint32_t kStoreFormatVersion = 2;
 
-inline constexpr std::size_t kBufferBytes = std::size_t{8} << 20;
+inline constexpr std::size_t kBufferBytes = std::size_t{4} << 20;
 
 enum class Role { kManager, kServer };
 
@@ -21,7 +21,7 @@ enum class Role { kManager, kServer };
 // for the writes in progress. Refuses a folder that is locked, is of the other role or of an
 // unknown format version, or holds other things. Fails with kDataLoss if the store is too damaged
 // to open. A store of an earlier version first goes through `migrations`, which must be all those
-// of its role. Every store is closed to other users. Writing takes memory for about eight times
+// of its role. Every store is closed to other users. Writing takes memory for about four times
 // `buffer_bytes`.
 Result<std::unique_ptr<Disk>> OpenRocksDisk(const std::string& dir, Role role,
                                             std::size_t buffer_bytes = kBufferBytes,

@@ -17,6 +17,7 @@
 
 #include "core/base/log.h"
 #include "core/base/private_files.h"
+#include "storage/system_file.h"
 
 namespace cr::storage {
 namespace {
@@ -45,29 +46,6 @@ struct StoredProgress {
 
 std::string_view NameOf(Role role) { return role == Role::kManager ? "manager" : "server"; }
 
-Status SystemFailure(std::string_view verb, const std::string& dir, int error) {
-  if (error == ENOSPC || error == EDQUOT) return DiskFull(dir);
-  return Fail(Code::kFailedPrecondition, "cannot {} the folder {}: {}", verb, dir,
-              std::generic_category().message(error));
-}
-
-// Overwrite and SyncFolder return 0 or an errno.
-int Overwrite(int fd, const void* data, std::size_t size, bool sync) {
-  const ssize_t written = pwrite(fd, data, size, 0);
-  if (written < 0) return errno;
-  if (static_cast<std::size_t>(written) != size) return ENOSPC;
-  return sync && fdatasync(fd) != 0 ? errno : 0;
-}
-
-int SyncFolder(const std::string& dir) {
-  const int fd = open(dir.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (fd < 0) return errno;
-  // Some file systems cannot sync a folder.
-  const int error = fsync(fd) == 0 || errno == EINVAL ? 0 : errno;
-  close(fd);
-  return error;
-}
-
 // A fresh file system, a desktop or a redirected log leaves such files in an otherwise empty
 // folder.
 bool IsHarmless(std::string_view name) {
@@ -80,11 +58,6 @@ std::string BootId() {
   std::string id;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> id;
   return id;
-}
-
-Status DiskFull(const std::string& dir) {
-  return Fail(Code::kResourceExhausted,
-              "the disk that holds the folder {} is full; free some space and start again", dir);
 }
 
 Folder::Folder(std::string dir, Role role) : dir_(std::move(dir)), role_(role) {
@@ -207,8 +180,8 @@ Status Folder::PublishFormat() const {
   return error == 0 ? Ok() : SystemFailure("write to", dir_, error);
 }
 
-// The folder may be a mounted volume that belongs to root. All rows lie in the database, which is
-// always ours, so closing either of the two is enough.
+// The folder may be a mounted volume that belongs to root. All rows lie in the database and in
+// the logs, whose folders are always ours and are made private, so closing either is enough.
 void Folder::CloseToOthers() const {
   const std::error_code outer = MakePrivate(dir_);
   const std::error_code inner = MakePrivate(database());

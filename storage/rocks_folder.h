@@ -24,6 +24,7 @@ struct Progress {
 //   LOCK       empty
 //   PROGRESS   a Progress, the boot that wrote it, and a checksum
 //   rocksdb/
+//   deltas/    a server's logs, which file_log.h describes
 class Folder {
  public:
   static Result<std::unique_ptr<Folder>> Open(const std::string& dir, Role role);
@@ -70,8 +71,5 @@ class Folder {
   int lock_fd_ = -1;
   int progress_fd_ = -1;
 };
-
-// The failure for a disk that is full.
-Status DiskFull(const std::string& dir);
 
 }  // namespace cr::storage

@@ -1,9 +1,14 @@
 #include "storage/rocks_store.h"
 
+#include <fcntl.h>
 #include <rocksdb/db.h>
 #include <rocksdb/table.h>
 #include <rocksdb/wal_filter.h>
+#ifdef CHAINRING_XXH_DISPATCH
+#include <xxh_x86dispatch.h>  // Redirects the XXH3 names.
+#else
 #include <xxhash.h>
+#endif
 
 #include <algorithm>
 #include <array>
@@ -18,6 +23,7 @@
 
 #include "core/base/limits.h"
 #include "core/base/log.h"
+#include "storage/system_file.h"
 
 // The values of kLog and kPages go into RocksDB's blob files, each written once. Compaction sees
 // only their keys, and deletes a blob file when no key refers to it any more. It acts only on
@@ -60,6 +66,11 @@ std::uint64_t NumberIn(const rocksdb::Slice& bytes) {
 
 rocksdb::Slice BytesOf(const std::uint64_t& number) {
   return {reinterpret_cast<const char*>(&number), sizeof(number)};
+}
+
+bool ErasesPages(const WriteBatch& batch) {
+  return std::ranges::any_of(
+      batch.erases, [](const WriteBatch::Erase& erase) { return erase.space == Space::kPages; });
 }
 
 class Checksummer {
@@ -124,8 +135,17 @@ class GapFilter final : public rocksdb::WalFilter {
   };
 };
 
-rocksdb::DBOptions DatabaseOptions() {
+// Whether the file system of the folder takes writes that bypass its cache.
+bool TakesDirectWrites(const std::string& dir) {
+  const Descriptor file(open(dir.c_str(), O_TMPFILE | O_WRONLY | O_DIRECT | O_CLOEXEC, 0600));
+  alignas(4 * kKiB) const std::array<char, 4 * kKiB> block{};
+  return file.valid() && Overwrite(file.get(), block.data(), block.size(), /*sync=*/false) == 0;
+}
+
+rocksdb::DBOptions DatabaseOptions(const std::string& path) {
   rocksdb::DBOptions options;
+  // Nothing reads a checkpoint before the next start, and filling the page cache is slow.
+  options.use_direct_io_for_flush_and_compaction = TakesDirectWrites(path);
   options.info_log = std::make_shared<DebugLogger>();
   options.stats_dump_period_sec = 0;
   options.stats_persist_period_sec = 0;
@@ -150,7 +170,7 @@ rocksdb::ColumnFamilyDescriptor Family(Space space, std::size_t buffer_bytes) {
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
   options.compression = rocksdb::kNoCompression;
   options.write_buffer_size = space == Space::kMeta ? buffer_bytes / 4 : buffer_bytes;
-  options.max_write_buffer_number = 3;
+  options.max_write_buffer_number = 2;
   // With two levels, the first compaction that sees an erasure frees the erased values.
   options.num_levels = 2;
   options.target_file_size_base = 4 * kMiB;
@@ -167,15 +187,14 @@ rocksdb::ColumnFamilyDescriptor Family(Space space, std::size_t buffer_bytes) {
 
 // Returns the share of a space's blob files, oldest first, whose live values should move to new
 // files. Returns nothing if the space wastes little.
-std::optional<double> ShareToMove(Space space, const rocksdb::ColumnFamilyMetaData& family) {
+std::optional<double> ShareToMove(const rocksdb::ColumnFamilyMetaData& family) {
   std::uint64_t garbage = 0;
   std::uint64_t live = 0;
   for (const rocksdb::BlobMetaData& file : family.blob_files) {
     garbage += file.garbage_blob_bytes;
     live += file.total_blob_bytes - file.garbage_blob_bytes;
   }
-  // Lanes take turns to erase their logs, so half of kLog is garbage even when all is well.
-  const std::uint64_t garbage_max = 64 * kMiB + (space == Space::kLog ? 2 * live : live);
+  const std::uint64_t garbage_max = 64 * kMiB + live;
   // Each opening leaves small files behind.
   const bool crowded = family.blob_files.size() > 32 + (live + garbage) / kMiB ||
                        family.file_count > 32 + family.size / (256 * kKiB);
@@ -205,7 +224,7 @@ class Store final : public RocksStore {
   }
 
   Status Open(const std::string& path, bool create) {
-    rocksdb::DBOptions options = DatabaseOptions();
+    rocksdb::DBOptions options = DatabaseOptions(path);
     options.create_if_missing = create;
     options.create_missing_column_families = create;
     options.wal_filter = &gap_filter_;
@@ -230,6 +249,14 @@ class Store final : public RocksStore {
 
   Status Write(std::span<const WriteBatch> batches, bool sync) override {
     const std::lock_guard lock(write_mutex_);
+    // A group that erases pages replaces them with those written before it, so it must not outlast
+    // those in a crash.
+    if (unflushed_pages_ && std::ranges::any_of(batches, ErasesPages)) {
+      rocksdb::FlushOptions flush;
+      flush.allow_write_stall = true;
+      CR_RETURN_IF_ERROR(Translate("write to", db_->Flush(flush, families_)));
+      unflushed_pages_ = false;
+    }
     CR_RETURN_IF_ERROR(Translate("write to", Encode(batches)));
     CR_RETURN_IF_ERROR(WriteEncoded(sync));
     written_ = groups_;
@@ -240,6 +267,20 @@ class Store final : public RocksStore {
     if (status.IsTryAgain()) return Ok();  // Writes are stalled. The next Write tries again.
     erases_ = 0;
     return Translate("write to", status);
+  }
+
+  Status WriteUnlogged(std::span<const WriteBatch> batches) override {
+    const std::lock_guard lock(write_mutex_);
+    encoded_.Clear();
+    for (const WriteBatch& batch : batches) {
+      for (const WriteBatch::Put& put : batch.puts) {
+        CR_RETURN_IF_ERROR(Translate("write to", EncodePut(put)));
+      }
+    }
+    unflushed_pages_ = true;
+    rocksdb::WriteOptions options;
+    options.disableWAL = true;
+    return Translate("write to", db_->Write(options, &encoded_));
   }
 
   Status Scan(Space space, std::string_view begin, std::string_view end,
@@ -354,7 +395,7 @@ class Store final : public RocksStore {
     }
     rocksdb::ColumnFamilyMetaData family;
     db_->GetColumnFamilyMetaData(Handle(space), &family);
-    return ShareToMove(space, family);
+    return ShareToMove(family);
   }
 
   Status Translate(std::string_view verb, const rocksdb::Status& status) const {
@@ -432,6 +473,7 @@ class Store final : public RocksStore {
   std::mutex write_mutex_;  // Guards every member below.
   std::uint64_t groups_ = 0;
   std::size_t erases_ = 0;
+  bool unflushed_pages_ = false;
   rocksdb::WriteBatch encoded_;
   std::vector<rocksdb::Slice> pieces_;
   Checksummer checksummer_;

@@ -12,7 +12,7 @@
 namespace cr::storage {
 
 // RocksDB, tuned for the three spaces, behind blocking calls. A group is a run of batches that
-// are written together. Thread-safe, except that one thread makes all calls of Write and groups,
+// are written together. Thread-safe, except that one thread makes all writes and calls of groups,
 // and that calls of Reclaim must not overlap.
 class RocksStore {
  public:
@@ -25,6 +25,9 @@ class RocksStore {
   virtual std::uint64_t groups() const = 0;
   // Writes one group, all of it or none. Ignores the batches' own `sync`.
   virtual Status Write(std::span<const WriteBatch> batches, bool sync) = 0;
+  // Writes batches that only put pages, past the write-ahead log and in no group. A crash may lose
+  // them until a group erases pages, since Write then flushes them first.
+  virtual Status WriteUnlogged(std::span<const WriteBatch> batches) = 0;
 
   virtual Status Scan(Space space, std::string_view begin, std::string_view end,
                       const Disk::Visitor& visit) = 0;

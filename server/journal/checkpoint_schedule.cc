@@ -7,7 +7,7 @@ namespace cr::server {
 namespace {
 
 // A round begins once the log is this many times the data. It writes a byte of pages for every two
-// bytes that are logged meanwhile, however fast they come. So the disk holds at most about seven
+// bytes that are logged meanwhile, if the disk allows. So the disk holds at most about eight
 // times the data, and checkpoints add a third to what is written.
 constexpr std::uint64_t kLogToDataRatio = 3;
 constexpr std::uint64_t kLogBytesPerPageByte = 2;

@@ -29,7 +29,7 @@ class CheckpointSchedule {
   // Returns the record before which the log may be dropped, if a round was in progress.
   std::optional<std::uint64_t> EndRound();
 
-  // Whether the round's pages have fallen behind the log, and must not wait for the disk.
+  // Whether the round's pages have fallen behind the log, and should hurry.
   bool behind() const { return page_bytes_owed_ > 0; }
 
  private:

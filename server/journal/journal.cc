@@ -2,17 +2,17 @@
 
 #include <algorithm>
 
+#include "core/base/checksum.h"
 #include "core/base/probe.h"
 #include "server/journal/store_reader.h"
 
 namespace cr::server {
 namespace {
 
-// Pages and deltas share one queue to the disk. With more pages in it, commits would wait for them.
+// These bound the memory that pages take on their way to the disk, and the time that one turn
+// spends on them. The second applies while a round has fallen behind the log.
 constexpr std::size_t kPagesInFlightMax = 4;
-// Under `log`, a loss of power takes at most a second's updates. Half of that second is
-// left for the sync itself.
-constexpr Duration kUnsyncedMax = std::chrono::milliseconds(500);
+constexpr std::size_t kPagesInFlightWhenBehindMax = 16;
 
 }  // namespace
 
@@ -21,7 +21,7 @@ Journal::Journal(storage::Disk& disk, const StoredLane& stored, const Tuning& tu
       lane_(stored.lane),
       tuning_(tuning),
       disk_(disk),
-      writer_(disk, stored.lane, stored.next_record),
+      writer_(disk, *stored.log, stored.next_record),
       map_log_(std::to_string(stored.lane)),
       schedule_(stored.log_bytes, tuning.log_bytes_min) {}
 
@@ -38,28 +38,26 @@ Journal::Entry& Journal::Add(ArcId arc, Source& source, const Manifest& manifest
 }
 
 void Journal::OnMap(const ClusterMap& map, const Bytes& update) {
-  if (update.empty()) {
-    map_log_.Replace(map, writer_.batch());
-  } else {
-    map_log_.Append(map, update, writer_.batch());
-  }
-  // A manager that has lost its disk recovers from the servers' maps, so those must be durable too.
-  if (map.settings().durability == Durability::kFsync) writer_.batch().sync = true;
+  // A delta that outlasted its map would be replayed without the tables that the map added.
+  // Besides, a manager that has lost its disk recovers from the servers' maps.
+  storage::WriteBatch& batch = writer_.batch(Order::kBeforeLaterDeltas);
+  update.empty() ? map_log_.Replace(map, batch) : map_log_.Append(map, update, batch);
+  map_version_ = map.version;
   flush_interval_ = map.settings().flush_interval;
   if (durability_ != map.settings().durability) SetDurability(map.settings().durability);
 }
 
 void Journal::SetDurability(Durability durability) {
   // The next start reads the durability record to judge what may have been lost. So the record goes
-  // to disk together with all unwritten changes, and no delta counts as held until it is there.
+  // to disk after all unwritten changes, and no delta counts as held until it is there.
   for (auto& [arc, entry] : entries_) LogChanges(entry);
   durability_ = durability;
   for (auto& [arc, entry] : entries_) SetRecording(entry, entry.recording_);
-  writer_.batch().puts.push_back(
-      PutRecord(storage::MakeKey(kDurabilityPrefix, lane_), std::uint64_t{Raw(durability)}));
-  writer_.batch().sync = true;
+  writer_.batch(Order::kBetweenDeltas)
+      .puts.push_back(
+          PutRecord(storage::MakeKey(kDurabilityPrefix, lane_), std::uint64_t{Raw(durability)}));
   ++unwritten_durability_records_;
-  writer_.Then([this] { --unwritten_durability_records_; });
+  writer_.ThenStored([this] { --unwritten_durability_records_; });
 }
 
 void Journal::SetRecording(Entry& entry, bool recording) {
@@ -71,8 +69,8 @@ bool Journal::Hold(Entry& entry, const replication::Delta& delta) {
   // The checkpoint that seals a joiner's copy will include this delta.
   if (!entry.recording_) return true;
   if (logs_deltas()) {
-    Append(entry, delta.position, delta.body);
-    if (durability_ == Durability::kFsync) writer_.batch().sync = true;
+    Append(entry, delta);
+    if (durability_ == Durability::kFsync) writer_.SyncLog();
   } else if (unwritten_durability_records_ == 0) {
     return true;
   }
@@ -80,9 +78,10 @@ bool Journal::Hold(Entry& entry, const replication::Delta& delta) {
   return false;
 }
 
-void Journal::Append(Entry& entry, Position position, Bytes body) {
-  const std::size_t bytes = writer_.Append(entry.arc_, entry.logged_, position, std::move(body));
-  entry.logged_ = position;
+void Journal::Append(Entry& entry, const replication::Delta& delta) {
+  const std::size_t bytes = writer_.Append(
+      {entry.arc_, entry.logged_, delta.position, delta.body, delta.checksum}, map_version_);
+  entry.logged_ = delta.position;
   entry.needs_log_ = true;
   schedule_.OnLogged(bytes);
 }
@@ -92,17 +91,20 @@ std::size_t Journal::LogChanges(Entry& entry) {
   const Position position = entry.source_->Settle();
   if (position == entry.logged_) return 0;
   CR_CHECK(!logs_deltas());
-  Bytes body = entry.source_->state().TakeChanges(Tracker::kWriteBehind);
-  const std::size_t bytes = body.size();
-  Append(entry, position, std::move(body));
-  return bytes;
+  const Bytes body = entry.source_->state().TakeChanges(Tracker::kWriteBehind);
+  Append(entry, {position, body, Checksum(body.span())});
+  return body.size();
 }
 
-void Journal::MarkLossless(Entry& entry) {
+// If a delta outlasted the mark, the arc would pass for one that had lost that delta.
+void Journal::MarkLossless(Entry& entry) { MarkLossless(entry, Order::kBetweenDeltas); }
+
+void Journal::MarkLossless(Entry& entry, Order order) {
   CR_CHECK(entry.complete());
   if (Lossless(entry)) return;
+  StoreFinishedManifests();
   entry.manifest_.lossless_since = identity_.incarnation;
-  writer_.batch().puts.push_back(
+  writer_.batch(order).puts.push_back(
       PutRecord(storage::MakeKey(kManifestPrefix, Raw(entry.arc_)), entry.manifest_));
 }
 
@@ -116,9 +118,9 @@ void Journal::Seal(Entry& entry, Epoch epoch) {
 }
 
 void Journal::ReportSealed(Entry& entry) {
-  MarkLossless(entry);
-  writer_.batch().sync = true;
-  writer_.Then(
+  MarkLossless(entry, Order::kAfterEarlierDeltas);
+  writer_.batch(Order::kAfterEarlierDeltas).sync = true;
+  writer_.ThenStored(
       [&entry, wipes = entry.wipes_, epoch = *std::exchange(entry.seal_epoch_, std::nullopt)] {
         if (entry.wipes_ == wipes) entry.source_->OnSealed(epoch);
       });
@@ -143,6 +145,7 @@ void Journal::MarkIncomplete(Entry& entry) {
 }
 
 void Journal::Wipe(Entry& entry, Position position, Position committed) {
+  StoreFinishedManifests();
   if (entry.complete() && position.index != DeltaIndex{}) {
     Reached(Probe::kOldCopyKept);
     LogChanges(entry);
@@ -150,7 +153,7 @@ void Journal::Wipe(Entry& entry, Position position, Position committed) {
     Entry::OldCopy& old = entry.old_.emplace(Entry::OldCopy{entry.manifest_, position, committed});
     if (old.manifest.start == position) {
       old.manifest.log_from = kNoLog;
-      PutManifest(entry.arc_, old.manifest, writer_.batch());
+      PutManifest(entry.arc_, old.manifest, writer_.batch(Order::kBetweenDeltas));
     } else {
       old.state = std::exchange(entry.source_->state(), ArcState(entry.arc_));
       Enqueue(entry, true);
@@ -160,9 +163,10 @@ void Journal::Wipe(Entry& entry, Position position, Position committed) {
 }
 
 void Journal::Erase(Entry& entry) {
+  StoreFinishedManifests();
   entry.old_.reset();
   MarkIncomplete(entry);
-  PutManifest(entry.arc_, entry.manifest_, writer_.batch());
+  PutManifest(entry.arc_, entry.manifest_, writer_.batch(Order::kBetweenDeltas));
 }
 
 Status Journal::RestoreOldCopy(Entry& entry, const ClusterMap& map) {
@@ -186,7 +190,7 @@ Status Journal::RestoreOldCopy(Entry& entry, const ClusterMap& map) {
   SetRecording(entry, true);
   if (old.manifest.log_from == kNoLog) {
     entry.manifest_.log_from = writer_.EndRecord();
-    PutManifest(entry.arc_, entry.manifest_, writer_.batch());
+    PutManifest(entry.arc_, entry.manifest_, writer_.batch(Order::kBetweenDeltas));
   } else {
     entry.needs_log_ = true;
     Enqueue(entry, false);
@@ -199,17 +203,17 @@ void Journal::StartEmpty(Entry& entry, Position position) {
   entry.manifest_ = {1, identity_.incarnation, 0, 0, writer_.EndRecord(), position, position};
   entry.logged_ = position;
   SetRecording(entry, true);
-  PutManifest(entry.arc_, entry.manifest_, writer_.batch());
+  PutManifest(entry.arc_, entry.manifest_, writer_.batch(Order::kBetweenDeltas));
   NoteCommitted(entry, {});
 }
 
 void Journal::NoteCommitted(const Entry& entry, Position committed) {
-  if (entry.complete()) PutCommitted(entry.arc_, committed, writer_.batch());
+  if (entry.complete()) PutCommitted(entry.arc_, committed, writer_.batch(Order::kNone));
 }
 
 void Journal::SetStarts(const Starts& starts) {
-  writer_.batch().puts.push_back(PutRecord(std::string(kStartsKey), starts));
-  writer_.batch().sync = true;
+  writer_.batch(Order::kBeforeLaterDeltas)
+      .puts.push_back(PutRecord(std::string(kStartsKey), starts));
 }
 
 void Journal::Compact(Entry& entry) {
@@ -219,7 +223,6 @@ void Journal::Compact(Entry& entry) {
 
 void Journal::OnTick(Duration elapsed) {
   writer_.OnTick(elapsed);
-  if (logs_deltas() && writer_.unsynced() >= kUnsyncedMax) writer_.batch().sync = true;
   schedule_.OnTick(elapsed);
   since_write_behind_ += elapsed;
   if (logs_deltas() || since_write_behind_ < flush_interval_ || !write_behind_queue_.empty())
@@ -235,18 +238,20 @@ void Journal::Work() {
 
 void Journal::WriteBehind() {
   while (!write_behind_queue_.empty() &&
-         background_bytes_in_flight_ < kPagesInFlightMax * tuning_.page_bytes) {
+         write_behind_bytes_in_flight_ < kPagesInFlightMax * tuning_.page_bytes) {
     const std::size_t bytes = LogChanges(*write_behind_queue_.front());
     write_behind_queue_.pop_front();
-    CountInFlight(bytes);
-    // This sync bounds what a loss of power can take. No commit waits for it.
-    if (bytes > 0) writer_.batch().sync = true;
+    if (bytes == 0) continue;
+    write_behind_bytes_in_flight_ += bytes;
+    writer_.ThenLogged([this, bytes] { write_behind_bytes_in_flight_ -= bytes; });
+    writer_.SyncLog();  // This sync bounds what a loss of power can take. No commit waits for it.
   }
 }
 
 void Journal::Checkpoint() {
-  while (background_bytes_in_flight_ < kPagesInFlightMax * tuning_.page_bytes ||
-         schedule_.behind()) {
+  while (page_bytes_in_flight_ <
+         tuning_.page_bytes *
+             (schedule_.behind() ? kPagesInFlightWhenBehindMax : kPagesInFlightMax)) {
     if (!pass_ && !BeginPass()) return;
     Entry& entry = *pass_->entry;
     entry.source_->Settle();
@@ -256,12 +261,14 @@ void Journal::Checkpoint() {
       pass_->of_old_copy ? EndPassOfOldCopy() : EndPass();
       continue;
     }
-    schedule_.OnPageWritten(page->size());
-    CountInFlight(page->size());
+    const std::size_t bytes = page->size();
+    schedule_.OnPageWritten(bytes);
     Manifest& manifest = pass_->manifest;
-    writer_.batch().puts.push_back({storage::Space::kPages,
-                                    PageKey(Raw(entry.arc_), manifest.generation, manifest.pages++),
-                                    {*std::move(page)}});
+    writer_.PutPage(PageKey(Raw(entry.arc_), manifest.generation, manifest.pages++),
+                    *std::move(page));
+    unstored_page_bytes_ += bytes;
+    page_bytes_in_flight_ += bytes;
+    writer_.ThenStored([this, bytes] { page_bytes_in_flight_ -= bytes; });
   }
 }
 
@@ -289,6 +296,8 @@ bool Journal::BeginPass() {
     Entry& entry = *checkpoint_queue_.front();
     checkpoint_queue_.pop_front();
     entry.queued_ = false;
+    // A manifest erases pages, so it must not follow those of the arc's next pass.
+    if (unstored_manifests_.contains(entry.arc_)) StoreFinishedManifests();
     if (entry.old_copy_unsaved()) {
       const Entry::OldCopy& old = *entry.old_;
       pass_ = Pass{
@@ -313,53 +322,59 @@ bool Journal::BeginPass() {
     return true;
   }
 
+  StoreFinishedManifests();
   if (const std::optional<std::uint64_t> first_record = schedule_.EndRound()) {
     Reached(Probe::kLogDropped);
-    writer_.EraseRecordsBefore(*first_record);
-    writer_.batch().sync = true;
+    writer_.DropRecordsBefore(*first_record);
   }
   return false;
 }
 
 void Journal::EndPass() {
   Entry& entry = *pass_->entry;
-  // The pages may show any delta up to now, so the manifest must not reach the disk before those
-  // deltas.
+  // The pages may show any delta up to now.
   LogChanges(entry);
   pass_->manifest.through = entry.logged_;
   pass_->manifest.lossless_since = entry.manifest_.lossless_since;
-  // The stored commit belongs to the old copy, which this checkpoint replaces.
-  if (!entry.complete()) PutCommitted(entry.arc_, {}, writer_.batch());
+  const bool sealing = !entry.complete();
+  // The stored commit belongs to the old copy, so it goes in the batch that replaces that copy.
+  if (sealing) PutCommitted(entry.arc_, {}, writer_.batch(Order::kAfterEarlierDeltas));
   entry.old_.reset();
   entry.manifest_ = pass_->manifest;
   pass_.reset();
-  PutManifest(entry.arc_, entry.manifest_, writer_.batch());
+  unstored_manifests_.insert(entry.arc_);
+  if (sealing || unstored_page_bytes_ >= tuning_.log_bytes_min) StoreFinishedManifests();
   if (entry.seal_epoch_) ReportSealed(entry);
+}
+
+void Journal::StoreFinishedManifests() {
+  if (unstored_manifests_.empty()) return;
+  // Pages are no consistent cut without the deltas that they may show.
+  storage::WriteBatch& batch = writer_.batch(Order::kAfterEarlierDeltas);
+  for (const ArcId arc : std::exchange(unstored_manifests_, {})) {
+    PutManifest(arc, entries_.at(arc).manifest_, batch);
+  }
+  unstored_page_bytes_ = 0;
 }
 
 void Journal::EndPassOfOldCopy() {
   Entry& entry = *pass_->entry;
   const Manifest manifest = entry.old_->manifest = pass_->manifest;
   pass_.reset();
-  PutManifest(entry.arc_, manifest, writer_.batch());
+  // The deltas of the new copy must not be replayed on the old one's previous checkpoint.
+  PutManifest(entry.arc_, manifest, writer_.batch(Order::kBetweenDeltas));
   // The old copy stays in memory until its checkpoint is written, since RestoreOldCopy could not
   // read it back before then.
-  writer_.Then([&entry, generation = manifest.generation] {
+  writer_.ThenStored([&entry, generation = manifest.generation] {
     if (entry.old_ && entry.old_->manifest.generation == generation) entry.old_->state.reset();
     entry.source_->OnOldCopySaved();
   });
   if (entry.seal_epoch_) Enqueue(entry, true);
 }
 
-void Journal::CountInFlight(std::size_t bytes) {
-  if (bytes == 0) return;
-  background_bytes_in_flight_ += bytes;
-  writer_.Then([this, bytes] { background_bytes_in_flight_ -= bytes; });
-}
-
 void Journal::Flush() {
   if (!holds_.empty()) {
-    writer_.Then([holds = std::exchange(holds_, {})] {
+    writer_.ThenLogged([holds = std::exchange(holds_, {})] {
       for (const PendingHold& hold : holds) {
         if (hold.entry->wipes_ == hold.wipes) hold.entry->source_->OnHeld(hold.index);
       }
@@ -370,11 +385,12 @@ void Journal::Flush() {
 
 void Journal::Finish(std::function<void()> done) {
   for (auto& [arc, entry] : entries_) {
-    // Large arcs get a write each, so that no single batch has to hold the changes of all arcs.
+    // Large arcs get a write each, so that no single record has to hold the changes of all arcs.
     if (LogChanges(entry) >= tuning_.page_bytes) Flush();
   }
-  writer_.batch().sync = true;
-  writer_.Then(std::move(done));
+  StoreFinishedManifests();
+  writer_.batch(Order::kAfterEarlierDeltas).sync = true;
+  writer_.ThenStored(std::move(done));
   Flush();
 }
 

@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "replication/message.h"
 #include "server/journal/checkpoint_schedule.h"
@@ -107,7 +108,7 @@ class Journal {
   void OnTick(Duration elapsed);
   // Does some checkpointing and write-behind, which may cut deltas.
   void Work();
-  // Writes the turn's batch. Call it after the turn's last cut.
+  // Writes what the turn has added. Call it after the turn's last cut.
   void Flush();
 
   // Writes what is only in memory, and calls `done` once all is synced.
@@ -116,6 +117,8 @@ class Journal {
   Duration disk_wait() const { return writer_.waited(); }
 
  private:
+  using Order = LaneWriter::Order;
+
   // The checkpoint of one arc.
   struct Pass {
     Entry* entry;
@@ -131,7 +134,7 @@ class Journal {
 
   void SetDurability(Durability durability);
   void SetRecording(Entry& entry, bool recording);
-  void Append(Entry& entry, Position position, Bytes body);
+  void Append(Entry& entry, const replication::Delta& delta);
   // Brings the log up to the arc's state. Returns the bytes that this wrote behind.
   std::size_t LogChanges(Entry& entry);
   void WriteBehind();
@@ -140,9 +143,10 @@ class Journal {
   bool BeginPass();
   void EndPass();
   void EndPassOfOldCopy();
+  void StoreFinishedManifests();
+  void MarkLossless(Entry& entry, Order order);
   void MarkIncomplete(Entry& entry);
   void ReportSealed(Entry& entry);
-  void CountInFlight(std::size_t bytes);
 
   const Identity identity_;
   const std::uint32_t lane_;
@@ -155,18 +159,24 @@ class Journal {
 
   std::optional<Durability> durability_;
   int unwritten_durability_records_ = 0;
-  std::size_t background_bytes_in_flight_ = 0;
+  MapVersion map_version_{};
 
   // Write-behind.
   Duration flush_interval_{};
   Duration since_write_behind_{};
   std::deque<Entry*> write_behind_queue_;
+  std::size_t write_behind_bytes_in_flight_ = 0;
 
   // Checkpoints.
   CheckpointSchedule schedule_;
   std::deque<Entry*> checkpoint_queue_;
   std::optional<Pass> pass_;
   std::uint64_t passes_ = 0;
+  std::size_t page_bytes_in_flight_ = 0;
+  // A manifest makes the Disk flush its pages, so the arcs of a round store theirs together. Until
+  // then, the Disk has the arc's previous checkpoint, and the log has all that came after.
+  std::set<ArcId> unstored_manifests_;
+  std::uint64_t unstored_page_bytes_ = 0;
 };
 
 }  // namespace cr::server

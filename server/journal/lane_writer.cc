@@ -1,73 +1,128 @@
 #include "server/journal/lane_writer.h"
 
-#include "core/base/limits.h"
+#include "storage/log_file.h"
 
 namespace cr::server {
 namespace {
 
-constexpr std::size_t kPartBytesMax = 64 * kMiB;
+// Under `log`, a loss of power takes at most a second's updates. Half of that second is left for
+// the sync itself.
+constexpr Duration kUnsyncedMax = std::chrono::milliseconds(500);
 
 }  // namespace
 
-std::size_t LaneWriter::Append(ArcId arc, Position previous, Position position, Bytes body) {
-  const std::size_t size = body.size();
-  CR_CHECK(size % kAlignment == 0);
-  entries_.push_back({Raw(arc), previous, position, size});
-  if (size > 0 && (bodies_.empty() || !bodies_.back().Absorb(body)))
-    bodies_.push_back(std::move(body));
-  return sizeof(LogEntry) + size;
+template <typename Content>
+void LaneWriter::Queue<Content>::Push(Write<Content> write, bool needs_sync) {
+  if (write.sync) {
+    unsynced.reset();
+    synced_by = pushed() + 1;
+  } else if (needs_sync) {
+    unsynced = unsynced.value_or(Duration{});
+  }
+  writes.push_back(std::move(write));
+}
+
+template <typename Content>
+void LaneWriter::Queue<Content>::OnTick(Duration elapsed) {
+  waited = begun > finished ? waited + elapsed : Duration{};
+  if (unsynced) *unsynced += elapsed;
+}
+
+storage::WriteBatch& LaneWriter::batch(Order order) {
+  if (batch_holds_pages_) EndBatch();
+  if (order == Order::kAfterEarlierDeltas || order == Order::kBetweenDeltas) {
+    if (records_.unsynced || !record_.content.deltas.empty()) SyncLog();
+    EndRecord();
+    batch_.awaits = records_.synced_by;
+  }
+  if (order == Order::kBeforeLaterDeltas || order == Order::kBetweenDeltas) {
+    batch_precedes_deltas_ = batch_.content.sync = true;
+  }
+  return batch_.content;
+}
+
+// Pages need no order against the deltas, since nothing reads a page that no manifest names. They
+// get batches of their own, which the Disk need not write twice.
+void LaneWriter::PutPage(std::string key, Bytes page) {
+  if (!batch_holds_pages_) EndBatch();
+  batch_holds_pages_ = true;
+  batch_.content.puts.push_back({storage::Space::kPages, std::move(key), {std::move(page)}});
+}
+
+std::size_t LaneWriter::Append(storage::LoggedDelta delta, MapVersion map_version) {
+  CR_CHECK(delta.body.size() % kAlignment == 0);
+  if (batch_precedes_deltas_) EndBatch();
+  const std::size_t bytes = storage::StoredBytes(delta);
+  record_.awaits = batches_before_deltas_;
+  record_.content.map_version = map_version;
+  record_.content.deltas.push_back(std::move(delta));
+  return bytes;
 }
 
 std::uint64_t LaneWriter::EndRecord() {
-  if (entries_.empty()) return next_record_;
-  ByteWriter directory(sizeof(std::uint64_t) + entries_.size() * sizeof(LogEntry));
-  directory.Put<std::uint64_t>(entries_.size());
-  directory.PutArray<LogEntry>(entries_);
-
-  std::uint32_t part = 0;
-  std::size_t part_bytes_left = kPartBytesMax;
-  batch_.puts.push_back({storage::Space::kLog, LogKey(lane_, next_record_), {directory.Finish()}});
-  for (Bytes& body : bodies_) {
-    while (body.size() > part_bytes_left) {
-      batch_.puts.back().value.push_back(body.Slice(0, part_bytes_left));
-      body = body.Slice(part_bytes_left, body.size() - part_bytes_left);
-      batch_.puts.push_back({storage::Space::kLog, LogKey(lane_, next_record_, ++part)});
-      part_bytes_left = kPartBytesMax;
-    }
-    part_bytes_left -= body.size();
-    batch_.puts.back().value.push_back(std::move(body));
+  const bool empty = record_.content.deltas.empty();
+  if (!empty || record_.sync || !record_.actions.empty()) {
+    records_.Push(std::exchange(record_, {}), !empty);
   }
-  entries_.clear();
-  bodies_.clear();
-  return ++next_record_;
+  return empty ? next_record_ : ++next_record_;
 }
 
-void LaneWriter::EraseRecordsBefore(std::uint64_t number) {
-  batch_.erases.push_back({storage::Space::kLog, LogKey(lane_, 0), LogKey(lane_, number)});
+void LaneWriter::EndBatch() {
+  const bool empty = batch_.content.empty();
+  if (empty && batch_.actions.empty()) return;
+  batch_.sync = batch_.content.sync;
+  // Pages need no sync of their own: the manifest that names them brings one.
+  const bool only_pages = std::exchange(batch_holds_pages_, false);
+  batches_.Push(std::exchange(batch_, {}), !empty && !only_pages);
+  if (std::exchange(batch_precedes_deltas_, false)) batches_before_deltas_ = batches_.pushed();
+}
+
+void LaneWriter::DropRecordsBefore(std::uint64_t number) {
+  batch(Order::kAfterEarlierDeltas).sync = true;
+  ThenStored([this, number] { log_.DropBefore(number); });
 }
 
 void LaneWriter::OnTick(Duration elapsed) {
-  waited_ = writing_ > 0 ? waited_ + elapsed : Duration{};
-  if (unsynced_) *unsynced_ += elapsed;
+  records_.OnTick(elapsed);
+  batches_.OnTick(elapsed);
+  if (records_.unsynced >= kUnsyncedMax) SyncLog();
+  if (batches_.unsynced >= kUnsyncedMax) batch(Order::kNone).sync = true;
 }
 
 void LaneWriter::Flush() {
+  EndBatch();
+  // An action may stand for a delta that is held with no record, which keeps the same order.
+  if (!record_.actions.empty()) record_.awaits = batches_before_deltas_;
   EndRecord();
-  if (batch_.empty() && actions_.empty()) return;
-  if (batch_.sync) {
-    unsynced_.reset();
-  } else if (!batch_.empty()) {
-    unsynced_ = unsynced();
+  BeginWrites();
+}
+
+void LaneWriter::BeginWrites() {
+  if (!failure_.ok()) return;
+  for (; records_.begun < records_.pushed(); ++records_.begun) {
+    Write<storage::LogRecord>& write = records_.writes[records_.begun - records_.finished];
+    if (write.awaits > batches_.finished) break;
+    log_.Append(std::move(write.content), write.sync,
+                [this](const Status& status) { OnWritten(records_, status); });
   }
-  ++writing_;
-  disk_.Write(std::exchange(batch_, {}),
-              [this, actions = std::exchange(actions_, {})](const Status& status) {
-                --writing_;
-                waited_ = {};
-                if (failure_.ok()) failure_ = status;
-                if (!failure_.ok()) return;
-                for (const std::function<void()>& action : actions) action();
-              });
+  for (; batches_.begun < batches_.pushed(); ++batches_.begun) {
+    Write<storage::WriteBatch>& write = batches_.writes[batches_.begun - batches_.finished];
+    if (write.awaits > records_.finished) break;
+    disk_.Write(std::move(write.content),
+                [this](const Status& status) { OnWritten(batches_, status); });
+  }
+}
+
+template <typename Content>
+void LaneWriter::OnWritten(Queue<Content>& queue, const Status& status) {
+  const std::vector<Action> actions = std::move(queue.writes.front().actions);
+  queue.writes.pop_front();
+  ++queue.finished;
+  queue.waited = {};
+  Fail(status);
+  if (!failure_.ok()) return;
+  for (const Action& action : actions) action();
+  BeginWrites();
 }
 
 }  // namespace cr::server

@@ -8,8 +8,11 @@
 #include "core/base/limits.h"
 #include "core/base/log.h"
 #include "core/base/probe.h"
+#include "server/journal/arc_loader.h"
+#include "server/journal/format_1.h"
 #include "server/journal/store_reader.h"
 #include "server/journal/stored_lane.h"
+#include "storage/log_file.h"
 #include "storage/map_log.h"
 
 namespace cr::server {
@@ -20,26 +23,29 @@ using storage::KeySuffix;
 using storage::Space;
 using storage::WriteBatch;
 
-constexpr std::size_t kRewritePageBytes = kMiB;
-
-// Rebuilds every arc from its checkpoint and the log, and prepares the store for a new incarnation.
+// Loads a store, and prepares it for a new incarnation.
 class Loader {
  public:
-  Loader(storage::Disk& disk, const Identity& last) : disk_(disk), last_(last) {}
+  Loader(storage::Disk& disk, storage::DeltaLogs& logs, const Identity& last, MapCache cache)
+      : disk_(disk), logs_(logs), last_(last), cache_(std::move(cache)), lanes_(last.lanes) {}
 
-  Status Load() {
-    Result<MapCache> cache = ReadNewestMap(disk_, last_.lanes);
-    if (!cache.ok()) return cache.status();
-    cache_ = *std::move(cache);
-    CR_RETURN_IF_ERROR(LoadManifests());
-    for (auto& [arc, stored] : arcs_) LoadPages(arc, stored);
-    ReplayLog();
-    CR_RETURN_IF_ERROR(plugin_error_);
+  Status Load(bool is_new) {
+    CR_RETURN_IF_ERROR(
+        ScanRecords<std::uint64_t>(disk_, kMigratedKey, [&](auto, auto) { migrated_ = true; }));
+    CR_RETURN_IF_ERROR(loader_.LoadCheckpoints(kManifestPrefix));
+    for (std::uint32_t lane = 0; lane < last_.lanes; ++lane) {
+      // From its first identity on, a store has its logs, and a missing one is damage.
+      CR_RETURN_IF_ERROR(is_new || migrated_ ? logs_.OfLane(lane).Reset(0) : ReplayLog(lane));
+    }
+    CR_RETURN_IF_ERROR(loader_.Finish());
+    revised_ = loader_.damaged();
     for (auto& [arc, stored] : arcs_) {
-      if (stored.position < stored.manifest.through) MarkDamaged(arc, stored);
-      if (stored.manifest.log_from != kNoLog) continue;
-      stored.manifest.log_from = next_record_;
-      revised_.insert(arc);
+      const std::uint64_t next_record = lanes_[Raw(arc) % last_.lanes].next_record;
+      std::uint64_t& log_from = stored.manifest.log_from;
+      if (log_from == kNoLog || migrated_) revised_.insert(arc);
+      if (log_from == kNoLog) log_from = next_record;
+      // The arc would ignore the next records of its log. An interrupted rewrite leaves this.
+      if (log_from > next_record) log_behind_ = true;
     }
     return LoadCommits();
   }
@@ -68,6 +74,12 @@ class Loader {
         {Space::kMeta, std::string(kDurabilityPrefix), KeyAfter(kDurabilityPrefix)});
     batch.puts.push_back(PutRecord(std::string(kIdentityKey), identity));
     batch.puts.push_back(PutRecord(std::string(kStartsKey), starts));
+    if (migrated_) {
+      batch.erases.push_back({Space::kLog, "", KeyAfter("")});
+      for (const std::string_view prefix : {format_1::kManifestPrefix, kMigratedKey}) {
+        batch.erases.push_back({Space::kMeta, std::string(prefix), KeyAfter(prefix)});
+      }
+    }
     for (const ArcId arc : revised_) {
       PutManifest(arc, arcs_.at(arc).manifest, batch);
       PutCommitted(arc, arcs_.at(arc).committed, batch);
@@ -75,37 +87,29 @@ class Loader {
     return disk_.WriteNow(std::move(batch));
   }
 
-  bool log_damaged() const { return log_damaged_; }
+  bool logs_usable() const { return !log_damaged_ && !log_behind_; }
 
-  // Checkpoints every arc and empties the log, whose records belong to the lanes that wrote them.
+  // Checkpoints every arc and empties the logs, whose records belong to the lanes that wrote them.
   Status CheckpointAllArcs(const Identity& identity) {
     Reached(Probe::kLogRewritten);
+    std::uint64_t next_record = 0;
+    for (const LaneLog& lane : lanes_) next_record = std::max(next_record, lane.next_record);
+    WriteBatch manifests{.sync = true};
     for (auto& [arc, stored] : arcs_) {
-      Manifest& manifest = stored.manifest;
-      if (manifest.complete == 0) continue;
-      manifest = {1,
-                  manifest.lossless_since,
-                  Generation(identity.incarnation, 0),
-                  0,
-                  next_record_,
-                  stored.position,
-                  stored.position};
-      WriteBatch batch;
-      ArcState::Pass pass;
-      while (std::optional<Bytes> page = stored.state.NextPage(pass, kRewritePageBytes)) {
-        batch.puts.push_back({Space::kPages,
-                              PageKey(Raw(arc), manifest.generation, manifest.pages++),
-                              {*std::move(page)}});
-        CR_RETURN_IF_ERROR(disk_.WriteNow(std::exchange(batch, {})));
-      }
-      PutManifest(arc, manifest, batch);
-      CR_RETURN_IF_ERROR(disk_.WriteNow(std::move(batch)));
+      if (stored.manifest.complete == 0) continue;
+      CR_RETURN_IF_ERROR(
+          WriteCheckpoint(disk_, arc, stored, Generation(identity.incarnation, 0), next_record));
+      PutManifest(arc, stored.manifest, manifests);
     }
+    CR_RETURN_IF_ERROR(disk_.WriteNow(std::move(manifests)));
+    for (std::uint32_t lane = 0; lane < std::max(last_.lanes, identity.lanes); ++lane) {
+      CR_RETURN_IF_ERROR(logs_.OfLane(lane).Reset(next_record));
+    }
+    lanes_.assign(identity.lanes, {next_record});
+
     WriteBatch batch{.sync = true};
-    batch.erases.push_back({Space::kLog, "", LogKey(kLanesMax, 0)});
     batch.puts.push_back(PutRecord(std::string(kIdentityKey), identity));
     if (cache_.map().known()) storage::MapLog("0").Replace(cache_.map(), batch);
-    log_bytes_ = 0;
     return disk_.WriteNow(std::move(batch));
   }
 
@@ -120,8 +124,14 @@ class Loader {
     std::vector<std::shared_ptr<StoredLane>> lanes;
     lanes.reserve(identity.lanes);
     for (std::uint32_t lane = 0; lane < identity.lanes; ++lane) {
-      lanes.push_back(std::make_shared<StoredLane>(StoredLane{
-          identity, lane, cache_, {}, next_record_, log_bytes_ / identity.lanes, provenance}));
+      lanes.push_back(std::make_shared<StoredLane>(StoredLane{identity,
+                                                              lane,
+                                                              cache_,
+                                                              {},
+                                                              &logs_.OfLane(lane),
+                                                              lanes_[lane].next_record,
+                                                              lanes_[lane].bytes,
+                                                              provenance}));
     }
     for (auto& [arc, stored] : arcs_)
       lanes[Raw(arc) % identity.lanes]->arcs.emplace(arc, std::move(stored));
@@ -129,37 +139,10 @@ class Loader {
   }
 
  private:
-  // Returns null if the ring has no such arc.
-  StoredArc* Find(std::uint64_t number) {
-    if (number >= cache_.map().chains.size()) return nullptr;
-    const auto arc = static_cast<ArcId>(number);
-    return &arcs_.try_emplace(arc, arc).first->second;
-  }
-
-  Status LoadManifests() {
-    return ScanRecords<Manifest>(disk_, kManifestPrefix,
-                                 [&](std::string_view key, const auto& manifest) {
-                                   const auto arc = KeySuffix<std::uint32_t>(key);
-                                   StoredArc* stored = Find(arc);
-                                   if (stored == nullptr) return;
-                                   if (!manifest) return MarkDamaged(ArcId{arc}, *stored);
-                                   stored->manifest = *manifest;
-                                   stored->position = manifest->start;
-                                   if (manifest->log_from == kNoLog) return;
-                                   next_record_ = std::max(next_record_, manifest->log_from);
-                                 });
-  }
-
-  bool Apply(const Bytes& body, StoredArc& stored) {
-    const Status applied = stored.state.Apply(body, cache_.map());
-    if (applied.code() == Code::kFailedPrecondition) plugin_error_.Update(applied);
-    return applied.ok();
-  }
-
-  void LoadPages(ArcId arc, StoredArc& stored) {
-    const auto apply = [&](const Bytes& page) { return Apply(page, stored); };
-    if (!ReadPages(disk_, arc, stored.manifest, apply)) MarkDamaged(arc, stored);
-  }
+  struct LaneLog {
+    std::uint64_t next_record = 0;
+    std::uint64_t bytes = 0;
+  };
 
   Status LoadCommits() {
     return ScanRecords<Position>(
@@ -173,82 +156,43 @@ class Loader {
         });
   }
 
-  void ReplayLog() {
-    std::string record_key;
-    std::vector<Bytes> parts;
-    const auto replay = [&] {
-      if (!parts.empty()) Replay(KeySuffix<std::uint64_t>(record_key), Bytes::Join(parts));
-      parts.clear();
-    };
-    const Status scanned =
-        disk_.Scan(Space::kLog, "", LogKey(kLanesMax, 0),
-                   [&](std::string_view key, const Result<Bytes>& part) {
-                     key.remove_suffix(std::min(key.size(), sizeof(std::uint32_t)));
-                     if (key != record_key) {
-                       replay();
-                       record_key = key;
-                       next_record_ = std::max(next_record_, KeySuffix<std::uint64_t>(key) + 1);
-                     }
-                     if (part.ok()) {
-                       parts.push_back(*part);
-                     } else {
-                       log_damaged_ = true;
-                     }
-                     return true;
-                   });
-    replay();
-    log_damaged_ = log_damaged_ || !scanned.ok();
-  }
-
-  void Replay(std::uint64_t number, const Bytes& record) {
-    log_bytes_ += record.size();
-    ByteReader in(record.span());
-    const std::span<const LogEntry> entries = in.GetArray<LogEntry>(in.Get<std::uint64_t>());
-    ByteReader bodies = in;
-    for (const LogEntry& entry : entries) in.GetArray<std::byte>(entry.body_bytes);
-    if (!in.done()) {
-      log_damaged_ = true;
-      return;
-    }
-    for (const LogEntry& entry : entries) {
-      const Bytes body = record.Slice(bodies.offset(), entry.body_bytes);
-      bodies.GetArray<std::byte>(entry.body_bytes);
-      StoredArc* stored = Find(entry.arc);
-      if (stored == nullptr || stored->manifest.complete == 0 || number < stored->manifest.log_from)
-        continue;
-      if (entry.previous == stored->position && Apply(body, *stored)) {
-        stored->position = entry.position;
-      } else {
+  Status ReplayLog(std::uint32_t lane) {
+    const auto replay = [&](std::uint64_t number, const storage::LogRecord& record) {
+      lanes_[lane].bytes += storage::StoredBytes(record);
+      // Damage to the Disk may have taken the record's map. Its deltas would then be applied
+      // without the tables that the stored map lacks.
+      if (record.map_version > cache_.map().version) {
         log_damaged_ = true;
+        return;
       }
-    }
-  }
-
-  void MarkDamaged(ArcId arc, StoredArc& stored) {
-    if (!plugin_error_.ok()) return;
-    Log(LogLevel::kWarning, "arc {} is damaged on disk; it will be copied again from its chain",
-        Raw(arc));
-    Reached(Probe::kArcDamaged);
-    stored.state.Clear();
-    stored.manifest = {.complete = 0};
-    stored.position = {};
-    revised_.insert(arc);
+      for (const storage::LoggedDelta& delta : record.deltas) {
+        if (!loader_.Replay(number, delta)) log_damaged_ = true;
+      }
+    };
+    const Result<storage::DeltaLog::Replayed> replayed = logs_.OfLane(lane).Replay(replay);
+    CR_RETURN_IF_ERROR(replayed.status());
+    lanes_[lane].next_record = replayed->next_record;
+    log_damaged_ = log_damaged_ || replayed->damaged;
+    return Ok();
   }
 
   storage::Disk& disk_;
+  storage::DeltaLogs& logs_;
   const Identity last_;
-  MapCache cache_;
-  std::map<ArcId, StoredArc> arcs_;
-  Status plugin_error_;      // Set if the store is sound but needs other plugins.
+  const MapCache cache_;
+  ArcLoader loader_{disk_, cache_.map()};
+  std::map<ArcId, StoredArc>& arcs_ = loader_.arcs();
+  std::vector<LaneLog> lanes_;
   std::set<ArcId> revised_;  // The arcs whose records on disk must be rewritten.
+  bool migrated_ = false;
   bool log_damaged_ = false;
-  std::uint64_t next_record_ = 0;
-  std::uint64_t log_bytes_ = 0;
+  bool log_behind_ = false;
 };
 
 }  // namespace
 
 Result<std::vector<std::shared_ptr<StoredLane>>> LoadStore(storage::Disk& disk,
+                                                           storage::DeltaLogs& logs,
                                                            const StartOptions& options) {
   const std::uint32_t lanes = options.lanes;
   const std::string& boot_id = options.boot_id;
@@ -258,8 +202,12 @@ Result<std::vector<std::shared_ptr<StoredLane>>> LoadStore(storage::Disk& disk,
   const Identity last =
       stored->value_or(Identity{.disk = options.disk_if_new, .lanes = lanes, .clean_stop = 1});
 
-  Loader loader(disk, last);
-  CR_RETURN_IF_ERROR(loader.Load());
+  // A Disk that lost writes may have gone back to other lanes than those of the logs.
+  const bool disk_lost_writes = disk.LostWrites();
+  Result<MapCache> cache = ReadNewestMap(disk, last.lanes);
+  if (!cache.ok()) return cache.status();
+  Loader loader(disk, logs, last, *std::move(cache));
+  CR_RETURN_IF_ERROR(loader.Load(/*is_new=*/!stored->has_value()));
 
   Identity identity = last;
   identity.incarnation = Next(last.incarnation);
@@ -283,15 +231,18 @@ Result<std::vector<std::shared_ptr<StoredLane>>> LoadStore(storage::Disk& disk,
   CR_RETURN_IF_ERROR(loader.StoreIdentity(identity, *starts));
 
   identity.lanes = lanes;
-  if (lanes != last.lanes || loader.log_damaged())
+  if (lanes != last.lanes || !loader.logs_usable() || disk_lost_writes)
     CR_RETURN_IF_ERROR(loader.CheckpointAllArcs(identity));
   return loader.SplitByLane(identity, {*starts, stopped_cleanly, options.from_backup});
 }
 
-Status MarkCleanStop(storage::Disk& disk) {
+Status MarkCleanStop(storage::Disk& disk, storage::DeltaLogs& logs) {
   Result<std::optional<Identity>> identity = ReadIdentity(disk);
   if (!identity.ok()) return identity.status();
   if (!*identity) return Fail(Code::kDataLoss, "the record of which server this is has gone");
+  for (std::uint32_t lane = 0; lane < (*identity)->lanes; ++lane) {
+    CR_RETURN_IF_ERROR(logs.OfLane(lane).failure());
+  }
   (*identity)->clean_stop = 1;
   return disk.WriteNow({.puts = {PutRecord(std::string(kIdentityKey), **identity)}, .sync = true});
 }

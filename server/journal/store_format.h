@@ -7,8 +7,8 @@
 #include "storage/keys.h"
 
 // What a server keeps in its Disk, in storage::kStoreFormatVersion. Structs are stored as they lie
-// in memory. An arc's state is its manifest's pages, and then the log's deltas that descend from
-// it.
+// in memory. An arc's state is its manifest's pages, and then the deltas that descend from it in
+// the storage::DeltaLog of its lane.
 namespace cr::server {
 
 // Which server a store belongs to. It lies in Space::kMeta, at kIdentityKey.
@@ -52,22 +52,13 @@ struct Manifest {
   Position start;              // Where the arc was when the first page was read.
   Position through;            // Pages are no consistent cut until the log is replayed to here.
 };
-inline constexpr std::string_view kManifestPrefix = "arc/";
+inline constexpr std::string_view kManifestPrefix = "checkpoint/";
 // The `log_from` of an old copy that is kept while a new one arrives: the log is the new copy's.
 inline constexpr std::uint64_t kNoLog = UINT64_MAX;
 
-// Space::kLog, at (lane, record number, part). A record holds a turn's deltas for all of a lane's
-// arcs: a std::uint64_t count, that many LogEntry, and their bodies. A large record is cut in
-// parts.
-struct LogEntry {
-  std::uint64_t arc = 0;
-  Position previous;  // Under `async`, one entry spans many deltas.
-  Position position;
-  std::uint64_t body_bytes = 0;
-};
-inline std::string LogKey(std::uint32_t lane, std::uint64_t record, std::uint32_t part = 0) {
-  return storage::MakeKey("", lane, record, part);
-}
+// Space::kMeta: a std::uint64_t that marks a migrated store, until its first start has made its
+// logs and erased the records of the old format.
+inline constexpr std::string_view kMigratedKey = "migrated";
 
 // Space::kPages holds the pages of checkpoints. Each page is a body of ArcState.
 inline std::string PageKey(std::uint32_t arc, std::uint64_t generation = 0,
@@ -75,7 +66,9 @@ inline std::string PageKey(std::uint32_t arc, std::uint64_t generation = 0,
   return storage::MakeKey("", arc, generation, page);
 }
 
-// No two passes share a generation, even if the first was cut short by a crash.
+// No two passes share a generation, even if the first was cut short by a crash. Pass 0 is for a
+// checkpoint at the start, and kMigrationPass for one after the incarnation has ended.
+inline constexpr std::uint64_t kMigrationPass = (std::uint64_t{1} << 40) - 1;
 inline std::uint64_t Generation(Incarnation incarnation, std::uint64_t pass) {
   return (Raw(incarnation) << 40) + pass;
 }
@@ -91,7 +84,8 @@ inline void PutCommitted(ArcId arc, Position committed, storage::WriteBatch& bat
   batch.puts.push_back(PutRecord(storage::MakeKey(kCommittedPrefix, Raw(arc)), committed));
 }
 
-// Makes `manifest` the arc's, and erases the pages that it does not name.
+// Makes `manifest` the arc's, and erases the pages that it does not name. The erasure also makes
+// the Disk keep those that it names.
 inline void PutManifest(ArcId arc, const Manifest& manifest, storage::WriteBatch& batch) {
   const std::string end =
       manifest.pages == 0 ? PageKey(Raw(arc) + 1) : PageKey(Raw(arc), manifest.generation);

@@ -5,6 +5,7 @@
 #include "core/map/map_cache.h"
 #include "server/journal/store_format.h"
 #include "server/state/arc_state.h"
+#include "storage/delta_log.h"
 
 namespace cr::server {
 
@@ -43,6 +44,7 @@ struct StoredLane {
   std::uint32_t lane = 0;
   MapCache map;
   std::map<ArcId, StoredArc> arcs;
+  storage::DeltaLog* log = nullptr;  // The driver must Attach it before the lane starts.
   std::uint64_t next_record = 0;
   std::uint64_t log_bytes = 0;
   Provenance provenance;

@@ -101,8 +101,10 @@ void Peers::Flush() {
 }
 
 void Peers::SendBatch(Link& link) {
-  network_.Send(link.connection, MakeFrame(FrameType::kChain, map_.version, link.batch,
-                                           std::exchange(link.payload, {})));
+  OutFrame frame =
+      MakeFrame(FrameType::kChain, map_.version, link.batch, std::exchange(link.payload, {}));
+  frame.payload_has_checksums = true;
+  network_.Send(link.connection, std::move(frame));
   link.batch.Clear();
   link.payload_bytes = 0;
 }

@@ -2,6 +2,7 @@
 
 Each archive in released/ holds what `write` left while its formats were current, and is never made
 again. When a format changes, add another: PYTHONPATH=chaos python3 tests/cli/test_formats.py NAME
+The archives in released/clusters/ come from `write_cluster` in the same way.
 """
 
 import shutil
@@ -66,6 +67,49 @@ def write(folder):
             shutil.copytree(process.folder, folder / "store" / process.folder.name)
 
 
+def three_servers():
+    return Cluster(3, manager_flags=[*PATIENT, "--arcs", 2])
+
+
+def fill(cluster, behind=None):
+    """The server `behind` stops before the last pushes."""
+    where = ["--manager", cluster.address]
+    for name, flags in TABLES.items():
+        cluster.run("table", "create", name, *flags)
+    push(where, [2**63, *range(20, 0, -1)])
+    cluster.servers[0].kill(signal.SIGINT)
+    cluster.servers[0].start("--threads", 2)
+    cluster.wait_healthy()
+    push(where, range(15, 25))
+    if behind:
+        behind.kill(signal.SIGINT)
+    push(where, [28, 0, 26, 3])
+
+
+def write_cluster(folder):
+    """Leaves the folders of three servers, one of which lacks the last pushes."""
+    with three_servers() as cluster:
+        fill(cluster, behind=cluster.servers[2])
+        for process in cluster.processes:
+            process.kill(signal.SIGINT)
+            shutil.copytree(process.folder, folder / process.folder.name)
+
+
+def fail_over(cluster):
+    """The rows after more pushes, for some of which each server is dead."""
+    where = ["--manager", cluster.address]
+    cluster.run("verify")
+    push(where, [27, 3, 25, 7])
+    cluster.run("verify")
+    for number, server in enumerate(cluster.servers):
+        server.kill()
+        push(where, [29, number, 40 + number])
+        server.start()
+        cluster.wait_healthy()
+    cluster.run("verify")
+    return {name: cluster.pull_all(name) for name in TABLES}
+
+
 def rows_of(store, names):
     return {name: run("pull", name, "--all", "--dir", store).stdout for name in names}
 
@@ -120,18 +164,34 @@ class Released(Case):
                 with self.subTest(archive=archive.name, read=read.__name__):
                     self.assertEqual(read(folder), result)
 
+    def test_a_cluster_upgrades_in_place_and_takes_pushes_and_failovers(self):
+        with three_servers() as cluster:
+            fill(cluster)
+            expected = fail_over(cluster)
+        self.assertEqual(len(expected["packed"]), 34)
 
-def add_archive(name):
+        archives = sorted(RELEASED.glob("clusters/*.tar.xz"))
+        self.assertTrue(archives)
+        for archive in archives:
+            upgraded = three_servers()
+            with tarfile.open(archive) as files:
+                files.extractall(upgraded.folder)
+            with self.subTest(archive=archive.name), upgraded:
+                self.assertEqual(fail_over(upgraded), expected)
+
+
+def add_archive(path, fill_folder):
     def anonymous(member):
         member.uid = member.gid = member.mtime = 0
         member.uname = member.gname = ""
         return member
 
     with tempfile.TemporaryDirectory() as folder:
-        write(Path(folder))
-        with tarfile.open(RELEASED / f"{name}.tar.xz", "x:xz") as archive:
+        fill_folder(Path(folder))
+        with tarfile.open(path, "x:xz") as archive:
             archive.add(folder, ".", filter=anonymous)
 
 
 if __name__ == "__main__":
-    add_archive(sys.argv[1])
+    add_archive(RELEASED / f"{sys.argv[1]}.tar.xz", write)
+    add_archive(RELEASED / "clusters" / f"{sys.argv[1]}.tar.xz", write_cluster)

@@ -7,6 +7,7 @@
 #include "core/base/log.h"
 #include "tests/fuzz/mutate.h"
 #include "tests/fuzz/traffic.h"
+#include "tests/sim/chain_frames.h"
 
 namespace cr::testing {
 namespace {
@@ -63,6 +64,7 @@ class Meddler {
       (payload ? MutateWords : MutateMessage)(bytes, input);
     } while (input.OneIn(4));
     part = Bytes::Copy(bytes);
+    if (payload) sim::RenewChecksums(frame);
   }
 
   std::map<FrameType, std::deque<Choices>> armed_;

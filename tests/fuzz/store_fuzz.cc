@@ -2,6 +2,7 @@
 // with some records changed and their checksums good. Whatever loads is then put to work.
 #include <array>
 
+#include "core/base/checksum.h"
 #include "core/base/log.h"
 #include "server/journal/recovery.h"
 #include "server/journal/stored_lane.h"
@@ -23,10 +24,26 @@ struct Record {
 };
 using Image = std::array<std::vector<Record>, kSpaces.size()>;
 
+struct LogImage {
+  std::uint64_t first_record = 0;
+  std::vector<storage::LogRecord> records;
+};
+
 struct Sample {
   Image manager;
   Image server;
+  std::vector<LogImage> logs;  // By lane.
 };
+
+LogImage ImageOf(storage::DeltaLog& log) {
+  LogImage image;
+  const auto keep = [&](std::uint64_t, const storage::LogRecord& record) {
+    image.records.push_back(record);
+  };
+  const std::uint64_t next_record = log.Replay(keep).value().next_record;
+  image.first_record = next_record - image.records.size();
+  return image;
+}
 
 Image ImageOf(storage::Disk& disk) {
   Image image;
@@ -50,6 +67,11 @@ void Fill(storage::Disk& disk, const Image& image) {
   CR_CHECK(disk.WriteNow(std::move(batch)).ok());
 }
 
+void Fill(sim::SimLog& log, const LogImage& image) {
+  CR_CHECK(log.Reset(image.first_record).ok());
+  for (const storage::LogRecord& record : image.records) log.AppendNow(record);
+}
+
 Sample MakeSample(std::uint8_t seed) {
   sim::Cluster cluster({.seed = seed,
                         .servers = 1,
@@ -66,7 +88,31 @@ Sample MakeSample(std::uint8_t seed) {
     traffic.Call({&calls[at], Traffic::kCallBytes});
     cluster.world.RunFor(5ms);
   }
-  return {ImageOf(cluster.manager.disk), ImageOf(cluster.servers[0].disk)};
+  sim::Server& server = cluster.servers[0];
+  Sample sample{ImageOf(cluster.manager.disk), ImageOf(server.disk)};
+  sample.logs.reserve(server.threads);
+  for (std::uint32_t lane = 0; lane < server.threads; ++lane) {
+    sample.logs.push_back(ImageOf(server.disk.OfLane(lane)));
+  }
+  return sample;
+}
+
+void Damage(std::vector<LogImage>& logs, Choices input) {
+  std::vector<storage::LogRecord>& records = logs[input.Below(logs.size())].records;
+  if (records.empty()) return;
+  std::vector<storage::LoggedDelta>& deltas = records[input.Below(records.size())].deltas;
+  storage::LoggedDelta& delta = deltas[input.Below(deltas.size())];
+  const std::size_t how = input.Below(8);
+  if (how == 0) {
+    delta.arc = ArcId{input.Any<std::uint8_t>()};
+  } else if (how == 1) {
+    delta.position = input.Among(input.Among(records).deltas).position;
+  } else {
+    std::string body(delta.body.text());
+    MutateWords(body, input);
+    delta.body = Bytes::Copy(body);
+    delta.checksum = Checksum(delta.body.span());
+  }
 }
 
 void Damage(Image& image, Choices input) {
@@ -121,6 +167,10 @@ void Fuzz(Choices input) {
   const bool of_manager = input.OneIn(4);
   const std::size_t damages = input.Below(5);
   for (std::size_t i = 0; i < damages; ++i) {
+    if (!of_manager && input.OneIn(3)) {
+      Damage(sample.logs, input.Part(4 + kMutationBytes));
+      continue;
+    }
     Damage(of_manager ? sample.manager : sample.server, input.Part(4 + kMutationBytes));
   }
 
@@ -128,11 +178,14 @@ void Fuzz(Choices input) {
   sim::Server server(world, kSmallTuning);
   Fill(manager.disk, sample.manager);
   Fill(server.disk, sample.server);
+  for (std::uint32_t lane = 0; lane < sample.logs.size(); ++lane) {
+    Fill(server.disk.OfLane(lane), sample.logs[lane]);
+  }
   if (damages > 0 && input.OneIn(16)) server.disk.Corrupt(input.Among(kSpaces));
   server.threads = input.Pick({1U, 2U});
   if (!of_manager) {
-    const auto lanes =
-        server::LoadStore(server.disk, {server.threads, "boot 0", DiskId{1}, StartId{1}});
+    const auto lanes = server::LoadStore(server.disk, server.disk,
+                                         {server.threads, "boot 0", DiskId{1}, StartId{1}});
     CR_CHECK(lanes.ok() || damages > 0);
     if (!lanes.ok()) return;
     for (const auto& lane : *lanes) CheckCopies(*lane);

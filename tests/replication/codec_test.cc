@@ -5,6 +5,7 @@
 
 #include <set>
 
+#include "core/base/checksum.h"
 #include "core/proto/chain.pb.h"
 
 namespace cr::replication {
@@ -26,13 +27,13 @@ TEST(ChainCodec, EveryMessageKeepsItsWireFormAndComesBackTheSame) {
   const std::vector<std::pair<Message::Content, std::string>> cases{
       {FetchRequest{position}, "1 9 3 4 0 0"},
       {ProbeRequest{}, "2 9 0 0 0 0"},
-      {ForwardedDelta{{position, body}}, "3 9 3 4 0 8"},
+      {ForwardedDelta{{position, body, Checksum(body.span())}}, "3 9 3 4 0 8"},
       {CopyBegin{position}, "4 9 3 4 0 0"},
       {CopyPage{body}, "5 9 0 0 0 8"},
       {CaughtUp{position}, "6 9 3 4 0 0"},
       {VerifyRequest{5, {{1, 2, 3, 4}}}, "7 9 0 0 5 32"},
       {Committed{position}, "8 9 3 4 0 0"},
-      {FetchedDelta{{position, body}}, "64 9 3 4 0 8"},
+      {FetchedDelta{{position, body, Checksum(body.span())}}, "64 9 3 4 0 8"},
       {FetchDone{position}, "65 9 3 4 0 0"},
       {ProbeReply{position, false}, "66 9 3 4 0 0"},
       {ProbeReply{position, true}, "66 9 3 4 1 0"},
@@ -58,12 +59,32 @@ TEST(ChainCodec, EveryMessageKeepsItsWireFormAndComesBackTheSame) {
   EXPECT_EQ(types.size(), std::variant_size_v<Message::Content>);
 }
 
+TEST(ChainCodec, ADeltaKeepsItsHeadsChecksumAndEveryBodyIsChecked) {
+  const Bytes body = Bytes::Copy(std::string(sizeof(Digest), 'a'));
+  const Delta delta{{}, body, Checksum(body.span())};
+  pb::ChainMessage header;
+  for (const Message::Content& content : std::vector<Message::Content>{
+           ForwardedDelta{delta}, FetchedDelta{delta}, CopyPage{body}, VerifyReply{1, {{}}}}) {
+    Encode({Epoch{1}, content}, header);
+    EXPECT_THAT(MessageOf(Decode(header, Bytes::Copy(std::string(body.size(), 'b'))).status()),
+                HasSubstr("fails its checksum"));
+  }
+  // A body that was damaged in a member's memory does not get a new checksum there.
+  Encode({Epoch{1}, ForwardedDelta{{{}, body, 5}}}, header);
+  EXPECT_EQ(header.checksum(), 5);
+  Encode({Epoch{1}, ForwardedDelta{delta}}, header);
+  EXPECT_EQ(std::get<ForwardedDelta>(Decode(header, body).value().content).delta.checksum,
+            delta.checksum);
+}
+
 TEST(ChainCodec, RefusesWhatNoMemberSends) {
   const auto refusal = [](std::uint32_t kind, std::uint64_t number, std::size_t body_bytes) {
     pb::ChainMessage header;
     header.set_kind(kind);
     header.set_number(number);
-    return MessageOf(Decode(header, Bytes::Copy(std::string(body_bytes, 'x'))).status());
+    const Bytes body = Bytes::Copy(std::string(body_bytes, 'x'));
+    header.set_checksum(Checksum(body.span()));
+    return MessageOf(Decode(header, body).status());
   };
   for (const std::uint32_t kind : {0U, 9U, 63U, 70U, UINT32_MAX}) {
     EXPECT_THAT(refusal(kind, 0, 0), HasSubstr("no chain message is of kind"));

@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "core/base/checksum.h"
 #include "core/proto/chain.pb.h"
 #include "replication/codec.h"
 #include "tests/replication/scripted_chain.h"
@@ -366,7 +367,9 @@ TEST_F(BadPeer, RandomMessagesCrashNoReplica) {
     header.set_birth(near(Raw(to.replica.position().birth)));
     header.set_index(near(Raw(to.replica.position().index)));
     header.set_number(near(INT64_MAX));
-    Result<Message> message = Decode(header, Bytes::Copy(std::string(random() % 3 * 16, 'x')));
+    const Bytes body = Bytes::Copy(std::string(random() % 3 * 16, 'x'));
+    header.set_checksum(Checksum(body.span()));
+    Result<Message> message = Decode(header, body);
     if (message.ok()) to.replica.OnMessage(any_server().id, *std::move(message)).IgnoreError();
     if (to.replica.serving()) to.Push('x', '1');
     if (to.replica.CanFeed()) to.replica.Feed();

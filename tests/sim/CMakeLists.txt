@@ -1,7 +1,7 @@
 add_library(sim STATIC
   cluster.cc count_pushes.cc edit_rows.cc key_space.cc nemesis.cc nemesis_copies.cc
   retain_rows.cc share_chunks.cc
-  sim_disk.cc train_in_lockstep.cc world.cc)
+  sim_disk.cc sim_log.cc train_in_lockstep.cc world.cc)
 target_link_libraries(sim PUBLIC chainring_membership chainring_server chainring_worker)
 chainring_precompile(sim)
 
@@ -15,7 +15,7 @@ else()
 endif()
 
 chainring_test(sim_scenarios
-  SOURCES bad_peer_test.cc chain_scenarios_test.cc disk_scenarios_test.cc
+  SOURCES bad_peer_test.cc chain_scenarios_test.cc disk_scenarios_test.cc log_scenarios_test.cc
           filter_scenarios_test.cc group_scenarios_test.cc retention_scenarios_test.cc
           shutdown_scenarios_test.cc stalled_clients_test.cc
           order_scenarios_test.cc overflow_scenarios_test.cc

@@ -7,6 +7,7 @@
 #include "core/proto/common.pb.h"
 #include "core/proto/data.pb.h"
 #include "server/head/full_rows.h"
+#include "tests/sim/chain_frames.h"
 #include "tests/sim/scenario.h"
 #include "tests/sim/workload.h"
 
@@ -235,6 +236,7 @@ TEST_F(BadPeer, StampOfAKeyBeyondADenseTableIsLeftOutOfItsChanges) {
     if (from != a().machine || at == std::string::npos) return;
     payload[at + 4] = 1;
     frame.payload = Bytes::Copy(payload);
+    RenewChecksums(frame);
   };
   AwaitOk(Push(1, kStamped));
   AwaitOk(Push(1));
@@ -292,6 +294,7 @@ TEST_F(BadPeer, VerifyFindsAReplicaThatDiffers) {
     if (to != c().machine || at == std::string::npos) return;
     payload[at] ^= 1;
     frame.payload = Bytes::Copy(payload);
+    RenewChecksums(frame);
   };
   AwaitOk(Push(1234.5F));
   EXPECT_THROW(cluster().RequireEqualReplicas(), Violation);
@@ -329,6 +332,7 @@ TEST(MutatedFrames, CrashNoProcess) {
       if (!random.OneIn(25)) return;
       kinds.insert(frame.type);
       mutate(random.OneIn(2) ? frame.header : frame.payload);
+      RenewChecksums(frame);
     };
     for (int step = 0; step < 40; ++step) {
       try {

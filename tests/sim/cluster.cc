@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "server/journal/recovery.h"
+#include "server/journal/stored_lane.h"
 #include "storage/posting_disk.h"
 
 namespace cr::sim {
@@ -42,8 +43,9 @@ void Server::Start() {
   if (running()) return;
   const auto load = [&] {
     return server::LoadStore(
-        disk, {threads, fmt::format("boot {}", boots_), DiskId{world_.random().Bits() | 1},
-               StartId{world_.random().Bits() | 1}, from_backup});
+        disk, disk,
+        {threads, fmt::format("boot {}", boots_), DiskId{world_.random().Bits() | 1},
+         StartId{world_.random().Bits() | 1}, from_backup});
   };
   auto stored = load();
   if (stored.status().code() == Code::kDataLoss) {
@@ -60,6 +62,9 @@ void Server::Start() {
     Thread& thread = lanes_.emplace_back();
     thread.process = std::make_shared<Process>(world_, machine);
     thread.disk = ViewFor(*thread.process, disk);
+    (*stored)[lane]->log->Attach([process = thread.process.get()](std::function<void()> work) {
+      process->Post(std::move(work));
+    });
     thread.lane = server::Lane::Create(options_, (*stored)[lane], *thread.process, *thread.disk);
     shutdown_->AddLane(*thread.lane);
     thread.process->after_turn = [this, lane] { StepShutdown(lane); };
@@ -80,7 +85,7 @@ void Server::StepShutdown(std::uint32_t lane) {
   // The process exits in an event of its own, because a lane cannot be destroyed in its own turn.
   world_.After({}, [this, pid = options_.pid] {
     if (!running() || pid != options_.pid) return;
-    outcome_ = shutdown_->Finish(disk);
+    outcome_ = shutdown_->Finish(disk, disk);
     Crash();
   });
 }

@@ -94,7 +94,7 @@ TEST_F(Revival, WholenessLostInARebootStaysLostOverARestart) {
 TEST_F(Revival, WithNoWholeMemberTheMostAdvancedWinsAndSessionsEnd) {
   Begin({.settings = {.durability = Durability::kLog}});
   AwaitOk(Push(1));
-  ASSERT_TRUE(c().disk.WriteNow({.sync = true}).ok());
+  c().disk.OfLane(0).Sync();
   AwaitOk(Push(2));
   for (Server& server : cluster().servers) server.LosePower(false);
   a().Start();

@@ -1,5 +1,7 @@
 #include "tests/sim/sim_disk.h"
 
+#include <algorithm>
+
 namespace cr::sim {
 
 void SimDisk::Write(storage::WriteBatch batch, std::function<void(const Status&)> done) {
@@ -56,15 +58,29 @@ Status SimDisk::Scan(storage::Space space, std::string_view begin, std::string_v
   return Ok();
 }
 
+SimLog& SimDisk::OfLane(std::uint32_t lane) {
+  const auto [entry, added] = logs_.try_emplace(lane, world_);
+  SimLog& log = entry->second;
+  if (!added) return log;
+  log.Stall(logs_stalled_);
+  log.Fill(full_);
+  log.on_written = [this] {
+    if (on_written) on_written({});
+  };
+  return log;
+}
+
 void SimDisk::Crash() {
+  for (auto& [lane, log] : logs_) log.Crash();
   pending_.resize(stalled_ ? 0 : world_.random().Below(pending_.size() + 1));
   for (Pending& write : std::exchange(pending_, {})) WriteNow(std::move(write.batch)).IgnoreError();
   scheduled_.reset();
-  stalled_ = failed_ = false;
+  stalled_ = logs_stalled_ = failed_ = false;
 }
 
 void SimDisk::LosePower(bool keep_some) {
   Crash();
+  for (auto& [lane, log] : logs_) log.LosePower(keep_some);
   unsynced_.resize(keep_some ? world_.random().Below(unsynced_.size() + 1) : 0);
   for (const storage::WriteBatch& kept : std::exchange(unsynced_, {})) Apply(kept, synced_);
   current_ = synced_;
@@ -72,7 +88,12 @@ void SimDisk::LosePower(bool keep_some) {
 
 void SimDisk::Corrupt(storage::Space space) {
   auto& values = current_[Raw(space)];
-  if (values.empty()) return;
+  if (values.empty()) {
+    if (space == storage::Space::kLog && !logs_.empty()) {
+      std::next(logs_.begin(), world_.random().Below(logs_.size()))->second.Corrupt();
+    }
+    return;
+  }
   std::next(values.begin(), world_.random().Below(values.size()))->second.reset();
   synced_ = current_;
   unsynced_.clear();
@@ -88,9 +109,34 @@ void SimDisk::CopyFrom(const SimDisk& other) {
   unsynced_.clear();
   current_ = synced_ = other.current_;
   lost_writes_ = false;
+  for (auto& [lane, log] : logs_) log.CopyFrom(SimLog(world_));
+  for (const auto& [lane, log] : other.logs_) OfLane(lane).CopyFrom(log);
+}
+
+void SimDisk::Fill(bool full) {
+  full_ = full;
+  for (auto& [lane, log] : logs_) log.Fill(full);
+}
+
+bool SimDisk::failed() const {
+  return failed_ ||
+         std::ranges::any_of(logs_, [](const auto& entry) { return !entry.second.failure().ok(); });
+}
+
+std::size_t SimDisk::Count(storage::Space space) const {
+  std::size_t count = current_[Raw(space)].size();
+  if (space != storage::Space::kLog) return count;
+  for (const auto& [lane, log] : logs_) count += log.size();
+  return count;
 }
 
 void SimDisk::Stall(bool stalled) {
+  logs_stalled_ = stalled;
+  for (auto& [lane, log] : logs_) log.Stall(stalled);
+  StallAllButLogs(stalled);
+}
+
+void SimDisk::StallAllButLogs(bool stalled) {
   stalled_ = stalled;
   scheduled_.reset();
   Schedule();

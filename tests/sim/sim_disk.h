@@ -7,12 +7,14 @@
 #include <optional>
 
 #include "storage/disk.h"
+#include "tests/sim/sim_log.h"
 #include "tests/sim/world.h"
 
 namespace cr::sim {
 
-// A disk in memory that takes time, and forgets exactly what a real one may.
-class SimDisk final : public storage::Disk {
+// A folder in memory that takes time, and forgets exactly what a real one may. Its Disk and each of
+// its logs write, fail and lose their unsynced ends independently.
+class SimDisk final : public storage::Disk, public storage::DeltaLogs {
  public:
   explicit SimDisk(World& world) : world_(world) {}
 
@@ -21,24 +23,28 @@ class SimDisk final : public storage::Disk {
   Status Scan(storage::Space space, std::string_view begin, std::string_view end,
               const Visitor& visit) override;
   bool LostWrites() const override { return lost_writes_; }
+  SimLog& OfLane(std::uint32_t lane) override;
 
   // The process dies: some first few of the writes in progress are done, unless it is stalled.
   void Crash();
   // The machine then loses power: it keeps some first few, or none, of the writes that it had not
   // synced.
   void LosePower(bool keep_some = true);
-  // While no process runs: one value's checksum fails, or the end of the log is cut off.
+  // While no process runs: one value's checksum fails, or the end of a log is cut off. Here and in
+  // Count, Space::kLog includes the records of the lanes' logs.
   void Corrupt(storage::Space space);
   void Truncate();
   // Becomes what `other` holds.
   void CopyFrom(const SimDisk& other);
 
   void Stall(bool stalled);
-  void Fill(bool full) { full_ = full; }
+  void StallAllButLogs(bool stalled);
+  void Fill(bool full);
 
-  bool failed() const { return failed_; }
-  std::size_t Count(storage::Space space) const { return current_[Raw(space)].size(); }
-  // Sees each batch once it is written, before its writer hears of it.
+  bool failed() const;
+  std::size_t Count(storage::Space space) const;
+  // Sees each batch once it is written, before its writer hears of it. A write to a log shows as an
+  // empty batch.
   std::function<void(const storage::WriteBatch&)> on_written;
 
  private:
@@ -52,12 +58,14 @@ class SimDisk final : public storage::Disk {
   void Schedule();
 
   World& world_;
+  std::map<std::uint32_t, SimLog> logs_;
   Contents current_;
   Contents synced_;
   std::vector<storage::WriteBatch> unsynced_;
   std::deque<Pending> pending_;
   std::shared_ptr<bool> scheduled_;  // An event holds a weak reference, and is void without it.
   bool stalled_ = false;
+  bool logs_stalled_ = false;
   bool full_ = false;
   bool failed_ = false;
   bool lost_writes_ = false;

@@ -70,6 +70,17 @@ TEST_F(RocksDiskTest, KeepsEveryReportedWriteThroughSigkill) {
   }
 }
 
+TEST_F(RocksDiskTest, LargePagesSkipTheWriteAheadLogAndOutlastSigkillOnceTheyReplaceOthers) {
+  Child child("replace-pages", dir_);
+  EXPECT_EQ(child.Line(), "not in the write-ahead log\n");
+  EXPECT_EQ(child.Line(), "replaced\n");
+  child.Kill();
+  const auto disk = Open(dir_);
+  EXPECT_FALSE(disk->LostWrites());
+  const Contents pages = Read(*disk, Space::kPages);
+  EXPECT_TRUE(pages == (Contents{{"new", std::string(kMiB, 'n')}}));
+}
+
 TEST_F(RocksDiskTest, AFullDiskFailsEveryLaterWriteAndLosesNothing) {
   fs::create_directory(dir_);
   Child child("fill-disk", dir_);
@@ -90,6 +101,16 @@ void WriteForever(const std::string& dir) {
   for (std::uint64_t n = PrefixHeld(*disk) + 1; disk->WriteNow(Numbered(n, 256 * kKiB)).ok(); ++n) {
     Say(std::to_string(n));
   }
+}
+
+void ReplacePages(const std::string& dir) {
+  const auto disk = Open(dir);
+  Store(*disk, Put(Space::kPages, "old", Bytes::Copy("small")));
+  Store(*disk, Put(Space::kPages, "new", Bytes::Copy(std::string(kMiB, 'n'))));
+  Say(fs::file_size(Files(dir, ".log").back()) < kMiB ? "not in the write-ahead log" : "logged");
+  Store(*disk, {.erases = {{Space::kPages, "old", "z"}}});
+  Say("replaced");
+  pause();
 }
 
 // The mount is private to this process, and ends with it.
@@ -121,6 +142,8 @@ int main(int argc, char** argv) {
   const std::string_view part = argc == 3 ? argv[1] : "";
   if (part == "write-forever") {
     cr::storage::WriteForever(argv[2]);
+  } else if (part == "replace-pages") {
+    cr::storage::ReplacePages(argv[2]);
   } else if (part == "fill-disk") {
     cr::storage::FillDisk(argv[2]);
   } else {
