@@ -12,6 +12,7 @@ foreach(name chain common data manager map)
 endforeach()
 
 chainring_find(nlohmann_json nlohmann-json3-dev)
+chainring_find_pc(libhwy libhwy-dev)
 chainring_find_pc(liblz4 liblz4-dev)
 find_path(FP16_INCLUDE_DIR fp16/fp16.h)
 if(NOT FP16_INCLUDE_DIR)
@@ -25,6 +26,10 @@ chainring_library(core
          protobuf::libprotobuf-lite Threads::Threads
   PRIVATE nlohmann_json::nlohmann_json spdlog::spdlog PkgConfig::liblz4 PkgConfig::libxxhash)
 set_source_files_properties(base/log_json.cc PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+# Highway includes these files again for each instruction set. Only they get its flags.
+set_source_files_properties(base/floats.cc filters/narrow.cc map/ring.cc
+  PROPERTIES COMPILE_OPTIONS "${libhwy_CFLAGS}" SKIP_PRECOMPILE_HEADERS ON)
+target_link_libraries(chainring_core INTERFACE $<LINK_ONLY:PkgConfig::libhwy>)
 target_include_directories(chainring_core SYSTEM PUBLIC $<BUILD_INTERFACE:${generated_dir}>)
 target_include_directories(chainring_core SYSTEM PRIVATE ${FP16_INCLUDE_DIR})
 

@@ -1,31 +1,60 @@
 #include "core/base/floats.h"
 
-#include <bit>
+#include <cmath>
 #include <cstdint>
 
-namespace cr {
+// Highway includes this file once more for each instruction set.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "core/base/floats.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace cr::HWY_NAMESPACE {
 namespace {
 
-// Adding one to the exponent carries into the top bit just when the exponent is all ones.
-std::uint32_t TopBitIfNotFinite(float value) {
-  return (std::bit_cast<std::uint32_t>(value) & 0x7f800000U) + 0x00800000U;
+namespace hn = hwy::HWY_NAMESPACE;
+
+// Adding one to the exponent carries into the sign bit just when the exponent is all ones.
+template <class D>
+HWY_INLINE auto NegativeIfNotFinite(D d, const float* values) {
+  const hn::RebindToSigned<D> di;
+  const auto exponent = hn::And(hn::BitCast(di, hn::LoadU(d, values)), hn::Set(di, 0x7f800000));
+  return hn::Add(exponent, hn::Set(di, 0x00800000));
 }
 
-}  // namespace
-
-std::size_t FindNotFinite(std::span<const float> values) {
-  // Blocks of a fixed length and without branches, which the compiler vectorises.
-  constexpr std::size_t kBlock = 64;
+std::size_t FindOnTarget(const float* values, std::size_t count) {
+  const hn::ScalableTag<float> d;
+  const hn::RebindToSigned<decltype(d)> di;
+  const std::size_t lanes = hn::Lanes(d);
+  const auto flags = [&](std::size_t at) HWY_ATTR { return NegativeIfNotFinite(d, values + at); };
+  const auto none = [&](hn::Vec<decltype(di)> any)
+                        HWY_ATTR { return hn::AllFalse(di, hn::Lt(any, hn::Zero(di))); };
   std::size_t at = 0;
-  for (; at + kBlock <= values.size(); at += kBlock) {
-    const float* block = values.data() + at;
-    std::uint32_t any = 0;
-#pragma GCC unroll 4
-    for (std::size_t i = 0; i < kBlock; ++i) any |= TopBitIfNotFinite(block[i]);
-    if (any >> 31 != 0) break;
+  while (at + 4 * lanes <= count &&
+         none(hn::Or(hn::Or(flags(at), flags(at + lanes)),
+                     hn::Or(flags(at + 2 * lanes), flags(at + 3 * lanes))))) {
+    at += 4 * lanes;
   }
-  while (at < values.size() && TopBitIfNotFinite(values[at]) >> 31 == 0) ++at;
+  while (at + lanes <= count && none(flags(at))) at += lanes;
+  // The last vector overlaps the one before it.
+  if (at > 0 && at + lanes > count && none(flags(count - lanes))) return count;
+  while (at < count && std::isfinite(values[at])) ++at;
   return at;
 }
 
+}  // namespace
+}  // namespace cr::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace cr {
+
+HWY_EXPORT(FindOnTarget);
+
+std::size_t FindNotFinite(std::span<const float> values) {
+  return HWY_DYNAMIC_DISPATCH(FindOnTarget)(values.data(), values.size());
+}
+
 }  // namespace cr
+#endif

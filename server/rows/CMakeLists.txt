@@ -1,5 +1,3 @@
-chainring_find_pc(libhwy libhwy-dev)
-
 chainring_library(rows
   FOLDERS . ../updaters
   PUBLIC chainring_core
