@@ -195,14 +195,16 @@ class TcpStream final : public Stream {
                              });
   }
 
+  // The bytes that came with the wake-up are returned alone. They hold a frame's prefix, from which
+  // the decoder learns where the rest belongs, so that it need not be copied there.
   Result<std::size_t> Read(std::span<std::byte> space) override {
     State& now = *state_;
     std::size_t size = std::min(space.size(), now.end - now.begin);
     std::memcpy(space.data(), now.first.data() + now.begin, size);
     now.begin += size;
-    if (size < space.size() && now.more) {
+    if (size == 0 && now.more) {
       error_code error;
-      size += socket_->read_some(asio::buffer(space.data() + size, space.size() - size), error);
+      size = socket_->read_some(asio::buffer(space.data(), space.size()), error);
       now.more = size == space.size();
       if (error != asio::error::would_block) now.error = error;
     }
