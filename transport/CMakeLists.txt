@@ -13,13 +13,7 @@ chainring_library(transport
   PRIVATE Boost::headers OpenSSL::Crypto OpenSSL::SSL PkgConfig::libxxhash ${CMAKE_DL_LIBS})
 target_include_directories(chainring_transport SYSTEM PRIVATE ${CHAINRING_RDMA_INCLUDE_DIR})
 
-# Some builds of xxHash, Debian's for x86-64 among them, can pick AVX2 or AVX-512 at run time.
-include(CheckCXXSymbolExists)
-block()
-  set(CMAKE_REQUIRED_LIBRARIES PkgConfig::libxxhash)
-  set(CMAKE_REQUIRED_QUIET ON)
-  check_cxx_symbol_exists(XXH3_64bits_update_dispatch xxh_x86dispatch.h CHAINRING_XXH_DISPATCH)
-endblock()
+# core/CMakeLists.txt finds out whether xxHash can pick its vector width at run time.
 if(CHAINRING_XXH_DISPATCH)
   set_source_files_properties(stream/frame_codec.cc PROPERTIES COMPILE_DEFINITIONS CHAINRING_XXH_DISPATCH)
 endif()

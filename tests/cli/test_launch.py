@@ -70,6 +70,8 @@ class Launch(Case):
         self.assertEqual((status["healthy"], status["replicas"]), (True, 2))
         hosts = {server["address"].partition(":")[0] for server in status["servers"]}
         self.assertEqual(hosts, {"127.0.0.1", "127.0.0.2"})
+        for server in status["servers"]:
+            self.assertLessEqual(server["threads"], max(len(os.sched_getaffinity(0)) // 2, 1))
         self.assertEqual(
             run("pull", "t", "--all", "--dir", self.folder / "job").stdout, "0 2\n1 2\n"
         )

@@ -329,6 +329,17 @@ class LocalClusters(ClusterCase):
                 for first in range(0, 32 * 1024, 1024):
                     wide.push_range(first, rows).wait()
 
+    def test_servers_share_the_cores_out_unless_given_threads(self):
+        def threads(*server_args):
+            with (
+                start_cluster(2, server_args=server_args) as cluster,
+                chainring.connect(cluster.address) as client,
+            ):
+                return max(server["threads"] for server in client.status()["servers"])
+
+        self.assertLessEqual(threads(), max(len(os.sched_getaffinity(0)) // 2, 1))
+        self.assertEqual(threads("--threads", 3), 3)
+
     def test_a_bad_server_argument_is_named(self):
         with self.assertRaisesRegex(chainring.InvalidArgument, "--memory-limit"):
             start_cluster(server_args=["--memory-limit", "plenty"])
