@@ -20,7 +20,7 @@ if(NOT FP16_INCLUDE_DIR)
 endif()
 
 chainring_library(core
-  FOLDERS filters map base
+  FOLDERS wire filters map base
   SOURCES ${generated_sources}
   PUBLIC absl::status absl::statusor absl::flat_hash_map absl::flat_hash_set fmt::fmt
          protobuf::libprotobuf-lite Threads::Threads

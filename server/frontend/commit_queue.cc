@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/base/limits.h"
 #include "core/base/probe.h"
 
 namespace cr::server {
@@ -42,6 +43,12 @@ void CommitQueue::OnTick(Duration elapsed) {
       std::exchange(committed_at_tick_, replica_.committed()) != replica_.committed();
   lag_ = advanced || lag_deltas() == 0 ? Duration{} : lag_ + elapsed;
   if (StarvesOtherArcs()) DiscardNewest();
+  if (lag_ < kPingInterval) return;
+  // An answer that waits for long gets memory of its own, or it would pin the rows of its frame.
+  for (auto held = held_.rbegin(); held != held_.rend() && !held->copied; ++held) {
+    held->outcome.payload = Bytes::Copy(held->outcome.payload.span());
+    held->copied = true;
+  }
 }
 
 bool CommitQueue::StarvesOtherArcs() const {

@@ -40,6 +40,7 @@ class CommitQueue {
     DeltaIndex index;
     Outcome outcome;
     bool discardable;
+    bool copied = false;
   };
 
   void Enqueue(Outcome&& outcome, bool discardable);

@@ -1,6 +1,5 @@
 #include "server/frontend/payload_decoder.h"
 
-#include <memory>
 #include <utility>
 
 #include "core/filters/packing.h"
@@ -8,86 +7,103 @@
 namespace cr::server {
 namespace {
 
-std::size_t PlainBytes(const SentKeys& keys) { return keys.run ? 0 : keys.rows * sizeof(Key); }
-std::size_t PlainBytes(const SentValues& values) { return values.count * sizeof(float); }
-
-std::size_t SentBytes(const SentKeys& keys) {
-  if (keys.kept != 0) return 0;
-  return keys.packed_bytes != 0 ? keys.packed_bytes : PlainBytes(keys);
+std::uint64_t PlainKeyBytes(const SentArrays& sent) {
+  return sent.keys.consecutive ? 0 : sent.rows * sizeof(Key);
 }
 
-std::size_t SentBytes(const SentValues& values) {
-  return values.packed_bytes != 0 ? values.packed_bytes : PlainBytes(values);
+std::uint64_t SentKeyBytes(const SentArrays& sent) {
+  if (sent.keys.left_out()) return 0;
+  return sent.keys.packed_bytes != 0 ? sent.keys.packed_bytes : PlainKeyBytes(sent);
 }
 
+std::uint64_t SentValueBytes(const SentArrays& sent) {
+  return sent.packed_value_bytes != 0 ? sent.packed_value_bytes : sent.floats * sizeof(float);
+}
+
+// Whether the keys are said to travel in only one way.
+bool Consistent(const SentKeys& keys) {
+  const bool listed = keys.keep != 0 || keys.packed_bytes != 0;
+  return int{keys.consecutive} + int{keys.kept != 0} + int{keys.of_pull != 0} + int{listed} <= 1;
+}
+
+// Returns nothing unless `packed` holds just `count` items.
 template <typename T>
-std::span<const T> View(const Bytes& bytes) {
-  return {reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T)};
-}
-
-// Replaces a packed array with the `count` items that it holds.
-template <typename T>
-bool Unpack(Bytes& array, std::size_t count,
-            bool (*unpack)(std::span<const std::byte>, std::span<T>)) {
+std::optional<Bytes> Unpack(std::span<const std::byte> packed, std::size_t count,
+                            bool (*unpack)(std::span<const std::byte>, std::span<T>)) {
   const Buffer buffer(count * sizeof(T));
-  if (!unpack(array.span(), {reinterpret_cast<T*>(buffer.data()), count})) return false;
-  array = buffer.Share();
-  return true;
+  if (!unpack(packed, {reinterpret_cast<T*>(buffer.data()), count})) return std::nullopt;
+  return buffer.Share();
 }
 
 }  // namespace
 
-void PayloadDecoder::Skip(const SentKeys& keys, const SentValues& values, ByteReader& reader) {
-  reader.GetArray<std::byte>(SentBytes(keys));
-  reader.GetArray<std::byte>(SentBytes(values));
+bool PayloadDecoder::Begin(const Frame& frame, std::span<const SentArrays> slices, bool copy_keys) {
+  std::uint64_t key_bytes = 0;
+  std::uint64_t value_bytes = 0;
+  for (const SentArrays& sent : slices) {
+    key_bytes += Padded(SentKeyBytes(sent));
+    value_bytes += Padded(SentValueBytes(sent));
+    if (key_bytes + value_bytes > frame.payload.size()) return false;
+  }
+  if (key_bytes + value_bytes != frame.payload.size()) return false;
+  shared_ = frame.payload_is_shared;
+  next_keys_ = frame.payload.data();
+  next_values_ = next_keys_ + key_bytes;
+  const bool copy = (copy_keys || shared_) && key_bytes > 0;
+  if (copy) next_keys_ = memory_.emplace_back(Bytes::Copy({next_keys_, key_bytes})).data();
+  if (!copy || value_bytes > 0) memory_.push_back(frame.payload);
+  return true;
 }
 
-Bytes PayloadDecoder::NextArray(std::size_t size) {
-  const std::size_t offset = reader_.offset();
-  return payload_.Slice(offset, reader_.GetArray<std::byte>(size).size());
-}
-
-PayloadDecoder::Outcome PayloadDecoder::Decode(const SentKeys& sent_keys,
-                                               const SentValues& sent_values, Keys& keys,
-                                               std::span<const float>& values, Bytes& memory) {
-  if ((sent_keys.kept | sent_keys.keep | sent_keys.packed_bytes | sent_values.packed_bytes) == 0) {
-    keys = sent_keys.run ? Keys::Consecutive(sent_keys.first_key, sent_keys.rows)
-                         : Keys::List(reader_.GetArray<Key>(sent_keys.rows));
-    values = reader_.GetArray<float>(sent_values.count);
-    memory = payload_;
-    return reader_.ok() ? Outcome::kDone : Outcome::kMalformed;
-  }
-  Bytes key_bytes = NextArray(SentBytes(sent_keys));
-  Bytes value_bytes = NextArray(SentBytes(sent_values));
-  const std::size_t size = PlainBytes(sent_keys) + PlainBytes(sent_values);
-  const bool list_given = sent_keys.keep != 0 || sent_keys.packed_bytes != 0;
-  if (!reader_.ok() || size > bytes_left_ || (sent_keys.kept != 0 && list_given) ||
-      (sent_keys.run && (sent_keys.kept != 0 || list_given))) {
-    return Outcome::kMalformed;
-  }
+PayloadDecoder::Outcome PayloadDecoder::Decode(const SentArrays& sent, SliceArrays& arrays) {
+  const std::byte* const keys = std::exchange(next_keys_, next_keys_ + Padded(SentKeyBytes(sent)));
+  const std::byte* const values =
+      std::exchange(next_values_, next_values_ + Padded(SentValueBytes(sent)));
+  const std::uint64_t size = PlainKeyBytes(sent) + sent.floats * sizeof(float);
+  if (size > bytes_left_ || !Consistent(sent.keys)) return Outcome::kMalformed;
   bytes_left_ -= size;
-
-  if (sent_keys.kept != 0) {
-    const KeptArrays::Entry* entry = kept_.Find(connection_, sent_keys.kept);
-    if (entry == nullptr) return Outcome::kKeysUnknown;
-    if (entry->bytes.size() != PlainBytes(sent_keys)) return Outcome::kMalformed;
-    key_bytes = entry->bytes;
-  } else if (sent_keys.packed_bytes != 0) {
-    if (!Unpack(key_bytes, sent_keys.rows, UnpackKeys)) return Outcome::kMalformed;
-  } else if (sent_keys.keep != 0) {
-    key_bytes = Bytes::Copy(key_bytes.span());
+  if (const Outcome outcome = DecodeKeys(sent, keys, arrays); outcome != Outcome::kDone) {
+    return outcome;
   }
-  if (sent_keys.keep != 0) kept_.Put({connection_, sent_keys.keep, key_bytes});
-  if (sent_values.packed_bytes != 0 && !Unpack(value_bytes, sent_values.count, UnpackValues)) {
-    return Outcome::kMalformed;
+  if (sent.packed_value_bytes == 0) {
+    arrays.values = {reinterpret_cast<const float*>(values), sent.floats};
+    return Outcome::kDone;
   }
-
-  keys = sent_keys.run ? Keys::Consecutive(sent_keys.first_key, sent_keys.rows)
-                       : Keys::List(View<Key>(key_bytes));
-  values = View<float>(value_bytes);
-  memory = {std::make_shared<std::pair<Bytes, Bytes>>(std::move(key_bytes), std::move(value_bytes)),
-            nullptr, 0};
+  // Packed values hold sizes and bitmaps, which must not change while they are read.
+  const std::span packed(values, sent.packed_value_bytes);
+  const Bytes copy = shared_ ? Bytes::Copy(packed) : Bytes();
+  std::optional<Bytes> unpacked = Unpack(shared_ ? copy.span() : packed, sent.floats, UnpackValues);
+  if (!unpacked) return Outcome::kMalformed;
+  arrays.values = memory_.emplace_back(*std::move(unpacked)).As<float>();
   return Outcome::kDone;
+}
+
+PayloadDecoder::Outcome PayloadDecoder::DecodeKeys(const SentArrays& sent, const std::byte* start,
+                                                   SliceArrays& arrays) {
+  const SentKeys& how = sent.keys;
+  if (how.of_pull != 0) {
+    std::optional<KeptPulls::Taken> pull = pulls_.Take(connection_, how.of_pull);
+    if (!pull) return Outcome::kKeysUnknown;
+    arrays = {pull->slice.keys, pull->slice.numbers};
+    if (std::exchange(last_pull_, pull->memory.get()) != pull->memory.get()) {
+      memory_.emplace_back(std::move(pull->memory), nullptr, 0);
+    }
+  } else if (how.kept != 0) {
+    const KeptArrays::Entry* list = lists_.Find(connection_, how.kept);
+    if (list == nullptr) return Outcome::kKeysUnknown;
+    if (list->bytes.size() != PlainKeyBytes(sent)) return Outcome::kMalformed;
+    arrays.keys = memory_.emplace_back(list->bytes).As<Key>();
+  } else if (how.packed_bytes != 0 || how.keep != 0) {
+    const std::span bytes(start, SentKeyBytes(sent));
+    const std::optional<Bytes> list =
+        how.packed_bytes != 0 ? Unpack(bytes, sent.rows, UnpackKeys) : Bytes::Copy(bytes);
+    if (!list) return Outcome::kMalformed;
+    if (how.keep != 0) lists_.Put({connection_, how.keep, *list});
+    arrays.keys = memory_.emplace_back(*list).As<Key>();
+  } else {
+    arrays.keys = {reinterpret_cast<const Key*>(start), PlainKeyBytes(sent) / sizeof(Key)};
+  }
+  return arrays.keys.size_bytes() == PlainKeyBytes(sent) ? Outcome::kDone : Outcome::kMalformed;
 }
 
 }  // namespace cr::server

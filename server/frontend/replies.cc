@@ -10,7 +10,7 @@
 namespace cr::server {
 namespace {
 
-constexpr std::size_t kSharedBufferBytes = 256 * kKiB;
+constexpr std::size_t kRowBufferBytesMax = kPayloadBytesTarget + kPayloadBytesTarget / 2;
 
 }  // namespace
 
@@ -39,7 +39,8 @@ Replies::Replies(Network& network, const ClusterMap& map, const Tuning& tuning,
       counters_(counters),
       held_bytes_max_(tuning.held_bytes_max),
       slot_bytes_max_(tuning.slot_bytes_max),
-      kept_(tuning.kept_bytes_max) {}
+      kept_(tuning.kept_bytes_max),
+      kept_pulls_(tuning.kept_pull_bytes_max) {}
 
 Replies::~Replies() = default;
 
@@ -48,6 +49,7 @@ void Replies::Open(ConnectionId connection) { clients_[connection] = std::make_u
 void Replies::Close(ConnectionId connection) {
   clients_.erase(connection);
   kept_.Drop(connection);
+  kept_pulls_.Drop(connection);
 }
 
 bool Replies::IsOpen(ConnectionId connection) const { return clients_.contains(connection); }
@@ -127,7 +129,7 @@ void Replies::Finish(Outcome outcome) {
   }
   pb::Answer& answer = *client->reply.add_answers();
   answer.set_ticket(outcome.origin.ticket);
-  answer.set_clock(outcome.clock);
+  answer.set_clock(outcome.staleness);
   if (outcome.filter.table != TableId{} && map_.Find(outcome.filter.table) != nullptr) {
     return AddFiltered(*client, outcome, answer);
   }
@@ -207,24 +209,28 @@ void Replies::Waiting(const Origin& origin, const Blocker& blocker) {
   }
 }
 
+Replies::ExpectedRows::ExpectedRows(Replies& replies, ConnectionId connection, std::size_t bytes)
+    : replies_(replies) {
+  // A stalled client's answers get a buffer each, or a few unread bytes would pin a large one.
+  if (!replies.reply_budget_.IsStalling(connection)) replies.expected_ = {connection, bytes};
+}
+
 Replies::RowBuffer Replies::AllocateRows(ConnectionId connection, std::size_t floats) {
   const std::size_t size = Padded(floats * sizeof(float));
   if (size == 0) return {};
-  Buffer own;
-  std::size_t offset = 0;
-  // A stalled client gets a buffer of its own, or a few unread bytes would pin a whole shared one.
-  if (size > kSharedBufferBytes / 4 || reply_budget_.IsStalling(connection)) {
-    own = Buffer(size);
-  } else {
-    if (size > shared_buffer_.size() - shared_buffer_used_) {
-      shared_buffer_ = Buffer(kSharedBufferBytes);
-      shared_buffer_used_ = 0;
-    }
-    offset = std::exchange(shared_buffer_used_, shared_buffer_used_ + size);
+  Expected alone{connection, size};
+  Expected& from =
+      connection == expected_.connection && size <= expected_.bytes_left ? expected_ : alone;
+  if (size > from.buffer.size() - from.used) {
+    from.buffer = network_.AllocatePayload(
+        connection, std::max(size, std::min(from.bytes_left, kRowBufferBytesMax)));
+    from.used = 0;
   }
-  const Buffer& buffer = own.size() > 0 ? own : shared_buffer_;
-  std::memset(buffer.data() + offset + size - kAlignment, 0, kAlignment);
-  return {reinterpret_cast<float*>(buffer.data() + offset), buffer.Share(offset, size)};
+  from.bytes_left -= size;
+  const std::size_t offset = std::exchange(from.used, from.used + size);
+  std::byte* const start = from.buffer.data() + offset;
+  if (size > floats * sizeof(float)) std::memset(start + size - sizeof(float), 0, sizeof(float));
+  return {reinterpret_cast<float*>(start), from.buffer.Share(offset, size)};
 }
 
 void Replies::Flush() {

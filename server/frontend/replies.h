@@ -9,6 +9,7 @@
 #include "core/filters/kept_arrays.h"
 #include "core/map/cluster_map.h"
 #include "replication/message.h"
+#include "server/frontend/kept_pulls.h"
 #include "server/frontend/reply_budget.h"
 #include "server/frontend/request_counters.h"
 #include "server/frontend/slices.h"
@@ -27,7 +28,7 @@ struct Outcome {
   bool read = false;
   Bytes payload;
   std::uint32_t rows = 0;
-  Iteration clock = 0;
+  Iteration staleness = 0;
   AnswerFilter filter;  // A pull that has a filter sets `rows` too.
   TableId table{};      // Only a capture sets this field and the next two.
   std::uint32_t width = 0;
@@ -73,7 +74,18 @@ class Replies {
   // Returns false only if no pull with that ticket or a later one was sent back on the connection.
   bool MayHaveSentBack(ConnectionId connection, std::uint64_t ticket) const;
 
-  // Padded memory for an answer's rows. Small answers lie side by side, to be sent as one piece.
+  // While this lives, the answers to one frame get their rows side by side in one buffer, so that
+  // they leave as one piece, and with no copy where the transport can do that.
+  class ExpectedRows {
+   public:
+    ExpectedRows(Replies& replies, ConnectionId connection, std::size_t bytes);
+    ExpectedRows(const ExpectedRows&) = delete;
+    ~ExpectedRows() { replies_.expected_ = {}; }
+
+   private:
+    Replies& replies_;
+  };
+  // Padded memory for an answer's rows.
   struct RowBuffer {
     float* values;
     Bytes bytes;
@@ -84,9 +96,16 @@ class Replies {
 
   // The key lists and answers that filters cache for open connections.
   KeptArrays& kept() { return kept_; }
+  KeptPulls& kept_pulls() { return kept_pulls_; }
 
  private:
   struct Client;
+  struct Expected {
+    ConnectionId connection{};
+    std::size_t bytes_left = 0;
+    Buffer buffer;
+    std::size_t used = 0;
+  };
 
   // Releases the slice's charge, and returns its client, or null if the connection is closed.
   Client* BeginAnswer(const Origin& origin);
@@ -103,8 +122,8 @@ class Replies {
   std::map<ConnectionId, std::unique_ptr<Client>> clients_;
   std::vector<ConnectionId> unflushed_;
   KeptArrays kept_;
-  Buffer shared_buffer_;
-  std::size_t shared_buffer_used_ = 0;
+  KeptPulls kept_pulls_;
+  Expected expected_;
 };
 
 }  // namespace cr::server

@@ -6,58 +6,40 @@
 #include "core/base/floats.h"
 #include "core/base/limits.h"
 #include "core/base/probe.h"
-#include "core/proto/data.pb.h"
-#include "server/frontend/payload_decoder.h"
+#include "core/wire/codec.h"
 
 namespace cr::server {
 namespace {
 
-// An unanswered slice is charged this much beyond its keys and values.
+// An unanswered slice is charged this much beyond its runs, keys and values.
 constexpr std::size_t kSliceOverheadBytes = 256;
-// Each ticket that a push follows costs a search of the parked pulls.
-constexpr std::size_t kFollowsMax = 64;
 constexpr std::size_t kAnswerBytesMax = kPayloadBytesMax / 2;
 constexpr std::size_t kCapturePageBytes = 512 * kKiB;  // This is an estimate.
 
-Status Malformed(std::string_view what) {
-  return Fail(Code::kInvalidArgument, "a malformed {} was sent to the server", what);
+FrameRuns::Values ValuesOf(const pb::PushSlice& slice) {
+  if (slice.kind() == pb::PushSlice::ERASE) return FrameRuns::Values::kNone;
+  return slice.kind() == pb::PushSlice::LOAD ? FrameRuns::Values::kFullRows
+                                             : FrameRuns::Values::kWeights;
 }
 
-std::optional<RangeIteration> Decode(const pb::RangeIteration& in) {
-  if (in.first() > in.last()) return std::nullopt;
-  return RangeIteration{{in.first(), in.last()}, in.iteration()};
-}
-
-template <typename Slice>
-SentKeys SentKeysOf(const Slice& slice) {
-  return {slice.rows(),      slice.run(),       slice.first_key(),
-          slice.kept_keys(), slice.keep_keys(), slice.packed_keys()};
-}
-
-std::size_t FloatsPerRow(const pb::PushSlice& slice, const TableSpec& spec) {
-  if (slice.kind() == pb::PushSlice::ERASE) return 0;
-  return slice.kind() == pb::PushSlice::LOAD ? slice.width() : spec.dim;
-}
-
-// A huge count is capped, so that its size cannot overflow. It still fits no frame.
-SentValues SentValuesOf(const pb::PushSlice& slice, const TableSpec& spec) {
-  return {std::min(slice.rows() * FloatsPerRow(slice, spec), kPayloadBytesMax),
-          slice.packed_values()};
-}
-
-template <typename Numbers>
-bool DecodeAfter(const Numbers& pairs, Read& read) {
-  for (int i = 0; i + 1 < pairs.size(); i += 2) {
-    read.after.push_back({SessionId{pairs[i]}, Sequence{pairs[i + 1]}});
-  }
-  return pairs.size() % 2 == 0;
+// Whether the write's rows and clock are all of tables that its sequence is for.
+bool InRightSequence(const Write& write, const ClusterMap& map) {
+  const TableId own = write.sequential_table;
+  const auto fits = [own](TableId table, const TableSpec* spec) {
+    if (own != TableId{} && table != own) return false;
+    return spec == nullptr || (spec->mode == Mode::kSequential) == (own != TableId{});
+  };
+  return (own == TableId{} || (write.runs.size() <= 1 && fits(own, map.Find(own)))) &&
+         (!write.ends || fits(write.ends->table, map.Find(write.ends->table))) &&
+         std::ranges::all_of(write.runs,
+                             [&](const TableRun& run) { return fits(run.table, run.spec); });
 }
 
 // A read-only client has no pushes and no clock to wait for. Its reads are never parked, since each
 // parked read slows every push to its arc.
 void NeverPark(Read& read) {
   read.after.clear();
-  read.needs.clear();
+  read.clock.clear();
 }
 
 // A scan of a dense table takes its keys from stamps, and a faulty peer or disk may have supplied a
@@ -65,7 +47,7 @@ void NeverPark(Read& read) {
 void ClampScanToArc(const std::optional<KeyRange>& here, Read& read) {
   KeyRange& scan = *read.scan;
   if (here) scan = {std::max(scan.first, here->first), std::min(scan.last, here->last)};
-  if (!here || scan.first > scan.last) read.keys.count = 0;
+  if (!here || scan.first > scan.last) read.runs[0].keys.count = 0;
 }
 
 Status CheckKeys(const Keys& keys, const TableSpec& spec, Ring ring, ArcId arc) {
@@ -89,19 +71,57 @@ Status CheckKeys(const Keys& keys, const TableSpec& spec, Ring ring, ArcId arc) 
               used.last, Raw(arc), spec.name, spec.dense_size);
 }
 
-Status CheckValues(const Write& write, const TableSpec& spec) {
-  // No payload bounds the length of an erased run, yet the head may have to list all its keys.
+Status CheckFinite(const TableRun& run) {
+  const std::size_t at = FindNotFinite(run.values);
+  if (at == run.values.size()) return Ok();
+  return Fail(Code::kInvalidArgument,
+              "the value for key {} of table '{}' is {}, which is not finite",
+              run.keys[at / (run.values.size() / run.keys.count)], run.spec->name, run.values[at]);
+}
+
+Status CheckRun(const TableRun& run, WriteKind kind, Ring ring, ArcId arc) {
+  if (run.spec == nullptr) return TableDropped();
+  const TableSpec& spec = *run.spec;
+  CR_RETURN_IF_ERROR(CheckKeys(run.keys, spec, ring, arc));
+  // No payload bounds a range of erased keys, yet the head may have to list them all.
   const std::size_t row_bytes = std::max(spec.dim * sizeof(float), sizeof(Key));
-  if (write.kind == Write::Kind::kErase && write.keys.list.empty() &&
-      write.keys.count * row_bytes > kPayloadBytesMax) {
+  if (kind == WriteKind::kErase && run.keys.consecutive() &&
+      run.keys.count * row_bytes > kPayloadBytesMax) {
     return Fail(Code::kInvalidArgument, "a run of {} rows of table '{}' is too long for one slice",
-                write.keys.count, spec.name);
+                run.keys.count, spec.name);
   }
-  const std::size_t at = FindNotFinite(write.values);
-  if (at == write.values.size()) return Ok();
-  return Fail(
-      Code::kInvalidArgument, "the value for key {} of table '{}' is {}, which is not finite",
-      write.keys[at / (write.values.size() / write.keys.count)], spec.name, write.values[at]);
+  return Ok();
+}
+
+// Passes over the runs of dropped tables. A huge size is capped, so that no sum can overflow.
+std::size_t WeightBytes(std::span<const TableRun> runs) {
+  std::size_t floats = 0;
+  for (const TableRun& run : runs) {
+    if (run.spec != nullptr) floats += std::min(run.keys.count * run.spec->dim, kPayloadBytesMax);
+  }
+  return floats * sizeof(float);
+}
+
+// Also sets the size of the read's answer, and charges it for its keys.
+Status CheckRead(Read& read, Ring ring, ArcId arc) {
+  for (const TableRun& run : read.runs) {
+    if (run.spec == nullptr) return TableDropped();
+    if (!read.scan) CR_RETURN_IF_ERROR(CheckKeys(run.keys, *run.spec, ring, arc));
+    read.origin.charge += run.keys.list.size_bytes();
+  }
+  const TableRun& first = read.runs[0];
+  read.answer_bytes = WeightBytes(read.runs) + (read.scan ? first.keys.count * sizeof(Key) : 0);
+  if (read.answer_bytes > kAnswerBytesMax) {
+    return Fail(Code::kInvalidArgument, "one slice may ask for {} bytes, not {}", kAnswerBytesMax,
+                read.answer_bytes);
+  }
+  if (!read.scan || !first.spec->dense()) return Ok();
+  if (read.since == 0) {
+    return Fail(Code::kInvalidArgument, "table '{}' is dense, so it is scanned by pulls",
+                first.spec->name);
+  }
+  ClampScanToArc(ring.DenseKeys(arc, first.spec->dense_size), read);
+  return Ok();
 }
 
 }  // namespace
@@ -118,14 +138,17 @@ Requests::Requests(const ClusterMap& map, Replies& replies, const RequestCounter
       replies_(replies),
       counters_(counters),
       sink_(sink),
-      headers_(std::make_unique<Headers>()) {}
+      headers_(std::make_unique<Headers>()),
+      runs_(map, replies.kept(), replies.kept_pulls()) {}
 
 Requests::~Requests() = default;
 
 Status Requests::OnFrame(ConnectionId connection, const Frame& frame) {
   if (frame.type == FrameType::kQuery) return OnQuery(connection, frame);
   const bool push = frame.type == FrameType::kPush;
-  CR_RETURN_IF_ERROR(push ? OnPush(connection, frame) : OnPull(connection, frame));
+  const Status handled = push ? OnPush(connection, frame) : OnPull(connection, frame);
+  runs_.End();
+  CR_RETURN_IF_ERROR(handled);
   for (const std::uint64_t number : push ? headers_->push.forget() : headers_->pull.forget()) {
     replies_.kept().Erase(connection, number);
   }
@@ -134,110 +157,108 @@ Status Requests::OnFrame(ConnectionId connection, const Frame& frame) {
 
 Status Requests::OnPush(ConnectionId connection, const Frame& frame) {
   const Duration arrived = counters_.Now();
-  if (!ParseHeader(frame, headers_->push)) return Malformed("push");
-  const auto& slices = headers_->push.slices();
-
-  // One wrong length puts every slice in doubt, so all are checked before any slice is applied.
-  ByteReader payload(frame.payload.span());
-  for (const pb::PushSlice& slice : slices) {
-    const TableSpec* spec = map_.Find(TableId{slice.table()});
-    if (spec == nullptr) return AnswerPushWithDroppedTable(connection);
-    PayloadDecoder::Skip(SentKeysOf(slice), SentValuesOf(slice, *spec), payload);
-  }
-  if (!payload.done()) return Malformed("push, of the wrong length,");
-
-  payload = ByteReader(frame.payload.span());
-  PayloadDecoder decoder(replies_.kept(), connection, frame.payload, payload);
-  for (const pb::PushSlice& slice : slices) {
-    const TableSpec* spec = map_.Find(TableId{slice.table()});
-    if (slice.arc() >= map_.settings().arcs || !pb::PushSlice::Kind_IsValid(slice.kind()) ||
-        slice.sequence() <= slice.previous()) {
+  const pb::Push& push = headers_->push;
+  if (!ParseHeader(frame, headers_->push) || !runs_.Begin(push.tables())) return Malformed("push");
+  for (const pb::PushSlice& slice : push.slices()) {
+    if (!runs_.Add(slice.arc(), slice.runs(), SentKeysOf(slice), ValuesOf(slice),
+                   slice.packed_values())) {
       return Malformed("push");
     }
-    Write write{{connection, slice.ticket()}, frame.map_version,
-                SessionId{slice.session()},   TableId{slice.table()},
-                Sequence{slice.sequence()},   Sequence{slice.previous()},
-                Sequence{slice.confirmed()},  static_cast<Write::Kind>(slice.kind())};
-    write.origin.kind = Origin::Kind::kPush;
-    write.origin.arrived = arrived;
-    const PayloadDecoder::Outcome outcome = decoder.Decode(
-        SentKeysOf(slice), SentValuesOf(slice, *spec), write.keys, write.values, write.memory);
-    if (outcome == PayloadDecoder::Outcome::kMalformed) return Malformed("packed array");
-    if (outcome == PayloadDecoder::Outcome::kKeysUnknown) {
-      replies_.KeysUnknown(write.origin);
-      continue;
-    }
-    if (std::cmp_greater(slice.follows_size(), kFollowsMax)) return Malformed("push");
-    write.follows.assign(slice.follows().begin(), slice.follows().end());
-    if (slice.has_ends()) {
-      write.ends = Decode(slice.ends());
-      if (!write.ends || write.ends->iteration < 0) return Malformed("clock");
-    }
-
-    const ArcId arc{slice.arc()};
-    write.origin.charge =
-        kSliceOverheadBytes + write.keys.list.size_bytes() + write.values.size_bytes();
-    if (!ChargeOrResend(write.origin)) continue;
-    write.refusal = CheckKeys(write.keys, *spec, map_.ring(), arc);
-    if (write.refusal.ok()) write.refusal = CheckValues(write, *spec);
-    sink_.OnWrite(arc, std::move(write));
+  }
+  // One wrong length puts every slice in doubt, so all are decoded before any is applied.
+  CR_RETURN_IF_ERROR(runs_.Decode(connection, frame, /*will_keep=*/false,
+                                  [&](ArcId arc) { return sink_.LedState(arc); }));
+  const FrameRuns::Slice* decoded = runs_.slices().data();
+  for (const pb::PushSlice& slice : push.slices()) {
+    Write write;
+    if (!Decode(slice, write)) return Malformed("push");
+    write.origin = {connection,         slice.ticket(),      0,
+                    Quota::kInProgress, Origin::Kind::kPush, arrived};
+    write.made_under = frame.map_version;
+    CR_RETURN_IF_ERROR(SubmitWrite(*decoded++, std::move(write)));
   }
   return Ok();
 }
 
-// The payload cannot be split without the dropped table's dim, so the slices of other tables must
-// be sent again.
-Status Requests::AnswerPushWithDroppedTable(ConnectionId connection) {
-  for (const pb::PushSlice& slice : headers_->push.slices()) {
-    if (map_.Find(TableId{slice.table()}) == nullptr) {
-      replies_.Refuse(
-          {.connection = connection, .ticket = slice.ticket(), .kind = Origin::Kind::kPush},
-          TableDropped());
-    } else {
-      replies_.Resend({connection, slice.ticket()});
-    }
+Status Requests::SubmitWrite(const FrameRuns::Slice& slice, Write write) {
+  if (slice.keys_unknown) {
+    replies_.KeysUnknown(write.origin);
+    return Ok();
   }
+  write.runs = runs_.RunsOf(slice);
+  write.memory = runs_.memory();
+  if (!InRightSequence(write, map_)) return Malformed("push, in the wrong sequence,");
+  const std::span<const float> values = slice.arrays.values;
+  write.origin.charge = kSliceOverheadBytes + write.runs.size_bytes() +
+                        slice.arrays.keys.size_bytes() + values.size_bytes();
+  if (!ChargeOrResend(write.origin)) return Ok();
+  const bool all_finite = FindNotFinite(values) == values.size();
+  const Ring ring = map_.ring();
+  for (TableRun& run : write.runs) {
+    Status fault = CheckRun(run, write.kind, ring, slice.arc);
+    if (fault.ok() && !all_finite) fault = CheckFinite(run);
+    if (!fault.ok()) write.Refuse(run, fault);
+  }
+  sink_.OnWrite(slice.arc, std::move(write));
   return Ok();
 }
 
 Status Requests::OnPull(ConnectionId connection, const Frame& frame) {
   const Duration arrived = counters_.Now();
-  if (!ParseHeader(frame, headers_->pull)) return Malformed("pull");
-  ByteReader payload(frame.payload.span());
-  PayloadDecoder decoder(replies_.kept(), connection, frame.payload, payload);
-  std::size_t asked_bytes = 0;
-  for (const pb::PullSlice& slice : headers_->pull.slices()) {
-    Read read{{connection, slice.ticket()}, TableId{slice.table()}};
-    read.origin.kind = Origin::Kind::kPull;
-    read.origin.arrived = arrived;
-    std::span<const float> none;
-    const PayloadDecoder::Outcome outcome =
-        decoder.Decode(SentKeysOf(slice), {}, read.keys, none, read.memory);
-    if (outcome == PayloadDecoder::Outcome::kMalformed) return Malformed("pull");
-    if (outcome == PayloadDecoder::Outcome::kKeysUnknown) {
-      replies_.KeysUnknown(read.origin);
-      continue;
-    }
-    if (!payload.ok() || slice.arc() >= map_.settings().arcs || !DecodeAfter(slice.after(), read)) {
+  const pb::Pull& pull = headers_->pull;
+  if (!ParseHeader(frame, headers_->pull) || !runs_.Begin(pull.tables())) return Malformed("pull");
+  bool keep = false;
+  for (const pb::PullSlice& slice : pull.slices()) {
+    if (slice.runs().empty() ||
+        !runs_.Add(slice.arc(), slice.runs(), SentKeysOf(slice), FrameRuns::Values::kNone, 0)) {
       return Malformed("pull");
     }
-    read.worker = SessionId{slice.worker()};
-    for (const pb::RangeIteration& encoded : slice.needs()) {
-      const std::optional<RangeIteration> need = Decode(encoded);
-      if (!need) return Malformed("clock");
-      read.needs.push_back(*need);
-    }
-    if (frame.read_only) NeverPark(read);
-    read.filter = {{}, slice.exact(), slice.kept_rows(), slice.keep_rows()};
-    // One frame may ask for only so much. Answers that compress well take almost none of the reply
-    // budget, but take as long to make, so that budget alone would not bound the work.
-    if (asked_bytes >= kPayloadBytesMax) {
-      replies_.Resend(read.origin);
-      continue;
-    }
-    asked_bytes += SubmitRead(ArcId{slice.arc()}, std::move(read));
+    keep = keep || (slice.keep() && !frame.read_only);
   }
-  return payload.done() ? Ok() : Malformed("pull");
+  CR_RETURN_IF_ERROR(
+      runs_.Decode(connection, frame, keep, [&](ArcId arc) { return sink_.LedState(arc); }));
+  if (keep) KeepForPushes(connection);
+
+  std::size_t expected_bytes = 0;
+  for (const FrameRuns::Slice& slice : runs_.slices()) {
+    expected_bytes += Padded(std::min(WeightBytes(runs_.RunsOf(slice)), kAnswerBytesMax));
+  }
+  const Replies::ExpectedRows expected(replies_, connection, expected_bytes);
+  std::size_t asked_bytes = 0;
+  const FrameRuns::Slice* next = runs_.slices().data();
+  for (const pb::PullSlice& slice : pull.slices()) {
+    const FrameRuns::Slice& decoded = *next++;
+    Read read;
+    if (!Decode(slice, read)) return Malformed("pull");
+    read.origin = {connection, slice.ticket(), 0, Quota::kInProgress, Origin::Kind::kPull, arrived};
+    read.runs = runs_.RunsOf(decoded);
+    read.memory = runs_.memory();
+    if (frame.read_only) NeverPark(read);
+    if (decoded.keys_unknown) {
+      replies_.KeysUnknown(read.origin);
+    } else if (asked_bytes >= kPayloadBytesMax) {
+      // One frame may ask for only so much. Answers that compress well take almost none of the
+      // reply budget, but take as long to make, so that budget alone would not bound the work.
+      replies_.Resend(read.origin);
+    } else {
+      asked_bytes += SubmitRead(decoded.arc, std::move(read));
+    }
+  }
+  return Ok();
+}
+
+void Requests::KeepForPushes(ConnectionId connection) {
+  std::vector<KeptPulls::Slice> kept;
+  kept.reserve(runs_.slices().size());
+  const FrameRuns::Slice* next = runs_.slices().data();
+  for (const pb::PullSlice& slice : headers_->pull.slices()) {
+    const SliceArrays& arrays = next++->arrays;
+    if (slice.keep() && !arrays.keys.empty()) {
+      kept.push_back({slice.ticket(), arrays.keys, arrays.numbers});
+    }
+  }
+  if (kept.empty()) return;
+  replies_.kept_pulls().Keep(connection, std::move(kept), runs_.arrays(), runs_.array_bytes());
 }
 
 Status Requests::OnQuery(ConnectionId connection, const Frame& frame) {
@@ -249,7 +270,8 @@ Status Requests::OnQuery(ConnectionId connection, const Frame& frame) {
     return Ok();
   }
   if (query.has_capture()) {
-    Read read{{connection, query.ticket(), kCapturePageBytes}};
+    Read read;
+    read.origin = {connection, query.ticket(), kCapturePageBytes};
     read.capture = {query.capture().id(), query.capture().page()};
     read.answer_bytes = kCapturePageBytes;
     if (ChargeOrResend(read.origin)) sink_.OnRead(arc, std::move(read));
@@ -266,11 +288,16 @@ Status Requests::OnQuery(ConnectionId connection, const Frame& frame) {
     return Ok();
   }
   const pb::Query::Scan& scan = query.scan();
-  Read read{{connection, query.ticket()},
-            TableId{scan.table()},
-            Keys::Consecutive(0, scan.rows_max()),
-            KeyRange{scan.first(), scan.last()}};
-  if (scan.first() > scan.last() || !DecodeAfter(scan.after(), read)) return Malformed("scan");
+  const auto run = std::make_shared<TableRun>(TableRun{TableId{scan.table()}});
+  run->spec = map_.Find(run->table);
+  run->keys = Keys::Consecutive(0, scan.rows_max());
+  Read read;
+  read.origin = {connection, query.ticket()};
+  read.runs = {run.get(), 1};
+  read.memory = run;
+  read.scan = KeyRange{scan.first(), scan.last()};
+  if (ArcState* state = sink_.LedState(arc)) BindRuns(read.runs, *state, map_);
+  if (scan.first() > scan.last() || !Decode(scan.after(), read.after)) return Malformed("scan");
   read.since = scan.since();
   if (frame.read_only) NeverPark(read);
   SubmitRead(arc, std::move(read));
@@ -278,34 +305,14 @@ Status Requests::OnQuery(ConnectionId connection, const Frame& frame) {
 }
 
 std::size_t Requests::SubmitRead(ArcId arc, Read read) {
-  const TableSpec* spec = map_.Find(read.table);
-  if (spec == nullptr) {
-    replies_.Refuse(read.origin, TableDropped());
-    return 0;
-  }
-  const std::size_t answer_bytes =
-      read.keys.count * (spec->dim * sizeof(float) + (read.scan ? sizeof(Key) : 0));
-  Status fault;
-  if (answer_bytes > kAnswerBytesMax) {
-    fault = Fail(Code::kInvalidArgument, "one slice may ask for {} bytes, not {}", kAnswerBytesMax,
-                 answer_bytes);
-  } else if (!read.scan) {
-    fault = CheckKeys(read.keys, *spec, map_.ring(), arc);
-  } else if (spec->dense() && read.since == 0) {
-    fault =
-        Fail(Code::kInvalidArgument, "table '{}' is dense, so it is scanned by pulls", spec->name);
-  }
-  if (!fault.ok()) {
+  if (const Status fault = CheckRead(read, map_.ring(), arc); !fault.ok()) {
     replies_.Refuse(read.origin, fault);
     return 0;
   }
-  read.answer_bytes = answer_bytes;
-  if (read.scan && spec->dense())
-    ClampScanToArc(map_.ring().DenseKeys(arc, spec->dense_size), read);
-  if (spec->filters.any()) read.filter.table = read.table;
-  read.origin.charge = kSliceOverheadBytes + read.keys.list.size_bytes() + answer_bytes +
-                       read.after.size() * sizeof(Read::After) +
-                       read.needs.size() * sizeof(RangeIteration);
+  const std::size_t answer_bytes = read.answer_bytes;
+  read.origin.charge += kSliceOverheadBytes + read.runs.size_bytes() + answer_bytes +
+                        read.after.size() * sizeof(After) +
+                        read.clock.size() * sizeof(RangeIteration);
   if (ChargeOrResend(read.origin)) sink_.OnRead(arc, std::move(read));
   return answer_bytes;
 }

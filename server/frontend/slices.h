@@ -1,12 +1,14 @@
 #pragma once
 
-#include <absl/container/inlined_vector.h>
-
+#include <memory>
 #include <optional>
+#include <vector>
 
 #include "core/base/network.h"
 #include "core/base/status.h"
+#include "core/wire/slices.h"
 #include "server/rows/rows.h"
+#include "server/state/arc_state.h"
 
 // The decoded requests of clients. core/proto/data.proto explains the fields.
 namespace cr::server {
@@ -32,38 +34,58 @@ struct Origin {
   std::size_t reserved = 0;  // The bytes that the answer has reserved in the ReplyBudget.
 };
 
-struct RangeIteration {
-  KeyRange range;
-  Iteration iteration = 0;
-
-  bool operator==(const RangeIteration&) const = default;
-};
-
-struct Write {
-  enum class Kind { kUpdate, kSet, kErase, kLoad };
-
-  Origin origin;
-  MapVersion made_under{};
-  SessionId session{};
+// The part of a slice that is for one table.
+struct TableRun {
   TableId table{};
-  Sequence sequence{};
-  Sequence previous{};
-  Sequence confirmed{};
-  Kind kind = Kind::kUpdate;
+  // These two hold only until the map changes, so whoever keeps a slice calls BindRuns before using
+  // it again. Both are null if the table has been dropped.
+  const TableSpec* spec = nullptr;
+  Shard* shard = nullptr;
   Keys keys;
   std::span<const float> values;
-  std::optional<RangeIteration> ends;
-  Bytes memory;    // This keeps `keys` and `values` alive.
-  Status refusal;  // A refused write still consumes its sequence.
-  // The tickets of earlier pulls that must not see this write.
-  absl::InlinedVector<std::uint64_t, 4> follows;
+  RowHints hints;
 
-  // Refuses the write for good, and drops its rows.
-  void Refuse(Status reason) {
-    refusal = std::move(reason);
-    keys = {};
-    values = {};
-    memory = {};
+  void Clear() { *this = {table, spec, shard}; }
+};
+
+inline void BindRuns(std::span<TableRun> runs, ArcState& state, const ClusterMap& map) {
+  for (TableRun& run : runs) {
+    run.spec = map.Find(run.table);
+    run.shard = run.spec == nullptr ? nullptr : &state.Open(run.table, map);
+  }
+}
+
+struct Write : PushFields {
+  Origin origin;
+  MapVersion made_under{};
+  std::span<TableRun> runs;
+  std::shared_ptr<const void> memory;  // This keeps `runs` and their arrays alive.
+  std::vector<Bytes> rewritten;        // This keeps alive the arrays that replaced those.
+  Status refusal;                      // A refused write still consumes its sequence.
+
+  // A write to a sequential table has at most one run, which these two give.
+  Keys keys() const { return runs.empty() ? Keys{} : runs[0].keys; }
+  std::span<const float> values() const {
+    return runs.empty() ? std::span<const float>() : runs[0].values;
+  }
+
+  // Drops the rows of one run for good. The other runs are still applied.
+  void Refuse(TableRun& run, const Status& reason) {
+    NoteFailure(reason);
+    run.Clear();
+  }
+  // Drops all rows for good.
+  void Refuse(const Status& reason) {
+    NoteFailure(reason);
+    runs = {};
+    memory = nullptr;
+  }
+  // Keeps the first failure. An overflow says that the push's other rows are applied, though, so it
+  // gives way to a failure that shows they were not.
+  void NoteFailure(const Status& reason) {
+    if (refusal.ok() || (absl::IsOutOfRange(refusal) && !absl::IsOutOfRange(reason))) {
+      refusal = reason;
+    }
   }
 };
 
@@ -76,36 +98,37 @@ struct AnswerFilter {
 };
 
 // A pull, or one page of a scan or of a capture.
-struct Read {
-  struct After {
-    SessionId session{};
-    Sequence sequence{};
-  };
+struct Read : PullFields {
   struct CapturePage {
     std::uint64_t id;
     std::uint64_t page;
   };
 
   Origin origin;
-  TableId table{};
-  Keys keys;  // A scan uses only the count, as the most rows to return.
+  // A capture has no run. A scan has one, whose count of keys is the most rows to return.
+  std::span<TableRun> runs;
+  std::shared_ptr<const void> memory;  // This keeps `runs` and their keys alive.
   std::optional<KeyRange> scan;
-  absl::InlinedVector<After, 2> after;
-  SessionId worker{};
-  absl::InlinedVector<RangeIteration, 1> needs;
-  Bytes memory;  // This keeps `keys` alive.
-  AnswerFilter filter;
-  std::uint32_t since = 0;             // If not 0, a scan gives the changes since this export.
-  std::optional<CapturePage> capture;  // A capture names no table.
-  std::size_t answer_bytes = 0;        // This is an estimate.
-};
+  std::uint32_t since = 0;  // If not 0, a scan gives the changes since this export.
+  std::optional<CapturePage> capture;
+  std::size_t answer_bytes = 0;  // This is exact for a pull, and otherwise an estimate.
 
-// The session that a slice waits for, and that session's clock.
-struct Blocker {
-  SessionId session{};
-  Iteration clock = 0;
-
-  bool operator==(const Blocker&) const = default;
+  // Replaces the runs with copies that pin no frame, and that have no hints.
+  void OwnRuns() {
+    const auto own = std::make_shared<std::pair<std::vector<TableRun>, std::vector<Key>>>();
+    auto& [copies, keys] = *own;
+    copies.assign(runs.begin(), runs.end());
+    for (const TableRun& run : runs)
+      keys.insert(keys.end(), run.keys.list.begin(), run.keys.list.end());
+    const Key* next = keys.data();
+    for (TableRun& run : copies) {
+      run.hints = {};
+      run.keys.list = {next, run.keys.list.size()};
+      next += run.keys.list.size();
+    }
+    runs = copies;
+    memory = own;
+  }
 };
 
 // Times a slice's wait for one blocker. After a short while the client is told of the blocker, so
@@ -128,6 +151,9 @@ class WaitTimer {
 };
 
 // The refusals that several parts of the server give.
+inline Status Malformed(std::string_view what) {
+  return Fail(Code::kInvalidArgument, "a malformed {} was sent to the server", what);
+}
 inline Status TableDropped() { return Fail(Code::kNotFound, "the table has been dropped"); }
 inline Status SessionEnded() {
   return Fail(Code::kAborted, "the session has ended, so the server refuses its requests");

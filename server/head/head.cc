@@ -22,10 +22,10 @@ Head::Head(ArcId arc, ArcState& state, replication::Replica& replica, const Shar
       reader_(state, map_, replies_, shared.counters, commits_),
       captures_(state, map_, shared.tuning.page_bytes),
       retention_(arc, state, map_, captures_, shared.tuning.tombstones_min),
-      row_writer_(captures_, retention_),
-      applier_(state, row_writer_, commits_, reader_, shared.counters, shared.overflowed),
+      row_writer_(state, captures_, retention_),
+      applier_(state, map_, row_writer_, commits_, reader_, shared.counters, shared.overflowed),
       rounds_(state, map_, replies_, applier_),
-      admission_(map_, shared.memory, replica),
+      admission_(state, map_, shared.memory, replica),
       order_(arc, rounds_, reader_, replies_, shared.missing_pushes),
       verifications_(replica, replies_) {}
 
@@ -35,15 +35,17 @@ void Head::OnWrite(Write write) {
     deferred_.emplace_back(std::move(write));
     return;
   }
-  const TableSpec* spec = map_.Find(write.table);
-  if (spec == nullptr) return replies_.Refuse(write.origin, TableDropped());
+  const bool sequential = write.sequential_table != TableId{};
+  const TableSpec* spec = sequential ? map_.Find(write.sequential_table) : nullptr;
+  if (sequential && spec == nullptr) return replies_.Refuse(write.origin, TableDropped());
   const SessionInfo* session = map_.Find(write.session);
   if (session == nullptr || write.made_under < session->opened) {
     Reached(Probe::kPushOfEndedSession);
     return replies_.Refuse(write.origin, SessionEnded());
   }
 
-  Shard& shard = state_.Open(write.table, map_);
+  // This shard has the record of the write's sequence.
+  Shard& shard = sequential ? state_.Open(write.sequential_table, map_) : state_.common();
   const SessionRecord* record = shard.Find(write.session);
   switch (order_.Check(write, record)) {
     case Order::kDuplicate:
@@ -56,11 +58,11 @@ void Head::OnWrite(Write write) {
     case Order::kNext:
       break;
   }
-  if (admission_.AdmitWrite(write, *spec, shard, record) == Admission::kRetryLater) {
+  if (admission_.AdmitWrite(write) == Admission::kRetryLater) {
     return replies_.Resend(write.origin);
   }
-  if (spec->mode == Mode::kSequential) return rounds_.OnWrite(std::move(write), *spec, shard);
-  applier_.ApplyWrite(std::move(write), *spec, shard);
+  if (sequential) return rounds_.OnWrite(std::move(write), *spec, shard);
+  applier_.ApplyWrite(std::move(write), shard);
 }
 
 void Head::OnRead(Read read) {
@@ -124,15 +126,15 @@ void Head::OnTick(Duration elapsed) {
 void Head::BeforeCut() {
   if (serving_ || !replica_.serving()) return;
   serving_ = true;
-  std::vector<SessionId> ended;
-  for (const auto& [table, shard] : state_.shards()) {
-    for (const auto& [session, record] : shard.sessions) {
-      if (map_.Find(session) == nullptr) ended.push_back(session);
-    }
-  }
+  std::vector<SessionId> ended = state_.Sessions();
+  std::erase_if(ended, [&](SessionId session) { return map_.Find(session) != nullptr; });
   OnMapChanged(ended);
   for (Slice& slice : std::exchange(deferred_, {})) {
+    std::visit([&](auto& either) { BindRuns(either.runs, state_, map_); }, slice);
     if (Write* write = std::get_if<Write>(&slice)) {
+      for (TableRun& run : write->runs) {
+        if (run.spec == nullptr) write->Refuse(run, TableDropped());
+      }
       OnWrite(std::move(*write));
     } else {
       OnRead(std::move(std::get<Read>(slice)));

@@ -15,11 +15,10 @@ TableRetention& Retention::ForTable(TableId table, const TableSpec& spec, Shard&
 }
 
 void Retention::OnTick(Duration elapsed, std::int64_t free_bytes) {
-  for (const auto& [table, shard] : state_.shards()) {
-    if (shard.stamps == nullptr) continue;
-    const TableSpec& spec = *map_.Find(table);
+  for (Shard* shard : state_.stamped_shards()) {
+    const TableSpec& spec = *map_.Find(shard->table);
     if (spec.staged()) continue;  // A staged table's rows begin to age once it is published.
-    TableRetention& retention = ForTable(table, spec, state_.Open(table, map_));
+    TableRetention& retention = ForTable(shard->table, spec, *shard);
     if (free_bytes < 0) retention.ForgetChanges(spec);
     retention.OnTick(spec, elapsed, /*memory_full=*/free_bytes <= 0);
   }

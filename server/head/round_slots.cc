@@ -34,25 +34,26 @@ const RoundSlots::Slot* RoundSlots::SlotEnding(SessionId session,
 }
 
 std::optional<Blocker> RoundSlots::BlockerOf(const Slot& slot, const GroupInfo& group,
-                                             const Shard& shard) const {
+                                             const ArcState& state, const Shard& shard) const {
   const RangeIteration& ends = *slot.ends();
   for (const WorkerInfo& worker : group.workers) {
     if (SlotEnding(worker.session, ends) != nullptr) continue;
     // A rank that is already past this iteration had no rows here.
-    const Iteration clock = shard.ClockOf(worker, ends.range);
+    const Iteration clock = state.ClockOf(worker, shard, ends.range);
     if (clock < ends.iteration) return Blocker{worker.session, clock};
   }
   return std::nullopt;
 }
 
-std::optional<Round> RoundSlots::TakeReady(const Shard& shard, const ClusterMap& map) {
+std::optional<Round> RoundSlots::TakeReady(const ArcState& state, const Shard& shard,
+                                           const ClusterMap& map) {
   // The slots of one round share a blocker, so it is looked for once for consecutive ones.
   std::optional<RangeIteration> checked;
   std::optional<Blocker> blocker;
   for (auto& [session, slot] : slots_) {
     const GroupInfo* group = map.GroupOf(session);
     if (!slot.ends() || group == nullptr || !group->started || group->failed) continue;
-    if (checked != slot.ends()) blocker = BlockerOf(slot, *group, shard);
+    if (checked != slot.ends()) blocker = BlockerOf(slot, *group, state, shard);
     checked = slot.ends();
     if (blocker) {
       slot.wait.SetBlocker(*blocker);

@@ -27,7 +27,7 @@ class RoundSlots {
   void SendBack(SessionId session);
 
   // Removes and returns a round that no rank can add to any more, if there is one.
-  std::optional<Round> TakeReady(const Shard& shard, const ClusterMap& map);
+  std::optional<Round> TakeReady(const ArcState& state, const Shard& shard, const ClusterMap& map);
 
   // Empties each slot whose last slice satisfies `drop`, and calls `answer` for all its slices.
   template <typename Drop, typename Answer>
@@ -53,7 +53,7 @@ class RoundSlots {
 
   // Returns the session's slot if that holds a complete iteration which ends as `ends` does.
   const Slot* SlotEnding(SessionId session, const RangeIteration& ends) const;
-  std::optional<Blocker> BlockerOf(const Slot& slot, const GroupInfo& group,
+  std::optional<Blocker> BlockerOf(const Slot& slot, const GroupInfo& group, const ArcState& state,
                                    const Shard& shard) const;
 
   Replies& replies_;

@@ -34,8 +34,8 @@ void UpdateWhereFinite(Keys keys, std::span<const float> sums, std::uint32_t dim
 // Whether every rank pushed the same runs of keys, as the ranks of a dense model do.
 bool SameRuns(const Round& round) {
   const auto same = [](const Write& a, const Write& b) {
-    return a.keys.list.empty() && b.keys.list.empty() && a.keys.first == b.keys.first &&
-           a.keys.count == b.keys.count;
+    return a.keys().list.empty() && b.keys().list.empty() && a.keys().first == b.keys().first &&
+           a.keys().count == b.keys().count;
   };
   return std::all_of(round.begin(), round.end(), [&](const std::vector<Write>& rank) {
     return std::equal(rank.begin(), rank.end(), round[0].begin(), round[0].end(), same);
@@ -51,11 +51,11 @@ std::vector<Key> UpdateWithSum(const Round& round, std::uint32_t dim, Rows& rows
   if (SameRuns(round)) {
     for (std::size_t part = 0; part < round[0].size(); ++part) {
       const Write& first = round[0][part];
-      sums.assign(first.values.begin(), first.values.end());
+      sums.assign(first.values().begin(), first.values().end());
       for (std::size_t rank = 1; rank < round.size(); ++rank) {
-        AddTo(sums.data(), round[rank][part].values.data(), sums.size());
+        AddTo(sums.data(), round[rank][part].values().data(), sums.size());
       }
-      UpdateWhereFinite(first.keys, sums, dim, rows, overflowed);
+      UpdateWhereFinite(first.keys(), sums, dim, rows, overflowed);
     }
     return overflowed;
   }
@@ -63,18 +63,18 @@ std::vector<Key> UpdateWithSum(const Round& round, std::uint32_t dim, Rows& rows
   std::size_t keys_max = 0;
   for (const std::vector<Write>& rank : round) {
     std::size_t count = 0;
-    for (const Write& write : rank) count += write.keys.count;
+    for (const Write& write : rank) count += write.keys().count;
     keys_max = std::max(keys_max, count);
   }
   std::vector<Key> keys;
   absl::flat_hash_map<Key, std::size_t> indexes(keys_max);
   for (const std::vector<Write>& rank : round) {
     for (const Write& write : rank) {
-      for (std::size_t i = 0; i < write.keys.count; ++i) {
-        const float* values = write.values.data() + i * dim;
-        const auto [index, added] = indexes.try_emplace(write.keys[i], keys.size());
+      for (std::size_t i = 0; i < write.keys().count; ++i) {
+        const float* values = write.values().data() + i * dim;
+        const auto [index, added] = indexes.try_emplace(write.keys()[i], keys.size());
         if (added) {
-          keys.push_back(write.keys[i]);
+          keys.push_back(write.keys()[i]);
           sums.insert(sums.end(), values, values + dim);
         } else {
           AddTo(sums.data() + index->second * dim, values, dim);

@@ -5,33 +5,33 @@
 namespace cr::server {
 
 bool Rounds::ContinuesSlot(const Write& write) const {
-  const auto slots = tables_.find(write.table);
+  const auto slots = tables_.find(write.sequential_table);
   return slots != tables_.end() && slots->second.Continues(write);
 }
 
 void Rounds::OnWrite(Write write, const TableSpec& spec, Shard& shard) {
-  RoundSlots& slots = tables_.try_emplace(write.table, replies_).first->second;
+  RoundSlots& slots = tables_.try_emplace(write.sequential_table, replies_).first->second;
   const GroupInfo* group = map_.GroupOf(write.session);
-  const bool from_rank = group != nullptr && group->Uses(write.table);
-  const bool update = write.kind == Write::Kind::kUpdate;
-  if (from_rank ? !update : update && write.keys.count > 0) {
+  const bool from_rank = group != nullptr && group->Uses(write.sequential_table);
+  const bool update = write.kind == WriteKind::kUpdate;
+  if (from_rank ? !update : update && write.keys().count > 0) {
     write.Refuse(
         Fail(Code::kInvalidArgument,
              "table '{}' is sequential: the workers of one group push to it, and do nothing else",
              spec.name));
   }
   // An iteration with no rows here only moves the clock, so it need not wait for the other ranks.
-  if (from_rank && (write.keys.count > 0 || !write.ends || slots.Continues(write))) {
+  if (from_rank && (write.keys().count > 0 || !write.ends || slots.Continues(write))) {
     slots.Add(std::move(write));
   } else {
     slots.SendBack(write.session);
-    applier_.ApplyWrite(std::move(write), spec, shard);
+    applier_.ApplyWrite(std::move(write), shard);
   }
   ApplyReadyRounds(slots, spec, shard);
 }
 
 void Rounds::ApplyReadyRounds(RoundSlots& slots, const TableSpec& spec, Shard& shard) {
-  while (std::optional<Round> round = slots.TakeReady(shard, map_)) {
+  while (std::optional<Round> round = slots.TakeReady(state_, shard, map_)) {
     applier_.ApplyRound(*std::move(round), spec, shard);
   }
 }

@@ -25,19 +25,19 @@ Result<std::vector<Key>> WithUndo(Rows& rows, std::span<const Keys> parts, Chang
 
 }  // namespace
 
-Result<std::vector<Key>> RowWriter::Apply(const Write& write, const TableSpec& spec, Shard& shard) {
-  if (write.keys.count == 0) return std::vector<Key>{};
-  if (write.kind == Write::Kind::kErase) {
-    Erase(write.table, spec, shard, write.keys);
+Result<std::vector<Key>> RowWriter::Apply(WriteKind kind, const TableRun& run) {
+  if (kind == WriteKind::kErase) {
+    Erase(*run.spec, *run.shard, run.keys);
     return std::vector<Key>{};
   }
-  const bool update = write.kind == Write::Kind::kUpdate;
-  return WriteRows(write.table, spec, shard, {&write.keys, 1}, update, [&] {
-    if (update) return shard.rows->Update(write.keys, write.values.data());
-    if (write.kind == Write::Kind::kSet) {
-      shard.rows->Set(write.keys, write.values.data());
+  const bool update = kind == WriteKind::kUpdate;
+  Rows& rows = *run.shard->rows;
+  return WriteRows(*run.spec, *run.shard, {&run.keys, 1}, update, [&] {
+    if (update) return rows.Update(run.keys, run.values.data(), run.hints);
+    if (kind == WriteKind::kSet) {
+      rows.Set(run.keys, run.values.data());
     } else {
-      shard.rows->Put(write.keys, write.values.data());
+      rows.Put(run.keys, run.values.data());
     }
     return std::vector<Key>{};
   });
@@ -46,24 +46,25 @@ Result<std::vector<Key>> RowWriter::Apply(const Write& write, const TableSpec& s
 Result<std::vector<Key>> RowWriter::Apply(const Round& round, const TableSpec& spec, Shard& shard) {
   std::vector<Keys> parts;
   for (const std::vector<Write>& rank : round) {
-    for (const Write& write : rank) parts.push_back(write.keys);
+    for (const Write& write : rank) parts.push_back(write.keys());
   }
-  return WriteRows(round[0][0].table, spec, shard, parts, /*runs_updater=*/true,
+  return WriteRows(spec, shard, parts, /*runs_updater=*/true,
                    [&] { return UpdateWithSum(round, spec.dim, *shard.rows); });
 }
 
 template <typename Change>
-Result<std::vector<Key>> RowWriter::WriteRows(TableId table, const TableSpec& spec, Shard& shard,
+Result<std::vector<Key>> RowWriter::WriteRows(const TableSpec& spec, Shard& shard,
                                               std::span<const Keys> parts, bool runs_updater,
                                               Change change) {
   Rows& rows = *shard.rows;
-  for (const Keys& keys : parts) captures_.BeforeWrite(table, rows, keys);
+  state_.NoteChange(shard);
+  for (const Keys& keys : parts) captures_.BeforeWrite(shard.table, rows, keys);
   Result<std::vector<Key>> overflowed =
       runs_updater && shard.plugin ? WithUndo(rows, parts, change) : change();
   if (!NeedsStamps(spec)) retention_.OnUnstampedChange(spec, shard);
   if (!overflowed.ok() || !NeedsStamps(spec)) return overflowed;
 
-  TableRetention& retention = retention_.ForTable(table, spec, shard);
+  TableRetention& retention = retention_.ForTable(shard.table, spec, shard);
   for (const Keys& keys : parts) {
     // Only stored rows get stamps, and a new row that would have overflowed was never made.
     if (overflowed->empty() && !keys.list.empty()) {
@@ -75,15 +76,16 @@ Result<std::vector<Key>> RowWriter::WriteRows(TableId table, const TableSpec& sp
   return overflowed;
 }
 
-void RowWriter::Erase(TableId table, const TableSpec& spec, Shard& shard, Keys keys) {
-  captures_.BeforeWrite(table, *shard.rows, keys);
+void RowWriter::Erase(const TableSpec& spec, Shard& shard, Keys keys) {
+  state_.NoteChange(shard);
+  captures_.BeforeWrite(shard.table, *shard.rows, keys);
   if (!NeedsStamps(spec)) {
     retention_.OnUnstampedChange(spec, shard);
     return shard.rows->Erase(keys);
   }
   const std::vector<Key> stored = FullRows::StoredKeys(*shard.rows, keys);
   shard.rows->Erase(keys);
-  TableRetention& retention = retention_.ForTable(table, spec, shard);
+  TableRetention& retention = retention_.ForTable(shard.table, spec, shard);
   // Erasing a row of a dense table only resets it, which counts as a write.
   spec.dense() ? retention.OnWritten(spec, stored) : retention.OnErased(spec, stored);
 }

@@ -13,21 +13,22 @@ namespace cr::server {
 // undoes the work of a plugin's updater that throws, and reports the change to Retention.
 class RowWriter {
  public:
-  RowWriter(Captures& captures, Retention& retention)
-      : captures_(captures), retention_(retention) {}
+  RowWriter(ArcState& state, Captures& captures, Retention& retention)
+      : state_(state), captures_(captures), retention_(retention) {}
 
   // Both return the keys whose rows are unchanged because they would have overflowed. After an
   // error, all rows are unchanged.
-  Result<std::vector<Key>> Apply(const Write& write, const TableSpec& spec, Shard& shard);
+  Result<std::vector<Key>> Apply(WriteKind kind, const TableRun& run);
   Result<std::vector<Key>> Apply(const Round& round, const TableSpec& spec, Shard& shard);
 
  private:
   // `change` writes the rows of `parts`, and returns the keys that overflowed.
   template <typename Change>
-  Result<std::vector<Key>> WriteRows(TableId table, const TableSpec& spec, Shard& shard,
+  Result<std::vector<Key>> WriteRows(const TableSpec& spec, Shard& shard,
                                      std::span<const Keys> parts, bool runs_updater, Change change);
-  void Erase(TableId table, const TableSpec& spec, Shard& shard, Keys keys);
+  void Erase(const TableSpec& spec, Shard& shard, Keys keys);
 
+  ArcState& state_;
   Captures& captures_;
   Retention& retention_;
 };

@@ -21,21 +21,23 @@ Duration ExpiryDelayMax(const TableSpec& spec) {
 }
 
 // Records that changes since `last_export`, and since all earlier exports, may have no stamp.
-void MarkChangesForgotten(ArcState& state, Stamps& stamps, std::uint64_t last_export) {
+void MarkChangesForgotten(ArcState& state, Shard& shard, std::uint64_t last_export) {
+  Stamps& stamps = state.StampsOf(shard);
   if (stamps.summary().forgotten >= last_export) return;
   stamps.SetSummary({stamps.summary().clock, last_export});
-  state.NoteChange();
+  state.NoteChange(shard);
 }
 
 }  // namespace
 
 void TableRetention::OnUnstampedChange(ArcState& state, Shard& shard, const TableSpec& spec) {
-  if (spec.exports.last != 0) MarkChangesForgotten(state, state.StampsOf(shard), spec.exports.last);
+  if (spec.exports.last != 0) MarkChangesForgotten(state, shard, spec.exports.last);
 }
 
 TableRetention::TableRetention(ArcState& state, Shard& shard, const Bounds& bounds,
                                BeforeErase before_erase)
     : state_(state),
+      shard_(shard),
       rows_(*shard.rows),
       stamps_(state.StampsOf(shard)),
       bounds_(bounds),
@@ -52,7 +54,7 @@ std::uint64_t TableRetention::FirstTrackedExport(const TableSpec& spec) const {
 Duration TableRetention::AdvanceClock() {
   const Duration time = std::max(now_, stamps_.summary().clock + Duration(1));
   stamps_.SetSummary({time, stamps_.summary().forgotten});
-  state_.NoteChange();
+  state_.NoteChange(shard_);
   return time;
 }
 
@@ -74,7 +76,7 @@ void TableRetention::OnErased(const TableSpec& spec, std::span<const Key> keys) 
   rows_peak_ = std::max(rows_peak_, rows_.RowCount() + keys.size());
   const Duration time = AdvanceClock();
   if (!RecordsChanges(spec)) {
-    MarkChangesForgotten(state_, stamps_, spec.exports.last);
+    MarkChangesForgotten(state_, shard_, spec.exports.last);
     return stamps_.Remove(keys);
   }
   stamps_.Put(keys, {time, spec.exports.last, true});
@@ -140,7 +142,7 @@ void TableRetention::TrimTombstones(std::uint64_t bound) {
 }
 
 void TableRetention::ForgetChanges(const TableSpec& spec) {
-  if (RecordsChanges(spec)) MarkChangesForgotten(state_, stamps_, spec.exports.last);
+  if (RecordsChanges(spec)) MarkChangesForgotten(state_, shard_, spec.exports.last);
 }
 
 void TableRetention::OnTick(const TableSpec& spec, Duration elapsed, bool memory_full) {
@@ -181,8 +183,8 @@ bool TableRetention::SweepPage(const TableSpec& spec) {
       expired.push_back(key);
     }
   });
-  if (!obsolete.empty()) state_.NoteChange();
-  MarkChangesForgotten(state_, stamps_, latest_obsolete);
+  if (!obsolete.empty()) state_.NoteChange(shard_);
+  MarkChangesForgotten(state_, shard_, latest_obsolete);
   stamps_.Remove(obsolete);
   if (!expired.empty()) Reached(Probe::kRowExpired);
   Erase(spec, expired);

@@ -56,6 +56,7 @@ class TableRetention {
   bool SweepPage(const TableSpec& spec);
 
   ArcState& state_;
+  Shard& shard_;
   Rows& rows_;
   Stamps& stamps_;
   const Bounds bounds_;

@@ -21,16 +21,18 @@ using OverflowCounts = std::map<TableId, std::uint64_t>;
 // the rows without the sequence would apply the client's retry a second time.
 class WriteApplier {
  public:
-  WriteApplier(ArcState& state, RowWriter& row_writer, CommitQueue& commits, Reader& reader,
-               RequestCounters& counters, OverflowCounts& overflowed)
+  WriteApplier(ArcState& state, const ClusterMap& map, RowWriter& row_writer, CommitQueue& commits,
+               Reader& reader, RequestCounters& counters, OverflowCounts& overflowed)
       : state_(state),
+        map_(map),
         row_writer_(row_writer),
         commits_(commits),
         reader_(reader),
         counters_(counters),
         overflowed_(overflowed) {}
 
-  void ApplyWrite(Write write, const TableSpec& spec, Shard& shard);
+  // `shard` has the record of the write's sequence. The write's runs must be bound.
+  void ApplyWrite(Write write, Shard& shard);
   void ApplyRound(Round round, const TableSpec& spec, Shard& shard);
 
  private:
@@ -40,6 +42,7 @@ class WriteApplier {
   void AdvanceSequence(Write& write, Shard& shard);
 
   ArcState& state_;
+  const ClusterMap& map_;
   RowWriter& row_writer_;
   CommitQueue& commits_;
   Reader& reader_;

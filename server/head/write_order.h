@@ -17,7 +17,7 @@ enum class Order {
   kBehindPull,  // A pull that must not see the write has yet to read its rows.
 };
 
-// Decides whether it is a write's turn. A session's writes to one table and arc form a chain, in
+// Decides whether it is a write's turn. A session's writes in one sequence and arc form a chain, in
 // which each names its predecessor. Taking only the successor of the last consumed sequence makes
 // every write apply exactly once and in order, however often the client resends it.
 class WriteOrder {

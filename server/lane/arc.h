@@ -55,6 +55,7 @@ class Arc final : private replication::Host, private Journal::Source {
   const replication::Replica& replica() const { return replica_; }
   Head* head() { return head_ ? &*head_ : nullptr; }
   bool leads() const { return head_.has_value(); }
+  ArcState& contents() { return state_; }
   const ArcState& contents() const { return state_; }
   Holding holding() const;
   // Whether this replica is a joiner that the manager may mark in sync.

@@ -48,34 +48,19 @@ void ListCommits(const ArcTable& arcs, pb::Heartbeat& out) {
   }
 }
 
-void CountRows(const ArcTable& arcs, const ArcContext& context, pb::Heartbeat& out) {
-  std::map<TableId, std::uint64_t> rows;
-  std::vector<std::pair<TableId, std::uint64_t>> dense;
-  for (const auto& [id, table] : context.map.tables) {
-    if (table.spec.dense()) dense.emplace_back(id, table.spec.dense_size);
-  }
-  std::uint64_t memory_bytes = 0;
-  for (const auto& [id, arc] : arcs) {
-    for (const auto& [table, shard] : arc->contents().shards()) {
-      memory_bytes += shard.rows->MemoryBytes() + (shard.stamps ? shard.stamps->MemoryBytes() : 0);
-      if (arc->leads() && !context.map.Find(table)->dense()) rows[table] += shard.rows->RowCount();
-    }
-    if (!arc->leads()) continue;
-    // A dense table has all its rows, also on arcs that nobody has touched.
-    for (const auto& [table, size] : dense) {
-      if (const auto keys = context.map.ring().DenseKeys(id, size))
-        rows[table] += keys->last - keys->first + 1;
-    }
-  }
-  for (const auto& [table, count] : context.overflowed) rows[table];
-  for (const auto& [table, count] : rows) {
+void ListUsage(const UsageTotals& usage, const ArcContext& context, pb::Heartbeat& out) {
+  const auto list = [&](TableId table, std::uint64_t rows) {
     pb::Heartbeat::TableRows& added = *out.add_tables();
     added.set_table(Raw(table));
-    added.set_rows(count);
+    added.set_rows(rows);
     const auto overflowed = context.overflowed.find(table);
     if (overflowed != context.overflowed.end()) added.set_overflowed(overflowed->second);
+  };
+  for (const auto& [table, rows] : usage.rows()) list(table, rows);
+  for (const auto& [table, count] : context.overflowed) {
+    if (!usage.rows().contains(table)) list(table, 0);
   }
-  out.set_memory_bytes(memory_bytes);
+  out.set_memory_bytes(usage.memory_bytes());
   if (context.memory.free_bytes() != replication::kNoLimit)
     out.set_free_bytes(context.memory.free_bytes());
 }
@@ -221,7 +206,8 @@ void ManagerLink::SendHeartbeat() {
   for (const ArcId arc : context_.missing_pushes) heartbeat.add_missing_pushes(Raw(arc));
   heartbeat.set_disk_wait_us(std::exchange(disk_wait_, {}).count());
   heartbeat.set_refused_bytes(context_.memory.refused_bytes());
-  CountRows(arcs_, context_, heartbeat);
+  usage_.Update(arcs_, context_.map);
+  ListUsage(usage_, context_, heartbeat);
   network_.Send(connection_, MakeFrame(FrameType::kHeartbeat, context_.map.version, heartbeat));
 }
 

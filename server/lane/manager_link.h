@@ -6,6 +6,7 @@
 
 #include "server/lane/arc_table.h"
 #include "server/lane/lane.h"
+#include "server/lane/usage_totals.h"
 
 namespace cr::server {
 
@@ -59,6 +60,7 @@ class ManagerLink {
   Network& network_;
   ArcContext& context_;
   const ArcTable& arcs_;
+  UsageTotals usage_;
   const Provenance& provenance_;
 
   ConnectionId connection_{};

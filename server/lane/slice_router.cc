@@ -7,6 +7,11 @@
 
 namespace cr::server {
 
+ArcState* SliceRouter::LedState(ArcId id) {
+  Arc* arc = arcs_.Find(id);
+  return arc != nullptr && arc->leads() ? &arc->contents() : nullptr;
+}
+
 void SliceRouter::OnWrite(ArcId arc, Write write) {
   if (Head* head = HeadOrRedirect(arc, write.origin)) head->OnWrite(std::move(write));
 }

@@ -19,6 +19,7 @@ class SliceRouter final : public Requests::Sink {
               const ManagerLink& manager, Peers& peers, Replies& replies)
       : map_(map), self_(self), arcs_(arcs), manager_(manager), peers_(peers), replies_(replies) {}
 
+  ArcState* LedState(ArcId id) override;
   void OnWrite(ArcId arc, Write write) override;
   void OnRead(ArcId arc, Read read) override;
   void OnVerify(ArcId arc, const Origin& origin) override;

@@ -8,18 +8,12 @@
 namespace cr::server {
 namespace {
 
-// Returns by how many iterations the slowest worker is behind a reader that needs it to be at
-// `needed`. The caller has checked that `slowest` is at least `needed`.
-Iteration Staleness(Iteration needed, Iteration slowest, Iteration delay) {
-  // The subtraction is unsigned because a peer chooses `needed`, and could make it overflow.
-  const auto spare = static_cast<std::uint64_t>(slowest) - static_cast<std::uint64_t>(needed);
-  return delay - static_cast<Iteration>(std::min(spare, static_cast<std::uint64_t>(delay)));
-}
-
-// Returns a live session with a push that the read must include, and that the shard lacks.
-std::optional<Blocker> MissingPush(const Read& read, const Shard& shard, const ClusterMap& map) {
-  for (const Read::After& after : read.after) {
-    const SessionRecord* record = shard.Find(after.session);
+// Returns a live session with a push that the read must include, and that the arc lacks.
+std::optional<Blocker> MissingPush(const Read& read, const ArcState& state, const ClusterMap& map) {
+  const Shard& first = *read.runs[0].shard;
+  const Shard& sequences = first.sequential ? first : state.common();
+  for (const After& after : read.after) {
+    const SessionRecord* record = sequences.Find(after.session);
     const Sequence consumed = record == nullptr ? Sequence{} : record->sequence;
     if (consumed < after.sequence && map.Find(after.session) != nullptr) {
       return Blocker{after.session};
@@ -28,36 +22,78 @@ std::optional<Blocker> MissingPush(const Read& read, const Shard& shard, const C
   return std::nullopt;
 }
 
-// A suspended worker counts as finished, so that one with no input blocks nobody.
-Blocker SlowestWorker(const GroupInfo& group, const Shard& shard, KeyRange range) {
-  Blocker slowest{{}, kIterationFinished};
-  for (const WorkerInfo& worker : group.workers) {
-    const Iteration clock = worker.suspended ? kIterationFinished : shard.ClockOf(worker, range);
-    if (clock < slowest.clock) slowest = {worker.session, clock};
-  }
-  return slowest;
-}
+// Compares a worker's clock with those of its group, one run of its pull at a time.
+class GroupLag {
+ public:
+  struct Lag {
+    Blocker slowest;
+    Iteration iterations = 0;
+  };
 
-void ScanRows(const Read& read, const TableSpec& spec, const Shard& shard, Outcome& outcome) {
+  GroupLag(const GroupInfo& group, const ArcState& state, const ClockList& clock)
+      : group_(group), state_(state), clock_(clock) {}
+
+  // Returns the worker that is furthest behind `clock` in the run's table.
+  Lag Of(const TableRun& run) {
+    Lag greatest;
+    if (run.spec->mode == Mode::kEventual) return greatest;
+    // Most tables have no clocks of their own, and share the answer for the base.
+    const bool base_only = !run.shard->sequential && run.shard->sessions.empty();
+    const bool listed =
+        std::ranges::find(clock_, run.table, &RangeIteration::table) != clock_.end();
+    for (const RangeIteration& own : clock_) {
+      if (own.table != (listed ? run.table : TableId{})) continue;
+      if (base_only && !slowest_base_) slowest_base_ = Slowest(state_.common(), kAllKeys);
+      const Blocker slowest = base_only ? *slowest_base_ : Slowest(*run.shard, own.range);
+      const Iteration behind = own.iteration - std::max<Iteration>(slowest.clock, 0);
+      if (behind > greatest.iterations) greatest = {slowest, behind};
+    }
+    return greatest;
+  }
+
+ private:
+  // A suspended worker counts as finished, so that one with no input blocks nobody.
+  Blocker Slowest(const Shard& shard, KeyRange range) const {
+    Blocker slowest{{}, kIterationFinished};
+    for (const WorkerInfo& worker : group_.workers) {
+      if (worker.suspended) continue;
+      const Iteration clock = state_.ClockOf(worker, shard, range);
+      if (clock < slowest.clock) slowest = {worker.session, clock};
+    }
+    return slowest;
+  }
+
+  const GroupInfo& group_;
+  const ArcState& state_;
+  const ClockList& clock_;
+  std::optional<Blocker> slowest_base_;
+};
+
+void ScanRows(const Read& read, Outcome& outcome) {
+  const TableRun& run = read.runs[0];
   ByteWriter out;
   const Result<std::size_t> rows =
-      read.since == 0 ? shard.rows->Scan(*read.scan, read.keys.count, out)
-                      : ScanChanges(shard, spec, read.since, *read.scan, read.keys.count, out);
+      read.since == 0
+          ? run.shard->rows->Scan(*read.scan, run.keys.count, out)
+          : ScanChanges(*run.shard, *run.spec, read.since, *read.scan, run.keys.count, out);
   outcome.refusal = rows.status();
   outcome.rows = static_cast<std::uint32_t>(rows.value_or(0));
   outcome.payload = out.Finish();
 }
 
-void PullRows(const Read& read, const TableSpec& spec, const Shard& shard, Replies& replies,
-              Outcome& outcome) {
-  if (read.keys.count == 0) return;
+void PullRows(const Read& read, Replies& replies, Outcome& outcome) {
+  if (read.answer_bytes == 0) return;
   Replies::RowBuffer buffer =
-      replies.AllocateRows(read.origin.connection, read.keys.count * spec.dim);
-  shard.rows->Pull(read.keys, buffer.values);
+      replies.AllocateRows(read.origin.connection, read.answer_bytes / sizeof(float));
+  float* next = buffer.values;
+  for (const TableRun& run : read.runs) {
+    if (run.keys.count > 0) run.shard->rows->Pull(run.keys, next, run.hints);
+    next += run.keys.count * run.spec->dim;
+  }
   outcome.payload = std::move(buffer.bytes);
-  if (read.filter.table != TableId{}) {
-    outcome.filter = read.filter;
-    outcome.rows = static_cast<std::uint32_t>(read.keys.count);
+  if (const TableRun& run = read.runs[0]; read.runs.size() == 1 && run.spec->filters.any()) {
+    outcome.filter = {run.table, read.exact, read.kept_rows, read.keep_rows};
+    outcome.rows = static_cast<std::uint32_t>(run.keys.count);
   }
 }
 
@@ -68,36 +104,39 @@ void Reader::OnRead(Read read) {
 }
 
 std::optional<Blocker> Reader::TryServe(const Read& read) {
-  const TableSpec* spec = map_.Find(read.table);
-  const GroupInfo* group = read.needs.empty() ? nullptr : map_.GroupOf(read.worker);
-  if (spec == nullptr || (group == nullptr && !read.needs.empty())) {
-    replies_.Refuse(read.origin, spec == nullptr ? TableDropped() : SessionEnded());
+  const GroupInfo* group = read.clock.empty() ? nullptr : map_.GroupOf(read.worker);
+  const bool dropped = std::ranges::find(read.runs, nullptr, &TableRun::spec) != read.runs.end();
+  if (dropped || (group == nullptr && !read.clock.empty())) {
+    replies_.Refuse(read.origin, dropped ? TableDropped() : SessionEnded());
     return std::nullopt;
   }
-  const Shard& shard = state_.Open(read.table, map_);
-  if (const std::optional<Blocker> blocker = MissingPush(read, shard, map_)) return blocker;
+  if (const std::optional<Blocker> blocker = MissingPush(read, state_, map_)) return blocker;
 
   Outcome outcome{read.origin, Ok(), true};
-  if (group != nullptr) outcome.clock = kIterationFinished;
-  Iteration staleness = 0;
-  for (const RangeIteration& need : read.needs) {
-    const Blocker slowest = SlowestWorker(*group, shard, need.range);
-    if (slowest.clock < need.iteration) return slowest;
-    outcome.clock = std::min(outcome.clock, slowest.clock);
-    staleness = std::max(staleness, Staleness(need.iteration, slowest.clock, spec->delay));
+  std::optional<GroupLag> lags;
+  if (group != nullptr) {
+    lags.emplace(*group, state_, read.clock);
+    for (const TableRun& run : read.runs) {
+      const GroupLag::Lag lag = lags->Of(run);
+      if (lag.iterations > run.spec->delay) return lag.slowest;
+      outcome.staleness = std::max(outcome.staleness, lag.iterations);
+    }
   }
   if (commits_.ReserveAnswer(outcome.origin, read.answer_bytes) == Admission::kRetryLater) {
     replies_.Resend(outcome.origin);
     return std::nullopt;
   }
-
   if (read.scan) {
-    ScanRows(read, *spec, shard, outcome);
+    ScanRows(read, outcome);
   } else {
-    TableCounts& counts = counters_.ForTable(read.table);
-    counts.rows_pulled += read.keys.count;
-    if (group != nullptr) counts.staleness.Observe(staleness);
-    PullRows(read, *spec, shard, replies_, outcome);
+    for (const TableRun& run : read.runs) {
+      TableCounts& counts = counters_.ForTable(run.table);
+      counts.rows_pulled += run.keys.count;
+      if (lags && run.spec->mode != Mode::kEventual) {
+        counts.staleness.Observe(outcome.staleness == 0 ? 0 : lags->Of(run).iterations);
+      }
+    }
+    PullRows(read, replies_, outcome);
   }
   commits_.HoldDiscardable(std::move(outcome));
   return std::nullopt;
@@ -108,8 +147,7 @@ void Reader::Park(Read read, const Blocker& blocker) {
     return replies_.Resend(read.origin);
   }
   // The keys are copied, or a long wait would pin a whole frame that the read is not charged for.
-  read.memory = Bytes::Copy(std::as_bytes(read.keys.list));
-  read.keys.list = ByteReader(read.memory.span()).GetArray<Key>(read.keys.list.size());
+  read.OwnRuns();
   parked_.push_back({std::move(read)});
   parked_.back().wait.SetBlocker(blocker);
 }
@@ -120,6 +158,7 @@ void Reader::RetryIf(Predicate selects) {
   auto kept = parked_.begin();
   for (Parked& parked : parked_) {
     if (selects(parked.wait.blocker())) {
+      BindRuns(parked.read.runs, state_, map_);
       const std::optional<Blocker> blocker = TryServe(parked.read);
       if (!blocker) continue;
       parked.wait.SetBlocker(*blocker);
@@ -131,6 +170,7 @@ void Reader::RetryIf(Predicate selects) {
 }
 
 void Reader::RetryBlockedBy(SessionId session) {
+  if (parked_.empty()) return;
   RetryIf([session](const Blocker& blocker) { return blocker.session == session; });
 }
 

@@ -11,7 +11,7 @@
 namespace cr::server {
 
 // Serves the pulls and scans of one arc. A read is parked until the arc has the pushes that the
-// read names, and until every worker of its group has reached the iteration that it needs. Its
+// read names, and until every worker of its group is within each table's delay of it. Its
 // answer then waits in the CommitQueue. The reader changes no row.
 class Reader {
  public:

@@ -5,13 +5,15 @@
 
 #include <algorithm>
 
+#include "core/base/limits.h"
 #include "server/rows/stores.h"
 #include "server/updaters/plugins.h"
 
 namespace cr::server {
 namespace {
 
-// The stored and wire layout of a body. Each of these, and each array, is padded to 8 bytes.
+// The stored and wire layout of a body. Each of these, and each array, is padded to 8 bytes. The
+// section of table 0 has the common records, and no image.
 //
 //   section := SectionHeader, `sessions` times record, `image_bytes` of image
 //   record  := RecordHeader, `segments` times RangeClock::Segment, `refusals` times refusal
@@ -32,6 +34,8 @@ struct RefusalHeader {
   std::uint32_t code;
   std::uint32_t message_bytes;
 };
+
+constexpr std::size_t kGuessedBytesMax = 16 * kKiB;
 
 // This value of SectionHeader::sessions marks a section with no records, whose image holds stamps.
 constexpr std::uint32_t kStampsSection = ~std::uint32_t{0};
@@ -77,10 +81,43 @@ void WriteRecord(SessionId session, const SessionRecord* record, ByteWriter& out
   }
 }
 
-void WriteAllRecords(TableId table, const Shard& shard, ByteWriter& out) {
+void WriteAllRecords(const Shard& shard, ByteWriter& out) {
   if (shard.sessions.empty()) return;
-  out.Put(SectionHeader{table, static_cast<std::uint32_t>(shard.sessions.size()), 0});
+  out.Put(SectionHeader{shard.table, static_cast<std::uint32_t>(shard.sessions.size()), 0});
   for (const auto& [session, record] : shard.sessions) WriteRecord(session, &record, out);
+}
+
+void WriteChanges(Shard& shard, Tracker tracker, ByteWriter& out) {
+  if (Stamps* stamps = shard.stamps.get(); stamps != nullptr && stamps->HasChanges(tracker)) {
+    WriteImageSection(shard.table, kStampsSection, out, [&] {
+      stamps->TakeChanges(tracker, out);
+      return true;
+    });
+  }
+  std::vector<SessionId>& changed = shard.changed[Raw(tracker)];
+  const bool rows_changed = shard.rows != nullptr && shard.rows->HasChanges(tracker);
+  if (changed.empty() && !rows_changed) return;
+
+  const std::size_t section_at = out.size();
+  SectionHeader header{shard.table, static_cast<std::uint32_t>(changed.size()), 0};
+  out.Put(header);
+  for (const SessionId session : changed) {
+    const auto found = shard.sessions.find(session);
+    SessionRecord* record = found == shard.sessions.end() ? nullptr : &found->second;
+    if (record != nullptr) record->listed[Raw(tracker)] = false;
+    WriteRecord(session, record, out);
+  }
+  changed.clear();
+  if (!rows_changed) return;
+  const std::size_t image_at = out.size();
+  shard.rows->TakeChanges(tracker, out);
+  header.image_bytes = out.size() - image_at;
+  out.Patch(section_at, header);
+}
+
+ShardUsage UsageOf(const Shard& shard) {
+  return {shard.rows->RowCount(),
+          shard.rows->MemoryBytes() + (shard.stamps ? shard.stamps->MemoryBytes() : 0)};
 }
 
 // A record as it lies in a body.
@@ -92,8 +129,8 @@ struct RecordView {
 
 struct SectionView {
   Shard* shard = nullptr;  // Null if the table was dropped.
-  absl::InlinedVector<RecordView, 2> records;
   std::span<const std::byte> image;
+  std::uint32_t records = 0;
   bool stamps = false;
 };
 
@@ -116,43 +153,59 @@ const SessionRecord* Shard::Find(SessionId session) const {
   return found == sessions.end() ? nullptr : &found->second;
 }
 
-Iteration Shard::ClockOf(const WorkerInfo& worker, KeyRange range) const {
-  const SessionRecord* record = Find(worker.session);
-  return std::max(worker.start, record == nullptr ? 0 : record->clock.Min(range));
+ArcState::ArcState(ArcId arc) : arc_(arc), common_(std::make_unique<Shard>()) {}
+
+Iteration ArcState::ClockOf(const WorkerInfo& worker, const Shard& shard, KeyRange range) const {
+  const auto clock_in = [&](const Shard& where) {
+    const SessionRecord* record = where.Find(worker.session);
+    return record == nullptr ? 0 : record->clock.Min(range);
+  };
+  const bool has_base = !shard.sequential && &shard != common_.get();
+  return std::max({worker.start, clock_in(shard), has_base ? clock_in(*common_) : 0});
 }
 
-Shard& ArcState::Open(TableId table, const ClusterMap& map) {
+Shard& ArcState::Create(TableId table, const ClusterMap& map) {
+  const TableSpec& spec = *map.Find(table);
   Shard& shard = shards_[table];
-  if (shard.rows == nullptr) {
-    shard.rows = Rows::Create(*map.Find(table), map.ring(), arc_);
-    shard.plugin = !IsBuiltIn(map.Find(table)->updater);
-    for (const Tracker tracker : kTrackers) shard.rows->Track(tracker, tracking_[Raw(tracker)]);
-  }
+  index_[table] = &shard;
+  shard.table = table;
+  shard.rows = Rows::Create(spec, map.ring(), arc_);
+  shard.plugin = !IsBuiltIn(spec.updater);
+  shard.sequential = spec.mode == Mode::kSequential;
+  for (const Tracker tracker : kTrackers) shard.rows->Track(tracker, tracking_[Raw(tracker)]);
+  ListAsChanged(shard, kUnmeasured);
   return shard;
 }
 
-Stamps& ArcState::StampsOf(Shard& shard) const {
+Stamps& ArcState::StampsOf(Shard& shard) {
   if (shard.stamps == nullptr) {
     shard.stamps = std::make_unique<Stamps>();
     for (const Tracker tracker : kTrackers) shard.stamps->Track(tracker, tracking_[Raw(tracker)]);
+    stamped_.push_back(&shard);
   }
   return *shard.stamps;
 }
 
 bool ArcState::OnTableChanged(TableId table, const ClusterMap& map) {
-  const auto found = shards_.find(table);
-  if (found == shards_.end()) return false;
+  const auto found = index_.find(table);
+  if (found == index_.end()) return false;
+  Shard* const shard = found->second;
   if (const TableSpec* spec = map.Find(table)) {
-    found->second.rows->Reconfigure(spec->updater);
+    shard->rows->Reconfigure(spec->updater);
     return false;
   }
-  shards_.erase(found);
+  for (std::vector<Shard*>& list : changed_) std::erase(list, shard);
+  std::erase(stamped_, shard);
+  index_.erase(found);
+  shards_.erase(table);
+  shards_lost_ = true;
   return true;
 }
 
 void ArcState::Clear() {
-  shards_.clear();
-  uncut_ = false;
+  const std::array<bool, 2> tracking = tracking_;
+  *this = ArcState(arc_);
+  tracking_ = tracking;
 }
 
 SessionRecord& ArcState::Change(Shard& shard, SessionId session) {
@@ -162,64 +215,63 @@ SessionRecord& ArcState::Change(Shard& shard, SessionId session) {
   return record;
 }
 
+std::vector<SessionId> ArcState::Sessions() const {
+  std::vector<SessionId> sessions;
+  const auto add = [&](const Shard& shard) {
+    for (const auto& [session, record] : shard.sessions) sessions.push_back(session);
+  };
+  add(*common_);
+  for (const auto& [table, shard] : shards_) add(shard);
+  return sessions;
+}
+
 void ArcState::DropSession(SessionId session) {
-  for (auto& [table, shard] : shards_) {
-    if (!shard.sessions.contains(session)) continue;
+  const auto drop = [&](Shard& shard) {
+    if (!shard.sessions.contains(session)) return;
     Change(shard, session);
     shard.sessions.erase(session);
-  }
+  };
+  drop(*common_);
+  for (auto& [table, shard] : shards_) drop(shard);
 }
 
 void ArcState::ListAsChanged(Shard& shard, SessionId session, SessionRecord* record,
-                             Tracker tracker) const {
+                             Tracker tracker) {
   if (!tracking_[Raw(tracker)]) return;
   if (record != nullptr && std::exchange(record->listed[Raw(tracker)], true)) return;
   shard.changed[Raw(tracker)].push_back(session);
+  ListAsChanged(shard, Raw(tracker));
 }
 
 void ArcState::Track(Tracker tracker, bool on) {
   if (std::exchange(tracking_[Raw(tracker)], on) == on) return;
+  const auto forget = [&](Shard& shard) {
+    shard.listed[Raw(tracker)] = false;
+    shard.changed[Raw(tracker)].clear();
+    for (auto& [session, record] : shard.sessions) record.listed[Raw(tracker)] = false;
+  };
+  changed_[Raw(tracker)].clear();
+  forget(*common_);
   for (auto& [table, shard] : shards_) {
     shard.rows->Track(tracker, on);
     if (shard.stamps) shard.stamps->Track(tracker, on);
-    shard.changed[Raw(tracker)].clear();
-    for (auto& [session, record] : shard.sessions) record.listed[Raw(tracker)] = false;
+    forget(shard);
   }
 }
 
 Bytes ArcState::TakeChanges(Tracker tracker) {
-  if (tracker == Tracker::kDelta) uncut_ = false;
-  if (!tracking_[Raw(tracker)]) return {};
-
-  ByteWriter out;
-  for (auto& [table, shard] : shards_) {
-    if (Stamps* stamps = shard.stamps.get(); stamps != nullptr && stamps->HasChanges(tracker)) {
-      WriteImageSection(table, kStampsSection, out, [&] {
-        stamps->TakeChanges(tracker, out);
-        return true;
-      });
-    }
-    std::vector<SessionId>& changed = shard.changed[Raw(tracker)];
-    const bool rows_changed = shard.rows->HasChanges(tracker);
-    if (changed.empty() && !rows_changed) continue;
-
-    const std::size_t section_at = out.size();
-    SectionHeader header{table, static_cast<std::uint32_t>(changed.size()), 0};
-    out.Put(header);
-    for (const SessionId session : changed) {
-      const auto found = shard.sessions.find(session);
-      SessionRecord* record = found == shard.sessions.end() ? nullptr : &found->second;
-      if (record != nullptr) record->listed[Raw(tracker)] = false;
-      WriteRecord(session, record, out);
-    }
-    changed.clear();
-    if (rows_changed) {
-      const std::size_t image_at = out.size();
-      shard.rows->TakeChanges(tracker, out);
-      header.image_bytes = out.size() - image_at;
-      out.Patch(section_at, header);
-    }
+  const bool delta = tracker == Tracker::kDelta;
+  if (delta) uncut_ = false;
+  std::vector<Shard*>& changed = changed_[Raw(tracker)];
+  if (changed.empty()) return {};
+  // A delta of many tables is much like the last one, and would otherwise grow in many steps.
+  ByteWriter out(delta && changed.size() > 2 ? last_delta_bytes_ + last_delta_bytes_ / 2 : 0);
+  for (Shard* shard : changed) {
+    shard->listed[Raw(tracker)] = false;
+    WriteChanges(*shard, tracker, out);
   }
+  if (delta && changed.size() > 2) last_delta_bytes_ = std::min(out.size(), kGuessedBytesMax);
+  changed.clear();
   return out.Finish();
 }
 
@@ -227,8 +279,9 @@ std::optional<Bytes> ArcState::NextPage(Pass& pass, std::size_t bytes_max) const
   ByteWriter out;
   if (!std::exchange(pass.clocks_done, true)) {
     // A table that is created during the pass needs no pages: all of its rows are in the deltas.
+    WriteAllRecords(*common_, out);
     for (const auto& [table, shard] : shards_) {
-      WriteAllRecords(table, shard, out);
+      WriteAllRecords(shard, out);
       pass.tables.push_back(table);
     }
     if (out.size() > 0) return out.Finish();
@@ -256,37 +309,48 @@ std::optional<Bytes> ArcState::NextPage(Pass& pass, std::size_t bytes_max) const
 }
 
 Status ArcState::Apply(const Bytes& body, const ClusterMap& map) {
-  absl::InlinedVector<SectionView, 1> sections;
+  absl::InlinedVector<SectionView, 32> sections;
+  absl::InlinedVector<RecordView, 2> records;  // Those of all sections, in order.
   ByteReader in(body.span());
   while (!in.done()) {
     const auto header = in.Get<SectionHeader>();
     SectionView& section = sections.emplace_back();
     bool valid = in.ok();
     section.stamps = header.sessions == kStampsSection;
-    for (std::uint32_t i = 0; !section.stamps && i < header.sessions && valid; ++i) {
-      valid = ReadRecord(in, section.records.emplace_back());
+    section.records = section.stamps ? 0 : header.sessions;
+    for (std::uint32_t i = 0; i < section.records && valid; ++i) {
+      valid = ReadRecord(in, records.emplace_back());
     }
     section.image = in.GetArray<std::byte>(header.image_bytes);
     valid = valid && in.ok();
-    if (valid && map.Find(header.table) != nullptr) {
-      Shard& shard = Open(header.table, map);
-      section.shard = &shard;
+    if (header.table == TableId{}) {
+      section.shard = common_.get();
+      valid = valid && !section.stamps && section.image.empty();
+    } else if (const auto open = index_.find(header.table); open != index_.end()) {
+      section.shard = open->second;
+    } else if (valid && map.Find(header.table) != nullptr) {
+      section.shard = &Create(header.table, map);
+    }
+    if (Shard* const shard = section.shard; valid && shard != nullptr) {
       if (section.stamps) {
-        valid = StampsOf(shard).Valid(section.image);
+        valid = StampsOf(*shard).Valid(section.image);
       } else if (!section.image.empty()) {
-        if (shard.plugin) {
-          CR_RETURN_IF_ERROR(CheckPlugin(*map.Find(header.table), *shard.rows, section.image));
+        if (const TableSpec* spec = shard->plugin ? map.Find(header.table) : nullptr) {
+          CR_RETURN_IF_ERROR(CheckPlugin(*spec, *shard->rows, section.image));
         }
-        valid = shard.rows->Valid(section.image);
+        valid = shard->rows->Valid(section.image);
       }
     }
     if (!valid) return Fail(Code::kDataLoss, "changes to arc {} are malformed", Raw(arc_));
   }
 
-  for (SectionView& section : sections) {
+  RecordView* next_record = records.data();
+  for (const SectionView& section : sections) {
+    const std::span views(std::exchange(next_record, next_record + section.records),
+                          section.records);
     if (section.shard == nullptr) continue;
     Shard& shard = *section.shard;
-    for (RecordView& view : section.records) {
+    for (RecordView& view : views) {
       const SessionId session = view.header.session;
       if (view.segments.empty()) {
         shard.sessions.erase(session);
@@ -299,11 +363,10 @@ Status ArcState::Apply(const Bytes& body, const ClusterMap& map) {
       record.refusals = std::move(view.refusals);
       ListAsChanged(shard, session, &record, Tracker::kWriteBehind);
     }
-    if (section.stamps) {
-      shard.stamps->Apply(section.image);
-    } else if (!section.image.empty()) {
-      shard.rows->Apply(section.image);
-    }
+    if (section.image.empty()) continue;
+    section.stamps ? shard.stamps->Apply(section.image) : shard.rows->Apply(section.image);
+    ListAsChanged(shard, Raw(Tracker::kWriteBehind));
+    ListAsChanged(shard, kUnmeasured);
   }
   return Ok();
 }
@@ -317,8 +380,9 @@ void ArcState::NumberRowsInKeyOrder() {
 
 std::uint64_t ArcState::Digest() const {
   ByteWriter out;
+  WriteAllRecords(*common_, out);
   for (const auto& [table, shard] : shards_) {
-    WriteAllRecords(table, shard, out);
+    WriteAllRecords(shard, out);
     // A pull opens an empty shard at the head alone, so an empty shard must not change the digest.
     if (const std::uint64_t rows = shard.rows->Digest(); rows != 0) {
       out.Put(SectionHeader{table, 0, rows});
@@ -337,6 +401,24 @@ std::uint64_t ArcState::ImageBytes() const {
     bytes += shard.rows->ImageBytes() + (shard.stamps ? shard.stamps->ImageBytes() : 0);
   }
   return bytes;
+}
+
+void ArcState::MeasureChanged(UsageVisitor visit) {
+  for (Shard* shard : changed_[kUnmeasured]) {
+    shard->listed[kUnmeasured] = false;
+    const ShardUsage before = std::exchange(shard->measured, UsageOf(*shard));
+    visit(shard->table, before, shard->measured);
+  }
+  changed_[kUnmeasured].clear();
+}
+
+void ArcState::MeasureAll(UsageVisitor visit) {
+  shards_lost_ = false;
+  for (auto& [table, shard] : shards_) {
+    shard.measured = {};
+    ListAsChanged(shard, kUnmeasured);
+  }
+  MeasureChanged(visit);
 }
 
 }  // namespace cr::server

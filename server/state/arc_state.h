@@ -1,5 +1,8 @@
 #pragma once
 
+#include <absl/container/flat_hash_map.h>
+#include <absl/functional/function_ref.h>
+
 #include <array>
 #include <map>
 #include <memory>
@@ -14,7 +17,7 @@
 
 namespace cr::server {
 
-// What an arc remembers of one session in one table: its entry of the range vector clock.
+// What an arc remembers of one session: its entry of the range vector clock.
 struct SessionRecord {
   // A refusal is kept until the session confirms it, so that a retry is refused too.
   struct Refusal {
@@ -28,17 +31,27 @@ struct SessionRecord {
   std::array<bool, 2> listed{};  // For each Tracker, whether Shard::changed lists the record.
 };
 
-// One table on one arc.
+// The rows of a shard, and the memory that they and their stamps take.
+struct ShardUsage {
+  std::uint64_t rows = 0;
+  std::uint64_t bytes = 0;
+};
+
+// One table on one arc. A sequential table's records have its sequences and clocks. Another table
+// has a record only for a worker that has ended iterations of that table alone, with their clock.
 struct Shard {
+  TableId table{};
+  bool plugin = false;  // Whether its updater is a user's.
+  bool sequential = false;
+  // Whether ArcState lists the shard as changed, for each Tracker and then for MeasureChanged.
+  std::array<bool, 3> listed{};
   std::unique_ptr<Rows> rows;
   std::unique_ptr<Stamps> stamps;  // Null until the table first needs them.
-  bool plugin = false;             // Whether its updater is a user's.
   std::map<SessionId, SessionRecord> sessions;
   std::array<std::vector<SessionId>, 2> changed;  // By Tracker. Includes erased sessions.
+  ShardUsage measured;
 
   const SessionRecord* Find(SessionId session) const;
-  // The worker's clock over the range, which is never below its start.
-  Iteration ClockOf(const WorkerInfo& worker, KeyRange range) const;
 };
 
 // All that is replicated and stored for one arc, and its encoding.
@@ -56,20 +69,35 @@ class ArcState {
     Rows::Cursor cursor;
   };
 
-  explicit ArcState(ArcId arc) : arc_(arc) {}
+  explicit ArcState(ArcId arc);
 
   // The table must be in the map.
-  Shard& Open(TableId table, const ClusterMap& map);
-  Stamps& StampsOf(Shard& shard) const;
+  Shard& Open(TableId table, const ClusterMap& map) {
+    const auto found = index_.find(table);
+    return found != index_.end() ? *found->second : Create(table, map);
+  }
+  // A shard with no table and no rows. Its records have what all tables that are not sequential
+  // share: each session's sequence, and the base of its clocks.
+  Shard& common() { return *common_; }
+  const Shard& common() const { return *common_; }
+  // The worker's clock over a range of the shard, which may be the common one.
+  Iteration ClockOf(const WorkerInfo& worker, const Shard& shard, KeyRange range) const;
+  Stamps& StampsOf(Shard& shard);
+  std::span<Shard* const> stamped_shards() const { return stamped_; }
   const std::map<TableId, Shard>& shards() const { return shards_; }
   // Adopts a table's new settings, or forgets a dropped table. Returns whether it freed a shard.
   bool OnTableChanged(TableId table, const ClusterMap& map);
   void Clear();
 
-  // The head must call Change or NoteChange with every write. Nothing else makes HasUncutChanges
-  // true, so a write with neither would wait for another to get into a delta.
+  // The head must call NoteChange for each shard whose rows or stamps it changes, and Change for
+  // each record. No delta would hold the change otherwise.
   SessionRecord& Change(Shard& shard, SessionId session);
-  void NoteChange() { uncut_ = true; }
+  void NoteChange(Shard& shard) {
+    uncut_ = true;
+    for (std::size_t list = 0; list < changed_.size(); ++list) ListAsChanged(shard, list);
+  }
+  // Returns the sessions that have a record, some perhaps more than once.
+  std::vector<SessionId> Sessions() const;
   void DropSession(SessionId session);
   bool HasUncutChanges() const { return uncut_; }
 
@@ -87,13 +115,37 @@ class ArcState {
   std::uint64_t Digest() const;
   std::uint64_t ImageBytes() const;
 
+  // These measure shards anew, and call `visit(table, usage before, usage now)` for each. Totals
+  // can be kept up to date with MeasureChanged, unless shards_lost() calls for a new count.
+  using UsageVisitor = absl::FunctionRef<void(TableId, const ShardUsage&, const ShardUsage&)>;
+  void MeasureChanged(UsageVisitor visit);
+  // Gives every shard's earlier usage as zero.
+  void MeasureAll(UsageVisitor visit);
+  bool shards_lost() const { return shards_lost_; }
+
  private:
-  void ListAsChanged(Shard& shard, SessionId session, SessionRecord* record, Tracker tracker) const;
+  static constexpr std::size_t kUnmeasured = kTrackers.size();
+
+  Shard& Create(TableId table, const ClusterMap& map);
+  void ListAsChanged(Shard& shard, std::size_t list) {
+    if (shard.listed[list] || (list != kUnmeasured && !tracking_[list])) return;
+    shard.listed[list] = true;
+    changed_[list].push_back(&shard);
+  }
+  void ListAsChanged(Shard& shard, SessionId session, SessionRecord* record, Tracker tracker);
 
   ArcId arc_;
+  std::unique_ptr<Shard> common_;
   std::map<TableId, Shard> shards_;
+  absl::flat_hash_map<TableId, Shard*> index_;
+  std::vector<Shard*> stamped_;
+  // Deltas, ticks and heartbeats visit only these, so an idle table costs them nothing. The lists
+  // are indexed as Shard::listed is.
+  std::array<std::vector<Shard*>, 3> changed_;
   std::array<bool, 2> tracking_{};
+  std::size_t last_delta_bytes_ = 0;
   bool uncut_ = false;
+  bool shards_lost_ = true;
 };
 
 }  // namespace cr::server

@@ -16,6 +16,8 @@ struct Tuning {
   std::size_t held_bytes_max = std::size_t{2} << 30;
   // The arrays that filters keep for all clients.
   std::size_t kept_bytes_max = std::size_t{256} << 20;
+  // The pulls that are kept for all clients' pushes to name.
+  std::size_t kept_pull_bytes_max = std::size_t{64} << 20;
   // One client's buffered iterations of sequential tables.
   std::size_t slot_bytes_max = std::size_t{4} << 30;
   // A table may keep this many tombstones, however few rows it has.

@@ -8,7 +8,6 @@ namespace cr::testing {
 namespace {
 
 using namespace std::chrono_literals;
-using worker::WriteKind;
 
 constexpr Key kKeys = 48;
 constexpr std::uint32_t kDimUsedMax = 64;

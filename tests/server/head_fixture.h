@@ -73,49 +73,54 @@ class HeadTest : public testing::Test, private Network, private replication::Hos
 
   // Returns a push of `value` to one row, whose predecessor is `sequence` - 1.
   Write Push(SessionId session, std::uint64_t sequence, float value, Key key = kKey) {
-    Write write{.origin = {.connection = ConnectionOf(session), .kind = Origin::Kind::kPush},
-                .made_under = map_.version,
-                .session = session,
-                .table = kTable,
-                .sequence = Sequence{sequence},
-                .previous = Sequence{sequence - 1}};
-    ByteWriter out;
-    out.Put(key);
-    out.PutArray(std::span<const float>(&value, 1));
-    write.memory = out.Finish();
-    ByteReader in(write.memory.span());
-    write.keys = Keys::List(in.GetArray<Key>(1));
-    write.values = in.GetArray<float>(1);
-    return write;
+    struct Row {
+      Key key;
+      float value;
+      TableRun run;
+    };
+    const auto row = std::make_shared<Row>(Row{key, value});
+    row->run = {.table = kTable, .keys = Keys::List({&row->key, 1}), .values = {&row->value, 1}};
+    return {{session, spec().mode == Mode::kSequential ? kTable : TableId{}, Sequence{sequence},
+             Sequence{sequence - 1}},
+            {.connection = ConnectionOf(session), .kind = Origin::Kind::kPush},
+            map_.version,
+            {&row->run, 1},
+            row};
   }
 
+  // In a table that is not sequential, the end over all keys is the common one.
   static Write Ending(Iteration iteration, Write write, KeyRange range = kAllKeys) {
-    write.ends = {range, iteration};
+    write.ends = {range, iteration, range == kAllKeys ? write.sequential_table : kTable};
     return write;
   }
 
   static Read Pull(SessionId session) {
-    return {.origin = {.connection = ConnectionOf(session), .kind = Origin::Kind::kPull},
-            .table = kTable,
-            .keys = Keys::List({&kKey, 1}),
-            .worker = session,
-            .answer_bytes = sizeof(float)};
+    const auto run =
+        std::make_shared<TableRun>(TableRun{.table = kTable, .keys = Keys::List({&kKey, 1})});
+    Read read{{.worker = session},
+              {.connection = ConnectionOf(session), .kind = Origin::Kind::kPull},
+              {run.get(), 1},
+              run};
+    read.answer_bytes = sizeof(float);
+    return read;
   }
 
-  static Read Needing(Iteration iteration, Read read, KeyRange range = kAllKeys) {
-    read.needs.push_back({range, iteration});
+  Read Needing(Iteration iteration, Read read, KeyRange range = kAllKeys) {
+    read.clock.push_back({range, iteration + spec().delay, kTable});
     return read;
   }
 
   // These pass a slice to the head and end the turn.
   Ticket Send(Write write) {
     const Ticket ticket = Charge(write.origin);
+    BindRuns(write.runs, state_, map_);
     head_->OnWrite(std::move(write));
     EndTurn();
     return ticket;
   }
   Ticket Send(Read read) {
     const Ticket ticket = Charge(read.origin);
+    BindRuns(read.runs, state_, map_);
     head_->OnRead(std::move(read));
     EndTurn();
     return ticket;

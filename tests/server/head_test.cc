@@ -85,14 +85,14 @@ TEST_F(HeadWrites, ARefusalIsReplicatedUntilTheClientConfirmsIt) {
   confirming.confirmed = Sequence{2};
   Send(confirming);
   EXPECT_EQ(CommittedValue(), "110");
-  EXPECT_TRUE(state_.shards().at(kTable).Find(kAlice)->refusals.empty());
+  EXPECT_TRUE(state_.common().Find(kAlice)->refusals.empty());
 }
 
 TEST_F(HeadWrites, AClientThatConfirmsNoRefusalsIsHeldBack) {
   std::uint64_t sequence = 0;
   while (sequence < 1024) {
     Write write = Push(kAlice, ++sequence, 1);
-    write.refusal = Fail(Code::kInvalidArgument, "bad");
+    write.Refuse(Fail(Code::kInvalidArgument, "bad"));
     Send(write);
     Commit();
   }
@@ -206,6 +206,18 @@ TEST_F(HeadReads, AFullQuotaOfParkedPullsDoesNotBlockThePushThatTheyWaitFor) {
   EXPECT_EQ(AnswerTo(last_parked), "1");
 }
 
+TEST_F(HeadReads, AParkedPullIsReleasedOnceTheTableHasALongerDelay) {
+  MakeGroup(Mode::kBounded, {kAlice, kBob});
+  const Ticket pull = Send(Needing(3, Pull(kAlice)));
+  for (const Iteration delay : {2, 3}) {
+    EXPECT_EQ(AnswerTo(pull), "none");
+    spec().delay = delay;
+    head_->OnMapChanged({});
+    EndTurn();
+  }
+  EXPECT_EQ(AnswerTo(pull), "0");
+}
+
 TEST_F(HeadReads, AStuckChainSendsBackItsNewestPullsAndKeepsTheOldest) {
   Send(Push(kAlice, 1, 1));
   Read large = Pull(kBob);
@@ -250,8 +262,7 @@ TEST_F(HeadRounds, ARoundWaitsForARanksLastSlice) {
 TEST_F(HeadRounds, ARankWithNoRowsOnlyMovesItsClock) {
   MakeGroup(Mode::kSequential, {kAlice, kBob});
   Write empty = Ending(1, Push(kBob, 1, 0));
-  empty.keys = {};
-  empty.values = {};
+  empty.runs = {};
   const Ticket bob = Send(empty);
   Commit();
   EXPECT_EQ(AnswerTo(bob), "ack");

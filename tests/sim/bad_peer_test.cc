@@ -65,10 +65,9 @@ class BadPeer : public Scenario {
     peer.Send(Hello());
 
     slice.set_session(Raw(client().node().plain().id()));
-    slice.set_table(Raw(table()));
     slice.set_previous(sequence_);
     slice.set_sequence(sequence_ + 1);
-    pb::Push push;
+    pb::Push push = ForTable<pb::Push>();
     *push.add_slices() = slice;
     peer.Send(MakeFrame(FrameType::kPush, cluster().map().version, push, {payload}));
     cluster().Await([&] { return !peer.received.empty(); }, "an answer");
@@ -84,9 +83,20 @@ class BadPeer : public Scenario {
     return reply.acknowledged_size() == 1 ? "ok" : reply.answers(0).message();
   }
 
-  static pb::PushSlice Rows(std::uint32_t count) {
-    pb::PushSlice slice;
-    slice.set_rows(count);
+  // A frame that lists the table.
+  template <typename Message>
+  Message ForTable() {
+    Message frame;
+    frame.add_tables(Raw(table()));
+    frame.add_tables(1);
+    return frame;
+  }
+
+  template <typename Slice = pb::PushSlice>
+  static Slice Rows(std::uint32_t count) {
+    Slice slice;
+    slice.add_runs(0);
+    slice.add_runs(count);
     return slice;
   }
 
@@ -102,17 +112,37 @@ TEST_F(BadPeer, ServerChecksValuesKeysAndLengthsAgain) {
   EXPECT_THAT(Offer(Rows(3), {kKey, 5, 6}, {1}), HasSubstr("wrong length"));
   EXPECT_THAT(Offer(Rows(1), {kKey}, {1, 1, 1}), HasSubstr("wrong length"));
   pb::PushSlice wraps = Rows(2);
-  wraps.set_run(true);
+  wraps.set_consecutive(true);
   wraps.set_first_key(kKeyMax);
   EXPECT_THAT(Offer(wraps, {}, {1, 1}), HasSubstr("of size 10"));
   pb::PushSlice vast = Rows(1U << 30);
-  vast.set_run(true);
+  vast.set_consecutive(true);
   vast.set_kind(pb::PushSlice::ERASE);
   EXPECT_THAT(Offer(vast, {}, {}), HasSubstr("of size 10"));
   EXPECT_EQ(Value(), 0);
 
   EXPECT_EQ(Offer(Rows(1), {kKey}, {2}), "ok");
   EXPECT_EQ(Value(), 2);
+}
+
+TEST_F(BadPeer, ServerChecksRunsAgainstTheFramesTables) {
+  Begin({}, {.dim = 1});
+  pb::PushSlice unlisted = Rows(1);
+  unlisted.set_runs(0, 1);
+  EXPECT_THAT(Offer(unlisted, {kKey}, {1}), HasSubstr("malformed push"));
+  pb::PushSlice odd = Rows(1);
+  odd.add_runs(0);
+  EXPECT_THAT(Offer(odd, {kKey}, {1}), HasSubstr("malformed push"));
+  pb::PushSlice sequential = Rows(1);
+  sequential.set_sequential_table(Raw(table()));
+  EXPECT_THAT(Offer(sequential, {kKey}, {1}), HasSubstr("wrong sequence"));
+  pb::PushSlice countless = Rows(0);
+  for (std::size_t i = 0; i < 2 * kRunsPerFrameMax; ++i) countless.add_runs(0);
+  EXPECT_THAT(Offer(countless, {}, {}), HasSubstr("malformed push"));
+  pb::PushSlice never_pulled = Rows(1);
+  never_pulled.set_keys_of_pull(1);
+  EXPECT_EQ(Offer(never_pulled, {}, {1}), "keys unknown");
+  EXPECT_EQ(Value(), 0);
 }
 
 TEST_F(BadPeer, ServerChecksPackedArraysAndWhatTheyHold) {
@@ -124,7 +154,7 @@ TEST_F(BadPeer, ServerChecksPackedArraysAndWhatTheyHold) {
     floats[kKey] = value;
     const WireArray packed = PackValues(values.Finish(), rows, Precision::kFp32, {.zeros = true});
     pb::PushSlice slice = Rows(rows);
-    slice.set_run(true);
+    slice.set_consecutive(true);
     slice.set_packed_values(packed.packed_bytes - cut);
     return Offer(slice, packed.bytes);
   };
@@ -148,13 +178,11 @@ TEST_F(BadPeer, OnePullFrameGetsOnlyAFramesWorthOfRows) {
   Begin({}, {.dense_size = 100'000'000, .filters = {.zeros = true}});
   RawPeer peer(world(), a().address());
   peer.Send(Hello());
-  pb::Pull pull;
+  pb::Pull pull = ForTable<pb::Pull>();
   for (int ticket = 1; ticket <= 20; ++ticket) {
-    pb::PullSlice& slice = *pull.add_slices();
+    pb::PullSlice& slice = *pull.add_slices() = Rows<pb::PullSlice>(kRows);
     slice.set_ticket(ticket);
-    slice.set_table(Raw(table()));
-    slice.set_rows(kRows);
-    slice.set_run(true);
+    slice.set_consecutive(true);
   }
   peer.Send(MakeFrame(FrameType::kPull, cluster().map().version, pull));
   cluster().Await([&] { return !peer.received.empty(); }, "an answer");
@@ -172,10 +200,10 @@ TEST_F(BadPeer, ErasedRunIsNoLongerThanOneThatCouldBeSet) {
   EXPECT_EQ(Offer(Rows(1), {kKey}, {2}), "ok");
   pb::PushSlice erase = Rows(UINT32_MAX);
   erase.set_kind(pb::PushSlice::ERASE);
-  erase.set_run(true);
+  erase.set_consecutive(true);
   EXPECT_THAT(Offer(erase, Bytes()), HasSubstr("too long for one slice"));
   EXPECT_EQ(Value(), 2);
-  erase.set_rows(kPayloadBytesMax / sizeof(Key));
+  erase.set_runs(1, kPayloadBytesMax / sizeof(Key));
   EXPECT_EQ(Offer(erase, Bytes()), "ok");
   EXPECT_EQ(Value(), 0);
 }
@@ -202,11 +230,10 @@ TEST_F(BadPeer, ReadersReadsAreNeverParked) {
         to == a().machine && (frame.type == FrameType::kPull || frame.type == FrameType::kQuery);
   };
   reader.Send(Hello());
-  pb::Pull pull;
-  pb::PullSlice& slice = *pull.add_slices();
-  slice.set_table(Raw(table()));
+  pb::Pull pull = ForTable<pb::Pull>();
+  pb::PullSlice& slice = *pull.add_slices() = Rows<pb::PullSlice>(0);
   slice.set_worker(Raw(member.worker->id()));
-  slice.add_needs()->set_iteration(1000);
+  slice.add_clock()->set_iteration(1000);
   slice.add_after(Raw(member.worker->id()));
   slice.add_after(1000);
   reader.Send(MakeFrame(FrameType::kPull, cluster().map().version, pull));

@@ -168,7 +168,7 @@ worker::ClientNode& Client::node() {
 
 worker::OpPtr Client::Write(TableId table, const std::vector<Key>& keys,
                             const std::vector<float>& values, worker::GroupWorker* worker,
-                            worker::WriteKind kind) {
+                            WriteKind kind) {
   const TableSpec& spec = *map().Find(table);
   worker::WriteBatch batch =
       Unwrap(CutWrite(worker::Shape(spec), *node().layout(), kind, KeysOf(spec, keys), values));
@@ -179,13 +179,51 @@ worker::OpPtr Client::Write(TableId table, const std::vector<Key>& keys,
 worker::OpPtr Client::PushNotFinite(TableId table, Key key) {
   const TableSpec& spec = *map().Find(table);
   worker::WriteBatch batch =
-      Unwrap(CutWrite(worker::Shape(spec), *node().layout(), worker::WriteKind::kUpdate,
+      Unwrap(CutWrite(worker::Shape(spec), *node().layout(), WriteKind::kUpdate,
                       Keys::List({&key, 1}), std::vector<float>(spec.dim)));
   ByteWriter payload;
-  if (!batch.slices[0].run) payload.Put(key);
   payload.PutArray<float>(std::vector<float>(spec.dim, NAN));
-  batch.slices[0].payload = payload.Finish();
+  batch.slices[0].values = payload.Finish();
   return node_.Write(table, std::move(batch));
+}
+
+namespace {
+
+struct ManyParts {
+  ManyParts(const ClusterMap& map, const std::vector<Client::Part>& given) {
+    shapes.reserve(given.size());
+    for (const Client::Part& part : given) {
+      tables.push_back(part.table);
+      parts.push_back({&shapes.emplace_back(*map.Find(part.table)), part.keys, part.values});
+    }
+  }
+
+  worker::Tables tables;
+  std::vector<worker::Shape> shapes;
+  std::vector<worker::RequestPart> parts;
+};
+
+}  // namespace
+
+worker::OpPtr Client::PushMany(const std::vector<Part>& parts, worker::GroupWorker* worker) {
+  const ManyParts many(map(), parts);
+  worker::WriteBatch batch = Unwrap(CutUpdates(*node().layout(), many.parts));
+  return worker != nullptr ? worker->Push(many.tables, std::move(batch))
+                           : node_.Write(many.tables, std::move(batch));
+}
+
+worker::ReadPtr Client::PullMany(const std::vector<Part>& parts, worker::GroupWorker* worker) {
+  const ManyParts many(map(), parts);
+  worker::ReadPlan plan = CutReads(*node().layout(), many.parts);
+  auto op = std::make_shared<worker::ReadOp>();
+  op->rows.resize(plan.floats);
+  op->out = op->rows;
+  if (worker != nullptr) {
+    worker->Pull(many.tables, std::move(plan), op);
+  } else {
+    node_.Pull(many.tables, std::move(plan), op);
+  }
+  return op;
 }
 
 worker::ReadPtr Client::Pull(TableId table, const std::vector<Key>& keys,

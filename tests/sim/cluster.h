@@ -120,12 +120,19 @@ class Client {
 
   // Writes through `worker`, or through the plain session if `worker` is null.
   worker::OpPtr Write(TableId table, const std::vector<Key>& keys, const std::vector<float>& values,
-                      worker::GroupWorker* worker = nullptr,
-                      worker::WriteKind kind = worker::WriteKind::kUpdate);
+                      worker::GroupWorker* worker = nullptr, WriteKind kind = WriteKind::kUpdate);
   // A push that gets past the client's own checks, for the server to refuse.
   worker::OpPtr PushNotFinite(TableId table, Key key);
   worker::ReadPtr Pull(TableId table, const std::vector<Key>& keys,
                        worker::GroupWorker* worker = nullptr);
+  // These take one part for each table. The tables must share slices.
+  struct Part {
+    TableId table;
+    std::vector<Key> keys;
+    std::vector<float> values;
+  };
+  worker::OpPtr PushMany(const std::vector<Part>& parts, worker::GroupWorker* worker = nullptr);
+  worker::ReadPtr PullMany(const std::vector<Part>& parts, worker::GroupWorker* worker = nullptr);
 
   void Kill();
   void Freeze(bool frozen) { process_->Freeze(frozen); }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <span>
 
 #include "tests/sim/workload.h"
 
@@ -36,12 +37,14 @@ class CountPushesWorkload final : public Workload {
         options_(options),
         space_(options, random_),
         dim_(options.workers + (options.comings_and_goings ? 1 : 0)),
-        table_(cluster.CreateTable({.dim = dim_,
-                                    .dense_size = options.dense ? options.keys : 0,
-                                    .mode = options.mode,
-                                    .delay = options.delay})),
         cells_(std::size_t{options.keys} * dim_),
         writers_(dim_) {
+    for (std::uint32_t number = 0; number < options.tables; ++number) {
+      tables_.push_back(cluster.CreateTable({.dim = dim_,
+                                             .dense_size = options.dense ? options.keys : 0,
+                                             .mode = options.mode,
+                                             .delay = options.delay}));
+    }
     for (std::uint32_t column = 0; column < dim_; ++column) {
       Writer& writer = writers_[column];
       writer.column = column;
@@ -75,10 +78,16 @@ class CountPushesWorkload final : public Workload {
 
   void CheckFinal() override {
     reader_.client->Kill();
-    const std::vector<float> rows = cluster_.Pull(table_, space_.keys());
-    for (std::size_t cell = 0; cell < cells_.size(); ++cell) {
-      Check(cell, rows[cell], RolledBack(cluster_.map()) ? 0 : cells_[cell].at_least,
-            "what was committed");
+    for (const TableId table : tables_) {
+      const std::vector<float> rows = cluster_.Pull(table, space_.keys());
+      for (std::size_t cell = 0; cell < cells_.size(); ++cell) {
+        if (tables_[cell / dim_ % tables_.size()] != table) {
+          Require(rows[cell] == 0, "a push reached the wrong table");
+          continue;
+        }
+        Check(cell, rows[cell], RolledBack(cluster_.map()) ? 0 : cells_[cell].at_least,
+              "what was committed");
+      }
     }
   }
 
@@ -91,6 +100,32 @@ class CountPushesWorkload final : public Workload {
  private:
   std::size_t CellOf(std::uint32_t index, std::uint32_t column) const {
     return std::size_t{index} * dim_ + column;
+  }
+
+  // Returns indexes of keys, table by table.
+  std::vector<std::uint32_t> Choose(std::uint32_t block) {
+    std::vector<std::uint32_t> indexes = space_.Choose(block, random_);
+    std::ranges::stable_sort(indexes, {}, [&](std::uint32_t at) { return at % tables_.size(); });
+    return indexes;
+  }
+
+  // A writer's parts have values, which add 1 to its column.
+  std::vector<Client::Part> PartsOf(const std::vector<std::uint32_t>& indexes,
+                                    const Writer* writer = nullptr) const {
+    std::vector<Client::Part> parts(tables_.size());
+    for (std::size_t i = 0; i < parts.size(); ++i) parts[i].table = tables_[i];
+    for (const std::uint32_t index : indexes) {
+      Client::Part& part = parts[index % parts.size()];
+      part.keys.push_back(space_.keys()[index]);
+      if (writer == nullptr) continue;
+      part.values.resize(part.keys.size() * dim_);
+      part.values[part.values.size() - dim_ + writer->column] = 1;
+    }
+    return parts;
+  }
+
+  bool ShareSlices(const Client& client) const {
+    return tables_.size() > 1 && worker::Shape(*client.map().Find(tables_[0])).shares_slices();
   }
 
   void Connect(Reader& reader) {
@@ -131,11 +166,17 @@ class CountPushesWorkload final : public Workload {
       return;
     }
     const std::uint32_t block = writer.steps++ % options_.blocks;
-    const std::vector<std::uint32_t> indexes = space_.Choose(block, random_);
-    Pull(writer, &writer, block, indexes, [this, &writer, block] {
-      for (std::uint32_t i = random_.Below(3); i > 0; --i) Push(writer, block);
-      if (!Survives(writer, space_.EndIteration(*writer.client, *writer.worker, table_, block)))
-        return;
+    const std::vector<std::uint32_t> indexes = Choose(block);
+    Pull(writer, &writer, block, indexes, [this, &writer, block, indexes] {
+      // A push with the pull's keys names that pull.
+      for (std::uint32_t i = random_.Below(3); i > 0; --i) {
+        Push(writer, block, random_.OneIn(2) ? indexes : Choose(block));
+      }
+      for (const TableId table :
+           std::span(tables_).first(options_.blocks > 1 ? tables_.size() : 1)) {
+        if (!Survives(writer, space_.EndIteration(*writer.client, *writer.worker, table, block)))
+          return;
+      }
       ++writer.ended[block];
       if (options_.barriers && writer.steps % 7 == 0) return Barrier(writer);
       if (options_.comings_and_goings && writer.column == 0) {
@@ -197,18 +238,25 @@ class CountPushesWorkload final : public Workload {
     });
   }
 
-  void Push(Writer& writer, std::uint32_t block) {
-    const std::vector<std::uint32_t> indexes = space_.Choose(block, random_);
-    std::vector<float> values(indexes.size() * dim_);
+  void Push(Writer& writer, std::uint32_t block, const std::vector<std::uint32_t>& indexes) {
     std::vector<std::pair<std::size_t, std::size_t>> counts;
-    for (std::size_t i = 0; i < indexes.size(); ++i) {
-      values[i * dim_ + writer.column] = 1;
-      const std::size_t cell = CellOf(indexes[i], writer.column);
+    for (const std::uint32_t index : indexes) {
+      const std::size_t cell = CellOf(index, writer.column);
       cells_[cell].issued.push_back(IterationOf(writer, block));
       counts.emplace_back(cell, writer.must_see[cell] = cells_[cell].issued.size());
     }
-    const worker::OpPtr op =
-        writer.client->Write(table_, space_.KeysAt(indexes), values, writer.worker.get());
+    Client& client = *writer.client;
+    const std::vector<Client::Part> parts = PartsOf(indexes, &writer);
+    std::vector<worker::OpPtr> calls;
+    if (ShareSlices(client) && !random_.OneIn(3)) {
+      calls.push_back(client.PushMany(parts, writer.worker.get()));
+    } else {
+      for (const Client::Part& part : parts) {
+        calls.push_back(client.Write(part.table, part.keys, part.values, writer.worker.get()));
+      }
+    }
+    const auto op = std::make_shared<worker::Op>();
+    client.node().Combine(op, std::move(calls));
     writer.client->node().Then(*op, [this, &writer, counts](const Status& status) {
       if (!status.ok()) {
         Survives(writer, status);
@@ -222,7 +270,7 @@ class CountPushesWorkload final : public Workload {
   void Read() {
     if (Done()) return;
     const std::uint32_t block = random_.Below(options_.blocks);
-    Pull(reader_, nullptr, block, space_.Choose(block, random_),
+    Pull(reader_, nullptr, block, Choose(block),
          [this] { reader_.client->Later(random_.UpTo(10ms), [this] { Read(); }); });
   }
 
@@ -237,9 +285,22 @@ class CountPushesWorkload final : public Workload {
         awaited.push_back(&other);
     }
     const Iteration needed = as == nullptr ? 0 : IterationOf(*as, block) - options_.delay;
-    const worker::ReadPtr op = reader.client->Pull(table_, space_.KeysAt(indexes),
-                                                   as == nullptr ? nullptr : as->worker.get());
-    Then(reader, op, [this, &reader, indexes, awaited, needed, block, next, &rows = op->rows] {
+    worker::GroupWorker* const worker = as == nullptr ? nullptr : as->worker.get();
+    std::vector<worker::ReadPtr> calls;
+    if (ShareSlices(*reader.client) && !random_.OneIn(3)) {
+      calls.push_back(reader.client->PullMany(PartsOf(indexes), worker));
+    } else {
+      for (const Client::Part& part : PartsOf(indexes)) {
+        calls.push_back(reader.client->Pull(part.table, part.keys, worker));
+      }
+    }
+    const auto op = std::make_shared<worker::Op>();
+    reader.client->node().Combine(op, {calls.begin(), calls.end()});
+    Then(reader, op, [this, &reader, indexes, awaited, needed, block, next, calls] {
+      std::vector<float> rows;
+      for (const worker::ReadPtr& call : calls) {
+        rows.insert(rows.end(), call->rows.begin(), call->rows.end());
+      }
       for (std::size_t i = 0; i < rows.size(); ++i) {
         const std::size_t cell = CellOf(indexes[i / dim_], i % dim_);
         Check(cell, rows[i], reader.must_see[cell], "what this client has pushed or seen");
@@ -286,7 +347,7 @@ class CountPushesWorkload final : public Workload {
   const GroupOptions options_;
   const KeySpace space_;
   const std::uint32_t dim_;
-  const TableId table_;
+  std::vector<TableId> tables_;
   std::vector<Cell> cells_;
   std::vector<Writer> writers_;
   Reader reader_;

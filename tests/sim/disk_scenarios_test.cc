@@ -155,7 +155,7 @@ TEST_F(Checkpoint, CrashAtAnyWriteLosesAndDoublesNothing) {
       keys.push_back(step);
       expected.push_back(0);
       const std::size_t moved = step * 7 % keys.size();
-      client().Write(hot, {moved, moved / 2}, {}, nullptr, worker::WriteKind::kErase);
+      client().Write(hot, {moved, moved / 2}, {}, nullptr, WriteKind::kErase);
       expected[moved] = expected[moved / 2] = 0;
       world().RunFor(100us);
       client().Write(hot, keys, std::vector<float>(keys.size(), 1));

@@ -88,21 +88,20 @@ class EditRowsWorkload final : public Workload {
     if (random_.OneIn(6))
       return Then(
           client_.PushNotFinite(table_, random_.Below(kKeys)), [] {}, Code::kInvalidArgument);
-    const auto kind = random_.Pick(
-        {worker::WriteKind::kUpdate, worker::WriteKind::kSet, worker::WriteKind::kErase});
+    const auto kind = random_.Pick({WriteKind::kUpdate, WriteKind::kSet, WriteKind::kErase});
     std::vector<Key> keys;
     std::vector<float> values;
     for (std::uint32_t i = random_.Between(1, 8); i > 0; --i) {
       const Key key = keys.emplace_back(random_.Below(kKeys));
-      if (kind == worker::WriteKind::kErase) {
+      if (kind == WriteKind::kErase) {
         model_.erase(key);
         continue;
       }
       const float value = values.emplace_back(random_.Between(1, 100));
       float& row = model_.try_emplace(key, kInitial).first->second;
-      row = kind == worker::WriteKind::kSet ? value : row + value;
+      row = kind == WriteKind::kSet ? value : row + value;
     }
-    const bool pushes = kind == worker::WriteKind::kUpdate;
+    const bool pushes = kind == WriteKind::kUpdate;
     for (const Key key : pushes ? keys : std::vector<Key>()) NotePush(key);
     Then(client_.Write(table_, keys, values, pushes ? AnyWay() : nullptr, kind), [] {});
   }

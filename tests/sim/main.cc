@@ -65,6 +65,7 @@ ClusterOptions ChooseCluster(Random& random, bool sequential) {
   // These lose nothing of the small whole numbers that the workloads count with.
   if (random.OneIn(3)) options.filters.push = options.filters.pull = Precision::kFp16;
   if (random.OneIn(3)) options.filters.push_threshold = options.filters.pull_threshold = 0.5;
+  options.tuning.kept_pull_bytes_max = random.Pick({0U, 1'000U, 1'000'000U});
   options.tuning.kept_bytes_max = random.Pick({0U, 600U, 1'000'000U});
   options.client.filter_cache_bytes = random.Pick({600U, 1'000'000U});
   return options;
@@ -78,6 +79,7 @@ GroupOptions ChooseGroup(Random& random) {
                      .pause_max = random.Pick<Duration>({100us, 3ms, 30ms}),
                      .mode = random.OneIn(4) ? Mode::kEventual : Mode::kBounded,
                      .delay = random.Pick({0, 1, 4})};
+  group.tables = random.Pick({1U, 1U, 3U});
   group.barriers = random.OneIn(3);
   group.comings_and_goings = !group.barriers && group.blocks == 1 && random.OneIn(2);
   return group;

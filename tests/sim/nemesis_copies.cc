@@ -51,8 +51,7 @@ void Nemesis::CloneManager() {
       const TableId last = client.map().tables.rbegin()->first;
       const auto note_success = [this](const Status& status) { intruded_ |= status.ok(); };
       client.node().Then(*client.Pull(last, {0}), note_success);
-      client.node().Then(*client.Write(last, {0}, {}, nullptr, worker::WriteKind::kErase),
-                         note_success);
+      client.node().Then(*client.Write(last, {0}, {}, nullptr, WriteKind::kErase), note_success);
       if (first != last) client.node().manager().DropTable(first);
     });
     Undo([&client] { client.Kill(); });

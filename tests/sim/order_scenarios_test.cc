@@ -13,7 +13,6 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using worker::OpPtr;
 using worker::ReadPtr;
-using worker::WriteKind;
 
 enum class Call {
   kSet,

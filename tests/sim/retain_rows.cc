@@ -125,8 +125,8 @@ class RetainRowsWorkload final : public Workload {
       order.erase(order.begin());
     }
     history_.push_back(std::move(rows));
-    if (erase) return client_.Write(table_, {key}, {}, nullptr, worker::WriteKind::kErase);
-    return client_.Write(table_, {key}, {value}, nullptr, worker::WriteKind::kSet);
+    if (erase) return client_.Write(table_, {key}, {}, nullptr, WriteKind::kErase);
+    return client_.Write(table_, {key}, {value}, nullptr, WriteKind::kSet);
   }
 
   void Read() {

@@ -22,7 +22,7 @@ class Scenario : public ::testing::Test {
     table_ = cluster().CreateTable(spec);
     client_ = &Connect();
     // Opens the session and the connections, so that a scenario begins with all at rest.
-    AwaitOk(client().Write(table_, {kKey}, {}, nullptr, worker::WriteKind::kErase));
+    AwaitOk(client().Write(table_, {kKey}, {}, nullptr, WriteKind::kErase));
     chain_ = cluster().ChainOf({});
     world().RunFor(200ms);
   }

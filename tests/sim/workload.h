@@ -32,6 +32,7 @@ struct GroupOptions {
   // Not for the sequential workload.
   Mode mode = Mode::kBounded;
   Iteration delay = 0;
+  std::uint32_t tables = 1;  // The keys are dealt out among this many tables.
   bool barriers = false;
   bool comings_and_goings = false;  // One worker joins late, and one suspends now and then.
 };

@@ -21,9 +21,10 @@ constexpr std::size_t kRoomy = 1 << 20;
 
 Slice SliceOf(const std::vector<Key>& keys, const Floats& values) {
   ByteWriter payload;
-  payload.PutArray<Key>(keys);
   payload.PutArray<float>(values);
-  return {.rows = static_cast<std::uint32_t>(keys.size()), .payload = payload.Finish()};
+  return {.rows = static_cast<std::uint32_t>(keys.size()),
+          .keys = Bytes::Copy(std::as_bytes(std::span(keys))),
+          .values = payload.Finish()};
 }
 
 // What a server gets.
@@ -112,7 +113,7 @@ TEST(Residuals, KeepRowsInUseAndStayWithinTheirBound) {
 TEST(ServerCaches, NumbersAListOnceAConnectionAndSaysWhatToForget) {
   constexpr ConnectionId kOne{1};
   constexpr ConnectionId kTwo{2};
-  const auto list = [](Key first) { return SliceOf({first, 2, 3, 4}, {}).payload; };
+  const auto list = [](Key first) { return SliceOf({first, 2, 3, 4}, {}).keys; };
   ServerCaches caches(400);  // Two lists.
   const std::uint64_t number = caches.NumberKeys(kOne, list(10), false).keep;
   EXPECT_NE(number, 0);

@@ -18,7 +18,7 @@ std::vector<std::string> Told(const std::vector<pb::PushSlice>& slices) {
   std::vector<std::string> told;
   for (const pb::PushSlice& slice : slices) {
     told.push_back(fmt::format("{}: {} after {}, {} rows", slice.arc(), slice.sequence(),
-                               slice.previous(), slice.rows()));
+                               slice.previous(), slice.runs().empty() ? 0 : slice.runs(1)));
     if (slice.has_ends()) told.back() += fmt::format(", ends {}", slice.ends().iteration());
   }
   return told;
@@ -265,7 +265,7 @@ TEST(Node, ASuspensionThatFailsIsUndoneAtOnceAndOneThatIsGivenUpIsNot) {
   EXPECT_TRUE(correction.has_suspend() && !correction.suspend().suspended());
 }
 
-TEST(Node, EndsRideOnUnsentSlicesAndNeedsFollowTheRanges) {
+TEST(Node, EndsRideOnUnsentSlicesAndAPullsClockFollowsTheRanges) {
   ScriptedPeers peers(Mode::kBounded);
   const auto worker = peers.Join();
   worker->Push(kTable, peers.Batch({1}));
@@ -278,11 +278,11 @@ TEST(Node, EndsRideOnUnsentSlicesAndNeedsFollowTheRanges) {
   peers.Pull({30, 15, 60}, worker.get());
   std::vector<std::string> needs;
   for (const pb::PullSlice& slice : peers.Pulls()) {
-    for (const pb::RangeIteration& need : slice.needs()) {
+    for (const pb::RangeIteration& need : slice.clock()) {
       needs.push_back(fmt::format("{}-{}: {}", need.first(), need.last(), need.iteration()));
     }
   }
-  EXPECT_THAT(needs, ElementsAre("15-19: 2", "20-30: -1", "60-60: -1"));
+  EXPECT_THAT(needs, ElementsAre("15-19: 4", "20-30: 1", "60-60: 1"));
 }
 
 TEST(Node, AClockIsSentOnceTheGroupUsesATableAndItIsBounded) {
@@ -298,10 +298,11 @@ TEST(Node, AClockIsSentOnceTheGroupUsesATableAndItIsBounded) {
               ElementsAre("0: 1 after 0, 0 rows, ends 2", "1: 2 after 0, 0 rows, ends 2"));
 
   peers.Pull({1}, worker.get());
-  EXPECT_EQ(peers.Pulls().at(0).needs_size(), 1);
+  EXPECT_EQ(peers.Pulls().at(0).clock_size(), 1);
   peers.spec().mode = Mode::kEventual;
   peers.Publish();
-  EXPECT_EQ(peers.Pulls().at(0).needs_size(), 0) << "a parked pull is asked afresh";
+  peers.Pull({1}, worker.get());
+  EXPECT_EQ(peers.Pulls().at(0).clock_size(), 0);
 }
 
 TEST(Node, AWorkerCountsOnFromAnyStartThatAMapGives) {
@@ -365,10 +366,10 @@ TEST(Node, SequentialPushesFailIfTheTableIsAnotherGroups) {
   ASSERT_TRUE(worker->NextIteration().ok());
   const OpPtr held = worker->Push(kTable, peers.Batch({1}));
   peers.Pull({1}, worker.get());
-  EXPECT_EQ(peers.Pulls().at(0).needs_size(), 1);
+  EXPECT_EQ(peers.Pulls().at(0).clock_size(), 1);
   const Status taken = absl::FailedPreconditionError("taken");
   peers.Respond(peers.Requests().at(0), taken);
-  EXPECT_EQ(peers.Pulls().at(0).needs_size(), 0) << "it is read as by any client";
+  EXPECT_EQ(peers.Pulls().at(0).clock_size(), 0) << "it is read as by any client";
   EXPECT_EQ(ended->status, taken);
   EXPECT_EQ(held->status, taken);
   EXPECT_EQ(worker->Flush()->status, taken);

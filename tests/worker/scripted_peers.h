@@ -25,6 +25,7 @@ class ScriptedPeers : public Network {
     std::vector<FrameType> frames;
     std::vector<pb::Request> requests;
     std::vector<pb::PushSlice> pushes;
+    std::vector<std::uint32_t> widths;  // Of the tables that the last push frame listed.
     std::vector<pb::PullSlice> pulls;
     std::vector<pb::Query> queries;
   };
@@ -171,7 +172,12 @@ class ScriptedPeers : public Network {
     to.frames.push_back(frame.type);
     if (frame.type == FrameType::kRequest) to.requests.push_back(Parse<pb::Request>(frame));
     if (frame.type == FrameType::kQuery) to.queries.push_back(Parse<pb::Query>(frame));
-    if (frame.type == FrameType::kPush) Append(Parse<pb::Push>(frame), to.pushes);
+    if (frame.type == FrameType::kPush) {
+      const auto push = Parse<pb::Push>(frame);
+      Append(push, to.pushes);
+      to.widths.clear();
+      for (int i = 1; i < push.tables_size(); i += 2) to.widths.push_back(push.tables(i));
+    }
     if (frame.type == FrameType::kPull) Append(Parse<pb::Pull>(frame), to.pulls);
   }
 

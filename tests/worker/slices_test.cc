@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <deque>
 #include <limits>
 #include <map>
 #include <numeric>
@@ -52,11 +53,11 @@ struct Case {
   std::uint32_t Below(std::uint32_t end) { return random() % end; }
 
   // Reads a slice as a server would, and checks that it keeps the rules.
-  Keys KeysOf(const Slice& slice, ByteReader& reader) const {
-    const Keys read = slice.run ? Keys::Consecutive(slice.range.first, slice.rows)
-                                : Keys::List(reader.GetArray<Key>(slice.rows));
-    EXPECT_TRUE(!slice.run || shape.dense());
-    const std::size_t row_bytes = (slice.run ? 0 : sizeof(Key)) + shape.dim * sizeof(float);
+  Keys KeysOf(const Slice& slice) const {
+    const Keys read = slice.KeysIn();
+    EXPECT_EQ(read.count, slice.rows);
+    EXPECT_TRUE(!slice.consecutive || shape.dense());
+    const std::size_t row_bytes = (slice.consecutive ? 0 : sizeof(Key)) + shape.dim * sizeof(float);
     EXPECT_TRUE(slice.rows == 1 || slice.rows * row_bytes <= layout.slice_bytes_max);
     for (std::size_t i = 0; i < read.count; ++i) {
       EXPECT_EQ(slice.arc, shape.dense() ? layout.ring.ArcOfDense(read[i], shape.dense_size)
@@ -68,8 +69,8 @@ struct Case {
   Rows RowsOf(const WriteBatch& batch) const {
     Rows rows;
     for (const Slice& slice : batch.slices) {
-      ByteReader reader(slice.payload.span());
-      const Keys read = KeysOf(slice, reader);
+      ByteReader reader(slice.values.span());
+      const Keys read = KeysOf(slice);
       const float* row = reader.GetArray<float>(slice.rows, shape.dim).data();
       EXPECT_TRUE(reader.done());
       for (std::size_t i = 0; i < read.count; ++i, row += shape.dim) {
@@ -100,7 +101,9 @@ TEST(Slices, AWriteHoldsEachKeyOnceOnItsArc) {
 std::vector<std::pair<ArcId, std::string>> Flatten(const WriteBatch& batch) {
   std::vector<std::pair<ArcId, std::string>> slices;
   slices.reserve(batch.slices.size());
-  for (const Slice& slice : batch.slices) slices.emplace_back(slice.arc, slice.payload.text());
+  for (const Slice& slice : batch.slices) {
+    slices.emplace_back(slice.arc, std::string(slice.keys.text()).append(slice.values.text()));
+  }
   return slices;
 }
 
@@ -142,14 +145,13 @@ TEST(Slices, AReadFindsItsWayBackToTheCallersOrder) {
     const Case c(seed);
     const ReadPlan plan = *CutRead(c.shape, c.layout, c.keys);
     EXPECT_EQ(plan.range, (KeyRange{c.expected.begin()->first, c.expected.rbegin()->first}));
-    const auto* order = reinterpret_cast<const std::size_t*>(plan.order.data());
     std::set<std::size_t> filled;
     for (const Slice& slice : plan.slices) {
-      ByteReader reader(slice.payload.span());
-      const Keys read = c.KeysOf(slice, reader);
-      EXPECT_TRUE(reader.done());
+      const Keys read = c.KeysOf(slice);
       for (std::size_t i = 0; i < read.count; ++i) {
-        const std::size_t index = slice.run ? slice.offset + i : order[slice.offset + i];
+        const std::size_t index = slice.consecutive
+                                      ? slice.offset + i
+                                      : plan.partition->order()[slice.cut->first_row + i];
         EXPECT_EQ(c.keys[index], read[i]);
         EXPECT_TRUE(slice.range.first <= read[i] && read[i] <= slice.range.last);
         filled.insert(index);
@@ -185,11 +187,56 @@ TEST(Slices, ThoseForOneServerAreOnePieceOfMemory) {
   const WriteBatch batch = *CutWrite(shape, Layout(MapOf(64), kMiB), WriteKind::kUpdate,
                                      Keys::Consecutive(0, 10000), std::vector<float>(10000));
   ASSERT_EQ(batch.slices.size(), 64);
-  std::map<std::uint32_t, Bytes> pieces;
-  for (const Slice& slice : batch.slices) {
-    const auto [piece, fresh] = pieces.try_emplace(Raw(slice.arc) % 3, slice.payload);
-    EXPECT_TRUE(fresh || piece->second.Absorb(slice.payload));
+  for (const auto array : {&Slice::keys, &Slice::values}) {
+    std::map<std::uint32_t, Bytes> pieces;
+    for (const Slice& slice : batch.slices) {
+      const auto [piece, fresh] = pieces.try_emplace(Raw(slice.arc) % 3, slice.*array);
+      EXPECT_TRUE(fresh || piece->second.Absorb(slice.*array));
+    }
   }
+}
+
+TEST(Slices, AWriteToManyTablesHoldsWhatSeparateWritesWould) {
+  for (std::uint64_t seed = 0; seed < 200; ++seed) {
+    SCOPED_TRACE(seed);
+    std::deque<Case> cases;
+    std::vector<RequestPart> parts;
+    std::vector<Rows> expected;
+    for (std::uint64_t next = 100 * seed; parts.size() < seed % 5 + 2; ++next) {
+      const Case& c = cases.emplace_back(next);
+      if (c.shape.dense() || c.keys.consecutive()) continue;
+      const bool empty = next % 7 == 0;
+      parts.push_back(empty ? RequestPart{&c.shape} : RequestPart{&c.shape, c.list, c.values});
+      expected.push_back(empty ? Rows() : c.expected);
+    }
+    const Layout& layout = cases[0].layout;
+    if (seed % 2 == 0) CutReads(layout, parts);
+    const WriteBatch batch = *CutUpdates(layout, parts);
+    std::vector<Rows> rows(parts.size());
+    for (const Slice& slice : batch.slices) {
+      EXPECT_TRUE(slice.rows == 1 || slice.bytes() <= Padded(layout.slice_bytes_max));
+      const Key* key = slice.keys.As<Key>().data();
+      const float* row = slice.values.As<float>().data();
+      for (const worker::Run& run : batch.partition->RunsOf(*slice.cut)) {
+        const std::uint32_t dim = parts[run.part].shape->dim;
+        for (std::uint32_t i = 0; i < run.rows; ++i, ++key, row += dim) {
+          EXPECT_EQ(layout.ring.ArcOfSparse(*key), slice.arc);
+          EXPECT_TRUE(rows[run.part].try_emplace(*key, row, row + dim).second) << "a repeated key";
+        }
+      }
+    }
+    EXPECT_EQ(rows, expected);
+  }
+}
+
+TEST(Slices, LentValuesAreNotCopied) {
+  const Shape shape({.name = "t", .dense_size = 999});
+  const Bytes values = Bytes::Copy(std::string(999 * sizeof(float), '\0'));
+  const WriteBatch batch =
+      *CutLent(shape, Layout(MapOf(8), 100), Keys::Consecutive(0, 999), values);
+  Bytes joined = values.Slice(0, 0);
+  for (const Slice& slice : batch.slices) EXPECT_TRUE(joined.Absorb(slice.values));
+  EXPECT_EQ(joined.size(), values.size());
 }
 
 TEST(ScanMerger, GivesARangeInKeyOrderFromSmallPages) {

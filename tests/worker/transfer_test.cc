@@ -102,8 +102,8 @@ TEST(Load, RowsGoOnceEachAndUnfilteredToANewHeadToo) {
   const std::vector<pb::PushSlice> slices = peers.Pushes("b");
   ASSERT_EQ(slices.size(), 1);
   EXPECT_EQ(slices[0].kind(), pb::PushSlice::LOAD);
-  EXPECT_EQ(slices[0].rows(), 2);
-  EXPECT_EQ(slices[0].width(), 200);
+  EXPECT_EQ(slices[0].runs(1), 2);
+  EXPECT_EQ(peers.peer("b").widths, std::vector<std::uint32_t>{200});
   EXPECT_EQ(slices[0].packed_values() + slices[0].keep_keys() + slices[0].kept_keys(), 0);
   peers.Acknowledge(slices, "b");
   EXPECT_TRUE(op->done && op->status.ok());

@@ -13,6 +13,10 @@ namespace {
 // How long the loop is kept free for a caller to come back. Taking it from the background thread
 // costs two wake-ups, which is little beside a pause this long.
 constexpr Duration kMoment = std::chrono::milliseconds(1);
+// Calls this close together count as back to back, and are sent together once they have gone on for
+// the second time.
+constexpr Duration kBackToBack{40};
+constexpr Duration kHeldBackMax{300};
 constexpr std::chrono::milliseconds kInterruptCheckInterval{50};
 
 }  // namespace
@@ -60,6 +64,7 @@ void Driver::Stop(const Status& reason) {
 void Driver::Drive(Lock& lock, std::optional<Duration> wait) noexcept {
   driving_ = true;
   loop_woken_ = false;
+  send_by_.reset();
   if (wait && node_.wants_turn()) wait = Duration{};
   lock.unlock();
   if (wait) {
@@ -112,6 +117,22 @@ void Driver::Kick(Lock& lock) {
   HandOver();
 }
 
+void Driver::KickSoon(Lock& lock) {
+  const Clock::time_point now = Clock::now();
+  const bool alone = !driving_ && !stopping_ && waiters_.empty() && listeners_ == 0;
+  if (!alone || now - last_call_ > kBackToBack || now >= send_by_.value_or(now + kHeldBackMax)) {
+    Kick(lock);
+    last_call_ = Clock::now();
+    return;
+  }
+  last_call_ = now;
+  if (send_by_) return;
+  send_by_ = now + kHeldBackMax;
+  // Unless it is parked, the background thread looks within a moment by itself. Waking it would
+  // cost as much as the frame that is saved.
+  if (background_parked_) background_woken_.notify_one();
+}
+
 bool Driver::Wait(Lock& lock, absl::FunctionRef<bool()> ready, Clock::time_point deadline) {
   while (interrupt_check_ && !stopping_ && deadline - Clock::now() > kInterruptCheckInterval) {
     if (Wait(lock, ready, Clock::now() + kInterruptCheckInterval)) return true;
@@ -144,6 +165,7 @@ bool Driver::Wait(Lock& lock, absl::FunctionRef<bool()> ready, Clock::time_point
     }
     std::erase(waiters_, &self);
     ++waits_ended_;
+    last_call_ = {};
   }
   const bool result = ready();
   Kick(lock);
@@ -155,7 +177,9 @@ void Driver::RunInBackground() {
   std::uint64_t waits_seen = waits_ended_;
   while (!stopping_) {
     const bool quiet = std::exchange(waits_seen, waits_ended_) == waits_ended_;
-    if (!driving_ && waiters_.empty() && (quiet || listeners_ > 0 || node_.wants_turn())) {
+    if (send_by_ && Clock::now() < *send_by_) {
+      background_woken_.wait_until(held, Clock::time_point(*send_by_));
+    } else if (!driving_ && waiters_.empty() && (quiet || listeners_ > 0 || node_.wants_turn())) {
       background_driving_ = true;
       Drive(held, kTickInterval);
       background_driving_ = false;

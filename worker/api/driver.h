@@ -38,6 +38,9 @@ class Driver final : private Node {
 
   // Gets what was queued on its way.
   void Kick(Lock& lock);
+  // The same after a push or a pull. If the last one has only just been made, this one waits a
+  // moment for more, or until somebody waits, so that calls made back to back share frames.
+  void KickSoon(Lock& lock);
   // Returns whether `ready` holds. Any thread may call it, under the lock; it must hold once the
   // node is shut down. Even a deadline that has passed allows one look at the network.
   bool Wait(Lock& lock, absl::FunctionRef<bool()> ready, Clock::time_point deadline);
@@ -79,6 +82,8 @@ class Driver final : private Node {
   std::uint64_t waits_ended_ = 0;
   std::size_t listeners_ = 0;
   bool stopping_ = false;
+  Clock::time_point last_call_;
+  std::optional<Clock::time_point> send_by_;  // Set while KickSoon holds calls back.
 
   bool background_driving_ = false;
   bool background_parked_ = false;

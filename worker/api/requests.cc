@@ -6,18 +6,19 @@
 namespace chainring {
 namespace internal {
 
+using cr::WriteKind;
 using cr::worker::OpPtr;
 using cr::worker::ReadPlan;
 using cr::worker::ReadPtr;
+using cr::worker::Tables;
 using cr::worker::WriteBatch;
-using cr::worker::WriteKind;
 
 Requests::Requests(const Table& table, const WorkerState& worker) : Requests(table) {
   if (worker.client != table_.client) {
     throw InvalidArgument(fmt::format("table '{}' was opened by another Client than this worker's",
                                       table_.shape.name));
   }
-  worker_ = worker.worker.get();
+  requester_.worker = worker.worker.get();
 }
 
 Requests::Keys Requests::RunOf(Key first, std::span<const float> values) const {
@@ -55,9 +56,8 @@ std::size_t Requests::FloatsFor(Keys keys) const {
   return keys.count * shape.dim;
 }
 
-ReadPtr Requests::NewRead(Keys keys) const {
+ReadPtr NewRead(std::size_t floats) {
   auto op = std::make_shared<cr::worker::ReadOp>();
-  const std::size_t floats = FloatsFor(keys);
   if (floats * sizeof(float) < cr::kPooledBytesMin) {
     op->rows.resize(floats);
     op->out = op->rows;
@@ -68,38 +68,56 @@ ReadPtr Requests::NewRead(Keys keys) const {
   return op;
 }
 
-OpPtr Requests::Queue(Driver::Lock& lock, WriteBatch batch) const {
-  cr::worker::Session& session = worker_ != nullptr ? *worker_ : client_.node().plain();
-  if (!session.HasCapacity()) {
-    const Deadline deadline = client_.After({});
-    if (!client_.driver.Wait(
-            lock, [&] { return session.HasCapacity(); }, deadline.end)) {
-      ThrowIfError(
-          client_.Reported(deadline.Missed("the queue of writes is full: " + session.Explain())));
-    }
-  }
-  OpPtr op = worker_ != nullptr ? worker_->Push(table_.id, std::move(batch))
-                                : client_.node().Write(table_.id, std::move(batch));
-  if (op->done) ThrowIfError(client_.Reported(op->status));
+void Requester::AwaitCapacity(Driver::Lock& lock) const {
+  const cr::worker::Session& session = worker != nullptr ? *worker : client.node().plain();
+  if (session.HasCapacity()) return;
+  const Deadline deadline = client.After({});
+  const auto has_capacity = [&] { return session.HasCapacity(); };
+  if (client.driver.Wait(lock, has_capacity, deadline.end)) return;
+  ThrowIfError(
+      client.Reported(deadline.Missed("the queue of writes is full: " + session.Explain())));
+}
+
+void Requester::CheckPush(const Tables& tables) const {
+  ThrowIfError(client.Reported(worker != nullptr
+                                   ? worker->CheckPush(tables)
+                                   : client.node().CheckWrite(tables, WriteKind::kUpdate)));
+}
+
+OpPtr Requester::Queue(const Tables& tables, WriteBatch batch) const {
+  OpPtr op = worker != nullptr ? worker->Push(tables, std::move(batch))
+                               : client.node().Write(tables, std::move(batch));
+  if (op->done) ThrowIfError(client.Reported(op->status));
   return op;
 }
 
-void Requests::Queue(ReadPlan plan, const ReadPtr& op, bool exact) const {
-  if (worker_ != nullptr) {
-    worker_->Pull(table_.id, std::move(plan), op);
+void Requester::Queue(const Tables& tables, ReadPlan plan, const ReadPtr& op, bool exact) const {
+  if (worker != nullptr) {
+    worker->Pull(tables, std::move(plan), op);
   } else {
-    client_.node().Pull(table_.id, std::move(plan), op, exact);
+    client.node().Pull(tables, std::move(plan), op, exact);
   }
-  if (op->done) ThrowIfError(client_.Reported(op->status));
+  if (op->done) ThrowIfError(client.Reported(op->status));
+}
+
+Pending Requests::Send(WriteBatch batch) const {
+  auto operation = std::make_shared<Operation>(Operation{table_.client});
+  Driver::Lock lock = client_.driver.lock();
+  requester_.AwaitCapacity(lock);
+  operation->write = requester_.Queue({table_.id}, std::move(batch));
+  client_.driver.KickSoon(lock);
+  return Access::Wrap<Pending>(std::move(operation));
 }
 
 Pending Requests::Write(WriteKind kind, Keys keys, std::span<const float> values) const {
-  WriteBatch batch = ValueOrThrow(CutWrite(table_.shape, *client_.Layout(), kind, keys, values));
-  auto operation = std::make_shared<Operation>(Operation{table_.client});
-  Driver::Lock lock = client_.driver.lock();
-  operation->write = Queue(lock, std::move(batch));
-  client_.driver.Kick(lock);
-  return Access::Wrap<Pending>(std::move(operation));
+  return Send(ValueOrThrow(CutWrite(table_.shape, *client_.Layout(), kind, keys, values)));
+}
+
+Pending Requests::PushLent(Key first, Lent lent) const {
+  const Keys keys = RunOf(first, lent.values);
+  const std::span<const std::byte> bytes = std::as_bytes(lent.values);
+  const cr::Bytes values(std::move(lent.owner), bytes.data(), bytes.size());
+  return Send(ValueOrThrow(CutLent(table_.shape, *client_.Layout(), keys, values)));
 }
 
 void Requests::Pull(Keys keys, std::span<float> out, OptionalTimeout timeout, bool exact) const {
@@ -114,7 +132,7 @@ void Requests::Pull(Keys keys, std::span<float> out, OptionalTimeout timeout, bo
   op->out = out;
   const Deadline deadline = client_.After(timeout);
   Driver::Lock lock = client_.driver.lock();
-  Queue(std::move(plan), op, exact);
+  requester_.Queue({table_.id}, std::move(plan), op, exact);
   client_.Call(lock, *op, deadline);
 }
 
@@ -125,11 +143,12 @@ std::vector<float> Requests::Pull(Keys keys, OptionalTimeout timeout) const {
 }
 
 PendingRows Requests::PullAsync(Keys keys) const {
-  auto operation = std::make_shared<Operation>(Operation{table_.client, nullptr, NewRead(keys)});
+  auto operation =
+      std::make_shared<Operation>(Operation{table_.client, nullptr, NewRead(FloatsFor(keys))});
   ReadPlan plan = ValueOrThrow(CutRead(table_.shape, *client_.Layout(), keys));
   Driver::Lock lock = client_.driver.lock();
-  Queue(std::move(plan), operation->read);
-  client_.driver.Kick(lock);
+  requester_.Queue({table_.id}, std::move(plan), operation->read);
+  client_.driver.KickSoon(lock);
   return Access::Wrap<PendingRows>(std::move(operation));
 }
 
@@ -138,15 +157,17 @@ PendingRows Requests::PushPull(Keys keys, std::span<const float> values) const {
   WriteBatch batch =
       ValueOrThrow(CutWrite(table_.shape, *layout, WriteKind::kUpdate, keys, values));
   ReadPlan plan = ValueOrThrow(CutRead(table_.shape, *layout, keys));
-  auto operation = std::make_shared<Operation>(Operation{table_.client, nullptr, NewRead(keys)});
+  auto operation =
+      std::make_shared<Operation>(Operation{table_.client, nullptr, NewRead(FloatsFor(keys))});
   Driver::Lock lock = client_.driver.lock();
-  const OpPtr write = Queue(lock, std::move(batch));
-  Queue(std::move(plan), operation->read);
+  requester_.AwaitCapacity(lock);
+  const OpPtr write = requester_.Queue({table_.id}, std::move(batch));
+  requester_.Queue({table_.id}, std::move(plan), operation->read);
   if (!write->buffered) {
     operation->write = write;
     client_.node().Couple(operation->read, *write);
   }
-  client_.driver.Kick(lock);
+  client_.driver.KickSoon(lock);
   return Access::Wrap<PendingRows>(std::move(operation));
 }
 
@@ -157,18 +178,24 @@ cr::worker::Op& OpOf(const std::shared_ptr<Operation>& operation) {
   return operation->read != nullptr ? *operation->read : *operation->write;
 }
 
+void MarkObserved(const Operation& operation) {
+  if (operation.write != nullptr) operation.write->observed = true;
+  for (const OpPtr& member : operation.members) member->observed = true;
+}
+
 void WaitFor(const std::shared_ptr<Operation>& operation, OptionalTimeout timeout) {
   const cr::worker::Op& op = OpOf(operation);
   ClientState& client = *operation->client;
   const Deadline deadline = client.After(timeout);
   Driver::Lock lock = client.driver.lock();
-  if (op.buffered) {
+  const auto buffered = [](const OpPtr& member) { return member->buffered; };
+  if (op.buffered || std::ranges::any_of(operation->members, buffered)) {
     throw InvalidArgument(
         "a push to a sequential table is sent when its iteration ends; call NextIteration before "
         "waiting for it");
   }
   const cr::Status status = client.Await(lock, op, deadline);
-  if (op.done && operation->write != nullptr) operation->write->observed = true;
+  if (op.done) MarkObserved(*operation);
   ThrowIfError(status);
 }
 
@@ -183,7 +210,7 @@ void CallWhenDone(const std::shared_ptr<Operation>& operation,
   cr::worker::Op& op = OpOf(operation);
   ClientState& client = *operation->client;
   Driver::Lock lock = client.driver.lock();
-  if (operation->write != nullptr) operation->write->observed = true;
+  MarkObserved(*operation);
   if (op.done) {
     lock.unlock();
     return callback(ErrorOf(op.status));

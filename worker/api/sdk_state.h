@@ -1,13 +1,12 @@
 #pragma once
 
+#include <chainring/chainring.h>
 #include <unistd.h>
 
 #include <exception>
 #include <memory>
 #include <string_view>
 #include <utility>
-
-#include <chainring/chainring.h>
 
 #include "worker/api/callback_thread.h"
 #include "worker/api/driver.h"
@@ -88,6 +87,7 @@ struct Operation {
   std::shared_ptr<ClientState> client;
   cr::worker::OpPtr write;  // Both, for a push and pull; the read then ends with the write.
   cr::worker::ReadPtr read;
+  std::vector<cr::worker::OpPtr> members;  // The session's writes that `write` combines, if any.
 };
 
 struct Access {
@@ -108,34 +108,51 @@ struct Access {
   }
 };
 
+// A client, or one of its workers, as the maker of pushes and pulls. Call its methods under the
+// driver's lock. They throw if the request is refused at once.
+struct Requester {
+  // Waits while the session has a great deal queued.
+  void AwaitCapacity(Driver::Lock& lock) const;
+  void CheckPush(const cr::worker::Tables& tables) const;
+  cr::worker::OpPtr Queue(const cr::worker::Tables& tables, cr::worker::WriteBatch batch) const;
+  void Queue(const cr::worker::Tables& tables, cr::worker::ReadPlan plan,
+             const cr::worker::ReadPtr& op, bool exact = false) const;
+
+  ClientState& client;
+  cr::worker::GroupWorker* worker = nullptr;
+};
+
+// A pull with memory of its own for the rows.
+cr::worker::ReadPtr NewRead(std::size_t floats);
+
 // Reads and writes of one table, by its client or by one of that client's workers.
 class Requests {
  public:
   using Keys = cr::Keys;
 
-  explicit Requests(const Table& table) : table_(Access::Of(table)), client_(*table_.client) {}
+  explicit Requests(const Table& table)
+      : table_(Access::Of(table)), client_(*table_.client), requester_{client_} {}
   Requests(const Table& table, const WorkerState& worker);
 
   Keys RunOf(Key first, std::span<const float> values) const;
   Keys RangeOf(Key begin, Key end) const;
 
-  Pending Write(cr::worker::WriteKind kind, Keys keys, std::span<const float> values) const;
+  Pending Write(cr::WriteKind kind, Keys keys, std::span<const float> values) const;
+  Pending PushLent(Key first, Lent values) const;
   // `exact`, which is not for workers, passes by the table's lossy filters.
   void Pull(Keys keys, std::span<float> out, OptionalTimeout timeout, bool exact = false) const;
   std::vector<float> Pull(Keys keys, OptionalTimeout timeout) const;
   PendingRows PullAsync(Keys keys) const;
   PendingRows PushPull(Keys keys, std::span<const float> values) const;
-
- private:
   // Throws if the rows would not fit in memory.
   std::size_t FloatsFor(Keys keys) const;
-  cr::worker::ReadPtr NewRead(Keys keys) const;
-  cr::worker::OpPtr Queue(Driver::Lock& lock, cr::worker::WriteBatch batch) const;
-  void Queue(cr::worker::ReadPlan plan, const cr::worker::ReadPtr& op, bool exact = false) const;
+
+ private:
+  Pending Send(cr::worker::WriteBatch batch) const;
 
   const TableState& table_;
   ClientState& client_;
-  cr::worker::GroupWorker* worker_ = nullptr;
+  Requester requester_;
 };
 
 // Makes the change after the calling thread's earlier calls on the table.

@@ -9,7 +9,7 @@ namespace chainring {
 namespace {
 
 using cr::Keys;
-using cr::worker::WriteKind;
+using cr::WriteKind;
 using internal::Access;
 using internal::ClientState;
 using internal::Driver;
@@ -84,6 +84,10 @@ Pending Table::Push(std::span<const Key> keys, std::span<const float> values) co
 Pending Table::PushRange(Key first, std::span<const float> values) const {
   const Requests requests(*this);
   return requests.Write(WriteKind::kUpdate, requests.RunOf(first, values), values);
+}
+
+Pending Table::PushRangeLent(Key first, Lent values) const {
+  return Requests(*this).PushLent(first, std::move(values));
 }
 
 Pending Table::Set(std::span<const Key> keys, std::span<const float> values) const {

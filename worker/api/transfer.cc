@@ -216,7 +216,7 @@ void Loader::Write(TableId table, Cut cut) {
   lock.unlock();
   WriteBatch batch = ValueOrThrow(cut(shape, *layout));
   std::size_t bytes = 0;
-  for (const Slice& slice : batch.slices) bytes += slice.payload.size() + kLoadSliceBytes;
+  for (const Slice& slice : batch.slices) bytes += slice.bytes() + kLoadSliceBytes;
   lock.lock();
   writes_.emplace_back(state.node().Write(table, std::move(batch)), bytes);
   writes_.back().first->observed = true;

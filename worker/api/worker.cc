@@ -5,10 +5,10 @@ namespace chainring {
 namespace {
 
 using cr::Keys;
+using cr::WriteKind;
 using cr::worker::GroupWorker;
 using cr::worker::OpPtr;
 using cr::worker::RoundPtr;
-using cr::worker::WriteKind;
 using internal::Access;
 using internal::ClientState;
 using internal::Driver;
@@ -25,7 +25,7 @@ void CutRounds(ClientState& client, Driver::Lock& lock, GroupWorker& worker,
     lock.lock();
     worker.OnCut(rounds);
   }
-  client.driver.Kick(lock);
+  client.driver.KickSoon(lock);
 }
 
 template <typename Start>
@@ -77,6 +77,10 @@ Pending Worker::Push(const Table& table, std::span<const Key> keys, std::span<co
 Pending Worker::PushRange(const Table& table, Key first, std::span<const float> values) {
   const Requests requests(table, Access::Of(*this));
   return requests.Write(WriteKind::kUpdate, requests.RunOf(first, values), values);
+}
+
+Pending Worker::PushRangeLent(const Table& table, Key first, Lent values) {
+  return Requests(table, Access::Of(*this)).PushLent(first, std::move(values));
 }
 
 std::vector<float> Worker::Pull(const Table& table, std::span<const Key> keys,

@@ -60,6 +60,12 @@ struct Context {
 
 inline Status TableGone() { return Fail(Code::kNotFound, "the table has been dropped"); }
 
+inline Status AllListed(const ClusterMap& map, const Tables& tables) {
+  for (const TableId table : tables) {
+    if (map.Find(table) == nullptr) return TableGone();
+  }
+  return Ok();
+}
 inline Status RolledBack(const Rollback& rollback) {
   return Fail(Code::kDataLoss,
               "the session has ended: arc {} lost all of its copies and was rolled back, so "

@@ -27,6 +27,7 @@ void Completions::Complete(Op& op, const Status& status) {
   op.why = nullptr;
   op.follows.clear();
   if (const OpPtr step = std::exchange(op.step, nullptr)) Cancel(*step);
+  for (const OpPtr& member : std::exchange(op.members, {})) Cancel(*member);
 }
 
 void Completions::CompletePart(Op& op, const Status& status) {
@@ -51,6 +52,15 @@ void Completions::Follow(const OpPtr& op, const OpPtr& step, std::function<void(
   if (step->done) return go_on(step->status);
   op->step = step;
   step->then.emplace_back(std::move(go_on));
+}
+
+void Completions::Join(const OpPtr& op, std::vector<OpPtr> members) {
+  op->parts = members.size();
+  for (const OpPtr& member : members) {
+    Then(*member, [this, op](const Status& status) { CompletePart(*op, status); });
+  }
+  op->members = std::move(members);
+  if (op->parts == 0) Complete(*op, Ok());
 }
 
 void Completions::Run() {

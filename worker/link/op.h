@@ -11,6 +11,7 @@
 #include "core/base/bytes.h"
 #include "core/base/status.h"
 #include "core/base/types.h"
+#include "core/wire/slices.h"
 #include "worker/link/report.h"
 
 namespace cr::worker {
@@ -29,7 +30,8 @@ struct Op {
 
   // The node's own.
   std::size_t parts = 0;
-  std::shared_ptr<Op> step;  // What it is doing now. Cancelled along with it.
+  std::shared_ptr<Op> step;                  // What it is doing now. Cancelled along with it.
+  std::vector<std::shared_ptr<Op>> members;  // What it consists of. Likewise.
   std::function<std::string()> why;
   std::vector<Callback> then;
   // Of a push: the earlier pulls that were unanswered when it started, and that must not see it.
@@ -37,10 +39,8 @@ struct Op {
 };
 using OpPtr = std::shared_ptr<Op>;
 
-struct RangeIteration {
-  KeyRange range;
-  Iteration iteration = 0;
-};
+// The table of each part of a request.
+using Tables = absl::InlinedVector<TableId, 1>;
 
 // Stored rows, as a head gave them.
 struct Page {
@@ -83,8 +83,7 @@ struct ReadOp : Op {
   std::uint32_t since = 0;
   std::uint64_t capture = 0;
   std::uint64_t capture_page = 0;
-  Bytes order;
-  std::vector<RangeIteration> clock;  // The worker's, when it asked.
+  ClockList clock;  // The worker's, when it asked.
   // Where a pull's slices are, by arc. Valid from its start until it is done.
   const std::vector<std::unique_ptr<ReadStream>>* streams = nullptr;
 };
@@ -123,6 +122,9 @@ class Completions {
   void Then(Op& op, Op::Callback callback);
   // Makes `step` the current step of `op`. Its failure fails `op`, and its success calls `next`.
   void Follow(const OpPtr& op, const OpPtr& step, std::function<void()> next);
+
+  // Makes `op` done once all of its `members` are, with the first failure among them.
+  void Join(const OpPtr& op, std::vector<OpPtr> members);
 
   bool pending() const { return !due_.empty(); }
   void Run();

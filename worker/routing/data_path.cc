@@ -6,13 +6,6 @@
 #include "worker/link/explain.h"
 
 namespace cr::worker {
-namespace {
-
-std::optional<Iteration> DelayOf(const TableSpec& spec) {
-  return spec.mode == Mode::kEventual ? std::nullopt : std::optional(spec.delay);
-}
-
-}  // namespace
 
 DataPath::DataPath(Context& context, const ManagerLink& manager)
     : context_(context),
@@ -31,26 +24,27 @@ const std::shared_ptr<const Layout>& DataPath::layout() {
   return layout_;
 }
 
-DataPath::Channel& DataPath::ChannelOf(SessionId session, TableId table) {
-  const std::pair key(table, session);
-  if (const auto found = channels_.find(key); found != channels_.end()) return found->second;
-  // Captures and comparisons of copies belong to no table.
-  const TableSpec none;
-  const TableSpec& spec = table == TableId{} ? none : *context_.map().Find(table);
-  const std::size_t given = context_.options.credit_bytes;
-  const std::size_t credit = given != 0 ? given : CreditBytes(context_.map().settings().arcs);
-  Channel channel{{context_, outbox_, session, table, Shape(spec), credit}, DelayOf(spec)};
-  if (spec.filters.any()) {
-    channel.scope.encoder = std::make_unique<SliceEncoder>(
-        spec, context_.options.residual_bytes / context_.map().settings().arcs);
-  }
-  return channels_.emplace(key, std::move(channel)).first->second;
+TableId DataPath::SequenceOf(TableId table) const {
+  const TableSpec* spec = context_.map().Find(table);
+  return spec != nullptr && spec->mode == Mode::kSequential ? table : TableId{};
 }
 
 template <typename Kind>
-Kind& DataPath::StreamOf(Channel& channel, std::vector<std::unique_ptr<Kind>>& streams, ArcId arc) {
-  if (streams.empty()) streams.resize(context_.map().settings().arcs);
-  std::unique_ptr<Kind>& stream = streams[Raw(arc)];
+Kind& DataPath::ChannelOf(std::map<ChannelKey, Kind>& channels, SessionId session, TableId table) {
+  const ChannelKey key(table, session);
+  if (const auto found = channels.find(key); found != channels.end()) return found->second;
+  const std::uint32_t arcs = context_.map().settings().arcs;
+  const std::size_t given = context_.options.credit_bytes;
+  const StreamScope scope{context_, outbox_, session, table,
+                          given != 0 ? given : CreditBytes(arcs)};
+  Kind& channel = channels.emplace(key, Kind{{scope}}).first->second;
+  channel.streams.resize(arcs);
+  return channel;
+}
+
+template <typename Kind>
+Kind& DataPath::StreamOf(Channel<Kind>& channel, ArcId arc) {
+  std::unique_ptr<Kind>& stream = channel.streams[Raw(arc)];
   if (stream == nullptr) {
     stream = std::make_unique<Kind>(channel.scope, arc);
     streams_.push_back(stream.get());
@@ -59,40 +53,55 @@ Kind& DataPath::StreamOf(Channel& channel, std::vector<std::unique_ptr<Kind>>& s
   return *stream;
 }
 
-void DataPath::Write(SessionId session, TableId table, WriteBatch batch, const OpPtr& op) {
-  Channel& channel = ChannelOf(session, table);
-  if (channel.scope.encoder != nullptr && batch.kind != WriteKind::kUpdate) {
-    DropResiduals(table, batch);
+std::shared_ptr<SliceEncoder> DataPath::EncoderOf(SessionId session, const Tables& tables) {
+  const TableSpec* spec = tables.size() == 1 ? context_.map().Find(tables[0]) : nullptr;
+  if (spec == nullptr || !spec->filters.any()) return nullptr;
+  std::shared_ptr<SliceEncoder>& encoder = encoders_[{tables[0], session}];
+  if (encoder == nullptr) {
+    encoder = std::make_shared<SliceEncoder>(
+        *spec, context_.options.residual_bytes / context_.map().settings().arcs);
   }
+  return encoder;
+}
+
+void DataPath::Write(SessionId session, const Tables& tables, WriteBatch batch, const OpPtr& op) {
+  if (batch.slices.empty()) return;
+  PushChannel& channel = ChannelOf(push_channels_, session, SequenceOf(tables[0]));
+  const auto request = std::make_shared<Request>(
+      Request{tables, batch.width, std::move(batch.partition),
+              batch.kind == WriteKind::kLoad ? nullptr : EncoderOf(session, tables)});
+  if (batch.kind != WriteKind::kUpdate) DropResiduals(tables[0], batch);
   for (Slice& slice : batch.slices) {
     channel.sequence = Next(channel.sequence);
-    PushStream& stream = StreamOf(channel, channel.pushes, slice.arc);
-    stream.Add(channel.sequence, batch.kind, std::move(slice), op);
+    PushStream& stream = StreamOf(channel, slice.arc);
+    stream.Add(channel.sequence, batch.kind, std::move(slice), request, op);
   }
+  for (const TableId table : tables) channel.last_writes[table] = channel.sequence;
 }
 
 void DataPath::DropResiduals(TableId table, const WriteBatch& batch) {
-  for (auto at = channels_.lower_bound({table, SessionId{}});
-       at != channels_.end() && at->first.first == table; ++at) {
-    for (const Slice& slice : batch.slices) at->second.scope.encoder->DropResiduals(slice);
+  for (auto at = encoders_.lower_bound({table, SessionId{}});
+       at != encoders_.end() && at->first.first == table; ++at) {
+    for (const Slice& slice : batch.slices) at->second->DropResiduals(slice);
   }
 }
 
-void DataPath::End(SessionId session, TableId table, const RangeIteration& ends, const OpPtr& op) {
-  Channel& channel = ChannelOf(session, table);
+void DataPath::End(SessionId session, const RangeIteration& ends, const OpPtr& op) {
+  PushChannel& channel = ChannelOf(push_channels_, session, SequenceOf(ends.table));
   const auto end_on = [&](ArcId arc) {
-    PushStream& stream = StreamOf(channel, channel.pushes, arc);
+    PushStream& stream = StreamOf(channel, arc);
     if (stream.PiggybackIterationEnd(ends)) return;
     channel.sequence = Next(channel.sequence);
-    stream.Add(channel.sequence, WriteKind::kUpdate, {arc}, op);
+    stream.Add(channel.sequence, WriteKind::kUpdate, {arc}, no_rows_, op);
     stream.PiggybackIterationEnd(ends);
   };
-  const std::uint64_t size = channel.scope.shape.dense_size;
-  if (size == 0) {
+  const TableSpec* spec = context_.map().Find(ends.table);
+  if (spec == nullptr || !spec->dense()) {
     for (const ArcId arc : layout()->arcs) end_on(arc);
     return;
   }
   const Ring ring = context_.map().ring();
+  const std::uint64_t size = spec->dense_size;
   for (Key key = ends.range.first; key <= std::min(ends.range.last, size - 1);) {
     const ArcId arc = ring.ArcOfDense(key, size);
     end_on(arc);
@@ -102,97 +111,111 @@ void DataPath::End(SessionId session, TableId table, const RangeIteration& ends,
 
 // A worker's pushes to a sequential table are not applied until its group's are, so naming them
 // would make another reader wait for the group. The worker's own clock covers them.
-DataPath::Channels DataPath::WritersSeenBy(const Channel& reader) const {
-  const StreamScope& scope = reader.scope;
-  Channels writers;
-  for (auto at = channels_.lower_bound({scope.table, SessionId{}});
-       at != channels_.end() && at->first.first == scope.table; ++at) {
-    const SessionId session = at->first.second;
-    const bool own = scope.session == SessionId{} || scope.session == session;
-    if (!at->second.pushes.empty() &&
-        (session == context_.plain || (own && !scope.shape.sequential))) {
-      writers.push_back(&at->second);
+DataPath::Writers DataPath::WritersSeenBy(SessionId reader, const Tables& tables) const {
+  const TableId sequential = SequenceOf(tables[0]);
+  Writers writers;
+  for (auto at = push_channels_.lower_bound({sequential, SessionId{}});
+       at != push_channels_.end() && at->first.first == sequential; ++at) {
+    const auto& [key, channel] = *at;
+    const bool own = reader == SessionId{} || reader == key.second;
+    if (key.second != context_.plain && !(own && sequential == TableId{})) continue;
+    // Later writes to other tables are not named, since those may be waiting for a parked pull.
+    Sequence through{};
+    for (const TableId table : tables) {
+      const auto last = channel.last_writes.find(table);
+      if (last != channel.last_writes.end()) through = std::max(through, last->second);
     }
+    if (through != Sequence{}) writers.push_back({&channel, through});
   }
   return writers;
 }
 
-void DataPath::Read(Channel& channel, const Channels& writers, Slice slice, const ReadPtr& op,
-                    bool exact) {
-  ReadStream::After after;
-  for (const Channel* writer : writers) {
-    const PushStream* stream = writer->pushes[Raw(slice.arc)].get();
-    if (stream == nullptr || stream->Unacknowledged() == Sequence{}) continue;
-    after.push_back(Raw(writer->scope.session));
-    after.push_back(Raw(stream->Unacknowledged()));
+void DataPath::Read(ReadChannel& channel, const Writers& writers, Slice slice,
+                    const RequestPtr& request, const ReadPtr& op, bool exact) {
+  AfterList after;
+  for (const auto& [writer, through] : writers) {
+    const PushStream* stream = writer->streams[Raw(slice.arc)].get();
+    const Sequence last = stream == nullptr ? Sequence{} : stream->UnacknowledgedThrough(through);
+    if (last != Sequence{}) after.push_back({writer->scope.session, last});
   }
-  ReadStream& stream = StreamOf(channel, channel.reads, slice.arc);
-  stream.Add(std::move(slice), std::move(after), op, exact);
+  ReadStream& stream = StreamOf(channel, slice.arc);
+  stream.Add(std::move(slice), request, std::move(after), op, exact);
 }
 
-void DataPath::Pull(SessionId worker, TableId table, ReadPlan plan, const ReadPtr& op, bool exact) {
-  Channel& channel = ChannelOf(worker, table);
-  CR_CHECK(op->out.size() == plan.rows * channel.scope.shape.dim);
-  if (plan.rows == 0) return context_.completions.Complete(*op, Ok());
-  const Channels writers = WritersSeenBy(channel);
-  op->order = std::move(plan.order);
-  op->streams = &channel.reads;
-  for (Slice& slice : plan.slices) Read(channel, writers, std::move(slice), op, exact);
+void DataPath::Pull(SessionId worker, const Tables& tables, ReadPlan plan, const ReadPtr& op,
+                    bool exact) {
+  CR_CHECK(op->out.size() == plan.floats);
+  if (plan.floats == 0) return context_.completions.Complete(*op, Ok());
+  ReadChannel& channel =
+      ChannelOf(read_channels_, worker, tables.size() == 1 ? tables[0] : TableId{});
+  const auto request = std::make_shared<Request>(
+      Request{tables, plan.width, std::move(plan.partition), EncoderOf(worker, tables)});
+  const Writers writers = WritersSeenBy(worker, tables);
+  op->streams = &channel.streams;
+  for (Slice& slice : plan.slices) Read(channel, writers, std::move(slice), request, op, exact);
 }
 
 void DataPath::AwaitGroup(SessionId worker, TableId table, const ReadPtr& op) {
-  Channel& channel = ChannelOf(worker, table);
-  op->streams = &channel.reads;
-  const std::uint64_t size = channel.scope.shape.dense_size;
+  ReadChannel& channel = ChannelOf(read_channels_, worker, table);
+  op->streams = &channel.streams;
+  const TableSpec& spec = *context_.map().Find(table);
+  const auto request = std::make_shared<Request>(Request{{table}, spec.dim});
   for (const ArcId arc : layout()->arcs) {
-    const std::optional<KeyRange> keys = size == 0 ? kAllKeys : layout()->ring.DenseKeys(arc, size);
-    if (keys) Read(channel, {}, {.arc = arc, .range = *keys}, op);
+    const std::optional<KeyRange> keys =
+        spec.dense() ? layout()->ring.DenseKeys(arc, spec.dense_size) : kAllKeys;
+    if (keys) Read(channel, {}, {.arc = arc, .range = *keys}, request, op);
   }
 }
 
 void DataPath::Scan(TableId table, ArcId arc, KeyRange range, std::uint32_t rows_max,
                     const ReadPtr& op) {
   op->kind = ReadOp::Kind::kScan;
-  Channel& channel = ChannelOf(SessionId{}, table);
-  Read(channel, WritersSeenBy(channel), {arc, rows_max, false, range}, op);
+  const auto request = std::make_shared<Request>(Request{{table}, context_.map().Find(table)->dim});
+  Read(ChannelOf(read_channels_, SessionId{}, table), WritersSeenBy(SessionId{}, {table}),
+       {arc, rows_max, false, range}, request, op);
 }
 
 void DataPath::Verify(ArcId arc, const ReadPtr& op) {
   op->kind = ReadOp::Kind::kVerify;
   // A comparison shows no rows, so a rollback must not drop it with the client's reads.
   constexpr SessionId kApart{~std::uint64_t{0}};
-  Read(ChannelOf(kApart, TableId{}), {}, {arc}, op);
+  Read(ChannelOf(read_channels_, kApart, TableId{}), {}, {arc}, no_rows_, op);
 }
 
 void DataPath::Capture(ArcId arc, const ReadPtr& op) {
   op->kind = ReadOp::Kind::kCapture;
-  Read(ChannelOf(SessionId{}, TableId{}), {}, {arc}, op);
+  Read(ChannelOf(read_channels_, SessionId{}, TableId{}), {}, {arc}, no_rows_, op);
 }
 
 template <typename Predicate>
 void DataPath::DropIf(Predicate should_drop, const Status& reason) {
-  const auto stream_doomed = [&](const Stream* stream) { return should_drop(stream->scope()); };
+  const auto stream_doomed = [&](const Stream* stream) {
+    return should_drop(ChannelKey(stream->scope().table, stream->scope().session));
+  };
   for (Stream* stream : streams_) {
     if (stream_doomed(stream)) stream->Fail(reason);
   }
   for (std::vector<Stream*>* list : {&streams_, &scheduled_, &paused_, &behind_pulls_}) {
     std::erase_if(*list, stream_doomed);
   }
-  std::erase_if(channels_, [&](const auto& entry) { return should_drop(entry.second.scope); });
+  const auto entry_doomed = [&](const auto& entry) { return should_drop(entry.first); };
+  std::erase_if(push_channels_, entry_doomed);
+  std::erase_if(read_channels_, entry_doomed);
+  std::erase_if(encoders_, entry_doomed);
 }
 
 void DataPath::Drop(SessionId session, const Status& reason) {
-  DropIf([&](const StreamScope& scope) { return scope.session == session; }, reason);
+  DropIf([&](const ChannelKey& key) { return key.second == session; }, reason);
 }
 
 void DataPath::DropAll(const Status& reason) {
-  DropIf([](const StreamScope&) { return true; }, reason);
+  DropIf([](const ChannelKey&) { return true; }, reason);
 }
 
 void DataPath::DropNeeds(SessionId worker, TableId table) {
-  const auto channel = channels_.find({table, worker});
-  if (channel == channels_.end()) return;
-  for (const std::unique_ptr<ReadStream>& stream : channel->second.reads) {
+  const auto channel = read_channels_.find({table, worker});
+  if (channel == read_channels_.end()) return;
+  for (const std::unique_ptr<ReadStream>& stream : channel->second.streams) {
     if (stream == nullptr) continue;
     Restart(*stream);
     stream->ForgetClocks();
@@ -328,7 +351,14 @@ Status DataPath::OnReply(const ServerLink& from, const Frame& frame) {
     static_cast<PushStream*>(stream)->OnAcknowledged(ticket);
     OnProgress(*stream);
   }
-  const std::byte* next = frame.payload.data();
+  // Rows are used where they lie. Other answers have sizes and keys, which the server could change
+  // in shared memory after they have been checked.
+  const auto plain_rows = [](const pb::Answer& answer) {
+    return (answer.rows() | answer.packed_values() | answer.packed_changes()) == 0;
+  };
+  const bool copy = frame.payload_is_shared && !std::ranges::all_of(reply_->answers(), plain_rows);
+  const Bytes arrays = copy ? Bytes::Copy(frame.payload.span()) : frame.payload;
+  const std::byte* next = arrays.data();
   for (const pb::Answer& answer : reply_->answers()) {
     const std::span payload(next, answer.payload_bytes());
     next += payload.size();
@@ -369,23 +399,21 @@ void DataPath::OnLost(ServerLink& link, const Status& reason) {
 }
 
 void DataPath::OnMap(const MapChanges& changes) {
-  for (const TableId table : changes.tables) OnTableChanged(table);
+  for (const TableId table : changes.tables) {
+    if (context_.map().Find(table) == nullptr) OnTableDropped(table);
+  }
   // A server checks a client's history only in its Hello, which must so name the manager's new run.
   const bool new_run = std::exchange(run_, context_.map().run()) != context_.map().run();
   if (new_run || !changes.arcs.empty() || !changes.servers.empty()) OnRoutesChanged(new_run);
 }
 
-void DataPath::OnTableChanged(TableId table) {
-  const TableSpec* spec = context_.map().Find(table);
-  if (spec == nullptr) {
-    return DropIf([&](const StreamScope& scope) { return scope.table == table; }, TableGone());
-  }
-  // A parked pull may be waiting for clocks that it no longer needs, or that nobody will send.
-  for (auto& [key, channel] : channels_) {
-    if (key.first != table || key.second == SessionId{}) continue;
-    if (std::exchange(channel.delay, DelayOf(*spec)) == DelayOf(*spec)) continue;
-    for (const std::unique_ptr<ReadStream>& stream : channel.reads) {
-      if (stream != nullptr) Restart(*stream);
+// The heads refuse what is left: the table's part in calls on many tables.
+void DataPath::OnTableDropped(TableId table) {
+  DropIf([&](const ChannelKey& key) { return key.first == table; }, TableGone());
+  for (auto& [key, channel] : push_channels_) {
+    if (channel.last_writes.erase(table) == 0) continue;
+    for (const std::unique_ptr<PushStream>& stream : channel.streams) {
+      if (stream != nullptr) stream->FailTable(table, TableGone());
     }
   }
 }
@@ -449,12 +477,17 @@ std::string DataPath::DescribeProblem(const Stream& stream, const Blocker& block
         NameOf(map, head.server), Raw(stream.arc()), trouble);
   }
   if (blocker.session == SessionId{}) return "";
-  return fmt::format("waiting for {}, which is at iteration {} in table '{}'",
-                     NameOf(map, blocker.session), blocker.clock, stream.scope().shape.name);
+  const TableSpec* spec = map.Find(stream.scope().table);
+  return fmt::format("waiting for {}, which is at iteration {}{}", NameOf(map, blocker.session),
+                     blocker.clock,
+                     spec != nullptr ? fmt::format(" in table '{}'", spec->name) : "");
 }
 
 std::string DataPath::Explain(const Op& op) const {
   if (op.step != nullptr && !op.step->done) return Explain(*op.step);
+  for (const OpPtr& member : op.members) {
+    if (!member->done) return Explain(*member);
+  }
   if (op.why) return op.why();
   for (const ReadPtr& pull : op.follows) {
     if (!pull->done) return "an earlier call on the table comes first: " + Explain(*pull);

@@ -9,7 +9,8 @@
 #include <vector>
 
 #include "worker/link/manager_link.h"
-#include "worker/routing/stream.h"
+#include "worker/routing/push_stream.h"
+#include "worker/routing/read_stream.h"
 
 namespace cr::pb {
 class Reply;
@@ -27,7 +28,7 @@ struct ServerLink {
 };
 
 // Gets slices to the heads of their arcs, and again after any failure, until they are answered.
-// Every table that is passed in must be in the map.
+// A table that is passed in alone must be in the map.
 class DataPath {
  public:
   DataPath(Context& context, const ManagerLink& manager);
@@ -36,10 +37,11 @@ class DataPath {
   const std::shared_ptr<const Layout>& layout();
 
   // Each slice that these queue is a part of `op`.
-  void Write(SessionId session, TableId table, WriteBatch batch, const OpPtr& op);
-  void End(SessionId session, TableId table, const RangeIteration& ends, const OpPtr& op);
+  void Write(SessionId session, const Tables& tables, WriteBatch batch, const OpPtr& op);
+  void End(SessionId session, const RangeIteration& ends, const OpPtr& op);
   // `worker` may be none.
-  void Pull(SessionId worker, TableId table, ReadPlan plan, const ReadPtr& op, bool exact = false);
+  void Pull(SessionId worker, const Tables& tables, ReadPlan plan, const ReadPtr& op,
+            bool exact = false);
   // A pull of no rows from every arc: done once the worker's group has reached `op`'s clock.
   void AwaitGroup(SessionId worker, TableId table, const ReadPtr& op);
   void Scan(TableId table, ArcId arc, KeyRange range, std::uint32_t rows_max, const ReadPtr& op);
@@ -70,22 +72,35 @@ class DataPath {
   void OnTurnEnd();
 
  private:
+  // The streams of one StreamScope, by arc. They are made on demand.
+  template <typename Kind>
   struct Channel {
     StreamScope scope;
-    std::optional<Iteration> delay;  // Under which its pulls were sent.
-    Sequence sequence{};
-    // By arc, and made on demand.
-    std::vector<std::unique_ptr<PushStream>> pushes;
-    std::vector<std::unique_ptr<ReadStream>> reads;
+    std::vector<std::unique_ptr<Kind>> streams;
   };
-  using Channels = absl::InlinedVector<const Channel*, 4>;
+  struct PushChannel : Channel<PushStream> {
+    Sequence sequence{};
+    absl::flat_hash_map<TableId, Sequence> last_writes;
+  };
+  using ReadChannel = Channel<ReadStream>;
+  using ChannelKey = std::pair<TableId, SessionId>;
+  // A session's writes up to a sequence, which a read must include.
+  struct Writer {
+    const PushChannel* channel;
+    Sequence through;
+  };
+  using Writers = std::vector<Writer>;
 
-  Channel& ChannelOf(SessionId session, TableId table);
+  // Returns the table if it has a sequence of its own, and otherwise none.
+  TableId SequenceOf(TableId table) const;
   template <typename Kind>
-  Kind& StreamOf(Channel& channel, std::vector<std::unique_ptr<Kind>>& streams, ArcId arc);
-  Channels WritersSeenBy(const Channel& reader) const;
-  void Read(Channel& channel, const Channels& writers, Slice slice, const ReadPtr& op,
-            bool exact = false);
+  Kind& ChannelOf(std::map<ChannelKey, Kind>& channels, SessionId session, TableId table);
+  template <typename Kind>
+  Kind& StreamOf(Channel<Kind>& channel, ArcId arc);
+  std::shared_ptr<SliceEncoder> EncoderOf(SessionId session, const Tables& tables);
+  Writers WritersSeenBy(SessionId reader, const Tables& tables) const;
+  void Read(ReadChannel& channel, const Writers& writers, Slice slice, const RequestPtr& request,
+            const ReadPtr& op, bool exact = false);
   void DropResiduals(TableId table, const WriteBatch& batch);
   template <typename Predicate>
   void DropIf(Predicate should_drop, const Status& reason);
@@ -101,7 +116,7 @@ class DataPath {
   ServerLink* Route(ArcId arc);
   bool Open(ServerLink& link);
   void SeekMap(ArcId arc);
-  void OnTableChanged(TableId table);
+  void OnTableDropped(TableId table);
   void OnRoutesChanged(bool drop_all_links);
   std::string DescribeProblem(const Stream& stream, const Blocker& blocker) const;
 
@@ -112,7 +127,10 @@ class DataPath {
   std::shared_ptr<const Layout> layout_;
   std::uint64_t run_ = 0;  // The manager's run when the links were opened.
 
-  std::map<std::pair<TableId, SessionId>, Channel> channels_;
+  std::map<ChannelKey, PushChannel> push_channels_;
+  std::map<ChannelKey, ReadChannel> read_channels_;
+  std::map<ChannelKey, std::shared_ptr<SliceEncoder>> encoders_;
+  const RequestPtr no_rows_ = std::make_shared<Request>();
   std::vector<Stream*> streams_;
   std::vector<Stream*> scheduled_;
   std::vector<Stream*> paused_;

@@ -32,9 +32,9 @@ ServerCaches::KeyNumbers ServerCaches::NumberKeys(ConnectionId connection, const
 ServerCaches::Baseline ServerCaches::BaselineFor(ConnectionId connection, TableId table,
                                                  const Slice& slice, std::size_t row_bytes) {
   if (row_bytes < kKeptBytesMin || !kept_.Fits(row_bytes)) return {};
-  const std::array<std::uint64_t, 4> words{Raw(table), slice.run ? slice.range.first : 0,
+  const std::array<std::uint64_t, 4> words{Raw(table), slice.consecutive ? slice.range.first : 0,
                                            slice.rows,
-                                           XXH3_64bits(slice.payload.data(), slice.payload.size())};
+                                           XXH3_64bits(slice.keys.data(), slice.keys.size())};
   const std::uint64_t name = XXH3_64bits(words.data(), sizeof(words)) | kRowsBit;
   const KeptArrays::Entry* entry = kept_.Find(connection, name);
   if (entry == nullptr || entry->bytes.size() != row_bytes) {

@@ -10,11 +10,6 @@ namespace {
 // to the key's next push.
 constexpr float kFeedbackLimit = 0x1p60F;
 
-Keys KeysIn(const Slice& slice) {
-  if (slice.run) return Keys::Consecutive(slice.range.first, slice.rows);
-  return Keys::List({reinterpret_cast<const Key*>(slice.payload.data()), slice.rows});
-}
-
 }  // namespace
 
 SliceEncoder::SliceEncoder(const TableSpec& spec, std::size_t residual_bytes_an_arc)
@@ -32,8 +27,7 @@ PackSteps SliceEncoder::Steps() {
 }
 
 WireArray SliceEncoder::EncodeValues(WriteKind kind, const Slice& slice) {
-  const std::size_t key_bytes = KeysOf(slice).size();
-  const Bytes values = slice.payload.Slice(key_bytes, slice.payload.size() - key_bytes);
+  const Bytes& values = slice.values;
   if (values.empty()) return {};
   const bool update = kind == WriteKind::kUpdate;
   if (update && feedback_) {
@@ -49,7 +43,7 @@ WireArray SliceEncoder::EncodeValues(WriteKind kind, const Slice& slice) {
 
 WireArray SliceEncoder::EncodeWithFeedback(const Slice& slice, const float* values,
                                            Residuals& residuals) {
-  const Keys keys = KeysIn(slice);
+  const Keys keys = slice.KeysIn();
   const std::size_t count = keys.count * dim_;
   const auto threshold = static_cast<float>(filters_.push_threshold);
   const Buffer owed_buffer(count * sizeof(float));
@@ -92,7 +86,7 @@ WireArray SliceEncoder::EncodeKeys(const Bytes& keys) {
 void SliceEncoder::DropResiduals(const Slice& slice) {
   const auto residuals = residuals_.find(slice.arc);
   if (residuals == residuals_.end()) return;
-  const Keys keys = KeysIn(slice);
+  const Keys keys = slice.KeysIn();
   for (std::size_t row = 0; row < keys.count; ++row) {
     if (float* const residual = residuals->second.Find(keys[row])) std::fill_n(residual, dim_, 0);
   }

@@ -8,11 +8,6 @@
 
 namespace cr::worker {
 
-// The part of a slice's payload that lists its keys.
-inline Bytes KeysOf(const Slice& slice) {
-  return slice.payload.Slice(0, slice.run ? 0 : slice.rows * sizeof(Key));
-}
-
 // Puts one session's slices for one table through the table's filters.
 //
 // Residuals are kept by arc, and an arc's slices are the same whoever leads it. So the values that

@@ -28,7 +28,7 @@ bool CallOrder::Entry::Done() const {
 }
 
 void CallOrder::Queue::DropDoneFront() {
-  while (entries.size() > held && entries.front().Done()) entries.pop_front();
+  while (entries.size() > held && entries.front()->Done()) entries.pop_front();
 }
 
 CallOrder::Category CallOrder::CategoryOf(Kind kind) {
@@ -46,7 +46,8 @@ CallOrder::Category CallOrder::CategoryOf(Kind kind) {
 }
 
 CallOrder::Dependency CallOrder::DependencyOn(TableId table, const QueueId& earlier,
-                                              const QueueId& id, const Entry& entry) const {
+                                              const Entry& entry) const {
+  const QueueId& id = entry.id;
   if (earlier == id) return Dependency::kStarted;
   const Kind kind = entry.call.kind;
   const bool same_thread = earlier.caller == id.caller;
@@ -78,9 +79,10 @@ CallOrder::Dependency CallOrder::DependencyOn(TableId table, const QueueId& earl
 
 // Finds the earlier calls that wait for this thread's own workers. `entry` inherits the waits of
 // the others, so that later calls can judge it in the same way.
-void CallOrder::AvoidDeadlocks(TableId table, const QueueId& id, Entry& entry) const {
+void CallOrder::AvoidDeadlocks(TableId table, Entry& entry) const {
+  const QueueId& id = entry.id;
   for (const auto& [earlier_id, queue] : tables_.at(table)) {
-    const Dependency dependency = DependencyOn(table, earlier_id, id, entry);
+    const Dependency dependency = DependencyOn(table, earlier_id, entry);
     if (dependency == Dependency::kNone) continue;
     // Which workers a thread drives is known only for that thread's own calls.
     const bool own = earlier_id.caller == id.caller && entry.call.kind != Kind::kDrop;
@@ -91,7 +93,7 @@ void CallOrder::AvoidDeadlocks(TableId table, const QueueId& id, Entry& entry) c
     const std::size_t first =
         dependency == Dependency::kStarted ? queue.entries.size() - queue.held : 0;
     for (std::size_t i = first; i < queue.entries.size(); ++i) {
-      const Entry& earlier = queue.entries[i];
+      const Entry& earlier = *queue.entries[i];
       const auto& waits = earlier.call.group_waits;
       if (waits.empty() || earlier.Done()) continue;
       if (earlier_id != id && std::any_of(waits.begin(), waits.end(), lags)) {
@@ -105,16 +107,23 @@ void CallOrder::AvoidDeadlocks(TableId table, const QueueId& id, Entry& entry) c
   std::sort(entry.ignored.begin(), entry.ignored.end());
 }
 
-CallOrder::Entry* CallOrder::BlockerOf(TableId table, const QueueId& id, const Entry& entry,
+CallOrder::Entry* CallOrder::BlockerOf(const Entry& entry, std::vector<ReadPtr>& follows) {
+  for (const TableId table : entry.tables) {
+    if (Entry* const blocker = BlockerOn(table, entry, follows)) return blocker;
+  }
+  return nullptr;
+}
+
+CallOrder::Entry* CallOrder::BlockerOn(TableId table, const Entry& entry,
                                        std::vector<ReadPtr>& follows) {
   for (auto& [earlier_id, queue] : tables_.at(table)) {
-    const Dependency dependency = DependencyOn(table, earlier_id, id, entry);
+    const Dependency dependency = DependencyOn(table, earlier_id, entry);
     if (dependency == Dependency::kNone) continue;
     queue.DropDoneFront();
     const std::size_t started = queue.entries.size() - queue.held;
     for (std::size_t i = dependency == Dependency::kStarted ? started : 0;
-         i < queue.entries.size() && queue.entries[i].number < entry.number; ++i) {
-      Entry& earlier = queue.entries[i];
+         i < queue.entries.size() && queue.entries[i]->number < entry.number; ++i) {
+      Entry& earlier = *queue.entries[i];
       if (earlier.Done() ||
           std::binary_search(entry.ignored.begin(), entry.ignored.end(), earlier.number)) {
         continue;
@@ -124,39 +133,64 @@ CallOrder::Entry* CallOrder::BlockerOf(TableId table, const QueueId& id, const E
       if (dependency == Dependency::kDone || i >= started) return &earlier;
       // Other workers' reads name the writes in the data path, so none there may wait for a worker.
       const bool may_deadlock = !earlier.call.group_waits.empty() && owner_.HasSeveralWorkers();
-      if (may_deadlock || follows.size() == kFollowedPullsMax) return &earlier;
-      follows.push_back(std::static_pointer_cast<ReadOp>(earlier.op.lock()));
+      if (may_deadlock) return &earlier;
+      ReadPtr pull = std::static_pointer_cast<ReadOp>(earlier.op.lock());
+      if (std::ranges::find(follows, pull) != follows.end()) continue;
+      if (follows.size() == kFollowedPullsMax) return &earlier;
+      follows.push_back(std::move(pull));
     }
   }
   return nullptr;
 }
 
-void CallOrder::Submit(TableId table, Call call, const OpPtr& op, std::function<void()> start) {
+void CallOrder::Submit(Tables tables, Call call, const OpPtr& op, std::function<void()> start) {
+  std::ranges::sort(tables);
+  tables.erase(std::unique(tables.begin(), tables.end()), tables.end());
   const QueueId id{context_.caller(), call.worker, CategoryOf(call.kind)};
-  Queue& queue = tables_[table][id];
-  queue.DropDoneFront();
-  Entry entry{std::move(call), id.caller, ++last_number_, op};
-  if (entry.call.kind == Kind::kPush) {
+  const auto entry =
+      std::make_shared<Entry>(Entry{std::move(call), std::move(tables), id, ++last_number_, op});
+  const bool several_workers = owner_.HasSeveralWorkers();
+  const auto pushing = [](const std::shared_ptr<Entry>& earlier) {
+    return earlier->call.kind == Kind::kPush && !earlier->Done();
+  };
+  for (const TableId table : entry->tables) {
+    Queue& queue = tables_[table][id];
+    queue.DropDoneFront();
+    if (entry->call.kind != Kind::kPush) continue;
     // To wait for each pull would leave a pipeline with one step in flight.
-    const auto pushing = [](const Entry& earlier) {
-      return earlier.call.kind == Kind::kPush && !earlier.Done();
-    };
-    queue.pipelined =
-        queue.pipelined || std::any_of(queue.entries.begin(), queue.entries.end(), pushing);
-    entry.pipelined = queue.pipelined;
+    queue.pipelined = queue.pipelined || std::ranges::any_of(queue.entries, pushing);
+    entry->pipelined = entry->pipelined || queue.pipelined;
   }
-  if (owner_.HasSeveralWorkers()) AvoidDeadlocks(table, id, entry);
+  for (const TableId table : entry->tables) {
+    if (several_workers) AvoidDeadlocks(table, *entry);
+    Queue& queue = tables_.at(table).at(id);
+    queue.entries.push_back(entry);
+    ++queue.held;
+  }
 
   // This part keeps the operation from ending before it has started.
   ++op->parts;
-  auto why = std::exchange(op->why, [this, table, id] { return ExplainHeld(table, id); });
-  entry.start = [this, op, why = std::move(why), start = std::move(start)] {
+  auto why = std::exchange(op->why, [this, held = entry.get()] { return ExplainHeld(*held); });
+  entry->start = [this, op, why = std::move(why), start = std::move(start)] {
     op->why = why;
     if (start) start();
     context_.completions.CompletePart(*op, Ok());
   };
-  queue.entries.push_back(std::move(entry));
-  if (++queue.held == 1) StartFirstHeld(table, id, queue);
+  TryStart(*entry);
+}
+
+void CallOrder::SubmitCommonEnd(SessionId worker, const OpPtr& op, std::function<void()> start) {
+  // All such ends are in the queues of table 0, which no drop can take away.
+  Tables tables{TableId{}};
+  for (const auto& [table, queues] : tables_) {
+    const bool writes_held = std::ranges::any_of(queues, [&](const auto& queue) {
+      const QueueId& id = queue.first;
+      return id.worker == worker && id.category == Category::kWrites && queue.second.held > 0;
+    });
+    const TableSpec* spec = writes_held ? context_.map().Find(table) : nullptr;
+    if (spec != nullptr && spec->mode != Mode::kSequential) tables.push_back(table);
+  }
+  Submit(std::move(tables), {Kind::kEnd, worker}, op, std::move(start));
 }
 
 OpPtr CallOrder::SubmitEverywhere(const Call& call) {
@@ -186,21 +220,25 @@ OpPtr CallOrder::SubmitEverywhere(const Call& call) {
   return all;
 }
 
-bool CallOrder::StartFirstHeld(TableId table, const QueueId& id, Queue& queue) {
-  Entry& entry = queue.entries[queue.entries.size() - queue.held];
+bool CallOrder::TryStart(Entry& entry) {
+  // An entry that is behind another in some queue is tried again once that one has started.
+  absl::InlinedVector<Queue*, 32> queues;
+  for (const TableId table : entry.tables) {
+    queues.push_back(&tables_.at(table).at(entry.id));
+    if (&queues.back()->first_held() != &entry) return false;
+  }
   const auto watch = [&](Entry& watched) {
     if (std::exchange(watched.watched, true)) return;
-    context_.completions.Then(*watched.op.lock(),
-                              [this, table](const Status&) { StartReady(table); });
+    context_.completions.Then(*watched.op.lock(), [this](const Status&) { StartReady(); });
   };
   const OpPtr op = entry.op.lock();
   std::vector<ReadPtr> follows;
-  if (Entry* const blocker = op->done ? nullptr : BlockerOf(table, id, entry, follows)) {
+  if (Entry* const blocker = op->done ? nullptr : BlockerOf(entry, follows)) {
     watch(*blocker);
     watch(entry);  // It may be cancelled.
     return false;
   }
-  --queue.held;
+  for (Queue* queue : queues) --queue->held;
   const std::function<void()> start = std::exchange(entry.start, nullptr);
   if (op->done) return true;
   op->follows = std::move(follows);
@@ -208,31 +246,31 @@ bool CallOrder::StartFirstHeld(TableId table, const QueueId& id, Queue& queue) {
   return true;
 }
 
-void CallOrder::StartReady(TableId table) {
-  const auto queues = tables_.find(table);
-  for (bool started = queues != tables_.end(); std::exchange(started, false);) {
-    for (auto& [id, queue] : queues->second) {
-      while (queue.held > 0 && StartFirstHeld(table, id, queue)) started = true;
+void CallOrder::StartReady() {
+  for (bool started = true; std::exchange(started, false);) {
+    for (auto& [table, queues] : tables_) {
+      for (auto& [id, queue] : queues) {
+        while (queue.held > 0 && TryStart(queue.first_held())) started = true;
+      }
     }
   }
 }
 
-std::string CallOrder::ExplainHeld(TableId table, const QueueId& id) {
+std::string CallOrder::ExplainHeld(const Entry& entry) {
   // Held calls lead back to one that has started, which has the real reason.
-  const Entry* blocker = nullptr;
-  for (QueueId at = id; blocker == nullptr || blocker->start != nullptr;) {
-    const Queue& queue = tables_.at(table).at(at);
+  const Entry* blocker = &entry;
+  while (blocker->start != nullptr) {
     std::vector<ReadPtr> follows;
-    blocker = BlockerOf(table, at, queue.entries[queue.entries.size() - queue.held], follows);
+    blocker = BlockerOf(*blocker, follows);
     if (blocker == nullptr) return "waiting for earlier calls";
-    at = {blocker->caller, blocker->call.worker, CategoryOf(blocker->call.kind)};
   }
   return "an earlier call on the table comes first: " + owner_.Explain(*blocker->op.lock());
 }
 
 void CallOrder::FailHeld(Queue& queue, const Status& reason) {
   for (; queue.held > 0; --queue.held) {
-    Entry& entry = queue.entries[queue.entries.size() - queue.held];
+    Entry& entry = queue.first_held();
+    if (entry.start == nullptr) continue;
     context_.completions.Complete(*entry.op.lock(), reason);
     entry.start = nullptr;
   }
@@ -249,14 +287,23 @@ void CallOrder::FailWorker(SessionId worker, const Status& reason) {
 void CallOrder::FailTable(TableId table, const Status& reason) {
   auto dropped = tables_.extract(table);
   if (dropped.empty()) return;
-  for (auto& [id, queue] : dropped.mapped()) FailHeld(queue, reason);
+  for (auto& [id, queue] : dropped.mapped()) {
+    for (; queue.held > 0; --queue.held) {
+      Entry& entry = queue.first_held();
+      entry.tables.erase(std::ranges::find(entry.tables, table));
+      if (!entry.tables.empty()) continue;
+      context_.completions.Complete(*entry.op.lock(), reason);
+      entry.start = nullptr;
+    }
+  }
+  context_.completions.Then(*DoneOp(Ok()), [this](const Status&) { StartReady(); });
 }
 
 void CallOrder::OnTick() {
   for (auto& [table, queues] : tables_) {
     for (auto& [id, queue] : queues) {
       std::erase_if(queue.entries,
-                    [](const Entry& entry) { return entry.start == nullptr && entry.Done(); });
+                    [](const auto& entry) { return entry->start == nullptr && entry->Done(); });
     }
     std::erase_if(queues, [](const auto& queue) { return queue.second.entries.empty(); });
   }

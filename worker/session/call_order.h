@@ -21,6 +21,8 @@ struct GroupWait {
   GroupId group{};
   KeyRange range;
   Iteration iteration = 0;
+
+  bool operator==(const GroupWait&) const = default;
 };
 
 // Makes one thread's calls on a table take effect in the order made. A call starts at once if the
@@ -67,13 +69,19 @@ class CallOrder {
 
   CallOrder(Context& context, const Owner& owner) : context_(context), owner_(owner) {}
 
-  // Runs `start` in its turn, which may be now, unless `op` is done by then. `start` adds the parts
-  // of `op`; with none, `op` is then done. The table is in the map.
-  void Submit(TableId table, Call call, const OpPtr& op, std::function<void()> start);
+  // Runs `start` in its turn on all of `tables`, which may be now, unless `op` is done by then.
+  // `start` adds the parts of `op`; with none, `op` is then done. The tables are in the map.
+  void Submit(Tables tables, Call call, const OpPtr& op, std::function<void()> start);
+  void Submit(TableId table, Call call, const OpPtr& op, std::function<void()> start) {
+    Submit(Tables{table}, std::move(call), op, std::move(start));
+  }
+  // Submits the end of an iteration on all tables that are not sequential. It starts after the
+  // worker's earlier writes to them, since it tells the heads that those have all been sent.
+  void SubmitCommonEnd(SessionId worker, const OpPtr& op, std::function<void()> start);
   // Submits a call that only waits, on every table that has calls under way.
   OpPtr SubmitEverywhere(const Call& call);
 
-  // These fail the calls that are held.
+  // These fail the calls that are held. A call that has other tables too goes on without `table`.
   void FailWorker(SessionId worker, const Status& reason);
   void FailTable(TableId table, const Status& reason);
   // Forgets the calls that are done.
@@ -96,11 +104,13 @@ class CallOrder {
 
     auto operator<=>(const QueueId&) const = default;
   };
+  // A call, which is in one queue of each of its tables.
   struct Entry {
     bool Done() const;
 
     Call call;
-    Caller caller{};
+    Tables tables;
+    QueueId id;
     std::uint64_t number = 0;
     std::weak_ptr<Op> op;
     std::function<void()> start;         // Until it has started.
@@ -112,22 +122,24 @@ class CallOrder {
   struct Queue {
     void DropDoneFront();
 
-    std::deque<Entry> entries;
+    Entry& first_held() const { return *entries[entries.size() - held]; }
+
+    std::deque<std::shared_ptr<Entry>> entries;
     std::size_t held = 0;
     bool pipelined = false;  // The thread pushes without waiting for its earlier pushes.
   };
   using Queues = std::map<QueueId, Queue>;
 
   static Category CategoryOf(Kind kind);
-  Dependency DependencyOn(TableId table, const QueueId& earlier, const QueueId& id,
-                          const Entry& entry) const;
-  void AvoidDeadlocks(TableId table, const QueueId& id, Entry& entry) const;
-  // A call that `entry` has to wait for, or null. In the latter case `follows` is complete.
-  Entry* BlockerOf(TableId table, const QueueId& id, const Entry& entry,
-                   std::vector<ReadPtr>& follows);
-  bool StartFirstHeld(TableId table, const QueueId& id, Queue& queue);
-  void StartReady(TableId table);
-  std::string ExplainHeld(TableId table, const QueueId& id);
+  Dependency DependencyOn(TableId table, const QueueId& earlier, const Entry& entry) const;
+  void AvoidDeadlocks(TableId table, Entry& entry) const;
+  // These return a call that `entry` has to wait for, or null. In the latter case they have added
+  // to `follows` all that it has to follow.
+  Entry* BlockerOf(const Entry& entry, std::vector<ReadPtr>& follows);
+  Entry* BlockerOn(TableId table, const Entry& entry, std::vector<ReadPtr>& follows);
+  bool TryStart(Entry& entry);
+  void StartReady();
+  std::string ExplainHeld(const Entry& entry);
   void FailHeld(Queue& queue, const Status& reason);
 
   Context& context_;

@@ -42,9 +42,9 @@ Status ClientNode::Usable() const {
   return rolled_back_;
 }
 
-Status ClientNode::Usable(TableId table) const {
+Status ClientNode::Usable(const Tables& tables) const {
   CR_RETURN_IF_ERROR(Usable());
-  return map().Find(table) == nullptr ? TableGone() : Ok();
+  return AllListed(map(), tables);
 }
 
 OpPtr ClientNode::OpenPlain() {
@@ -56,29 +56,31 @@ OpPtr ClientNode::OpenPlain() {
   return plain_->opening();
 }
 
-OpPtr ClientNode::Write(TableId table, WriteBatch batch) {
-  if (const Status usable = Usable(table); !usable.ok()) return DoneOp(usable);
-  if (const TableSpec& spec = *map().Find(table);
-      spec.mode == Mode::kSequential && batch.kind == WriteKind::kUpdate) {
-    return DoneOp(Fail(Code::kInvalidArgument,
-                       "table '{}' is sequential, so only a worker may push to it; join a group",
-                       spec.name));
-  }
-  if (!batch.slices.empty()) {
-    OpenPlain();
-    AwaitGroups(table);
-  }
-  return plain_->Write(table, std::move(batch), {});
+Status ClientNode::CheckWrite(const Tables& tables, WriteKind kind) const {
+  CR_RETURN_IF_ERROR(Usable(tables));
+  const TableSpec& spec = *map().Find(tables[0]);
+  if (spec.mode != Mode::kSequential || kind != WriteKind::kUpdate) return Ok();
+  return Fail(Code::kInvalidArgument,
+              "table '{}' is sequential, so only a worker may push to it; join a group", spec.name);
 }
 
-void ClientNode::Pull(TableId table, ReadPlan plan, const ReadPtr& op, bool exact) {
-  if (const Status usable = Usable(table); !usable.ok()) {
+OpPtr ClientNode::Write(const Tables& tables, WriteBatch batch) {
+  if (const Status usable = CheckWrite(tables, batch.kind); !usable.ok()) return DoneOp(usable);
+  if (!batch.slices.empty()) {
+    OpenPlain();
+    AwaitGroups(tables[0]);
+  }
+  return plain_->Write(tables, std::move(batch), {});
+}
+
+void ClientNode::Pull(const Tables& tables, ReadPlan plan, const ReadPtr& op, bool exact) {
+  if (const Status usable = Usable(tables); !usable.ok()) {
     return context_.completions.Complete(*op, usable);
   }
   CallOrder::Call call{.kind = CallOrder::Kind::kPull, .range = plan.range};
-  order_.Submit(table, std::move(call), op,
-                [this, table, plan = std::move(plan), op, exact]() mutable {
-                  data_->Pull(SessionId{}, table, std::move(plan), op, exact);
+  order_.Submit(tables, std::move(call), op,
+                [this, tables, plan = std::move(plan), op, exact]() mutable {
+                  data_->Pull(SessionId{}, tables, std::move(plan), op, exact);
                 });
 }
 
@@ -91,7 +93,7 @@ void ClientNode::Couple(const ReadPtr& pull, Op& write) {
 
 ReadPtr ClientNode::ScanPage(TableId table, ArcId arc, KeyRange range, std::uint32_t rows_max,
                              std::uint32_t since) {
-  if (const Status usable = Usable(table); !usable.ok()) return DoneOp<ReadOp>(usable);
+  if (const Status usable = Usable({table}); !usable.ok()) return DoneOp<ReadOp>(usable);
   auto op = std::make_shared<ReadOp>();
   op->since = since;
   order_.Submit(table, {CallOrder::Kind::kScan}, op, [this, table, arc, range, rows_max, op] {

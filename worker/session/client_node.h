@@ -45,10 +45,16 @@ class ClientNode final : public Node, private MapFollower::Owner, private CallOr
   // Done once the map lists the plain session, whose id may then stage tables.
   OpPtr OpenPlain();
   // In the plain session, which is opened as needed.
-  OpPtr Write(TableId table, WriteBatch batch);
-  // `op` is new, with an `out` of `plan.rows` rows. A read includes this client's earlier writes,
+  OpPtr Write(const Tables& tables, WriteBatch batch);
+  OpPtr Write(TableId table, WriteBatch batch) { return Write(Tables{table}, std::move(batch)); }
+  // Why Write would refuse that at once, if it would.
+  Status CheckWrite(const Tables& tables, WriteKind kind) const;
+  // `op` is new, with an `out` of `plan.floats`. A read includes this client's earlier writes,
   // so it fails if the plain session has. An `exact` one passes by the table's lossy filters.
-  void Pull(TableId table, ReadPlan plan, const ReadPtr& op, bool exact = false);
+  void Pull(const Tables& tables, ReadPlan plan, const ReadPtr& op, bool exact = false);
+  void Pull(TableId table, ReadPlan plan, const ReadPtr& op) {
+    Pull(Tables{table}, std::move(plan), op);
+  }
   // Makes a pull also wait for a write, and fail with it.
   void Couple(const ReadPtr& pull, Op& write);
   // The least `rows_max` stored keys of a sparse table in that arc and range; see ScanMerger.
@@ -81,6 +87,10 @@ class ClientNode final : public Node, private MapFollower::Owner, private CallOr
 
   // Calls back once, even if `op` is already done.
   void Then(Op& op, Op::Callback callback) { context_.completions.Then(op, std::move(callback)); }
+  // As Completions::Join.
+  void Combine(const OpPtr& op, std::vector<OpPtr> members) {
+    context_.completions.Join(op, std::move(members));
+  }
   // What `op` is waiting for, in words.
   std::string Explain(const Op& op) const override;
   // Fails `op` with kCancelled. Not for writes, which cannot be taken back.
@@ -109,7 +119,7 @@ class ClientNode final : public Node, private MapFollower::Owner, private CallOr
             std::optional<Caller> caller) const override;
 
   Status Usable() const;
-  Status Usable(TableId table) const;
+  Status Usable(const Tables& tables) const;
   OpPtr After(TableId table, CallOrder::Kind kind);
   // Keeps what the calling thread does next to a sequential table between two of its rounds.
   void AwaitGroups(TableId table);

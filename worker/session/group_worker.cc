@@ -27,11 +27,11 @@ KeyRange RangeOf(const WriteBatch& batch) {
     range = {std::min(range.first, key), std::max(range.last, key)};
   };
   for (const Slice& slice : batch.slices) {
-    if (slice.run) {
+    if (slice.consecutive) {
       widen(slice.range.first);
       widen(slice.range.last);
     } else {
-      for (const Key key : ByteReader(slice.payload.span()).GetArray<Key>(slice.rows)) widen(key);
+      for (const Key key : slice.keys.As<Key>()) widen(key);
     }
   }
   return range;
@@ -69,8 +69,8 @@ Status GroupWorker::Usable() const {
 // A late joiner starts from this, so one that ends only ranges tells that of its slowest range.
 Iteration GroupWorker::Progress() const {
   Iteration slowest = kIterationFinished;
-  for (const auto& [table, use] : tables_) {
-    for (const RangeClock::Segment& segment : use.clock.segments()) {
+  for (const TableId table : own_clocks_) {
+    for (const RangeClock::Segment& segment : tables_.at(table).clock.segments()) {
       if (segment.iteration > iteration_) slowest = std::min(slowest, segment.iteration);
     }
   }
@@ -89,15 +89,33 @@ Status GroupWorker::Active() const {
   return Fail(Code::kFailedPrecondition, "the worker is suspended; resume it first");
 }
 
+Iteration GroupWorker::base() const { return finished_base_ ? kIterationFinished : iteration_; }
+
+void GroupWorker::SendBase() {
+  if (!uses_bounded_table_ || base() <= std::max(base_sent_, start_)) return;
+  base_sent_ = base();
+  auto op = std::make_shared<Op>();
+  op->observed = true;  // It fails only along with the session.
+  order_.SubmitCommonEnd(id(), op, [this, iteration = base_sent_, op] {
+    data_.End(id(), {kAllKeys, iteration}, op);
+  });
+  if (!op->done) Track(op, 0, op->parts);
+}
+
 GroupWorker::TableUse& GroupWorker::EnsureTableUse(TableId table) {
   const auto [at, fresh] = tables_.try_emplace(table);
   TableUse& use = at->second;
   if (!fresh) return use;
-  use.clock = RangeClock(finished_ == nullptr || abandoned_ ? iteration_ : kIterationFinished);
-  if (const TableSpec& spec = *context_.map().Find(table); spec.mode == Mode::kSequential) {
+  const TableSpec& spec = *context_.map().Find(table);
+  if (spec.mode == Mode::kSequential) {
     use.lockstep = std::make_unique<Lockstep>(context_.completions, Shape(spec));
+    use.clock = RangeClock(base());
+    own_clocks_.insert(table);
+    CatchUp(table, use);
+  } else if (spec.mode == Mode::kBounded) {
+    uses_bounded_table_ = true;
+    SendBase();
   }
-  CatchUp(table, use);
   return use;
 }
 
@@ -127,6 +145,7 @@ void GroupWorker::OnRefused(TableId table, const Status& reason) {
 
 void GroupWorker::Forget(TableId table, const Status& reason) {
   const TableUse use = std::move(tables_.extract(table).mapped());
+  own_clocks_.erase(table);
   if (use.request != nullptr) context_.completions.Complete(*use.request, Ok());
   if (use.lockstep == nullptr) return;
   for (const OpPtr& push : use.lockstep->Fail(reason)) Track(push, 0, 0);
@@ -134,31 +153,47 @@ void GroupWorker::Forget(TableId table, const Status& reason) {
 
 bool GroupWorker::Lags(TableId table, const GroupWait& wait) const {
   if (wait.group != group_ || !ended().ok() || finished_ != nullptr || Suspended()) return false;
-  const auto use = tables_.find(table);
-  return (use == tables_.end() ? iteration_ : use->second.clock.Min(wait.range)) < wait.iteration;
+  const bool own = own_clocks_.contains(table);
+  return (own ? tables_.at(table).clock.Min(wait.range) : iteration_) < wait.iteration;
 }
 
-OpPtr GroupWorker::Push(TableId table, WriteBatch batch) {
+Status GroupWorker::CheckPush(const Tables& tables) {
+  CR_RETURN_IF_ERROR(Active());
+  for (const TableId table : tables) CR_RETURN_IF_ERROR(Use(table).status());
+  return Ok();
+}
+
+OpPtr GroupWorker::Push(const Tables& tables, WriteBatch batch) {
   caller_ = context_.caller();
-  if (const Status active = Active(); !active.ok()) return DoneOp(active);
-  const Result<TableUse*> use = Use(table);
-  if (!use.ok()) return DoneOp(use.status());
-  if (batch.held.count > 0) return (*use)->lockstep->Hold(std::move(batch.held));
+  if (const Status usable = CheckPush(tables); !usable.ok()) return DoneOp(usable);
+  const TableUse& use = tables_.at(tables[0]);
+  if (batch.held.count > 0) return use.lockstep->Hold(std::move(batch.held));
   // A range that lags must hold up no other. Only where ranges are ended is that worth a pass over
   // the keys.
-  const KeyRange range = (*use)->clock.segments().size() > 1 ? RangeOf(batch) : kAllKeys;
-  return Write(table, std::move(batch), {.worker = id(), .range = range});
+  const KeyRange range = use.clock.segments().size() > 1 ? RangeOf(batch) : kAllKeys;
+  return Write(tables, std::move(batch), {.worker = id(), .range = range});
 }
 
-CallOrder::Call GroupWorker::PullCall(TableId table, const TableUse& use, KeyRange range,
-                                      ReadOp& op) const {
-  const Iteration delay = context_.map().Find(table)->delay;
-  CallOrder::Call call{CallOrder::Kind::kPull, id(), range};
-  use.clock.ForEach(range, [&](KeyRange part, Iteration iteration) {
-    op.clock.push_back({part, iteration});
-    if (iteration > delay) call.group_waits.push_back({group_, part, iteration - delay});
-  });
-  return call;
+void GroupWorker::AddClock(TableId table, const TableUse& use, CallOrder::Call& call,
+                           ReadOp& op) const {
+  const TableSpec& spec = *context_.map().Find(table);
+  if (spec.mode == Mode::kEventual) return;
+  const auto wait_for = [&](KeyRange part, Iteration iteration) {
+    if (iteration <= spec.delay) return;
+    const GroupWait wait{group_, part, iteration - spec.delay};
+    if (call.group_waits.empty() || call.group_waits.back() != wait) {
+      call.group_waits.push_back(wait);
+    }
+  };
+  if (own_clocks_.contains(table)) {
+    return use.clock.ForEach(call.range, [&](KeyRange part, Iteration iteration) {
+      op.clock.push_back({part, iteration, table});
+      wait_for(part, iteration);
+    });
+  }
+  const RangeIteration common{call.range, iteration_};
+  if (std::ranges::find(op.clock, common) == op.clock.end()) op.clock.push_back(common);
+  wait_for(call.range, iteration_);
 }
 
 void GroupWorker::AwaitGroup(TableId table) {
@@ -166,7 +201,9 @@ void GroupWorker::AwaitGroup(TableId table) {
   if (!Usable().ok() || use == tables_.end() || use->second.lockstep == nullptr) return;
   if (use->second.group_reached == use->second.clock) return;
   const auto op = std::make_shared<ReadOp>();
-  SubmitPull(table, PullCall(table, use->second, kAllKeys, *op), op,
+  CallOrder::Call call{CallOrder::Kind::kPull, id()};
+  AddClock(table, use->second, call, *op);
+  SubmitPull({table}, std::move(call), op,
              [this, table, op] { data_.AwaitGroup(id(), table, op); });
   context_.completions.Then(
       *op, [keep = self(), table, clock = use->second.clock](const Status& status) {
@@ -175,57 +212,66 @@ void GroupWorker::AwaitGroup(TableId table) {
       });
 }
 
-void GroupWorker::SubmitPull(TableId table, CallOrder::Call call, const ReadPtr& op,
+void GroupWorker::SubmitPull(const Tables& tables, CallOrder::Call call, const ReadPtr& op,
                              std::function<void()> start) {
-  order_.Submit(table, std::move(call), op, [this, table, op, start = std::move(start)] {
+  const TableId only = tables.size() == 1 ? tables[0] : TableId{};
+  order_.Submit(tables, std::move(call), op, [this, only, op, start = std::move(start)] {
     // The manager may have refused the table meanwhile; see OnRefused.
-    if (!tables_.contains(table)) op->clock.clear();
+    if (only != TableId{} && !tables_.contains(only)) op->clock.clear();
     start();
   });
 }
 
-void GroupWorker::Pull(TableId table, ReadPlan plan, const ReadPtr& op) {
+void GroupWorker::Pull(const Tables& tables, ReadPlan plan, const ReadPtr& op) {
   caller_ = context_.caller();
-  if (const Status usable = Usable(); !usable.ok()) {
-    return context_.completions.Complete(*op, usable);
-  }
-  const TableSpec* spec = context_.map().Find(table);
-  if (spec == nullptr) return context_.completions.Complete(*op, TableGone());
+  Status usable = Usable();
+  usable.Update(AllListed(context_.map(), tables));
+  if (!usable.ok()) return context_.completions.Complete(*op, usable);
   CallOrder::Call call{CallOrder::Kind::kPull, id(), plan.range};
-  // Another group's sequential table is read as by any client.
-  if (const Result<TableUse*> use = Use(table); use.ok() && spec->mode != Mode::kEventual) {
-    call = PullCall(table, **use, plan.range, *op);
-    if ((*use)->lockstep != nullptr) {
-      (*use)->lockstep->NotePull(op);
-      context_.completions.Then(*op, [keep = self()](const Status&) { keep->SendRounds(); });
-    }
+  for (const TableId table : tables) {
+    // Another group's sequential table is read as by any client.
+    const Result<TableUse*> use = Use(table);
+    if (!use.ok()) continue;
+    AddClock(table, **use, call, *op);
+    if ((*use)->lockstep == nullptr) continue;
+    (*use)->lockstep->NotePull(op);
+    context_.completions.Then(*op, [keep = self()](const Status&) { keep->SendRounds(); });
   }
-  SubmitPull(table, std::move(call), op, [this, table, plan = std::move(plan), op]() mutable {
-    data_.Pull(id(), table, std::move(plan), op);
+  SubmitPull(tables, std::move(call), op, [this, tables, plan = std::move(plan), op]() mutable {
+    data_.Pull(id(), tables, std::move(plan), op);
   });
 }
 
 Status GroupWorker::NextIteration(std::vector<RoundPtr>* uncut) {
   CR_RETURN_IF_ERROR(Active());
   caller_ = context_.caller();
-  ++iteration_;
   ranges_only_ = false;
-  for (auto& [table, use] : tables_)
-    EndRange(table, use, {kAllKeys, use.clock.Max(kAllKeys) + 1}, uncut);
+  ++iteration_;
+  for (const TableId table : own_clocks_) {
+    TableUse& use = tables_.at(table);
+    EndRange(use, {kAllKeys, use.clock.Max(kAllKeys) + 1, table}, uncut);
+  }
+  SendBase();
   return Ok();
 }
 
 Status GroupWorker::NextIteration(TableId table, KeyRange range, std::vector<RoundPtr>* uncut) {
   CR_RETURN_IF_ERROR(Active());
   caller_ = context_.caller();
-  const Result<TableUse*> use = Use(table);
-  if (!use.ok()) return use.status();
-  EndRange(table, **use, {range, (*use)->clock.Max(range) + 1}, uncut);
+  const Result<TableUse*> found = Use(table);
+  if (!found.ok()) return found.status();
+  TableUse& use = **found;
+  if (own_clocks_.insert(table).second) {
+    use.clock = RangeClock(iteration_);
+    use.behind = false;  // The base covers it so far.
+  }
+  EndRange(use, {range, use.clock.Max(range) + 1, table}, uncut);
   return Ok();
 }
 
-void GroupWorker::EndRange(TableId table, TableUse& use, const RangeIteration& ends,
+void GroupWorker::EndRange(TableUse& use, const RangeIteration& ends,
                            std::vector<RoundPtr>* uncut) {
+  const TableId table = ends.table;
   if (use.lockstep != nullptr) {
     EndRound(table, use, ends, uncut);
   } else if (context_.map().Find(table)->mode == Mode::kEventual) {
@@ -234,7 +280,7 @@ void GroupWorker::EndRange(TableId table, TableUse& use, const RangeIteration& e
     auto op = std::make_shared<Op>();
     op->observed = true;  // It fails only along with the table or the session.
     order_.Submit(table, {CallOrder::Kind::kEnd, id()}, op,
-                  [this, table, ends, op] { data_.End(id(), table, ends, op); });
+                  [this, ends, op] { data_.End(id(), ends, op); });
     if (!op->done) Track(op, 0, op->parts);
   }
   // The clock rises last, since the round must not wait for calls that wait for it.
@@ -273,14 +319,15 @@ void GroupWorker::OnCut(const std::vector<RoundPtr>& rounds) {
 }
 
 void GroupWorker::SendRounds() {
-  for (auto& [table, use] : tables_) {
+  for (const TableId table : own_clocks_) {
+    const TableUse& use = tables_.at(table);
     if (use.lockstep == nullptr || !context_.map().GroupOf(id())->Uses(table)) continue;
     while (const RoundPtr round = use.lockstep->TakeReady()) {
       round->op->why = nullptr;
       // If the rows are bad the iteration still ends, or the whole group would wait for it.
       const Status status = round->batch.status();
-      if (status.ok()) data_.Write(id(), table, *std::move(round->batch), round->op);
-      data_.End(id(), table, round->ends, round->op);
+      if (status.ok()) data_.Write(id(), {table}, *std::move(round->batch), round->op);
+      data_.End(id(), round->ends, round->op);
       context_.completions.CompletePart(*round->op, status);
     }
   }
@@ -298,7 +345,7 @@ void GroupWorker::CatchUp(TableId table, TableUse& use) {
   use.behind = false;
   const RangeClock clock = use.clock;
   clock.ForEach(kAllKeys, [&](KeyRange range, Iteration iteration) {
-    if (iteration > start_) EndRange(table, use, {range, iteration}, nullptr);
+    if (iteration > start_) EndRange(use, {range, iteration, table}, nullptr);
   });
 }
 
@@ -375,20 +422,22 @@ OpPtr GroupWorker::Finish(std::vector<RoundPtr>* uncut) {
     return finished_ = DoneOp(usable);
   }
   Departure departure = Departure::kFinished;
-  for (auto& [table, use] : tables_) {
+  for (const TableId table : own_clocks_) {
+    TableUse& use = tables_.at(table);
     if (use.lockstep != nullptr && size_ > 1) departure = Departure::kFinishedInLockstep;
     if (use.lockstep != nullptr && use.lockstep->holds_rows()) {
-      EndRange(table, use, {kAllKeys, use.clock.Max(kAllKeys) + 1}, uncut);
+      EndRange(use, {kAllKeys, use.clock.Max(kAllKeys) + 1, table}, uncut);
     }
-    EndRange(table, use, {kAllKeys, kIterationFinished}, uncut);
+    EndRange(use, {kAllKeys, kIterationFinished, table}, uncut);
   }
+  finished_base_ = true;
+  SendBase();
   FlushAndLeave(departure);
   return finished_;
 }
 
 OpPtr GroupWorker::Abandon() {
   if (finished_ != nullptr || !Usable().ok()) return Finish();
-  abandoned_ = true;
   for (auto& [table, use] : tables_) {
     if (use.lockstep == nullptr) continue;
     use.lockstep->DropHeld(Fail(Code::kAborted, "the worker left before it ended this iteration"));
@@ -439,7 +488,7 @@ void GroupWorker::OnListed(const MapChanges& changes) {
   if (me.start > start_) {
     start_ = std::min(me.start, kStartMax);
     iteration_ = std::max(iteration_, start_);
-    for (auto& [table, use] : tables_) use.clock.Raise(kAllKeys, start_);
+    for (const TableId table : own_clocks_) tables_.at(table).clock.Raise(kAllKeys, start_);
   }
   if (!joined_->done) {
     rank_ = me.rank;
@@ -456,7 +505,10 @@ void GroupWorker::OnListed(const MapChanges& changes) {
     const OpPtr& request = EnsureTableUse(table).request;
     if (request != nullptr) context_.completions.Complete(*request, Ok());
   }
-  for (auto& [table, use] : tables_) CatchUp(table, use);
+  for (const TableId table : own_clocks_) CatchUp(table, tables_.at(table));
+  uses_bounded_table_ = std::ranges::any_of(
+      tables_, [&](const auto& use) { return map.Find(use.first)->mode == Mode::kBounded; });
+  SendBase();
   SendRounds();
   if (arrival_.number <= group->barriers_passed)
     context_.completions.Complete(*arrival_.request, Ok());

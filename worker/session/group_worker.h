@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "core/map/range_clock.h"
@@ -26,9 +27,15 @@ class GroupWorker final : public Session {
   Iteration iteration() const { return iteration_; }
   Iteration Progress() const override;
 
-  OpPtr Push(TableId table, WriteBatch batch);
+  OpPtr Push(const Tables& tables, WriteBatch batch);
+  OpPtr Push(TableId table, WriteBatch batch) { return Push(Tables{table}, std::move(batch)); }
+  // Why Push would refuse these tables at once, if it would.
+  Status CheckPush(const Tables& tables);
   // As ClientNode::Pull.
-  void Pull(TableId table, ReadPlan plan, const ReadPtr& op);
+  void Pull(const Tables& tables, ReadPlan plan, const ReadPtr& op);
+  void Pull(TableId table, ReadPlan plan, const ReadPtr& op) {
+    Pull(Tables{table}, std::move(plan), op);
+  }
 
   Status NextIteration(std::vector<RoundPtr>* uncut = nullptr);
   Status NextIteration(TableId table, KeyRange range, std::vector<RoundPtr>* uncut = nullptr);
@@ -58,6 +65,7 @@ class GroupWorker final : public Session {
 
  private:
   struct TableUse {
+    // Only a table in `own_clocks_` has these two. Any other is at the worker's base().
     RangeClock clock;
     bool behind = true;                  // The heads lack some of `clock`.
     OpPtr request;                       // To list the table for the group.
@@ -76,24 +84,28 @@ class GroupWorker final : public Session {
   OpPtr NewCall();
   std::shared_ptr<GroupWorker> self();
 
+  // The iteration that all tables have reached, and that one mark tells the heads.
+  Iteration base() const;
+  // Sends that mark if the heads lack it, and a table of the group has a delay.
+  void SendBase();
   TableUse& EnsureTableUse(TableId table);
   // Fails for a sequential table that the manager has said is another group's.
   Result<TableUse*> Use(TableId table);
   void OnRefused(TableId table, const Status& reason);
   void Forget(TableId table, const Status& reason);
-  void EndRange(TableId table, TableUse& use, const RangeIteration& ends,
-                std::vector<RoundPtr>* uncut);
+  void EndRange(TableUse& use, const RangeIteration& ends, std::vector<RoundPtr>* uncut);
   void EndRound(TableId table, TableUse& use, const RangeIteration& ends,
                 std::vector<RoundPtr>* uncut);
-  void SubmitPull(TableId table, CallOrder::Call call, const ReadPtr& op,
+  void SubmitPull(const Tables& tables, CallOrder::Call call, const ReadPtr& op,
                   std::function<void()> start);
   void CatchUp(TableId table, TableUse& use);
   void SendRounds();
   std::string ExplainRounds(TableId table) const;
   OpPtr Arrive(std::uint64_t number);
   void FlushAndLeave(Departure departure);
-  // Notes in `op` the worker's clock over `range`, and describes the pull.
-  CallOrder::Call PullCall(TableId table, const TableUse& use, KeyRange range, ReadOp& op) const;
+  // Notes in `op` the worker's clock in `table` over the call's range, and in `call` what the pull
+  // will so wait for.
+  void AddClock(TableId table, const TableUse& use, CallOrder::Call& call, ReadOp& op) const;
 
   void OnListed(const MapChanges& changes) override;
   void OnLost(const Status& reason, bool harmless) override;
@@ -101,7 +113,6 @@ class GroupWorker final : public Session {
 
   OpPtr joined_ = std::make_shared<Op>();
   OpPtr finished_;
-  bool abandoned_ = false;
   std::vector<OpPtr> calls_;  // Barriers, suspensions and resumptions.
 
   Caller caller_{};
@@ -113,6 +124,12 @@ class GroupWorker final : public Session {
   Iteration iteration_ = 0;
   bool ranges_only_ = true;  // The worker has ended iterations only of single ranges.
   std::map<TableId, TableUse> tables_;
+  // The tables that are sequential, or in which a range's iteration has been ended. Ending an
+  // iteration visits only these.
+  std::set<TableId> own_clocks_;
+  bool finished_base_ = false;  // Finish has ended all iterations.
+  Iteration base_sent_ = 0;
+  bool uses_bounded_table_ = false;
   std::map<TableId, Status> refusals_;
 
   std::uint64_t barriers_ = 0;  // How many barriers this worker knows it has passed.

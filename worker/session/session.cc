@@ -53,17 +53,18 @@ Status Session::TimedOut() const {
               std::chrono::duration<double>(context_.options.session_timeout).count());
 }
 
-OpPtr Session::Write(TableId table, WriteBatch batch, CallOrder::Call call) {
+OpPtr Session::Write(const Tables& tables, WriteBatch batch, CallOrder::Call call) {
   if (batch.slices.empty()) return DoneOp(Ok());
   std::size_t bytes = 0;
-  for (const Slice& slice : batch.slices) bytes += slice.payload.size();
+  for (const Slice& slice : batch.slices) bytes += slice.bytes();
   auto op = std::make_shared<Op>();
   Track(op, bytes, batch.slices.size());
   call.kind =
       batch.kind == WriteKind::kUpdate ? CallOrder::Kind::kPush : CallOrder::Kind::kOverwrite;
-  order_.Submit(table, std::move(call), op, [this, table, batch = std::move(batch), op]() mutable {
-    data_.Write(id_, table, std::move(batch), op);
-  });
+  order_.Submit(tables, std::move(call), op,
+                [this, tables, batch = std::move(batch), op]() mutable {
+                  data_.Write(id_, tables, std::move(batch), op);
+                });
   return op;
 }
 

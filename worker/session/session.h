@@ -50,7 +50,7 @@ class Session : public std::enable_shared_from_this<Session> {
   void Open(SessionId id, const std::optional<GroupRequest>& group);
   // Done once the map lists the session.
   const OpPtr& opening() const { return opening_; }
-  OpPtr Write(TableId table, WriteBatch batch, CallOrder::Call call);
+  OpPtr Write(const Tables& tables, WriteBatch batch, CallOrder::Call call);
   // Ends the session, and tells the manager.
   OpPtr Close(const Status& reason, Departure departure = Departure::kUnfinished);
   void End(const Status& reason);

@@ -69,7 +69,7 @@ void MergeWith(Distinct& rows, std::size_t width, bool last_wins) {
 
 Result<Distinct> Merge(const Shape& shape, WriteKind kind, std::span<const Key> keys,
                        std::span<const float> values) {
-  Distinct rows{keys, values, Array<Key>(), Array<float>()};
+  Distinct rows{keys, values};
   if (std::adjacent_find(keys.begin(), keys.end(), std::greater_equal()) == keys.end()) return rows;
   const std::size_t width = values.size() / keys.size();
   const bool last_wins = shape.last_wins || kind != WriteKind::kUpdate;

@@ -23,8 +23,8 @@ class Array {
 struct Distinct {
   std::span<const Key> keys;
   std::span<const float> values;
-  Array<Key> key_storage;
-  Array<float> value_storage;
+  Array<Key> key_storage{0};
+  Array<float> value_storage{0};
 };
 
 // Leaves each key once, where it first came, with its values summed in order or with the last of

@@ -9,15 +9,10 @@
 #include "core/base/copy_row.h"
 #include "core/base/floats.h"
 #include "worker/slicing/merge.h"
-#include "worker/slicing/partition.h"
+#include "worker/slicing/recent_pulls.h"
 
 namespace cr::worker {
 namespace {
-
-template <typename T>
-std::span<const T> View(const Bytes& bytes) {
-  return {reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T)};
-}
 
 KeyRange RangeOf(Keys keys) {
   if (keys.consecutive()) return {keys.first, keys.first + (keys.count - 1)};
@@ -55,73 +50,125 @@ std::span<const Key> Listed(Keys keys, Array<Key>& storage) {
   return {storage.data(), keys.count};
 }
 
-std::size_t RowsMax(const Layout& layout, std::size_t row_bytes) {
-  return std::max<std::size_t>(1, layout.slice_bytes_max / row_bytes);
+Status CheckValueCount(const Shape& shape, std::size_t width, std::size_t keys,
+                       std::size_t values) {
+  std::size_t floats = 0;
+  if (!__builtin_mul_overflow(keys, width, &floats) && floats == values) return Ok();
+  return Fail(Code::kInvalidArgument, "table '{}' has dim {}, so {} keys need {} values, not {}",
+              shape.name, shape.dim, keys, floats, values);
 }
 
-// The slices of a partition, with no payloads yet.
-std::vector<Slice> CutParts(const Layout& layout, const Partition& partition, std::size_t width) {
-  const std::size_t rows_max = RowsMax(layout, sizeof(Key) + width * sizeof(float));
+std::vector<KeyList> ListsOf(std::span<const RequestPart> parts, bool with_values) {
+  std::vector<KeyList> lists;
+  lists.reserve(parts.size());
+  for (const RequestPart& part : parts) {
+    lists.push_back({part.shape, part.keys, with_values ? part.shape->dim : 0});
+  }
+  return lists;
+}
+
+// The slices of a partition, with keys and no values.
+std::vector<Slice> SlicesOf(const Partition& partition) {
   std::vector<Slice> slices;
-  slices.reserve(partition.parts.size() + partition.keys().size() / rows_max);
-  std::size_t offset = 0;
-  for (const Partition::Part& part : partition.parts) {
-    for (const std::size_t end = offset + part.rows; offset < end;) {
-      const std::size_t rows = std::min(end - offset, rows_max);
-      slices.push_back(
-          {.arc = part.arc, .rows = static_cast<std::uint32_t>(rows), .offset = offset});
-      offset += rows;
-    }
+  slices.reserve(partition.cuts.size());
+  for (const Partition::Cut& cut : partition.cuts) {
+    slices.push_back(
+        {.arc = cut.arc,
+         .rows = cut.rows,
+         .keys = partition.key_bytes.Slice(cut.first_row * sizeof(Key), cut.rows * sizeof(Key)),
+         .cut = &cut});
   }
   return slices;
 }
 
-void Gather(const float* from, std::span<const std::size_t> order, std::size_t width, float* to) {
+// `from` has the rows of one part, the first of which has the index `first_row`.
+void Gather(const float* from, std::size_t first_row, std::span<const std::size_t> order,
+            std::size_t width, float* to) {
   if (width == 1) {
-    for (const std::size_t index : order) *to++ = from[index];
+    for (const std::size_t index : order) *to++ = from[index - first_row];
     return;
   }
   constexpr std::size_t kRowsAhead = 4;
   for (std::size_t i = 0; i < order.size(); ++i, to += width) {
-    PrefetchRow(from + order[std::min(i + kRowsAhead, order.size() - 1)] * width, width);
-    CopyRow(from + order[i] * width, width, to);
+    if (i + kRowsAhead < order.size()) {
+      PrefetchRow(from + (order[i + kRowsAhead] - first_row) * width, width);
+    }
+    CopyRow(from + (order[i] - first_row) * width, width, to);
   }
 }
 
-// Lays the slices out in one buffer. Nothing if a value is not finite, which is checked here
-// because it is then in the cache.
-std::optional<std::vector<Slice>> CutList(const Layout& layout, const Partition& partition,
-                                          std::span<const float> values, bool check = true) {
-  const std::span<const Key> keys = partition.keys();
-  const std::size_t width = values.size() / keys.size();
-  std::vector<Slice> slices = CutParts(layout, partition, width);
-  const Buffer buffer(keys.size_bytes() + values.size_bytes() + slices.size() * sizeof(float));
+// Lays the values of all slices out in one buffer. With `check`, returns false if a value is not
+// finite, which is checked here because the values are then in the cache.
+bool FillBatch(std::shared_ptr<Partition> partition, std::span<const RequestPart> parts, bool check,
+               WriteBatch& batch) {
+  batch.slices = SlicesOf(*partition);
+  batch.partition = std::move(partition);
   std::size_t bytes = 0;
-  for (Slice& slice : slices) {
-    const std::size_t floats = slice.rows * width;
-    slice.payload = buffer.Share(bytes, slice.rows * sizeof(Key) + Padded(floats * sizeof(float)));
-    auto* const start = reinterpret_cast<Key*>(buffer.data() + bytes);
-    bytes += slice.payload.size();
-    std::memset(buffer.data() + bytes - kAlignment, 0, kAlignment);
-    auto* const rows =
-        reinterpret_cast<float*>(std::copy_n(&keys[slice.offset], slice.rows, start));
-    if (width == 0) continue;
-    Gather(values.data(), {partition.order() + slice.offset, slice.rows}, width, rows);
-    if (check && FindNotFinite({rows, floats}) != floats) return std::nullopt;
+  for (const Slice& slice : batch.slices) bytes += Padded(slice.cut->floats * sizeof(float));
+  if (bytes == 0) return true;
+  const Buffer buffer(bytes);
+  const std::size_t* order = batch.partition->order();
+  bytes = 0;
+  for (Slice& slice : batch.slices) {
+    auto* const start = reinterpret_cast<float*>(buffer.data() + bytes);
+    slice.values = buffer.Share(bytes, Padded(slice.cut->floats * sizeof(float)));
+    bytes += slice.values.size();
+    float* to = start;
+    for (const Run& run : batch.partition->RunsOf(*slice.cut)) {
+      const Partition::Part& part = batch.partition->parts[run.part];
+      Gather(parts[run.part].values.data(), part.first_row, {order, run.rows}, part.width, to);
+      order += run.rows;
+      to += std::size_t{run.rows} * part.width;
+    }
+    if (slice.cut->floats % 2 != 0) *to = 0;
+    if (check && FindNotFinite({start, to}) != slice.cut->floats) return false;
   }
-  return slices;
+  return true;
 }
 
-std::vector<Slice> CutFinite(const Layout& layout, const Partition& partition,
-                             std::span<const float> values) {
-  std::optional<std::vector<Slice>> slices = CutList(layout, partition, values);
-  CR_CHECK(slices.has_value());
-  return *std::move(slices);
+// The keys of each part are distinct, and its values are finite or need not be.
+WriteBatch CutDistinct(const Layout& layout, WriteKind kind, std::span<const RequestPart> parts) {
+  WriteBatch batch{kind};
+  FillBatch(Partition::Of(layout, ListsOf(parts, kind != WriteKind::kErase)), parts,
+            /*check=*/false, batch);
+  return batch;
 }
 
-// The slices of a run in a dense table, with no payloads yet.
-std::vector<Slice> CutRun(const Shape& shape, const Layout& layout, Keys keys) {
-  const std::size_t rows_max = RowsMax(layout, shape.dim * sizeof(float));
+WriteBatch CutDistinct(const Layout& layout, WriteKind kind, const RequestPart& part) {
+  return CutDistinct(layout, kind, {&part, 1});
+}
+
+// Some part has a key. Repeated keys and bad values are rare, so the first try assumes neither.
+Result<WriteBatch> CutLists(const Layout& layout, WriteKind kind,
+                            std::span<const RequestPart> parts) {
+  const std::vector<KeyList> lists = ListsOf(parts, kind != WriteKind::kErase);
+  std::shared_ptr<Partition> partition = layout.recent_pulls->Take(lists);
+  if (partition == nullptr) partition = Partition::Of(layout, lists);
+  WriteBatch batch{kind};
+  if (!partition->MayRepeatKeys() && FillBatch(partition, parts, /*check=*/true, batch)) {
+    return batch;
+  }
+  std::vector<Distinct> merged;
+  std::vector<RequestPart> distinct(parts.begin(), parts.end());
+  bool repeats = false;
+  for (RequestPart& part : distinct) {
+    if (part.keys.empty()) continue;
+    CR_RETURN_IF_ERROR(CheckFinite(*part.shape, Keys::List(part.keys), part.values));
+    Result<Distinct> rows = Merge(*part.shape, kind, part.keys, part.values);
+    if (!rows.ok()) return rows.status();
+    repeats = repeats || rows->keys.size() != part.keys.size();
+    part = {part.shape, rows->keys, rows->values};
+    merged.push_back(*std::move(rows));
+  }
+  if (repeats) return CutDistinct(layout, kind, distinct);
+  FillBatch(std::move(partition), parts, /*check=*/false, batch);
+  return batch;
+}
+
+// The slices of consecutive keys of a dense table, with no values yet.
+std::vector<Slice> CutRange(const Shape& shape, const Layout& layout, Keys keys) {
+  const std::size_t rows_max =
+      std::max<std::size_t>(1, layout.slice_bytes_max / (shape.dim * sizeof(float)));
   std::vector<Slice> slices;
   for (std::size_t offset = 0; offset < keys.count;) {
     const Key first = keys.first + offset;
@@ -135,23 +182,43 @@ std::vector<Slice> CutRun(const Shape& shape, const Layout& layout, Keys keys) {
   return slices;
 }
 
-// Checks each part just before copying it, while it is in the cache.
-Result<std::vector<Slice>> CutRunValues(const Shape& shape, const Layout& layout, Keys keys,
-                                        std::span<const float> values) {
-  std::vector<Slice> slices = CutRun(shape, layout, keys);
+// Adds to `batch`. Each slice's values are checked just before they are copied, while they are in
+// the cache.
+Status CutRangeValues(const Shape& shape, const Layout& layout, Keys keys,
+                      std::span<const float> values, WriteBatch& batch) {
+  std::vector<Slice> slices = CutRange(shape, layout, keys);
   const std::size_t width = values.size() / keys.count;
-  if (width == 0) return slices;
-  const Buffer buffer(values.size_bytes() + slices.size() * sizeof(float));
+  const Buffer buffer(width == 0 ? 0 : values.size_bytes() + slices.size() * sizeof(float));
+  batch.width = shape.dim;
   std::size_t bytes = 0;
   for (Slice& slice : slices) {
-    const std::span<const float> part = values.subspan(slice.offset * width, slice.rows * width);
-    CR_RETURN_IF_ERROR(CheckFinite(shape, Keys::Consecutive(slice.range.first, slice.rows), part));
-    slice.payload = buffer.Share(bytes, Padded(part.size_bytes()));
-    std::memset(buffer.data() + bytes + slice.payload.size() - kAlignment, 0, kAlignment);
-    std::memcpy(buffer.data() + bytes, part.data(), part.size_bytes());
-    bytes += slice.payload.size();
+    if (width > 0) {
+      const std::span<const float> part = values.subspan(slice.offset * width, slice.rows * width);
+      CR_RETURN_IF_ERROR(CheckFinite(shape, slice.KeysIn(), part));
+      slice.values = buffer.Share(bytes, Padded(part.size_bytes()));
+      std::memset(buffer.data() + bytes + slice.values.size() - kAlignment, 0, kAlignment);
+      std::memcpy(buffer.data() + bytes, part.data(), part.size_bytes());
+      bytes += slice.values.size();
+    }
+    batch.slices.push_back(std::move(slice));
   }
-  return slices;
+  return Ok();
+}
+
+ReadPlan PlanLists(const Layout& layout, std::span<const RequestPart> parts, bool remember) {
+  ReadPlan plan{.range = {kKeyMax, 0}};
+  for (const RequestPart& part : parts) {
+    if (part.keys.empty()) continue;
+    const KeyRange range = RangeOf(Keys::List(part.keys));
+    plan.range = {std::min(plan.range.first, range.first), std::max(plan.range.last, range.last)};
+    plan.floats += part.keys.size() * part.shape->dim;
+  }
+  if (plan.floats == 0) return {};
+  const std::vector<KeyList> lists = ListsOf(parts, /*with_values=*/true);
+  plan.partition = Partition::Of(layout, lists);
+  plan.slices = SlicesOf(*plan.partition);
+  if (remember) layout.recent_pulls->Add(lists, plan.partition);
+  return plan;
 }
 
 HeldRows Hold(Keys keys, std::span<const float> values) {
@@ -160,7 +227,7 @@ HeldRows Hold(Keys keys, std::span<const float> values) {
           Bytes::Copy(std::as_bytes(values))};
 }
 
-bool DisjointRuns(std::span<const HeldRows> pushes) {
+bool DisjointRanges(std::span<const HeldRows> pushes) {
   std::vector<std::pair<Key, Key>> ranges;
   for (const HeldRows& rows : pushes) {
     if (!rows.keys().consecutive()) return false;
@@ -173,80 +240,61 @@ bool DisjointRuns(std::span<const HeldRows> pushes) {
 
 }  // namespace
 
-Shape::Shape(const TableSpec& spec)
-    : name(spec.name),
-      dim(spec.dim),
-      dense_size(spec.dense_size),
-      last_wins(spec.updater.name == "assign"),
-      sequential(spec.mode == Mode::kSequential) {}
-
-Layout::Layout(const ClusterMap& map, std::size_t slice_bytes)
-    : ring(map.ring()), slice_bytes_max(slice_bytes), places(ring.arcs()) {
-  std::vector<std::pair<std::uint64_t, ArcId>> order;
-  order.reserve(ring.arcs());
-  for (ArcId arc{}; Raw(arc) < ring.arcs(); arc = Next(arc)) {
-    std::uint64_t destination = 0;
-    if (const std::vector<Member>& members = map.chain(arc).members; !members.empty()) {
-      const ServerId head = members.front().server;
-      destination = std::uint64_t{Raw(head)} << 32 | map.Find(head)->LaneOf(arc);
-    }
-    order.emplace_back(destination, arc);
-  }
-  std::sort(order.begin(), order.end());
-  for (const auto& [destination, arc] : order) {
-    places[Raw(arc)] = static_cast<std::uint16_t>(arcs.size());
-    arcs.push_back(arc);
-  }
-}
-
 Keys HeldRows::keys() const {
   return key_bytes.empty() ? Keys::Consecutive(range.first, count)
-                           : Keys::List(View<Key>(key_bytes));
+                           : Keys::List(key_bytes.As<Key>());
 }
 
-std::span<const float> HeldRows::values() const { return View<float>(value_bytes); }
+std::span<const float> HeldRows::values() const { return value_bytes.As<float>(); }
 
 Result<WriteBatch> CutWrite(const Shape& shape, const Layout& layout, WriteKind kind, Keys keys,
                             std::span<const float> values) {
   const std::size_t width = kind == WriteKind::kErase ? 0 : shape.dim;
-  if (std::size_t floats = 0;
-      __builtin_mul_overflow(keys.count, width, &floats) || floats != values.size()) {
-    return Fail(Code::kInvalidArgument, "table '{}' has dim {}, so {} keys need {} values, not {}",
-                shape.name, shape.dim, keys.count, floats, values.size());
-  }
+  CR_RETURN_IF_ERROR(CheckValueCount(shape, width, keys.count, values.size()));
   WriteBatch batch{kind};
   if (keys.count == 0) return batch;
   CR_RETURN_IF_ERROR(CheckKeys(shape, keys));
-  const bool held = shape.sequential && kind == WriteKind::kUpdate;
-  if (keys.consecutive() && shape.dense() && !held) {
-    Result<std::vector<Slice>> slices = CutRunValues(shape, layout, keys, values);
-    if (!slices.ok()) return slices.status();
-    batch.slices = *std::move(slices);
+  if (shape.sequential && kind == WriteKind::kUpdate) {
+    CR_RETURN_IF_ERROR(CheckFinite(shape, keys, values));
+    const Result<Distinct> rows =
+        keys.consecutive() ? Distinct{{}, values} : Merge(shape, kind, keys.list, values);
+    if (!rows.ok()) return rows.status();
+    batch.held = Hold(keys.consecutive() ? keys : Keys::List(rows->keys), rows->values);
     return batch;
   }
-  std::optional<Partition> pulled = held ? std::nullopt : Recall(shape, layout, keys.list);
-  if (pulled && !pulled->MayRepeatKeys()) {
-    if (std::optional<std::vector<Slice>> slices = CutList(layout, *pulled, values)) {
-      batch.slices = *std::move(slices);
-      return batch;
-    }
-  }
-  CR_RETURN_IF_ERROR(CheckFinite(shape, keys, values));
-  if (keys.consecutive() && held) {
-    batch.held = Hold(keys, values);
+  if (keys.consecutive() && shape.dense()) {
+    CR_RETURN_IF_ERROR(CutRangeValues(shape, layout, keys, values, batch));
     return batch;
   }
   Array<Key> storage;
-  const Result<Distinct> rows = Merge(shape, kind, Listed(keys, storage), values);
-  if (!rows.ok()) return rows.status();
-  if (held) {
-    batch.held = Hold(Keys::List(rows->keys), rows->values);
-  } else {
-    if (!pulled || rows->keys.size() != keys.count)
-      pulled = Partition::Of(shape, layout, rows->keys);
-    batch.slices = CutFinite(layout, *pulled, rows->values);
+  const RequestPart part{&shape, Listed(keys, storage), values};
+  return CutLists(layout, kind, {&part, 1});
+}
+
+Result<WriteBatch> CutLent(const Shape& shape, const Layout& layout, Keys keys,
+                           const Bytes& values) {
+  if (!shape.dense() || shape.sequential || shape.filtered || keys.count == 0) {
+    return CutWrite(shape, layout, WriteKind::kUpdate, keys, values.As<float>());
+  }
+  CR_RETURN_IF_ERROR(CheckValueCount(shape, shape.dim, keys.count, values.As<float>().size()));
+  CR_RETURN_IF_ERROR(CheckKeys(shape, keys));
+  CR_RETURN_IF_ERROR(CheckFinite(shape, keys, values.As<float>()));
+  WriteBatch batch{WriteKind::kUpdate, CutRange(shape, layout, keys), shape.dim};
+  const std::size_t row_bytes = shape.dim * sizeof(float);
+  for (Slice& slice : batch.slices) {
+    slice.values = values.Slice(slice.offset * row_bytes, slice.rows * row_bytes);
   }
   return batch;
+}
+
+Result<WriteBatch> CutUpdates(const Layout& layout, std::span<const RequestPart> parts) {
+  std::size_t keys = 0;
+  for (const RequestPart& part : parts) {
+    CR_RETURN_IF_ERROR(
+        CheckValueCount(*part.shape, part.shape->dim, part.keys.size(), part.values.size()));
+    keys += part.keys.size();
+  }
+  return keys == 0 ? WriteBatch{} : CutLists(layout, WriteKind::kUpdate, parts);
 }
 
 Result<WriteBatch> CutLoad(const Shape& shape, const Layout& layout, std::span<const Key> keys,
@@ -262,32 +310,26 @@ Result<WriteBatch> CutLoad(const Shape& shape, const Layout& layout, std::span<c
   full_rows.dim = width;
   const Result<Distinct> distinct = Merge(full_rows, WriteKind::kSet, keys, rows);
   if (!distinct.ok()) return distinct.status();
-  batch.slices = *CutList(layout, Partition::Of(shape, layout, distinct->keys), distinct->values,
-                          /*check=*/false);
-  for (Slice& slice : batch.slices) slice.width = width;
-  return batch;
+  return CutDistinct(layout, WriteKind::kLoad, {&full_rows, distinct->keys, distinct->values});
 }
 
 Result<ReadPlan> CutRead(const Shape& shape, const Layout& layout, Keys keys) {
-  ReadPlan plan{keys.count};
-  if (keys.count == 0) return plan;
+  if (keys.count == 0) return ReadPlan{};
   CR_RETURN_IF_ERROR(CheckKeys(shape, keys));
-  plan.range = RangeOf(keys);
   if (keys.consecutive() && shape.dense()) {
-    plan.slices = CutRun(shape, layout, keys);
-    return plan;
+    return ReadPlan{keys.count * shape.dim, RangeOf(keys), CutRange(shape, layout, keys),
+                    shape.dim};
   }
   Array<Key> storage;
-  const std::span<const Key> list = Listed(keys, storage);
-  Partition partition = Partition::Of(shape, layout, list);
-  plan.slices = CutParts(layout, partition, shape.dim);
-  for (Slice& slice : plan.slices) {
-    slice.payload = partition.key_bytes.Slice(slice.offset * sizeof(Key), slice.rows * sizeof(Key));
-    if (shape.dense()) slice.range = RangeOf(Keys::List(View<Key>(slice.payload)));
-  }
-  plan.order = partition.order_bytes;
-  if (!keys.consecutive() && !shape.sequential) Remember(shape, layout, list, std::move(partition));
+  const RequestPart part{&shape, Listed(keys, storage)};
+  ReadPlan plan = PlanLists(layout, {&part, 1}, /*remember=*/!shape.sequential);
+  if (!shape.dense()) return plan;
+  for (Slice& slice : plan.slices) slice.range = RangeOf(slice.KeysIn());
   return plan;
+}
+
+ReadPlan CutReads(const Layout& layout, std::span<const RequestPart> parts) {
+  return PlanLists(layout, parts, /*remember=*/true);
 }
 
 HeldRows TakeRange(const Shape& shape, HeldRows& rows, KeyRange range) {
@@ -312,19 +354,16 @@ Result<WriteBatch> CutHeld(const Shape& shape, const Layout& layout,
                            std::span<const HeldRows> pushes) {
   WriteBatch batch;
   if (pushes.empty()) return batch;
-  if (shape.dense() && DisjointRuns(pushes)) {
+  if (shape.dense() && DisjointRanges(pushes)) {
     for (const HeldRows& rows : pushes) {
-      Result<std::vector<Slice>> slices = CutRunValues(shape, layout, rows.keys(), rows.values());
-      if (!slices.ok()) return slices.status();
-      std::move(slices->begin(), slices->end(), std::back_inserter(batch.slices));
+      CR_RETURN_IF_ERROR(CutRangeValues(shape, layout, rows.keys(), rows.values(), batch));
     }
     return batch;
   }
   if (pushes.size() == 1) {
     Array<Key> storage;
-    const Partition partition = Partition::Of(shape, layout, Listed(pushes[0].keys(), storage));
-    batch.slices = CutFinite(layout, partition, pushes[0].values());
-    return batch;
+    return CutDistinct(layout, WriteKind::kUpdate,
+                       {&shape, Listed(pushes[0].keys(), storage), pushes[0].values()});
   }
   std::vector<Key> keys;
   std::vector<float> values;
@@ -335,8 +374,7 @@ Result<WriteBatch> CutHeld(const Shape& shape, const Layout& layout,
   }
   const Result<Distinct> rows = Merge(shape, WriteKind::kUpdate, keys, values);
   if (!rows.ok()) return rows.status();
-  batch.slices = CutFinite(layout, Partition::Of(shape, layout, rows->keys), rows->values);
-  return batch;
+  return CutDistinct(layout, WriteKind::kUpdate, {&shape, rows->keys, rows->values});
 }
 
 }  // namespace cr::worker

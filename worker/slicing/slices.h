@@ -2,52 +2,40 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "core/base/bytes.h"
 #include "core/base/status.h"
-#include "core/map/cluster_map.h"
-#include "core/map/ring.h"
 #include "core/wire/keys.h"
+#include "core/wire/slices.h"
+#include "worker/slicing/layout.h"
+#include "worker/slicing/partition.h"
 
-// Checks a request and cuts it into slices. These are pure functions, so that the work for each key
-// happens on the caller's thread and under no lock.
+// Checks a request and cuts it into slices. These functions touch nothing of the node, so that the
+// work for each key happens on the caller's thread and outside the client's lock.
 namespace cr::worker {
 
-// Those of a table's fixed settings that cutting depends on.
-struct Shape {
-  explicit Shape(const TableSpec& spec);
-
-  bool dense() const { return dense_size != 0; }
-
-  std::string name;
-  std::uint32_t dim;
-  std::uint64_t dense_size;
-  bool last_wins;  // Among the pushed values of a repeated key. Otherwise they are summed.
-  bool sequential;
-};
-
-// Arcs with the same destination are neighbours here, so that their slices leave as one piece of
-// memory. A layout from an older map is as correct, only slower.
-struct Layout {
-  Layout(const ClusterMap& map, std::size_t slice_bytes);
-
-  Ring ring;
-  std::size_t slice_bytes_max;
-  std::vector<ArcId> arcs;
-  std::vector<std::uint16_t> places;  // Of each arc in `arcs`.
-};
+// A request on many tables has at most this many parts.
+inline constexpr std::size_t kPartsMax = 1024;
 
 struct Slice {
+  Keys KeysIn() const {
+    return consecutive ? Keys::Consecutive(range.first, rows) : Keys::List(keys.As<Key>());
+  }
+  std::size_t bytes() const { return keys.size() + values.size(); }
+
   ArcId arc{};
   std::uint32_t rows = 0;
-  bool run = false;
-  KeyRange range;          // Of a run, and of a pull from a dense table: its least to greatest key.
-  std::size_t offset = 0;  // How many rows of the request lie in the slices before it.
-  Bytes payload;           // As data.proto lays it out.
-  std::uint32_t width = 0;  // Of a load's rows.
+  bool consecutive = false;
+  // The least and the greatest key, if the keys are consecutive or are pulled from a dense table.
+  KeyRange range;
+  std::size_t offset = 0;  // If the keys are consecutive, the request's rows before this slice.
+  Bytes keys;
+  Bytes values;  // Padded, unless they are lent.
+  // The slice in its request's partition. Without one, the slice is one run of the first part.
+  const Partition::Cut* cut = nullptr;
 };
 
 // Rows with no key repeated, that wait for the end of their iteration.
@@ -61,30 +49,43 @@ struct HeldRows {
   Bytes value_bytes;
 };
 
-// As on the wire.
-enum class WriteKind : std::uint8_t { kUpdate = 0, kSet = 1, kErase = 2, kLoad = 3 };
-
 struct WriteBatch {
   WriteKind kind = WriteKind::kUpdate;
   std::vector<Slice> slices;
-  HeldRows held;  // In place of slices, for an update of a sequential table.
+  std::uint32_t width = 0;               // The floats of a row, if there is no partition.
+  std::shared_ptr<Partition> partition;  // Null if the keys are consecutive.
+  HeldRows held;                         // In place of slices, for an update of a sequential table.
 };
 
 struct ReadPlan {
-  std::size_t rows = 0;
+  std::size_t floats = 0;
   KeyRange range;  // From the least key to the greatest.
   std::vector<Slice> slices;
-  // For each row of the slices, its index in the request, as a size_t. Empty for a run.
-  Bytes order;
+  std::uint32_t width = 0;  // These two as in WriteBatch.
+  std::shared_ptr<Partition> partition;
+};
+
+// One table's part in a request on many, all of whose shapes share slices.
+struct RequestPart {
+  const Shape* shape;
+  std::span<const Key> keys;
+  std::span<const float> values;  // A pull has none.
 };
 
 // Copies the keys and values, and merges repeated keys. An erase has no values.
 Result<WriteBatch> CutWrite(const Shape& shape, const Layout& layout, WriteKind kind, Keys keys,
                             std::span<const float> values);
-// The same for full rows of `width` floats, as a capture gave them, which only servers can judge.
+// An update of consecutive keys. It refers to `values` with no copy where it can.
+Result<WriteBatch> CutLent(const Shape& shape, const Layout& layout, Keys keys,
+                           const Bytes& values);
+Result<WriteBatch> CutUpdates(const Layout& layout, std::span<const RequestPart> parts);
+// As CutWrite, for full rows of `width` floats, as a capture gave them, which only servers can
+// judge.
 Result<WriteBatch> CutLoad(const Shape& shape, const Layout& layout, std::span<const Key> keys,
                            std::span<const float> rows, std::uint32_t width);
 Result<ReadPlan> CutRead(const Shape& shape, const Layout& layout, Keys keys);
+// The rows of the answer lie part after part.
+ReadPlan CutReads(const Layout& layout, std::span<const RequestPart> parts);
 
 // Moves the rows within `range` out of `rows`.
 HeldRows TakeRange(const Shape& shape, HeldRows& rows, KeyRange range);

@@ -20,10 +20,6 @@ constexpr std::uint64_t kTransitCopies = 4;
 // A delta in transit for this long is stuck, and must no longer hold back the lane's other arcs.
 constexpr Duration kTransitTimeMax = std::chrono::seconds(5);
 
-std::uint64_t DeltaBytes(std::size_t rows, const Shard& shard) {
-  return rows * (sizeof(Key) + shard.rows->width() * sizeof(float));
-}
-
 }  // namespace
 
 ChainMemory::~ChainMemory() {
@@ -50,20 +46,20 @@ bool ChainMemory::NeedsFreshReport(const Rows::Growth& growth) const {
          std::cmp_greater(growth.bytes + lane_.unconfirmed_bytes, replica_.free_behind());
 }
 
-bool ChainMemory::Congested(std::size_t rows, const Shard& shard) const {
+bool ChainMemory::Congested(std::uint64_t bytes) const {
   if (FreeBytes() == replication::kNoLimit) return false;
   if (stuck_.bytes == 0 && lane_.in_transit_bytes < kTransitBytesMin) return false;
-  const std::uint64_t transit = lane_.in_transit_bytes + stuck_.bytes + DeltaBytes(rows, shard);
+  const std::uint64_t transit = lane_.in_transit_bytes + stuck_.bytes + bytes;
   return std::cmp_greater(kTransitCopies * transit + lane_.unconfirmed_bytes,
                           FreeBytes() / lane_.competing_lanes);
 }
 
-void ChainMemory::NoteInTransit(std::size_t rows, const Shard& shard) {
-  if (rows == 0 || FreeBytes() == replication::kNoLimit) return;
+void ChainMemory::NoteInTransit(std::uint64_t bytes) {
+  if (bytes == 0 || FreeBytes() == replication::kNoLimit) return;
   const DeltaIndex index = Next(replica_.position().index);
   if (transit_.empty() || transit_.back().index != index) transit_.push_back({index});
-  transit_.back().bytes += DeltaBytes(rows, shard);
-  lane_.in_transit_bytes += DeltaBytes(rows, shard);
+  transit_.back().bytes += bytes;
+  lane_.in_transit_bytes += bytes;
 }
 
 void ChainMemory::EndOldestTransit() {

@@ -27,15 +27,15 @@ class ChainMemory {
   // Whether `growth` fits the followers' last report, but perhaps not together with the writes
   // admitted since then. The next acknowledgement will tell.
   bool NeedsFreshReport(const Rows::Growth& growth) const;
-  // Whether the deltas in transit leave no memory for a write of `rows` rows, new or not.
-  bool Congested(std::size_t rows, const Shard& shard) const;
+  // Whether the deltas in transit leave no memory for `bytes` more of rows, new or not.
+  bool Congested(std::uint64_t bytes) const;
 
   // Counts `growth` against every member, if it fits.
   [[nodiscard]] bool TryReserve(const Rows::Growth& growth);
   // Counts memory that only the head needs, if it fits.
   [[nodiscard]] bool TryReserveAtHead(std::uint64_t bytes);
   // Counts rows that the next delta will carry, until that delta commits.
-  void NoteInTransit(std::size_t rows, const Shard& shard);
+  void NoteInTransit(std::uint64_t bytes);
 
   void AfterCommit();
   void OnTick(Duration elapsed);

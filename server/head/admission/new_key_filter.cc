@@ -6,42 +6,43 @@
 namespace cr::server {
 namespace {
 
-bool NeedsFilter(const Write& write, const TableSpec& spec) {
-  return spec.retention.admit_after != 0 && write.kind == Write::Kind::kUpdate &&
-         write.keys.count != 0;
+bool NeedsFilter(const Write& write, const TableRun& run) {
+  return run.spec->retention.admit_after != 0 && write.kind == WriteKind::kUpdate &&
+         run.keys.count != 0;
 }
 
 }  // namespace
 
-std::uint64_t NewKeyFilter::NewSketchBytes(const Write& write, const TableSpec& spec) const {
-  if (!NeedsFilter(write, spec) || sketches_.contains(write.table)) return 0;
-  return spec.retention.sketch_bytes / map_.settings().arcs;
+std::uint64_t NewKeyFilter::NewSketchBytes(const Write& write, const TableRun& run) const {
+  if (!NeedsFilter(write, run) || sketches_.contains(run.table)) return 0;
+  return run.spec->retention.sketch_bytes / map_.settings().arcs;
 }
 
-void NewKeyFilter::Filter(Write& write, const TableSpec& spec, const Shard& shard) {
-  const std::size_t count = write.keys.count;
-  if (!NeedsFilter(write, spec)) return;
-  Sketch& sketch = sketches_.try_emplace(write.table, NewSketchBytes(write, spec)).first->second;
+void NewKeyFilter::Filter(Write& write, TableRun& run) {
+  const std::size_t count = run.keys.count;
+  if (!NeedsFilter(write, run)) return;
+  Sketch& sketch = sketches_.try_emplace(run.table, NewSketchBytes(write, run)).first->second;
   const auto admitted = std::make_unique<bool[]>(count);
-  shard.rows->Get(write.keys, admitted.get(), nullptr);
+  run.shard->rows->Get(run.keys, admitted.get(), nullptr);
   std::size_t kept = 0;
   for (std::size_t i = 0; i < count; ++i) {
-    admitted[i] = admitted[i] || sketch.Add(write.keys[i]) >= spec.retention.admit_after;
+    admitted[i] = admitted[i] || sketch.Add(run.keys[i]) >= run.spec->retention.admit_after;
     kept += admitted[i] ? 1 : 0;
   }
   if (kept == count) return;
 
-  const Buffer memory(kept * (sizeof(Key) + spec.dim * sizeof(float)));
+  const Buffer memory(kept * (sizeof(Key) + run.spec->dim * sizeof(float)));
   auto* const keys = reinterpret_cast<Key*>(memory.data());
   auto* const values = reinterpret_cast<float*>(keys + kept);
   for (std::size_t i = 0, to = 0; i < count; ++i) {
     if (!admitted[i]) continue;
-    keys[to] = write.keys[i];
-    std::copy_n(&write.values[i * spec.dim], spec.dim, values + to++ * spec.dim);
+    keys[to] = run.keys[i];
+    std::copy_n(&run.values[i * run.spec->dim], run.spec->dim, values + to++ * run.spec->dim);
   }
-  write.keys = Keys::List({keys, kept});
-  write.values = {values, kept * spec.dim};
-  write.memory = memory.Share();
+  run.keys = Keys::List({keys, kept});
+  run.values = {values, kept * run.spec->dim};
+  run.hints = {};
+  write.rewritten.push_back(memory.Share());
 }
 
 void NewKeyFilter::ForgetDroppedTables() {

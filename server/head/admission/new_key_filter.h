@@ -14,10 +14,10 @@ class NewKeyFilter {
  public:
   explicit NewKeyFilter(const ClusterMap& map) : map_(map) {}
 
-  // Returns the memory that Filter would allocate for this write, which is mostly none.
-  std::uint64_t NewSketchBytes(const Write& write, const TableSpec& spec) const;
-  // Counts the keys that have no row, and removes from `write` those that are still too rare.
-  void Filter(Write& write, const TableSpec& spec, const Shard& shard);
+  // Returns the memory that Filter would allocate for this run of the write, which is mostly none.
+  std::uint64_t NewSketchBytes(const Write& write, const TableRun& run) const;
+  // Counts the keys that have no row, and removes from `run` those that are still too rare.
+  void Filter(Write& write, TableRun& run);
 
   void ForgetDroppedTables();
 

@@ -8,52 +8,70 @@ namespace {
 // A session's clock travels in every delta that the session writes to, so it must stay small.
 constexpr std::size_t kClockSegmentsMax = 65536;
 
-}  // namespace
-
-Admission WriteAdmission::AdmitWrite(Write& write, const TableSpec& spec, const Shard& shard,
-                                     const SessionRecord* record) {
-  if (write.ends && write.ends->range != kAllKeys && record != nullptr &&
-      record->clock.segments().size() >= kClockSegmentsMax) {
-    write.refusal =
-        Fail(Code::kResourceExhausted,
-             "a worker may keep at most {} ranges of table '{}' at different iterations",
-             kClockSegmentsMax, spec.name);
-    write.ends->iteration = 0;  // A refused write still raises the clock, which must not split.
-  }
-  const std::size_t width = shard.rows->width();
-  if (write.kind == Write::Kind::kLoad && write.values.size() != write.keys.count * width) {
-    write.refusal =
-        Fail(Code::kInvalidArgument, "a row of table '{}' has {} floats with its state, not {}",
-             spec.name, width, write.values.size() / write.keys.count);
-  }
-  if (!write.refusal.ok()) write.Refuse(write.refusal);
-  if (write.kind == Write::Kind::kErase || write.keys.count == 0) return Admission::kAdmitted;
-  return AdmitRows(write, spec, shard);
+std::uint64_t DeltaBytes(const TableRun& run) {
+  return run.keys.count * (sizeof(Key) + run.shard->rows->width() * sizeof(float));
 }
 
-Admission WriteAdmission::AdmitRows(Write& write, const TableSpec& spec, const Shard& shard) {
-  Rows::Growth growth = memory_.EstimateGrowth(write.keys, spec, shard);
-  const std::size_t count = write.keys.count;
-  // A rank is never held back: it would wait for a commit that needs its own push, a deadlock.
-  const bool may_wait = spec.mode != Mode::kSequential;
-  if (may_wait && (memory_.NeedsFreshReport(growth) || memory_.Congested(count, shard))) {
-    return Admission::kRetryLater;
-  }
+}  // namespace
 
-  // Without a sketch nothing can be counted, so the write may change only rows that exist.
-  const bool has_sketch = memory_.TryReserveAtHead(new_keys_.NewSketchBytes(write, spec));
-  if (has_sketch) new_keys_.Filter(write, spec, shard);
-  if (write.keys.count != count) growth = memory_.EstimateGrowth(write.keys, spec, shard);
-  if (has_sketch ? !memory_.TryReserve(growth) : shard.rows->GrowthOf(write.keys).adds_rows) {
-    Reached(Probe::kNoRoomForRows);
-    write.Refuse(
-        Fail(Code::kResourceExhausted,
-             "a server is at its memory limit, so table '{}' takes no new rows; add servers, "
-             "raise --memory-limit, or erase rows",
-             spec.name));
+Admission WriteAdmission::AdmitWrite(Write& write) {
+  if (write.ends && write.ends->range != kAllKeys) LimitClockSegments(write);
+  if (write.kind == WriteKind::kErase) return Admission::kAdmitted;
+  for (TableRun& run : write.runs) {
+    if (write.kind != WriteKind::kLoad || run.keys.count == 0) continue;
+    const std::size_t width = run.shard->rows->width();
+    if (run.values.size() == run.keys.count * width) continue;
+    write.Refuse(run, Fail(Code::kInvalidArgument,
+                           "a row of table '{}' has {} floats with its state, not {}",
+                           run.spec->name, width, run.values.size() / run.keys.count));
   }
-  if (may_wait) memory_.NoteInTransit(write.keys.count, shard);
+  const bool limited = memory_.FreeBytes() != replication::kNoLimit;
+  // A rank is never held back: it would wait for a commit that needs its own push, a deadlock.
+  const bool may_wait = limited && write.sequential_table == TableId{};
+  if (may_wait && MustWait(write)) return Admission::kRetryLater;
+  for (TableRun& run : write.runs) {
+    if (run.keys.count == 0 || (!limited && run.spec->retention.admit_after == 0)) continue;
+    AdmitRows(write, run);
+    if (may_wait) memory_.NoteInTransit(DeltaBytes(run));
+  }
   return Admission::kAdmitted;
+}
+
+void WriteAdmission::LimitClockSegments(Write& write) {
+  const TableSpec* spec = map_.Find(write.ends->table);
+  if (spec == nullptr) return;
+  const SessionRecord* record = state_.Open(write.ends->table, map_).Find(write.session);
+  if (record == nullptr || record->clock.segments().size() < kClockSegmentsMax) return;
+  write.Refuse(Fail(Code::kResourceExhausted,
+                    "a worker may keep at most {} ranges of table '{}' at different iterations",
+                    kClockSegmentsMax, spec->name));
+  write.ends->iteration = 0;  // A refused write still raises the clock, which must not split.
+}
+
+bool WriteAdmission::MustWait(const Write& write) const {
+  Rows::Growth growth;
+  std::uint64_t delta_bytes = 0;
+  for (const TableRun& run : write.runs) {
+    if (run.keys.count == 0) continue;
+    growth.bytes += memory_.EstimateGrowth(run.keys, *run.spec, *run.shard).bytes;
+    delta_bytes += DeltaBytes(run);
+  }
+  return delta_bytes > 0 && (memory_.NeedsFreshReport(growth) || memory_.Congested(delta_bytes));
+}
+
+void WriteAdmission::AdmitRows(Write& write, TableRun& run) {
+  // Without a sketch nothing can be counted, so the write may change only rows that exist.
+  const bool has_sketch = memory_.TryReserveAtHead(new_keys_.NewSketchBytes(write, run));
+  if (has_sketch) new_keys_.Filter(write, run);
+  if (has_sketch ? memory_.TryReserve(memory_.EstimateGrowth(run.keys, *run.spec, *run.shard))
+                 : !run.shard->rows->GrowthOf(run.keys).adds_rows) {
+    return;
+  }
+  Reached(Probe::kNoRoomForRows);
+  write.Refuse(run, Fail(Code::kResourceExhausted,
+                         "a server is at its memory limit, so table '{}' takes no new rows; add "
+                         "servers, raise --memory-limit, or erase rows",
+                         run.spec->name));
 }
 
 }  // namespace cr::server

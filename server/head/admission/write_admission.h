@@ -11,16 +11,14 @@ namespace cr::server {
 // so every limit has to be enforced here, before the head applies the write.
 class WriteAdmission {
  public:
-  WriteAdmission(const ClusterMap& map, LaneMemory& lane_memory,
+  WriteAdmission(ArcState& state, const ClusterMap& map, LaneMemory& lane_memory,
                  const replication::Replica& replica)
-      : memory_(lane_memory, replica), new_keys_(map) {}
+      : state_(state), map_(map), memory_(lane_memory, replica), new_keys_(map) {}
 
   // kRetryLater is backpressure: the write consumes nothing, and the client must send it again.
-  // An admitted write must consume its sequence. It may have lost the keys that the table does not
-  // store yet; or it may have been refused for good, and then has a `refusal` and no rows.
-  // `record` is the session's, or null before its first write.
-  [[nodiscard]] Admission AdmitWrite(Write& write, const TableSpec& spec, const Shard& shard,
-                                     const SessionRecord* record);
+  // An admitted write must consume its sequence. A run may have lost the keys that its table does
+  // not store yet; or it may have been refused for good, and then has no rows.
+  [[nodiscard]] Admission AdmitWrite(Write& write);
 
   std::int64_t ChainFreeBytes() const { return memory_.FreeBytes(); }
 
@@ -29,8 +27,13 @@ class WriteAdmission {
   void ForgetDroppedTables() { new_keys_.ForgetDroppedTables(); }
 
  private:
-  [[nodiscard]] Admission AdmitRows(Write& write, const TableSpec& spec, const Shard& shard);
+  void LimitClockSegments(Write& write);
+  // Whether the chain has no memory for the write's rows now, but may have soon.
+  bool MustWait(const Write& write) const;
+  void AdmitRows(Write& write, TableRun& run);
 
+  ArcState& state_;
+  const ClusterMap& map_;
   ChainMemory memory_;
   NewKeyFilter new_keys_;
 };
