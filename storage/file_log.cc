@@ -286,7 +286,7 @@ class FileLog final : public DeltaLog {
     if (group.callbacks.empty()) return Ok();
     if (!group.records.empty()) {
       if (!file_.Takes(group.bytes)) CR_RETURN_IF_ERROR(BeginFile());
-      CR_RETURN_IF_ERROR(Check(file_.Append(group.records)));
+      CR_RETURN_IF_ERROR(Check(file_.Append(group.records, group.sync)));
       next_ += group.records.size();
     }
     if (group.sync) CR_RETURN_IF_ERROR(Check(file_.Sync()));

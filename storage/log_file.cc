@@ -18,11 +18,16 @@ namespace cr::storage {
 namespace {
 
 constexpr std::size_t kBlockBytes = 4 * kKiB;
-// A write of this size bypasses the page cache, where filling new pages costs several times the
+// Writes of these sizes bypass the page cache, where filling new pages costs several times the
 // processor time of the write itself. For smaller writes, whole blocks would waste too much disk.
 constexpr std::size_t kDirectBytesMin = 32 * kKiB;
+constexpr std::size_t kSyncedDirectBytesMin = 8 * kKiB;
 constexpr std::size_t kAlignedBufferBytes = 2 * kMiB;
-constexpr std::size_t kPreallocatedBytesMin = 16 * kKiB;
+// A sync of new blocks must also write the file's metadata, which doubles the cost of a small
+// write. So a small write at a file's end preallocates, by adding zeros. fallocate does not help,
+// since the first write to each of its blocks changes metadata too.
+constexpr std::size_t kSmallWriteBytesMax = 64 * kKiB;
+constexpr std::uint64_t kPreallocatedBytesMax = kMiB;
 
 struct FileHeader {
   std::uint64_t checksum;
@@ -172,7 +177,7 @@ int LogFileWriter::Resume(const std::string& path, const LogCursor& cursor) {
   if (!file.valid()) return errno;
   cached_ = std::move(file);
   direct_ = Descriptor(open(path.c_str(), O_WRONLY | O_DIRECT | O_CLOEXEC));
-  allocated_ = SizeOf(cached_);
+  size_ = SizeOf(cached_);
   cursor_ = cursor;
   unsynced_ = cursor.offset != 0;  // A process that was killed may have left records in the cache.
   return 0;
@@ -189,7 +194,7 @@ bool LogFileWriter::Takes(std::size_t bytes) const {
          (cursor_.offset == 0 || RoundUpToBlock(cursor_.offset) + bytes <= file_bytes_);
 }
 
-int LogFileWriter::Append(std::span<const LogRecord> records) {
+int LogFileWriter::Append(std::span<const LogRecord> records, bool will_sync) {
   // All headers lie in one buffer, which must not move while pieces point into it.
   std::size_t header_bytes = sizeof(FileHeader);
   for (const LogRecord& record : records) {
@@ -234,27 +239,26 @@ int LogFileWriter::Append(std::span<const LogRecord> records) {
     for (const LoggedDelta& delta : record.deltas) add(delta.body.span());
   }
 
-  const bool direct = direct_.valid() && bytes >= kDirectBytesMin;
+  const bool direct =
+      direct_.valid() && bytes >= (will_sync ? kSyncedDirectBytesMin : kDirectBytesMin);
   const std::uint64_t offset = direct ? RoundUpToBlock(cursor_.offset) : cursor_.offset;
   const std::uint64_t end = RoundUpToBlock(offset + bytes);
   cursor_.offset = direct ? end : offset + bytes;
   // The cache would read a block of a reused file from the disk before changing only part of it.
   static constexpr std::array<std::byte, kBlockBytes> kZeros{};
-  if (end > RoundUpToBlock(offset)) add({kZeros.data(), end - offset - bytes});
-  Preallocate(end);
+  if (end > RoundUpToBlock(offset) || end > size_) add({kZeros.data(), end - offset - bytes});
+  if (end > size_) {
+    // The file at most doubles, so that a small log stays small.
+    const bool preallocates = will_sync && bytes <= kSmallWriteBytesMax;
+    const std::uint64_t ahead = preallocates ? std::min(end, kPreallocatedBytesMax) : 0;
+    for (size_ = end; size_ < std::min(end + ahead, file_bytes_); size_ += kBlockBytes) add(kZeros);
+  }
   unsynced_ = true;
   if (direct) {
     if (const int error = WriteDirect(pieces, offset); error != EINVAL) return error;
     direct_ = Descriptor();  // The device wants larger blocks, or the file system refuses.
   }
   return WriteCached(pieces, offset);
-}
-
-// A small log stays small, since its file only doubles. A failure is left for the write to find.
-void LogFileWriter::Preallocate(std::uint64_t end) {
-  if (end <= allocated_) return;
-  allocated_ = std::max(end, std::min(std::max(2 * end, kPreallocatedBytesMin), file_bytes_));
-  fallocate(cached_.get(), 0, 0, static_cast<off_t>(allocated_));
 }
 
 int LogFileWriter::WriteCached(std::span<const Piece> pieces, std::uint64_t offset) const {

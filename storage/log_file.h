@@ -57,7 +57,7 @@ class LogFileReader {
 // Appends to one file at a time. Functions that return an int give 0 or an errno.
 class LogFileWriter {
  public:
-  // A file is preallocated in steps, up to `file_bytes`.
+  // A file takes records up to `file_bytes`.
   explicit LogFileWriter(std::size_t file_bytes);
 
   // Creates or reuses a file, under a new generation. Its header is written with its first record.
@@ -68,22 +68,22 @@ class LogFileWriter {
 
   // Whether a file is open and has room. An empty file takes any amount.
   bool Takes(std::size_t bytes) const;
-  int Append(std::span<const LogRecord> records);
+  // `will_sync` says that a Sync follows, for which the write is then suited.
+  int Append(std::span<const LogRecord> records, bool will_sync);
   // Does nothing if all is synced.
   int Sync();
 
  private:
   using Piece = std::span<const std::byte>;
 
-  void Preallocate(std::uint64_t end);
   int WriteCached(std::span<const Piece> pieces, std::uint64_t offset) const;
   int WriteDirect(std::span<const Piece> pieces, std::uint64_t offset);
 
   const std::size_t file_bytes_;
   const std::uint64_t id_;  // Random.
   Descriptor cached_;
-  Descriptor direct_;  // Invalid if the file system cannot bypass its cache.
-  std::uint64_t allocated_ = 0;
+  Descriptor direct_;       // Invalid if the file system cannot bypass its cache.
+  std::uint64_t size_ = 0;  // Of the file.
   LogCursor cursor_;
   bool unsynced_ = false;
   std::unique_ptr<std::byte, decltype(&std::free)> aligned_{nullptr, &std::free};

@@ -6,11 +6,13 @@
 namespace cr::server {
 namespace {
 
-// A round begins once the log is this many times the data. It writes a byte of pages for every two
-// bytes that are logged meanwhile, if the disk allows. So the disk holds at most about eight
-// times the data, and checkpoints add a third to what is written.
-constexpr std::uint64_t kLogToDataRatio = 3;
-constexpr std::uint64_t kLogBytesPerPageByte = 2;
+// A round begins once the log is this many times the data. It writes a byte of pages for every
+// three bytes that are logged meanwhile, if the disk allows. So the disk holds at most about ten
+// times the data, and checkpoints add a fifth to what is written.
+constexpr std::uint64_t kLogToDataRatio = 5;
+constexpr std::uint64_t kLogBytesPerPageByte = 3;
+// A round also advances with time, so that it ends when nothing is logged.
+constexpr std::int64_t kPageBytesPerMillisecond = std::int64_t{16} << 10;
 // Tables that are dropped one after another share a round, since a round rewrites all other tables.
 constexpr Duration kRequestedRoundInterval = std::chrono::seconds(5);
 
@@ -18,14 +20,19 @@ constexpr Duration kRequestedRoundInterval = std::chrono::seconds(5);
 
 void CheckpointSchedule::OnLogged(std::uint64_t bytes) {
   log_bytes_ += bytes;
-  if (first_record_) page_bytes_owed_ += bytes / kLogBytesPerPageByte;
+  if (first_record_) page_bytes_owed_ += static_cast<std::int64_t>(bytes / kLogBytesPerPageByte);
 }
 
 void CheckpointSchedule::OnPageWritten(std::uint64_t bytes) {
-  page_bytes_owed_ -= std::min(page_bytes_owed_, bytes);
+  if (!first_record_) return;
+  // The pages of an urgent pass earn the round no long pause.
+  page_bytes_owed_ = std::max<std::int64_t>(page_bytes_owed_, 0) - static_cast<std::int64_t>(bytes);
 }
 
 void CheckpointSchedule::OnTick(Duration elapsed) {
+  if (first_record_) {
+    page_bytes_owed_ += kPageBytesPerMillisecond * elapsed / std::chrono::milliseconds(1);
+  }
   until_requested_round_ -= std::min(elapsed, until_requested_round_);
   if (until_requested_round_ == Duration{} && std::exchange(round_requested_, false)) {
     check_at_log_bytes_ = 0;
@@ -42,10 +49,10 @@ bool CheckpointSchedule::RoundIsDue(std::uint64_t data_bytes) {
 void CheckpointSchedule::BeginRound(std::uint64_t first_record) {
   first_record_ = first_record;
   log_bytes_ = 0;
+  page_bytes_owed_ = 0;
 }
 
 std::optional<std::uint64_t> CheckpointSchedule::EndRound() {
-  page_bytes_owed_ = 0;
   return std::exchange(first_record_, std::nullopt);
 }
 

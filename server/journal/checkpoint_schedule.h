@@ -29,15 +29,16 @@ class CheckpointSchedule {
   // Returns the record before which the log may be dropped, if a round was in progress.
   std::optional<std::uint64_t> EndRound();
 
-  // Whether the round's pages have fallen behind the log, and should hurry.
-  bool behind() const { return page_bytes_owed_ > 0; }
+  // Whether a round is in progress and its next page is not yet due. A round is spread out, so that
+  // it takes only a small share of the processor and the disk at any time.
+  bool ahead() const { return first_record_ && page_bytes_owed_ <= 0; }
 
  private:
   const std::uint64_t log_bytes_min_;
   std::uint64_t log_bytes_;                    // Since the last round began.
   std::uint64_t check_at_log_bytes_;           // Zero forces a round.
   std::optional<std::uint64_t> first_record_;  // Of the round in progress.
-  std::uint64_t page_bytes_owed_ = 0;
+  std::int64_t page_bytes_owed_ = 0;
   bool round_requested_ = false;
   Duration until_requested_round_{};
 };

@@ -9,10 +9,9 @@
 namespace cr::server {
 namespace {
 
-// These bound the memory that pages take on their way to the disk, and the time that one turn
-// spends on them. The second applies while a round has fallen behind the log.
-constexpr std::size_t kPagesInFlightMax = 4;
-constexpr std::size_t kPagesInFlightWhenBehindMax = 16;
+// This bounds the memory that pages take on their way to the disk, and the time that one turn
+// spends on them.
+constexpr std::size_t kPagesInFlightMax = 8;
 
 }  // namespace
 
@@ -249,9 +248,13 @@ void Journal::WriteBehind() {
 }
 
 void Journal::Checkpoint() {
-  while (page_bytes_in_flight_ <
-         tuning_.page_bytes *
-             (schedule_.behind() ? kPagesInFlightWhenBehindMax : kPagesInFlightMax)) {
+  const auto urgent = [](const Entry* entry) { return entry->seal_epoch_ || entry->old_; };
+  while (page_bytes_in_flight_ < kPagesInFlightMax * tuning_.page_bytes) {
+    // A joiner waits for an urgent pass, which is first in the queue.
+    if (schedule_.ahead() && !(pass_ && urgent(pass_->entry)) &&
+        (checkpoint_queue_.empty() || !urgent(checkpoint_queue_.front()))) {
+      return;
+    }
     if (!pass_ && !BeginPass()) return;
     Entry& entry = *pass_->entry;
     entry.source_->Settle();

@@ -124,6 +124,45 @@ TEST_F(TwoStores, TheLogIsDroppedOnlyOnceTheManifestsThatReplaceItAreSynced) {
   EXPECT_FALSE(RolledBack());
 }
 
+TEST_F(TwoStores, AJoinersDeltasWaitForTheManifestThatEndsItsEarlierHistory) {
+  Begin({.settings = {.min_copies = 1}});
+  Fill(10, 1);
+  Remove(c());
+  c().ReplaceDisk();
+  world().Block(b().machine, c().machine);
+  c().Start();
+  cluster().Await([&] { return Joining(c()); }, "a join");
+  Settle();
+  c().disk.StallAllButLogs(true);
+  const auto begun = Watch(Probe::kCopyBegun);
+  world().UnblockAll();
+  cluster().Await([&] { return begun() > 0; }, "a copy to begin");
+  for (int push = 0; push < 20; ++push) {
+    Push(1);
+    world().RunFor(2ms);
+  }
+  c().Crash();
+  const auto lost = Watch(Probe::kNoLongerLossless);
+  c().Start();
+  EXPECT_EQ(lost(), 0) << "its log does not follow from its manifest";
+}
+
+TEST_F(TwoStores, AStrongerDurabilityIsRecordedOnlyOnceTheUnwrittenChangesAreSynced) {
+  Begin({.servers = 1,
+         .settings = {.replicas = 1, .durability = Durability::kAsync, .flush_interval = 100s}});
+  AwaitOk(Push(1));
+  a().disk.OfLane(0).Stall(true);
+  cluster().manager.Crash();
+  cluster().manager.config.settings.durability = Durability::kFsync;
+  cluster().manager.Start();
+  world().RunFor(1s);
+  ASSERT_EQ(cluster().map().settings().durability, Durability::kFsync);
+  a().Crash();
+  const auto lost = Watch(Probe::kNoLongerLossless);
+  a().Start();
+  EXPECT_EQ(lost(), 1);
+}
+
 TEST_F(TwoStores, CommitsDoNotWaitForACheckpoint) {
   BeginAlone();
   const std::vector<Key> keys = Fill(100, 0);
