@@ -87,21 +87,17 @@ TEST_F(TwoStores, AManifestWaitsUntilTheDeltasInItsPagesAreSynced) {
   BeginAlone(Durability::kLog);
   const std::vector<Key> keys = Fill(200, 0);
   const auto damaged = Watch(Probe::kArcDamaged);
-  // Pushes go on during the pass, and the power fails as soon as its manifest is on disk.
-  bool stored = false;
-  a().disk.on_written = [&](const storage::WriteBatch& batch) {
-    for (const storage::WriteBatch::Put& put : batch.puts) {
-      if (!put.key.starts_with(server::kManifestPrefix)) continue;
-      const server::Manifest& manifest = put.value[0].As<server::Manifest>()[0];
-      stored = stored || manifest.through > manifest.start;
-    }
-    if (stored) a().disk.OfLane(0).Stall(true);
+  // The log stops at the first page, and pushes go on during the pass.
+  a().disk.on_written = [&](const storage::WriteBatch&) {
+    if (a().disk.Count(Space::kPages) > 0) a().disk.OfLane(0).Stall(true);
   };
-  while (!stored) {
+  while (a().disk.Count(Space::kPages) == 0) {
     client().Write(table(), keys, std::vector<float>(keys.size(), 1));
     world().RunFor(300us);
   }
-  a().disk.on_written = nullptr;
+  Push(1);
+  Settle();
+  ASSERT_GT(a().disk.Count(Space::kPages), 20);
   ASSERT_EQ(a().disk.WriteNow({.sync = true}), Ok());
   a().LosePower(false);
   a().Start();

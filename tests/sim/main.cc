@@ -117,6 +117,14 @@ std::uint64_t RunSeed(std::uint64_t seed, Tally& tally) {
     add(RetainRows(cluster, random.Between(10, 40), keeps), false);
   }
 
+  // A crash cuts off a server's log and its Disk independently, which must never look like damage.
+  const auto causes = [&] { return tally["damage a disk"] + tally["change a server's threads"]; };
+  const auto repairs = [] {
+    return probe_counts[Raw(Probe::kArcDamaged)] + probe_counts[Raw(Probe::kLogRewritten)];
+  };
+  const std::uint64_t causes_before = causes();
+  const std::uint64_t repairs_before = repairs();
+
   Nemesis nemesis(cluster, clients, mortal, tally);
   const std::size_t tables = cluster.map().tables.size();
   try {
@@ -139,6 +147,8 @@ std::uint64_t RunSeed(std::uint64_t seed, Tally& tally) {
     return cluster.world.trace();
   }
 
+  Require(repairs() == repairs_before || causes() != causes_before,
+          "a server repaired a store that no fault had damaged");
   Require(!nemesis.intruded(), "a client of a copied manager reached the live cluster");
   if (RolledBack(cluster.map())) {
     Require(nemesis.MayRollBack(), "a rollback, though no fault could have lost anything");

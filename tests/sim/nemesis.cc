@@ -96,7 +96,10 @@ void Nemesis::Undo(std::function<void()> undo) {
 
 void Nemesis::Restart(Server& server) {
   Undo([this, &server] {
-    if (random_.OneIn(6)) server.threads = random_.Between(1, 3);
+    if (random_.OneIn(6)) {
+      server.threads = random_.Between(1, 3);
+      ++tally_["change a server's threads"];
+    }
     server.Start();
   });
 }
