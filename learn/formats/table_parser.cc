@@ -56,6 +56,13 @@ std::uint32_t ShortCount(std::string_view cell, std::string_view record) {
   return (pairs & 0xff) * 100 + (pairs >> 16);
 }
 
+bool IsAsciiId(const char* id) {
+  std::uint64_t bytes = 0;
+  static_assert(sizeof bytes == kCriteoIdBytes);
+  std::memcpy(&bytes, id, sizeof bytes);
+  return (bytes & 0x8080808080808080) == 0;
+}
+
 // Rules out most text at its first letter, and hexadecimal ids such as 12e45678 too.
 bool MayBeNumber(std::string_view cell) {
   for (std::size_t i = 0; i < cell.size(); ++i) {
@@ -103,7 +110,6 @@ class TableParser final : public Parser {
       if (!column.name.empty()) cells_least_ = i + 1;
       if (column.role == Role::kLabel && labels == Labels::kRequired) label_ = i;
       if (!IsFeature(column.role)) continue;
-      if (column.role == Role::kToken) token_cells_.push_back(i);
       features_.push_back({i, NameSeed(absl::AsciiStrToLower(column.name)), column.role});
     }
     ones_.assign(features_.size(), 1);
@@ -124,10 +130,6 @@ class TableParser final : public Parser {
 
     const Label label = label_ ? ParseLabel(cells[*label_], layout_.decimal) : Label::kMissing;
     if (label_ && !IsBinary(label)) throw BadLabel(label, cells[*label_], ColumnName(*label_));
-    // A token is hashed byte for byte, but must still be valid text.
-    if (!token_cells_.empty() && !IsAscii(record)) {
-      for (const std::size_t cell : token_cells_) Text(cell, cells[cell], scratch.text);
-    }
     const std::size_t begin = rows.keys.size();
     rows.keys.resize(begin + features_.size());
     rows.values.insert(rows.values.end(), ones_.begin(), ones_.end());
@@ -139,6 +141,9 @@ class TableParser final : public Parser {
       if (feature.role == Role::kToken && (cell.size() & ~kCriteoIdBytes) == 0) {
         const std::size_t present = cell.size() / kCriteoIdBytes;
         const std::array<const char*, 2> texts = {"00000000", cell.data()};
+        if (!IsAsciiId(texts[present])) [[unlikely]] {
+          Text(feature.cell, cell, scratch.text);
+        }
         keys[end] = FixedTextKey<kCriteoIdBytes>(feature.seed, texts[present]);
         end += present;
       } else if (feature.role == Role::kCount) {
@@ -169,7 +174,11 @@ class TableParser final : public Parser {
   };
 
   std::uint64_t KeyOf(const Feature& feature, std::string_view cell, std::string& storage) const {
-    if (feature.role == Role::kToken) return TextKey(feature.seed, cell);
+    if (feature.role == Role::kToken) {
+      // A token is hashed byte for byte, but must still be valid text.
+      Text(feature.cell, cell, storage);
+      return TextKey(feature.seed, cell);
+    }
     if (feature.role != Role::kCategory) return NumericKey(feature.seed);
     const std::optional<std::string_view> canonical = Canonical(cell, layout_.decimal, storage);
     return TextKey(feature.seed, canonical ? *canonical : Text(feature.cell, cell, storage));
@@ -247,7 +256,6 @@ class TableParser final : public Parser {
   const TableLayout layout_;
   const std::array<std::uint8_t, 8192>& small_bins_ = SmallBins();
   std::vector<Feature> features_;
-  std::vector<std::size_t> token_cells_;
   std::vector<float> ones_;
   std::optional<std::size_t> label_;
   std::size_t cells_least_ = 0;  // Columns with no name at the end of the header may be left off.
