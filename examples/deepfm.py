@@ -19,7 +19,7 @@ import torch
 from torch import Tensor, nn
 
 import chainring
-from chainring.torch import DenseParameters, Embedding, EmbeddingBag
+from chainring.torch import DenseParameters, Embedding, EmbeddingBag, prefetch
 
 INTEGERS, FIELDS = 13, 39
 FACTORS = 8
@@ -78,8 +78,7 @@ class DeepFm(nn.Module):
         )
 
     def prefetch(self, ids: Tensor) -> None:
-        self.weights.prefetch(ids)
-        self.factors.prefetch(ids)
+        prefetch([(self.weights, ids), (self.factors, ids)])  # One request for both tables.
 
     def forward(self, ids: Tensor) -> Tensor:
         factors = self.factors(ids)

@@ -12,7 +12,8 @@ endif()
 find_package(nanobind CONFIG REQUIRED)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/chainring)
-nanobind_add_module(chainring_python NB_SUPPRESS_WARNINGS native.cc)
+nanobind_add_module(chainring_python NB_SUPPRESS_WARNINGS
+                    client.cc many_tables.cc native.cc settings.cc table.cc worker.cc)
 target_compile_options(nanobind-static PRIVATE -w)
 target_compile_definitions(chainring_python PRIVATE CHAINRING_VERSION="${PROJECT_VERSION}")
 target_link_libraries(chainring_python PRIVATE chainring_transfer chainring_worker)

@@ -4,6 +4,7 @@
 #include <nanobind/nanobind.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <exception>
 #include <memory>
 #include <optional>
@@ -64,6 +65,42 @@ class Released {
   PyThreadState* thread_;
 };
 
+// Keeps Python objects alive while the SDK reads their memory. The SDK ends a loan on any thread
+// and under its own lock, where waiting for the GIL could deadlock. So an ended loan only joins a
+// list, which has no lock for a fork to inherit, and a later call drops the object.
+class Loans {
+ public:
+  // The caller holds the GIL.
+  static std::shared_ptr<const void> Lend(nb::handle object) {
+    auto* const loan = new Loan{object.ptr(), nullptr};
+    object.inc_ref();
+    return std::shared_ptr<Loan>(loan, [](Loan* ended) {
+      ended->next = ended_.load();
+      while (!ended_.compare_exchange_weak(ended->next, ended)) {
+      }
+    });
+  }
+
+  // The caller holds the GIL.
+  static void DropEnded() {
+    if (ended_.load(std::memory_order_relaxed) == nullptr) return;
+    const nb::error_scope in_flight;
+    for (Loan* loan = ended_.exchange(nullptr); loan != nullptr;) {
+      // An object's destructor may release the GIL, as that of a tensor does.
+      StayIfExiting([&] { Py_DECREF(loan->object); });
+      delete std::exchange(loan, loan->next);
+    }
+  }
+
+ private:
+  struct Loan {
+    PyObject* object;
+    Loan* next;
+  };
+
+  static inline std::atomic<Loan*> ended_ = nullptr;
+};
+
 // What a signal handler raised takes the place of the call's own outcome.
 template <typename Call>
 auto WithoutGil(Call call) {
@@ -76,6 +113,7 @@ auto WithoutGil(Call call) {
     } catch (const std::exception&) {
       failure = std::current_exception();
     }
+    Loans::DropEnded();
     if (PyErr_Occurred() != nullptr) throw nb::python_error();
     if (failure) std::rethrow_exception(failure);
   } else {
@@ -107,6 +145,7 @@ class Owned {
         const Released released;
         object_.reset();
       }
+      Loans::DropEnded();
       if (PyErr_Occurred() != nullptr) PyErr_WriteUnraisable(nullptr);
     }
   }

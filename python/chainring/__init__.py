@@ -32,7 +32,7 @@ from ._errors import (
     Timeout,
 )
 from ._job import Chunk, Job, Progress
-from ._pending import Pending, PendingRows
+from ._pending import Pending, PendingManyRows, PendingRows
 from ._settings import (
     SGD,
     AdaGrad,
@@ -79,6 +79,7 @@ __all__ = [
     "NotFound",
     "Overflow",
     "Pending",
+    "PendingManyRows",
     "PendingRows",
     "Progress",
     "Proximal",

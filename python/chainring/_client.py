@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple, Self
 
 from . import _native
+from ._arrays import Rows
 from ._backup import FilePath, ImportResult, SnapshotInfo, as_path
 from ._errors import InvalidArgument
 from ._exit import close_at_exit
+from ._pending import Pending, PendingManyRows
 from ._settings import Delay, Initializer, Retention, TableSettings, Updater, decode, encode
-from ._table import Table
+from ._table import Table, TableKeys, TableValues, many_tables
 from ._worker import Worker, leave
 
 # In the order of the enumeration in options.h.
@@ -102,6 +104,24 @@ class Client:
     def tables(self) -> list[TableSettings]:
         """Every table of the cluster."""
         return [decode(settings) for settings in self._native.tables()]
+
+    def push_many(self, parts: Iterable[TableValues]) -> Pending:
+        """Does what Table.push would for each (table, keys, values), in order, in one request.
+
+        Bad arguments in any part queue nothing.
+        """
+        return Pending(many_tables.push(self._native, parts), self)
+
+    def pull_many(self, parts: Iterable[TableKeys], timeout: float | None = None) -> list[Rows]:
+        """What Table.pull would give for each (table, keys), in one request.
+
+        The arrays are views of one block of memory, which any of them keeps alive.
+        """
+        return many_tables.pull(self._native, parts, timeout)
+
+    def pull_many_async(self, parts: Iterable[TableKeys]) -> PendingManyRows:
+        """Starts a pull of many tables."""
+        return PendingManyRows(*many_tables.pull_async(self._native, parts), self)
 
     def join(
         self, group: str, size: int = 1, *, rank: int | None = None, timeout: float | None = None

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from . import _native
 from ._arrays import Rows
 from ._errors import Error
 
 if TYPE_CHECKING:
+    from ._client import Client
     from ._table import Table
+
+_Result = TypeVar("_Result")
 
 
 class Pending:
     """A write on its way. Dropping it does not cancel the write."""
 
-    __slots__ = ("_native", "_table")
+    __slots__ = ("_native", "_owner")
 
-    def __init__(self, native: _native.Pending, table: Table) -> None:
+    def __init__(self, native: _native.Pending, owner: Table | Client) -> None:
         self._native = native
-        self._table = table  # Keeps the client open.
+        self._owner = owner  # Keeps the client open.
 
     def wait(self, timeout: float | None = None) -> None:
         """Returns once the write is applied, exactly once, and replicated.
@@ -51,24 +55,18 @@ class Pending:
         _then(self._native, callback, report)
 
 
-class PendingRows:
-    """A pull on its way."""
+class _PendingPull(ABC, Generic[_Result]):
+    __slots__ = ("_native",)
+    _native: _native.PendingRows
 
-    __slots__ = ("_native", "_table")
-
-    def __init__(self, native: _native.PendingRows, table: Table) -> None:
-        self._native = native
-        self._table = table
-
-    def wait(self, timeout: float | None = None) -> Rows:
-        """The rows, of shape (keys, dim), in the order asked. Every call gives the same memory."""
-        return self._native.wait(self._table._dim, timeout)
+    @abstractmethod
+    def wait(self, timeout: float | None = None) -> _Result: ...
 
     def done(self) -> bool:
         """Whether `wait` would return or raise at once."""
         return self._native.done()
 
-    def then(self, callback: Callable[[Error | None, Rows | None], object]) -> None:
+    def then(self, callback: Callable[[Error | None, _Result | None], object]) -> None:
         """As Pending.then, with `callback(error, rows)`. One of the two is None."""
 
         def report() -> None:
@@ -85,6 +83,37 @@ class PendingRows:
     def staleness(self) -> int:
         """For a worker's pull that is done: how many iterations the slowest worker was behind."""
         return self._native.staleness()
+
+
+class PendingRows(_PendingPull[Rows]):
+    """A pull on its way."""
+
+    __slots__ = ("_table",)
+
+    def __init__(self, native: _native.PendingRows, table: Table) -> None:
+        self._native = native
+        self._table = table
+
+    def wait(self, timeout: float | None = None) -> Rows:
+        """The rows, of shape (keys, dim), in the order asked. Every call gives the same memory."""
+        return self._native.wait(self._table._dim, timeout)
+
+
+class PendingManyRows(_PendingPull[list[Rows]]):
+    """A pull of many tables on its way."""
+
+    __slots__ = ("_client", "_shapes")
+
+    def __init__(
+        self, native: _native.PendingRows, shapes: _native.RowShapes, client: Client
+    ) -> None:
+        self._native = native
+        self._shapes = shapes
+        self._client = client  # Keeps the client open.
+
+    def wait(self, timeout: float | None = None) -> list[Rows]:
+        """For each part, its rows, of shape (keys, dim). Every call gives the same memory."""
+        return self._shapes.split(self._native.wait(1, timeout))
 
 
 def _then(

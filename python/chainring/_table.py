@@ -5,7 +5,7 @@ from __future__ import annotations
 import queue
 import threading
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -72,10 +72,19 @@ class Table:
         """Runs the updater. A repeated key's values are summed; under Assign the last wins."""
         return Pending(self._native.push(as_keys(keys), as_values(values, self._dim), None), self)
 
-    def push_range(self, first: int, values: Values) -> Pending:
-        """Pushes to the keys from `first` on, as many as `values` has rows."""
-        rows = as_values(values, self._dim)
-        return Pending(self._native.push_range(as_key(first), rows, None), self)
+    def push_range(self, first: int, values: Values, *, lend: bool = False) -> Pending:
+        """Pushes to the keys from `first` on, as many as `values` has rows.
+
+        With `lend`, a dense table that is not sequential reads the values where they lie, in place
+        of a copy. They are kept alive, but must not change until the push is done.
+        """
+        return self._push_range(first, values, lend, None)
+
+    def _push_range(
+        self, first: int, values: Values, lend: bool, worker: _native.Worker | None
+    ) -> Pending:
+        push = self._native.push_range_lent if lend else self._native.push_range
+        return Pending(push(as_key(first), as_values(values, self._dim), worker), self)
 
     def set(self, keys: Keys, values: Values) -> Pending:
         """Sets weights outright, bypassing the updater, whose state for them starts afresh."""
@@ -189,3 +198,10 @@ class Table:
                 self._native.dim()  # Raises in a forked child, where no batch would ever come.
         finally:
             wanted.put(False)
+
+
+# One table's part in a call on many tables.
+TableKeys: TypeAlias = tuple[Table, Keys]
+TableValues: TypeAlias = tuple[Table, Keys, Values]
+
+many_tables = _native.ManyTables(Table, as_keys, as_values)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Self
 
 from . import _native
 from ._arrays import Keys, Rows, Values, as_key, as_keys, as_values
 from ._errors import InvalidArgument
-from ._pending import Pending, PendingRows
-from ._table import Table
+from ._pending import Pending, PendingManyRows, PendingRows
+from ._table import Table, TableKeys, TableValues, many_tables
 
 if TYPE_CHECKING:
     from ._client import Client
@@ -69,10 +69,11 @@ class Worker:
         rows = as_values(values, table._dim)
         return Pending(table._native.push(as_keys(keys), rows, self._native), table)
 
-    def push_range(self, table: Table, first: int, values: Values) -> Pending:
+    def push_range(
+        self, table: Table, first: int, values: Values, *, lend: bool = False
+    ) -> Pending:
         """As Table.push_range."""
-        rows = as_values(values, table._dim)
-        return Pending(table._native.push_range(as_key(first), rows, self._native), table)
+        return table._push_range(first, values, lend, self._native)
 
     def pull(
         self, table: Table, keys: Keys, timeout: float | None = None, *, out: Any = None
@@ -102,6 +103,18 @@ class Worker:
         """As Table.push_pull_range."""
         rows = as_values(values, table._dim)
         return PendingRows(table._native.push_pull_range(as_key(first), rows, self._native), table)
+
+    def push_many(self, parts: Iterable[TableValues]) -> Pending:
+        """As Client.push_many."""
+        return Pending(many_tables.push(self._native, parts), self._client)
+
+    def pull_many(self, parts: Iterable[TableKeys], timeout: float | None = None) -> list[Rows]:
+        """As Client.pull_many, within each table's delay."""
+        return many_tables.pull(self._native, parts, timeout)
+
+    def pull_many_async(self, parts: Iterable[TableKeys]) -> PendingManyRows:
+        """As Client.pull_many_async."""
+        return PendingManyRows(*many_tables.pull_async(self._native, parts), self._client)
 
     def next_iteration(
         self, table: Table | None = None, begin: int | None = None, end: int | None = None

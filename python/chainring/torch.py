@@ -6,12 +6,14 @@ import hashlib
 import itertools
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
+from ._client import Client
 from ._errors import InvalidArgument, SettingsMismatch, Timeout
-from ._pending import Pending, PendingRows
+from ._pending import Pending
 from ._settings import Delay, Updater
 from ._table import Table
 from ._worker import Worker
@@ -28,7 +30,7 @@ except ModuleNotFoundError as error:
         name="torch",
     ) from None
 
-__all__ = ["DenseParameters", "Embedding", "EmbeddingBag"]
+__all__ = ["DenseParameters", "Embedding", "EmbeddingBag", "prefetch"]
 
 _PREFETCHES_MAX = 8
 _LAYOUT = "torch.layout"
@@ -46,24 +48,83 @@ class _Pushes:
             self._pending.popleft().wait()
 
 
+class _Request:
+    """One pull of the keys of one or more tables, whose gradients go back in one push."""
+
+    def __init__(
+        self, sender: Worker | Client, parts: Sequence[tuple[Table, Tensor]], pushes: _Pushes
+    ) -> None:
+        self._return = _Return(sender, parts, pushes)
+        self.pull = sender.pull_many_async(parts)
+        self.iteration = sender.iteration if isinstance(sender, Worker) else 0
+        self._rows: list[Tensor] = []
+        self._trained: Sequence[Tensor] = ()
+
+    def rows(self, part: int, trained: bool) -> Tensor:
+        """Waits for one table's rows. If they are `trained`, their gradient is pushed."""
+        if not self._rows:
+            self._rows = [torch.from_numpy(rows) for rows in self.pull.wait()]
+        if not trained:
+            return self._rows[part]
+        if not self._trained:
+            # Autograd records a function only if one of its inputs needs a gradient.
+            anchor = torch.empty(0, requires_grad=True)
+            self._trained = _PushInBackward.apply(anchor, self._rows, self._return)
+        return self._trained[part]
+
+
+@dataclass
+class _Return:
+    """Where a request's gradients go. It holds no rows, which would make a cycle with the graph."""
+
+    sender: Worker | Client
+    parts: Sequence[tuple[Table, Tensor]]
+    pushes: _Pushes
+
+    def push(self, gradients: Sequence[Tensor | None]) -> None:
+        parts = [
+            (table, keys, gradient)
+            for (table, keys), gradient in zip(self.parts, gradients, strict=True)
+            if gradient is not None
+        ]
+        self.pushes.add(self.sender.push_many(parts))
+
+
+class _PushInBackward(torch.autograd.Function):
+    """One node for the rows of all tables, so that autograd hands over all gradients at once."""
+
+    @staticmethod
+    def forward(ctx: Any, anchor: Tensor, rows: list[Tensor], back: _Return) -> tuple[Tensor, ...]:
+        ctx.back = back
+        ctx.set_materialize_grads(False)
+        return tuple(each.detach() for each in rows)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[None, None, None]:
+        ctx.back.push(gradients)
+        return None, None, None
+
+
+def _refuse_sequential(name: str, gradient: Tensor | None) -> None:
+    if gradient is not None:
+        raise InvalidArgument(f"the sequential table {name!r} is trained through a worker")
+
+
 @dataclass
 class _Lookup:
-    """A batch's pull. The padding id has no key, and the place after the last."""
+    """A batch's part in a request. The padding id has no key, and the place after the last."""
 
     ids: Tensor
     keys: Tensor
     places: Tensor
-    pull: PendingRows
-    iteration: int
+    request: _Request
+    part: int
 
 
 class _Rows(torch.nn.Module):
     def __init__(self, table: Table, worker: Worker | None, padding_idx: int | None) -> None:
         super().__init__()
-        if worker is None and table.settings().delay == "sequential":
-            self._unwritable = f"the sequential table {table.name!r} is trained through a worker"
-        else:
-            self._unwritable = ""
+        self._unwritable = worker is None and table.settings().delay == "sequential"
         self.table = table
         self.worker = worker
         self.padding_idx = padding_idx
@@ -80,7 +141,7 @@ class _Rows(torch.nn.Module):
         The rows are those of now, so they lack this step's push. If that would break the table's
         delay, as it always would in a sequential table, `forward` pulls them again.
         """
-        self._prefetched.append(self._start(self._signed(input).clone()))
+        prefetch([(self, input)])
 
     @staticmethod
     def _signed(input: Tensor) -> Tensor:
@@ -91,12 +152,14 @@ class _Rows(torch.nn.Module):
         ids: Tensor = input.to("cpu", torch.int64)
         return ids
 
-    def _pull(self, keys: Tensor) -> tuple[PendingRows, int]:
-        if self.worker is None:
-            return self.table.pull_async(keys), 0
-        return self.worker.pull_async(self.table, keys), self.worker.iteration
+    def _sender(self) -> Worker | Client:
+        return self.table._client if self.worker is None else self.worker
 
-    def _start(self, ids: Tensor) -> _Lookup:
+    def _pull(self, keys: Tensor) -> _Request:
+        return _Request(self._sender(), [(self.table, keys)], self._pushes)
+
+    def _distinct(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+        """The keys to pull, and each id's place among them."""
         if self.padding_idx is None:
             keys, places = torch.unique(ids, return_inverse=True)
         else:
@@ -104,16 +167,16 @@ class _Rows(torch.nn.Module):
             keys, real_places = torch.unique(ids[real], return_inverse=True)
             places = torch.full_like(ids, len(keys))
             places[real] = real_places
-        return _Lookup(ids, keys, places, *self._pull(keys))
+        return keys, places
 
-    def _too_old(self, lookup: _Lookup) -> bool:
-        if self.worker is None or not (age := self.worker.iteration - lookup.iteration):
+    def _too_old(self, request: _Request) -> bool:
+        if self.worker is None or not (age := self.worker.iteration - request.iteration):
             return False
         delay = self.table.settings().delay
         if isinstance(delay, str):
             return True
-        lookup.pull.wait()
-        return age + lookup.pull.staleness > delay
+        request.rows(0, trained=False)
+        return age + request.pull.staleness > delay
 
     def _lookup(self, ids: Tensor) -> _Lookup:
         for index, lookup in enumerate(self._prefetched):
@@ -121,32 +184,42 @@ class _Rows(torch.nn.Module):
                 # Those before it were passed over, and would be ever staler.
                 for _ in range(index + 1):
                     self._prefetched.popleft()
-                if self._too_old(lookup):
-                    lookup.pull, lookup.iteration = self._pull(lookup.keys)
+                if self._too_old(lookup.request):
+                    lookup.request, lookup.part = self._pull(lookup.keys), 0
                 return lookup
-        return self._start(ids)
-
-    def _push(self, keys: Tensor, gradient: Tensor) -> None:
-        if self._unwritable:
-            raise InvalidArgument(self._unwritable)
-        if self.worker is None:
-            self._pushes.add(self.table.push(keys, gradient))
-        else:
-            self._pushes.add(self.worker.push(self.table, keys, gradient))
+        keys, places = self._distinct(ids)
+        return _Lookup(ids, keys, places, self._pull(keys), 0)
 
     def _weights(self, input: Tensor) -> tuple[Tensor, Tensor, int | None]:
         """A row for each distinct id, each id's place among them, and that of the padding."""
         lookup = self._lookup(self._signed(input))
-        keys = lookup.keys
-        weights = torch.from_numpy(lookup.pull.wait())
-        if self.training and torch.is_grad_enabled():
-            weights.requires_grad_()
-            weights.register_hook(lambda gradient: self._push(keys, gradient))
+        weights = lookup.request.rows(lookup.part, self.training and torch.is_grad_enabled())
+        if self._unwritable and weights.requires_grad:
+            weights.register_hook(partial(_refuse_sequential, self.table.name))
         padding = None
         if self.padding_idx is not None:
-            padding = len(keys)
+            padding = len(lookup.keys)
             weights = functional.pad(weights, (0, 0, 0, 1))
         return weights.to(input.device), lookup.places.to(input.device), padding
+
+
+def prefetch(inputs: Iterable[tuple[_Rows, Tensor]]) -> None:
+    """As `module.prefetch(input)` for each pair, in one request. The gradients go back in one too.
+
+    The modules are Embeddings or EmbeddingBags with one worker, or with none and one client. Just
+    before their `forward`, this saves the wait for each module's own pull.
+    """
+    pairs = [(module, module._signed(input).clone()) for module, input in inputs]
+    if not pairs:
+        return
+    first = pairs[0][0]
+    if any(module._sender() is not first._sender() for module, _ in pairs):
+        raise InvalidArgument("modules that prefetch together need the same worker, or all none")
+    distinct = [module._distinct(ids) for module, ids in pairs]
+    parts = [(module.table, keys) for (module, _), (keys, _) in zip(pairs, distinct, strict=True)]
+    request = _Request(first._sender(), parts, first._pushes)
+    for part, (module, ids) in enumerate(pairs):
+        module._prefetched.append(_Lookup(ids, *distinct[part], request, part))
 
 
 class Embedding(_Rows):
@@ -270,7 +343,8 @@ class DenseParameters:
             neighbours = list(run)
             if not missing:
                 gradients = _flat(each.grad for each in neighbours if each.grad is not None)
-                self._pushes.add(self._worker.push_range(self.table, first, gradients))
+                # The concatenation is a copy that nothing else changes.
+                self._pushes.add(self._worker.push_range(self.table, first, gradients, lend=True))
             first += sum(each.numel() for each in neighbours)
         for each in self._parameters:
             each.grad = None

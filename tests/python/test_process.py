@@ -51,6 +51,7 @@ class Interpreter(ClusterCase):
         pull = ahead.pull_async(table, [1])
         interrupt(ahead.pull, table, [1])
         interrupt(pull.wait)
+        interrupt(ahead.pull_many, [(table, [1]), (table, [2])])
         interrupt(ahead.barrier)
         interrupt(client.join, "never full", 2)
 
@@ -67,7 +68,7 @@ class Interpreter(ClusterCase):
         print(pull.wait().item(), ahead.pull(table, [1]).item())
         os._exit(0)
         """)
-        self.assertEqual(self.output(child), "interrupted\n" * 5 + "1.0 1.0\n")
+        self.assertEqual(self.output(child), "interrupted\n" * 6 + "1.0 1.0\n")
 
     def test_a_handler_that_returns_may_use_the_client_and_ends_no_wait(self):
         child = self.stuck("""

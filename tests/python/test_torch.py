@@ -8,13 +8,14 @@ import sys
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch.testing import assert_close
 
 import chainring
 from chainring import _arrays, kvstore
-from chainring.torch import DenseParameters, Embedding, EmbeddingBag
+from chainring.torch import DenseParameters, Embedding, EmbeddingBag, prefetch
 from support import ROOT, ClusterCase, start_cluster
 
 torch.set_num_threads(1)
@@ -133,6 +134,31 @@ class Modules(ClusterCase):
             for _ in range(age):
                 worker.next_iteration()
             self.assertEqual(module(ids).item(), expected)
+
+    def test_modules_that_prefetch_together_make_one_pull_and_one_push(self):
+        worker = self.client.join(self.name)
+        tables = [self.client.table(f"{self.name}-{dim}", dim=dim) for dim in (1, 2, 3, 4)]
+        bag = EmbeddingBag(tables[0], worker, mode="sum", padding_idx=0)
+        wide, frozen, unused = (Embedding(table, worker) for table in tables[1:])
+        frozen.eval()
+        ids = torch.tensor([[7, 0, 7]])
+        for table in tables:
+            table.set([7], [5] * table.dim)
+        with (
+            mock.patch.object(worker, "pull_many_async", wraps=worker.pull_many_async) as pull,
+            mock.patch.object(worker, "push_many", wraps=worker.push_many) as push,
+        ):
+            prefetch((module, ids) for module in (bag, wide, frozen, unused))
+            loss = bag(ids).sum() + 3 * wide(ids).sum() + frozen(ids).sum()
+            loss.backward()
+        self.assertEqual(loss.item(), 10 + 3 * 20 + 30)
+        self.assertEqual((pull.call_count, push.call_count), (1, 1))
+        self.assertEqual(
+            [table.pull([7, 0])[:, 0].tolist() for table in tables],
+            [[7, 0], [11, 3], [5, 0], [5, 0]],
+        )
+        with self.assertRaisesRegex(chainring.InvalidArgument, "same worker"):
+            prefetch([(wide, ids), (Embedding(tables[1]), ids)])
 
     def test_dense_parameters_start_from_rank_0_and_resume(self):
         def train(rank):
