@@ -36,7 +36,9 @@ Arguments ParseArguments(int argc, const char* const* argv) {
   Arguments arguments{ParseKind(argv[1]),
                       chainring::Seconds(Parse("SECONDS", argv[2], 0.0, kSecondsMax)),
                       Parse("IN_FLIGHT", argv[3], 1U, kInFlightMax)};
-  if (arguments.kind == Kind::kSketch) throw chainring::InvalidArgument("sketch has no baseline");
+  if (arguments.kind == Kind::kSketch || arguments.kind == Kind::kTables) {
+    throw chainring::InvalidArgument(fmt::format("{} has no baseline", argv[1]));
+  }
   if (argc == 5) arguments.keys = Parse("KEYS", argv[4], 1U, kKeysMax);
   return arguments;
 }

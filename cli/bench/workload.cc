@@ -21,17 +21,21 @@ struct Defaults {
   std::string_view name;
   std::uint32_t keys;
 };
-constexpr std::array<Defaults, 5> kDefaults = {{{"sparse", 10'000'000},
+constexpr std::array<Defaults, 6> kDefaults = {{{"sparse", 10'000'000},
                                                 {"embed", 1'000'000},
                                                 {"dense", 16 << 20},
                                                 {"latency", 1'000'000},
-                                                {"sketch", 10'000'000}}};
+                                                {"sketch", 10'000'000},
+                                                {"tables", 100'000}}};
 
 constexpr double kZipfExponent = 1.05;
 constexpr std::size_t kBatches = 1024;
 constexpr std::uint32_t kSparseBatchKeys = 10'000;
 constexpr std::uint32_t kEmbedBatchKeys = 4096;
 constexpr std::uint32_t kEmbedDim = 64;
+constexpr std::uint32_t kTableCount = 26;
+constexpr std::uint32_t kTablesBatchKeys = 128;  // Of each table.
+constexpr std::uint32_t kTablesDim = 16;
 constexpr std::size_t kLatencyBatches = 65'536;
 constexpr std::size_t kSketchBatches = 256;
 constexpr std::uint32_t kSketchBatchInserts = 10'000;
@@ -62,7 +66,9 @@ class Zipf {
   absl::zipf_distribution<std::uint64_t> ranks_;
 };
 
+// Of each table.
 std::uint32_t PartRows(Kind kind) {
+  if (kind == Kind::kTables) return kTablesBatchKeys;
   return kind == Kind::kEmbed ? kEmbedBatchKeys : kSparseBatchKeys;
 }
 
@@ -72,8 +78,9 @@ Kind ParseKind(std::string_view name) {
   for (std::size_t i = 0; i < kDefaults.size(); ++i) {
     if (kDefaults[i].name == name) return static_cast<Kind>(i);
   }
-  throw chainring::InvalidArgument("expected sparse, embed, dense, latency or sketch, not \"" +
-                                   std::string(name) + "\"");
+  throw chainring::InvalidArgument(
+      "expected sparse, embed, dense, latency, sketch or tables, not \"" + std::string(name) +
+      "\"");
 }
 
 std::string_view KindName(Kind kind) { return kDefaults[static_cast<std::size_t>(kind)].name; }
@@ -100,6 +107,16 @@ Workload::Workload(Kind kind, std::optional<std::uint32_t> keys, KeyOrder order)
     case Kind::kSketch:
       DrawInserts();
       break;
+    case Kind::kTables:
+      if (keys_ > kKeysMax / kTableCount) {
+        throw chainring::InvalidArgument("tables takes at most " +
+                                         std::to_string(kKeysMax / kTableCount) + " keys a table");
+      }
+      tables_ = kTableCount;
+      rows_ = tables_ * keys_;
+      dim_ = kTablesDim;
+      DrawDistinct(kBatches, kTablesBatchKeys);
+      break;
   }
   if (kind != Kind::kSketch) DrawValues();
   batch_keys_.reserve(batch_rows_.size());
@@ -111,17 +128,19 @@ Workload::Workload(Kind kind, std::optional<std::uint32_t> keys, KeyOrder order)
 void Workload::DrawDistinct(std::size_t batches, std::uint32_t size) {
   batches_ = batches;
   // Drawing most of a small table would take very long, and leave no skew.
-  keys_per_step_ = listed_ = std::clamp(rows_ / 10, 1U, size);
+  const std::size_t share = std::clamp(TableRows() / 10, 1U, size);
+  keys_per_step_ = listed_ = share * tables_;
   floats_ = listed_ * dim_;
   batch_rows_.resize(batches_ * listed_);
   Zipf zipf(rows_);
   learn::Random random(1);
   std::vector<bool> taken(rows_);
-  for (std::size_t batch = 0; batch < batches_; ++batch) {
-    const auto rows = std::span(batch_rows_).subspan(batch * listed_, listed_);
+  for (std::size_t number = 0; number < batches_ * tables_; ++number) {
+    const auto rows = std::span(batch_rows_).subspan(number * share, share);
+    const auto first = static_cast<std::uint32_t>(number % tables_) * TableRows();
     for (std::uint32_t& row : rows) {
       do {
-        row = kind_ == Kind::kSparse ? zipf.Next() : random.Below(rows_);
+        row = kind_ == Kind::kSparse ? zipf.Next() : first + random.Below(TableRows());
       } while (taken[row]);
       taken[row] = true;
     }
@@ -194,10 +213,12 @@ std::span<const float> Workload::ValuesOf(std::size_t batch, bool negated) const
 Batch Workload::BatchOf(std::uint64_t step) const {
   const std::size_t batch = step % batches_;
   return {std::span(batch_keys_).subspan(batch * listed_, listed_),
-          ValuesOf(batch, step / batches_ / passes_per_sign_ % 2 == 1)};
+          ValuesOf(batch, step / batches_ / passes_per_sign_ % 2 == 1), /*constant=*/true};
 }
 
-std::size_t Workload::parts() const { return dense() ? 1 : (rows_ - 1) / PartRows(kind_) + 1; }
+std::size_t Workload::parts() const {
+  return dense() ? 1 : (TableRows() - 1) / PartRows(kind_) + 1;
+}
 
 void Workload::MakePart(std::size_t number, Part& part) const {
   part.keys.clear();
@@ -208,9 +229,13 @@ void Workload::MakePart(std::size_t number, Part& part) const {
     return;
   }
   const auto first = static_cast<std::uint32_t>(number * PartRows(kind_));
-  part.rows.resize(std::min(PartRows(kind_), rows_ - first));
-  std::iota(part.rows.begin(), part.rows.end(), first);
-  Order(part.rows);
+  const std::size_t share = std::min(PartRows(kind_), TableRows() - first);
+  part.rows.resize(share * tables_);
+  for (std::uint32_t table = 0; table < tables_; ++table) {
+    const auto rows = std::span(part.rows).subspan(table * share, share);
+    std::iota(rows.begin(), rows.end(), table * TableRows() + first);
+    Order(rows);
+  }
   part.values.resize(part.rows.size() * dim_);
   float* value = part.values.data();
   for (const std::uint64_t row : part.rows) {

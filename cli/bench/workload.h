@@ -15,7 +15,7 @@ namespace cr::bench {
 
 using chainring::Key;
 
-enum class Kind { kSparse, kEmbed, kDense, kLatency, kSketch };
+enum class Kind { kSparse, kEmbed, kDense, kLatency, kSketch, kTables };
 
 // Throws InvalidArgument, which lists the names, for any other.
 Kind ParseKind(std::string_view name);
@@ -27,10 +27,12 @@ inline constexpr float kLearningRate = 0.5;
 
 enum class KeyOrder { kAny, kAscending };
 
-// What one request is about. It owns nothing.
+// What one request is about. It owns nothing. With several tables, each has an equal share of the
+// keys and of the values, table after table.
 struct Batch {
   std::span<const Key> keys;      // Empty for all of a dense table, which needs no list.
   std::span<const float> values;  // To push; a pull gets as many back.
+  bool constant = false;          // Whether the values stay as they are while the Workload lives.
 };
 
 // A piece of the table, for filling it and for reading it back.
@@ -44,12 +46,15 @@ struct Part {
 
 class Workload {
  public:
-  // Makes every batch. `keys`, from 1 to kKeysMax, is the size of the table, or for the sketch that
-  // of the stream's vocabulary.
+  // Makes every batch. `keys`, from 1 to kKeysMax, is the size of each table, or for the sketch
+  // that of the stream's vocabulary. Throws InvalidArgument if all tables have over kKeysMax
+  // together.
   Workload(Kind kind, std::optional<std::uint32_t> keys, KeyOrder order);
 
   Kind kind() const { return kind_; }
   std::uint32_t keys() const { return keys_; }
+  std::uint32_t tables() const { return tables_; }
+  // Of all tables together. No key is in two tables, so one table can stand in for them all.
   std::uint32_t rows() const { return rows_; }
   std::uint32_t dim() const { return dim_; }
   bool dense() const { return kind_ == Kind::kDense || kind_ == Kind::kSketch; }
@@ -73,6 +78,7 @@ class Workload {
  private:
   Key KeyOf(std::uint32_t row) const;
   float FillValue(std::uint64_t place) const;
+  std::uint32_t TableRows() const { return rows_ / tables_; }
   void Order(std::span<std::uint32_t> rows) const;
   void DrawDistinct(std::size_t batches, std::uint32_t size);
   void DrawInserts();
@@ -83,6 +89,7 @@ class Workload {
   KeyOrder order_;
   std::uint32_t keys_;
   std::uint32_t rows_;
+  std::uint32_t tables_ = 1;
   std::uint32_t dim_ = 1;
   std::uint64_t keys_per_step_ = 0;
 

@@ -18,13 +18,14 @@ class Trials {
         "Measure a cluster\n"
         "Fills a table of its own, times a workload, checks every value, and drops the table.",
         "chainring bench sparse --seconds 10");
-    command.Option("WORKLOAD", "", "sparse, embed, dense, latency or sketch",
+    command.Option("WORKLOAD", "", "sparse, embed, dense, latency, sketch or tables",
                    Store(bench_.kind, bench::ParseKind), Count::kRequired);
     command.Option("--seconds", "SECONDS", "How long to time it; 0 only fills and checks (5)",
                    [this](Text value) { bench_.length = ParseSeconds(value, Zero::kAllowed); });
     command.Option("--in-flight", "N", "Steps under way at once (4; latency 1)",
                    Store(bench_.in_flight, Between(1, bench::kInFlightMax)));
-    command.Option("--keys", "N", "sparse and sketch 10M, embed and latency 1M, dense 2^24",
+    command.Option("--keys", "N",
+                   "sparse and sketch 10M, embed and latency 1M, dense 2^24, tables 100K each",
                    Store(bench_.keys, Between(1, bench::kKeysMax)));
     AddFilters(command, bench_.filters);
     command.Switch("--keep", "Leave the table in the cluster", [this] { bench_.keep = true; });

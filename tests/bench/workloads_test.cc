@@ -95,7 +95,7 @@ struct Rig {
 
 TEST(Workloads, AnHonestStorePassesTheCheckAfterSeveralPassesOverTheBatches) {
   for (const Kind kind :
-       {Kind::kSparse, Kind::kEmbed, Kind::kDense, Kind::kLatency, Kind::kSketch}) {
+       {Kind::kSparse, Kind::kEmbed, Kind::kDense, Kind::kLatency, Kind::kSketch, Kind::kTables}) {
     SCOPED_TRACE(KindName(kind));
     Rig rig(kind);
     const std::uint64_t fills = rig.store.requests;
@@ -108,7 +108,8 @@ TEST(Workloads, AnHonestStorePassesTheCheckAfterSeveralPassesOverTheBatches) {
 }
 
 TEST(Workloads, OneLostOrRepeatedPushFailsTheCheck) {
-  for (const Kind kind : {Kind::kSparse, Kind::kEmbed, Kind::kDense, Kind::kSketch}) {
+  for (const Kind kind :
+       {Kind::kSparse, Kind::kEmbed, Kind::kDense, Kind::kSketch, Kind::kTables}) {
     SCOPED_TRACE(KindName(kind));
     for (const int applied : {0, 2}) {
       Rig rig(kind);
@@ -141,6 +142,27 @@ TEST(Workloads, SparseBatchesAreDistinctUnorderedAndSkewed) {
   for (const auto& [key, count] : batches_with) counts.insert(count);
   EXPECT_EQ(*counts.rbegin(), 1024);
   EXPECT_LT(*counts.begin(), 20);
+}
+
+TEST(Workloads, EachTableGetsAnEqualShareOfABatchFromTheKeysThatItWasFilledWith) {
+  const Workload workload(Kind::kTables, 1300, KeyOrder::kAny);
+  ASSERT_EQ(workload.tables(), 26);
+  std::map<Key, std::size_t> table_of;
+  Part part;
+  for (std::size_t number = 0; number < workload.parts(); ++number) {
+    workload.MakePart(number, part);
+    ASSERT_EQ(part.keys.size() % 26, 0);
+    for (std::size_t i = 0; i < part.keys.size(); ++i) {
+      ASSERT_TRUE(table_of.emplace(part.keys[i], i / (part.keys.size() / 26)).second);
+    }
+  }
+  EXPECT_EQ(table_of.size(), 26 * 1300);
+  for (const std::uint64_t step : {0, 1, 1023}) {
+    const std::span<const Key> keys = workload.BatchOf(step).keys;
+    ASSERT_EQ(keys.size(), 26 * 128);
+    EXPECT_EQ(std::set(keys.begin(), keys.end()).size(), keys.size());
+    for (std::size_t i = 0; i < keys.size(); ++i) ASSERT_EQ(table_of.at(keys[i]), i / 128);
+  }
 }
 
 TEST(Workloads, SumsStayExactInARunOfAnyLength) {
