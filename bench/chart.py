@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from matplotlib.axes import Axes
 
-from plotting import BLUE, GREY, LIGHT_GREY, save, stacked_panels
+from contestants import SYNCED
+from plotting import BLUE, GREEN, GREY, LIGHT_GREY, save, stacked_panels
 from report import figure, ratios
-from speed import METRICS, Comparison
+from speed import BARE_TCP_NAME, METRICS, PS_LITE_NAME, Comparison
 
 
 class Bar(NamedTuple):
@@ -22,14 +23,26 @@ class Bar(NamedTuple):
 
 
 def bars_of(comparison: Comparison) -> list[Bar]:
+    """Each set-up is followed by its floor, and the first of them also by ps-lite."""
+    ps_lite = comparison.series(PS_LITE_NAME)
     bars = []
-    for setup, rounds in comparison.ours.items():
-        name = f"Chainring, {setup}".replace("`", "").partition(", --")[0]
-        shares = ratios(rounds, comparison.ps_lite)
-        remark = f" ({statistics.median(shares):.2f} of ps-lite)" if shares else ""
-        bars.append(Bar(name, rounds, BLUE, remark))
-    bars.append(Bar("ps-lite, 1 server", comparison.ps_lite, GREY))
-    bars.append(Bar("bare TCP", comparison.bare_tcp, LIGHT_GREY))
+    for row in comparison.rows:
+        if row.setup.one_arc:
+            continue
+        ours, floor = comparison.series(row.setup), comparison.floor(row.setup)
+        name = str(row.setup).replace("`--transport auto`", "shared memory").replace("`", "")
+        shares = [
+            f"{statistics.median(ratios(ours, theirs)):.2f} of {baseline}"
+            for baseline, theirs in (("the floor", floor), ("ps-lite", ps_lite))
+            if theirs
+        ]
+        label = "Chainring's default" if row.setup == SYNCED else "Chainring"
+        bars.append(
+            Bar(f"{label}: {name}", ours, BLUE, f" ({', '.join(shares)})" if shares else "")
+        )
+        bars.append(Bar("the floor of that set-up", floor, GREEN))
+    bars.insert(2, Bar("ps-lite: 1 server, nothing stored", ps_lite, GREY))
+    bars.append(Bar("bare TCP", comparison.series(BARE_TCP_NAME), LIGHT_GREY))
     return [bar for bar in bars if bar.rounds]
 
 
@@ -45,7 +58,7 @@ def draw_panel(axes: Axes, workload: str, bars: Sequence[Bar]) -> None:
     axes.set_yticks(range(len(bars)), [bar.name for bar in bars])
     axes.invert_yaxis()
     # The right-hand margin holds the label of the longest bar.
-    axes.margins(x=0.3)
+    axes.margins(x=0.75)
     axes.set_xticks([])
     axes.spines["bottom"].set_visible(False)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -21,16 +21,51 @@ class Options:
     keys: Sequence[int]
     examples: int
     filters: str
+    threads: int | None
     ps_lite: bool
+    floor: Path | None
+    older: Path | None
     vw: Path | None
+
+
+@dataclass(frozen=True)
+class Target:
+    """A figure for each round, whose median must reach a bound. With none, `needs` is the flag."""
+
+    what: str
+    rounds: Sequence[float]
+    bound: float
+    at_most: bool = False
+    needs: str = ""
+
+    def verdict(self) -> str:
+        if not self.rounds:
+            return f"not measured: give {self.needs}"
+        median = statistics.median(self.rounds)
+        return (
+            "met" if (median <= self.bound if self.at_most else median >= self.bound) else "MISSED"
+        )
+
+
+@dataclass(frozen=True)
+class Findings:
+    markdown: str
+    targets: Sequence[Target] = ()
 
 
 def note(words: str) -> None:
     print(words, file=sys.stderr, flush=True)
 
 
-def interleave(turns: Mapping[Name, Callable[[], Result]], rounds: int) -> dict[Name, list[Result]]:
-    """Gives each a turn in every round. Who goes first moves on by one each time."""
+def interleave(
+    turns: Mapping[Name, Callable[[], Result]], rounds: int, warm_up: Iterable[Name] = ()
+) -> dict[Name, list[Result]]:
+    """Gives each a turn in every round. Who goes first moves on by one each time.
+
+    Those in `warm_up` first get a turn that does not count.
+    """
+    for name in warm_up:
+        turns[name]()
     names = list(turns)
     results: dict[Name, list[Result]] = {name: [] for name in names}
     for number in range(rounds):
@@ -64,3 +99,16 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     kept = [i for i in range(len(header)) if any(row[i] for row in rows)]
     lines = [header, ["---"] * len(header), *rows]
     return "".join(f"| {' | '.join(line[i] for i in kept)} |\n" for line in lines)
+
+
+def describe_targets(targets: Sequence[Target]) -> str:
+    rows = [
+        [
+            each.what,
+            spread(each.rounds),
+            f"at {'most' if each.at_most else 'least'} {each.bound:.3g}",
+            each.verdict(),
+        ]
+        for each in targets
+    ]
+    return table(["Figure", "Measured", "Target", "Verdict"], rows)

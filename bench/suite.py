@@ -11,14 +11,24 @@ import signal
 import sys
 from pathlib import Path
 
+import cpu
 import growth
+import python_speed
 import speed
 import training
 from cluster import BINARY, ClusterError
-from contestants import BARE_TCP, CLICKS, PS_LITE
-from report import Options, note
+from contestants import BARE_TCP, CLICKS, PS_LITE, PYTHON_PACKAGES
+from report import Options, describe_targets, note
 
-PARTS = {"memory": growth.memory, "stalls": growth.stalls, "train": training.measure}
+PARTS = {
+    "tables": python_speed.tables,
+    "train": training.measure,
+    "growth": growth.growth,
+    "python": python_speed.shares,
+    "memory": growth.memory,
+    "stalls": growth.stalls,
+}
+GROUPS = {"targets": [*speed.USUAL_ROWS, "tables", "train", "growth"], "speed": list(speed.ROWS)}
 
 
 def parse() -> argparse.Namespace:
@@ -27,15 +37,21 @@ def parse() -> argparse.Namespace:
         allow_abbrev=False,
         description="Measures Chainring beside its baselines, in interleaved rounds over loopback, "
         "and prints Markdown tables. Run it on a machine that does nothing else.",
-        epilog=f"Rows of the speed table: {', '.join(speed.ROWS)}. Those without a durability "
-        "have one server, and the others three replicas.",
+        epilog=f"Rows of the speed table: {', '.join(speed.ROWS)}. A bare workload has one "
+        "unwritten server over TCP, and -shared the same over shared memory. The others have three "
+        "replicas over TCP; -roles has one arc, to tell the CPU time of a head from a follower's. "
+        f"targets is {', '.join(GROUPS['targets'])}.",
     )
     add = parser.add_argument
-    add("names", nargs="*", metavar="NAME", help=f"speed (default), its rows, {', '.join(PARTS)}")
+    names = f"targets (default), speed, a row of it, {', '.join(PARTS)}"
+    add("names", nargs="*", metavar="NAME", help=names)
     add("--ps-lite", type=Path, metavar="DIR", help="a checkout of ps-lite that you have built")
+    add("--floor", metavar="PROGRAM", help="a floor that you have built; see docs/performance.md")
     add("--vw", metavar="PROGRAM", help="Vowpal Wabbit, for train")
-    add("--rounds", type=int, default=5, metavar="N", help="(5)")
-    add("--seconds", type=float, default=2, metavar="N", help="of each turn in a round (2)")
+    add("--older", metavar="PROGRAM", help="another chainring program, as one more contestant")
+    add("--rounds", type=int, default=3, metavar="N", help="(3)")
+    add("--seconds", type=float, default=1, metavar="N", help="of each turn in a round (1)")
+    add("--threads", type=int, metavar="N", help="of each server (its share of the cores)")
     add("--keys", type=int, action="append", metavar="N", help="table size; memory takes several")
     add("--examples", type=int, default=2_000_000, metavar="N", help="for train (2000000)")
     add("--filters", default="none", metavar="LIST", help="of Chainring in the speed table (none)")
@@ -43,23 +59,35 @@ def parse() -> argparse.Namespace:
     args = parser.parse_intermixed_args()
 
     for name in args.names:
-        if name not in ["speed", *speed.ROWS, *PARTS]:
+        if name not in [*GROUPS, *speed.ROWS, *PARTS]:
             parser.error(f"there is no benchmark '{name}'; --help lists them")
-    if not args.names or "speed" in args.names:
-        args.names += speed.ROWS
-    if min(args.rounds, args.examples, *args.keys or []) < 1 or not 0 < args.seconds < 1e6:
-        parser.error("--rounds, --keys and --examples must be positive, and --seconds 0 to 1000000")
+    args.names = [each for name in args.names or ["targets"] for each in GROUPS.get(name, [name])]
+    counts = [args.rounds, args.examples, args.threads, *(args.keys or [])]
+    if any(count is not None and count < 1 for count in counts) or not 0 < args.seconds < 1e6:
+        parser.error(
+            "--rounds, --keys, --examples and --threads must be positive, "
+            "and --seconds 0 to 1000000"
+        )
+    if args.floor and args.keys:
+        parser.error("the floor's tables have the usual sizes, so --floor rules out --keys")
     if args.chart and not set(args.names) & set(speed.ROWS):
         parser.error("--chart draws the speed table, so it needs one of its rows")
     if args.chart and not args.chart.parent.is_dir():
         parser.error(f"there is no folder {args.chart.parent} for the chart")
     if args.chart and not importlib.util.find_spec("matplotlib"):
         parser.error("--chart needs matplotlib; use ./dev bench, which installs it")
-    if args.vw and not shutil.which(args.vw):
-        parser.error(f"--vw: there is no program {args.vw}")
-    for program in [Path(BINARY), BARE_TCP, CLICKS, *([PS_LITE] if args.ps_lite else [])]:
-        if not program.is_file():
-            parser.error(f"there is no {program}; ./dev bench builds it")
+    for flag in "floor", "vw", "older":
+        if given := getattr(args, flag):
+            if not (found := shutil.which(given)):
+                parser.error(f"--{flag}: there is no program {given}")
+            setattr(args, flag, Path(found).absolute())
+    needed = [Path(BINARY), *([PS_LITE] if args.ps_lite else [])]
+    needed += [BARE_TCP] if set(args.names) & set(speed.ROWS) else []
+    needed += [CLICKS] if "train" in args.names else []
+    needed += [PYTHON_PACKAGES / "chainring"] if {"tables", "python"} & set(args.names) else []
+    for path in needed:
+        if not path.exists():
+            parser.error(f"there is no {path}; ./dev bench builds it")
     return args
 
 
@@ -81,24 +109,35 @@ def main() -> int:
         keys=args.keys or [],
         examples=args.examples,
         filters=args.filters,
+        threads=args.threads,
         ps_lite=args.ps_lite is not None,
-        vw=Path(args.vw) if args.vw else None,
+        floor=args.floor or None,
+        older=args.older or None,
+        vw=args.vw or None,
     )
     # Unwinding is what ends the processes.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     print(f"{machine()}. Medians of {args.rounds} rounds, with the least and the greatest.")
     try:
-        if comparisons := speed.measure(args.names, options):
+        comparisons = speed.measure(args.names, options)
+        targets = speed.targets(comparisons)
+        if comparisons:
             if args.filters != "none":
                 print(f"Chainring has `--filters {args.filters}`.")
             print(f"\n{speed.describe(comparisons)}", end="", flush=True)
+            if costs := cpu.describe(comparisons):
+                print(f"\n{costs}", end="", flush=True)
             if args.chart:
                 import chart  # It needs matplotlib, which a run without a chart must not.
 
                 chart.draw(comparisons, args.chart)
         for name, part in PARTS.items():
             if name in args.names:
-                print(f"\n{part(options)}", end="", flush=True)
+                findings = part(options)
+                targets += findings.targets
+                print(f"\n{findings.markdown}", end="", flush=True)
+        if targets:
+            print(f"\n{describe_targets(targets)}", end="")
     except (ClusterError, OSError) as error:
         note(f"bench: {error}")
         return 1

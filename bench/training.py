@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import os
-import shlex
 import subprocess
 import tempfile
 import time
@@ -13,22 +12,15 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from cluster import Arg, Cluster, ClusterError
-from contestants import CLICKS, Setup
-from report import Options, interleave, note, ratios, spread, table
+from cluster import Arg, Cluster
+from contestants import CLICKS, DEFAULT, Setup, output_of
+from report import Findings, Options, Target, interleave, note, ratios, spread, table
 
 TEST_EXAMPLES_MAX = 200_000
 VW = "Vowpal Wabbit"
+RATIO_MIN = 1.0
 # The settings that `train` has by default. More bits cost it speed, and fewer cost it AUC.
 VW_FLAGS = "--ftrl --ftrl_alpha 0.1 --ftrl_beta 1 --l2 1 --loss_function logistic -b 22"
-
-
-def output_of(*command: Arg) -> str:
-    words = list(map(str, command))
-    done = subprocess.run(words, capture_output=True, text=True, check=False)
-    if done.returncode != 0:
-        raise ClusterError(f"{shlex.join(words)} exited {done.returncode}:\n{done.stderr}")
-    return done.stdout
 
 
 def seconds_of(*command: Arg) -> float:
@@ -74,7 +66,11 @@ def vw_scores(vw: Path, folder: Path) -> str:
     return scores.read_text()
 
 
-def measure(options: Options) -> str:
+def name_of(setup: Setup, order: str) -> str:
+    return f"Chainring, {setup}, `--{order}`"
+
+
+def measure(options: Options) -> Findings:
     note("train: generating the rows")
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="chainring-")))
@@ -87,15 +83,13 @@ def measure(options: Options) -> str:
 
         turns: dict[str, Callable[[], float]] = {}
         scorers: dict[str, Callable[[], str]] = {}
-        for setup, order in [
-            (Setup(1, "log"), "no-shuffle"),
-            (Setup(1, "log"), "shuffle"),
-            (Setup(3, "log"), "no-shuffle"),
-        ]:
-            cluster = stack.enter_context(setup.cluster())
-            name = f"Chainring, {setup}, `--{order}`"
-            turns[name] = partial(train, setup, cluster, folder / "train.criteo", order)
-            scorers[name] = partial(output_of, *cluster.command("predict", test, "--table", order))
+        for setup in DEFAULT.versions(options):
+            cluster = stack.enter_context(setup.cluster(options))
+            for order in "no-shuffle", "shuffle":
+                name = name_of(setup, order)
+                turns[name] = partial(train, setup, cluster, folder / "train.criteo", order)
+                predict = cluster.command("predict", test, "--table", order)
+                scorers[name] = partial(output_of, *predict)
         if options.vw:
             flags: list[Arg] = ["--quiet", *VW_FLAGS.split(), "-d", folder / "train.vw"]
             turns[VW] = partial(seconds_of, options.vw, *flags)
@@ -115,4 +109,7 @@ def measure(options: Options) -> str:
             for name, score in scorers.items()
         ]
     trainer = f"One pass over {options.examples:,} examples"
-    return table([trainer, "Thousand examples/s", f"Ratio to {VW}", "Test AUC"], rows)
+    header = [trainer, "Thousand examples/s", f"Ratio to {VW}", "Test AUC"]
+    in_order = ratios(rates[name_of(DEFAULT, "no-shuffle")], rates.get(VW, []))
+    target = Target(f"train in order, {DEFAULT}: ratio to {VW}", in_order, RATIO_MIN, needs="--vw")
+    return Findings(table(header, rows), [target])

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
-from cluster import PATIENCE_SECONDS, ROOT, Cluster, read_line, run
+from cluster import BINARY, PATIENCE_SECONDS, ROOT, Cluster, read_line, run
 from support import PATIENT, Case
 
 PYTHON = os.environ.get("CHAINRING_TEST_PYTHON", sys.executable)
@@ -37,6 +37,7 @@ class Command(Case):
             ("dense", 2000, 8, 2000),
             ("latency", 1, 4, 2000),
             ("sketch", 2000, 16, 4 << 20),
+            ("tables", 26 * 128, 128, 2 * 26 * 2000),
         ]:
             with self.subTest(workload):
                 report = self.cluster.json("bench", workload, *SMALL)
@@ -57,6 +58,28 @@ class Command(Case):
         self.cluster.run("push", self.tables()[0]["name"], stdin="77 1\n")
         bench.stdin.write(b"\n")
         self.assert_error(self.finish(bench), 1, "1 of 2000 rows", "key 77")
+        self.assertEqual(self.tables(), [])
+
+    def test_tables_are_set_beside_one_table_with_as_many_keys(self):
+        bench = self.filled("tables")
+        self.assertEqual([(each["dim"], each["delay"]) for each in self.tables()], [(16, 2)] * 27)
+        bench.stdin.write(b"\n")
+        for report in map(json.loads, self.finish(bench).stdout.splitlines()):
+            one = report["one_table"]
+            self.assertEqual(
+                round(one["keys_per_second"] * one["seconds"]), one["steps"] * 26 * 128
+            )
+            self.assertAlmostEqual(
+                report["times_one_table"], one["keys_per_second"] / report["keys_per_second"]
+            )
+        self.assertIn("fill", report)
+
+    def test_a_changed_row_in_any_of_the_tables_fails_the_check(self):
+        bench = self.filled("tables")
+        name = next(each["name"] for each in self.tables() if each["name"].endswith("-25"))
+        key = min(self.cluster.pull_all(name))
+        self.cluster.run("push", name, stdin=f"{key}{' 1' * 16}\n")
+        self.assert_error(self.finish(bench), 1, "1 of 52000 rows", f"key {key}")
         self.assertEqual(self.tables(), [])
 
     def test_rounds_on_cue_add_up(self):
@@ -94,6 +117,7 @@ class Command(Case):
             ("", "WORKLOAD"),
             ("spars", "sparse, embed", "spars"),
             ("sparse --keys 0", "--keys"),
+            ("tables --keys 2000000000", "at most"),
             ("sparse --in-flight 0", "--in-flight"),
             ("sparse --seconds -1", "--seconds"),
             ("sparse --filters gzip", "--filters", "gzip"),
@@ -108,28 +132,76 @@ class Measure(Case):
         command = [PYTHON, "-B", ROOT / "bench/measure", *args]
         return subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
 
-    def test_prints_a_row_for_each_set_up_and_draws_them(self):
+    def tables_of(self, *args):
+        """The rows of each Markdown table, as dictionaries."""
+        done = self.measure(*args, "--rounds", 1)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        tables = []
+        for text in done.stdout.split("\n\n")[1:]:
+            header, _, *rows = (line[2:-2].split(" | ") for line in text.splitlines())
+            tables.append([dict(zip(header, row, strict=True)) for row in rows])
+        return tables
+
+    def fake_floor(self, output):
+        floor = self.folder / "floor"
+        floor.write_text(f'#!/bin/sh\necho "$@" >> "$0.calls"\necho \'{output}\'\n')
+        floor.chmod(0o755)
+        return floor
+
+    def test_prints_a_row_for_each_set_up_and_draws_the_default_first(self):
         chart = self.folder / "chart.svg"
-        names = ["dense", "dense-log", "latency", "memory", "stalls", "train"]
+        names = ["dense", "dense-fsync", "latency", "train", "growth", "memory", "stalls"]
         probe = subprocess.run([PYTHON, "-c", "import matplotlib"], check=False)
         drawing = ["--chart", chart] if probe.returncode == 0 else []
-        done = self.measure(*names, *SMALL, "--rounds", 1, "--examples", 3000, *drawing)
-        self.assertEqual(done.returncode, 0, done.stderr)
-        speed, memory, stalls, train = (
-            [line.strip("| ").split(" | ") for line in table.splitlines()[2:]]
-            for table in done.stdout.split("\n\n")[1:]
+        speed, train, growth, memory, stalls, targets = self.tables_of(
+            *names, "--keys", 2000, "--seconds", 0.02, "--examples", 3000, *drawing
         )
-        self.assertEqual([row[0].split(",")[0] for row in speed], ["dense", "dense", "latency"])
-        self.assertEqual((len(memory), len(stalls), len(train)), (2, 4, 3))
+        workloads = [row["Workload"].split(",")[0] for row in speed]
+        self.assertEqual(workloads, ["dense", "dense", "latency"])
+        self.assertEqual(list(map(len, (train, growth, memory, stalls))), [2, 1, 2, 4])
         for row in train:
-            self.assertGreater(float(row[-1]), 0.6)
+            self.assertGreater(float(row["Test AUC"]), 0.6)
+        # A process has far more than 22 bytes for each of so few keys.
+        self.assertEqual(
+            [row["Verdict"] for row in targets[:3]],
+            ["not measured: give --ps-lite", "not measured: give --vw", "MISSED"],
+        )
         if not drawing:
             self.skipTest(f"{PYTHON} has no matplotlib to draw the chart")
         labels = list(ElementTree.parse(chart).getroot().itertext())
-        self.assertIn("Chainring, 3 replicas, log", labels)
+        self.assertEqual(
+            [label for label in labels if label.startswith("Chainring")][:2],
+            ["Chainring's default: 3 replicas, fsync, TCP", "Chainring: 1 server, unwritten, TCP"],
+        )
         self.assertEqual(labels.count("bare TCP"), 2)
 
-    def test_names_an_unknown_benchmark(self):
-        done = self.measure("spars")
-        self.assertEqual(done.returncode, 2)
-        self.assertIn("no benchmark 'spars'", done.stderr)
+    def test_tells_the_roles_of_a_chain_apart_for_an_older_program_too(self):
+        speed, cpu = self.tables_of("sparse-roles", *SMALL, "--older", BINARY)
+        self.assertNotEqual(speed[0]["Older"], "")
+        ours, older, bare_tcp = cpu
+        self.assertEqual(older["Contestant"], "older, " + ours["Contestant"])
+        self.assertEqual(bare_tcp["Head"], "")
+        head, middle, tail, all_servers = (
+            float(ours[name].replace(",", "")) for name in ("Head", "Middle", "Tail", "All servers")
+        )
+        self.assertAlmostEqual(head + middle + tail, all_servers, delta=0.02 * all_servers)
+
+    def test_gives_the_floor_the_set_up_of_its_row_and_judges_the_ratio(self):
+        floor = self.fake_floor('{"keys_per_second": 1}')
+        *_, targets = self.tables_of("embed-shared", "--seconds", 0.05, "--floor", floor)
+        self.assertEqual(
+            floor.with_suffix(".calls").read_text(),
+            "dim=64 servers=1 replicas=1 log=0 sync=0 shared=1 seconds=0.05\n",
+        )
+        self.assertEqual((targets[0]["Target"], targets[0]["Verdict"]), ("at least 0.75", "met"))
+
+    def test_mistakes(self):
+        for args, words in [
+            (["spars"], "no benchmark 'spars'"),
+            (["--floor", self.folder / "absent"], "--floor: there is no program"),
+            (["--floor", self.fake_floor(""), "--keys", 10], "--floor rules out --keys"),
+        ]:
+            with self.subTest(words):
+                done = self.measure(*args)
+                self.assertEqual(done.returncode, 2)
+                self.assertIn(words, done.stderr)

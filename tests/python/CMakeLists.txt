@@ -13,7 +13,7 @@ set_property(TEST python_process APPEND PROPERTY
 set_tests_properties(python_packaging PROPERTIES TIMEOUT 7200 RUN_SERIAL ON)
 
 # The benchmark checks what its tables hold.
-add_test(NAME python_bench COMMAND ${CHAINRING_PYTHON} -B ${PROJECT_SOURCE_DIR}/bench/python_rate.py
-         --rounds 1 --seconds 0.05 --keys 2000)
+add_test(NAME python_bench COMMAND ${CHAINRING_PYTHON} -B ${PROJECT_SOURCE_DIR}/bench/measure
+         python tables --rounds 1 --seconds 0.05 --keys 2000)
 set_tests_properties(python_bench PROPERTIES TIMEOUT 900
-  ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;CHAINRING_BINARY=$<TARGET_FILE:chainring>")
+  ENVIRONMENT "CHAINRING_TEST_PYTHON=${CHAINRING_PYTHON};CHAINRING_BINARY=$<TARGET_FILE:chainring>")
