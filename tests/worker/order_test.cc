@@ -1,5 +1,5 @@
 // The order of one thread's calls through the public classes, against a model of one row.
-// tests/sim/order_scenarios_test.cc does the same under faults.
+// tests/sim/calls/order_scenarios_test.cc does the same under faults.
 
 #include <fmt/core.h>
 
