@@ -215,12 +215,14 @@ Replies::ExpectedRows::ExpectedRows(Replies& replies, ConnectionId connection, s
   if (!replies.reply_budget_.IsStalling(connection)) replies.expected_ = {connection, bytes};
 }
 
-Replies::RowBuffer Replies::AllocateRows(ConnectionId connection, std::size_t floats) {
+Replies::RowBuffer Replies::AllocateRows(ConnectionId connection, std::size_t floats,
+                                         bool filtered) {
   const std::size_t size = Padded(floats * sizeof(float));
   if (size == 0) return {};
-  Expected alone{connection, size};
-  Expected& from =
-      connection == expected_.connection && size <= expected_.bytes_left ? expected_ : alone;
+  Expected alone{connection, size, filtered ? Buffer(size) : Buffer()};
+  Expected& from = !filtered && connection == expected_.connection && size <= expected_.bytes_left
+                       ? expected_
+                       : alone;
   if (size > from.buffer.size() - from.used) {
     from.buffer = network_.AllocatePayload(
         connection, std::max(size, std::min(from.bytes_left, kRowBufferBytesMax)));

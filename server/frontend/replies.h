@@ -85,12 +85,13 @@ class Replies {
    private:
     Replies& replies_;
   };
-  // Padded memory for an answer's rows.
+  // Padded memory for an answer's rows. Rows that will be `filtered` are read again, so they get
+  // memory that the client cannot write.
   struct RowBuffer {
     float* values;
     Bytes bytes;
   };
-  RowBuffer AllocateRows(ConnectionId connection, std::size_t floats);
+  RowBuffer AllocateRows(ConnectionId connection, std::size_t floats, bool filtered);
 
   void Flush();
 

@@ -14,6 +14,8 @@ namespace {
 // An unanswered slice is charged this much beyond its runs, keys and values.
 constexpr std::size_t kSliceOverheadBytes = 256;
 constexpr std::size_t kAnswerBytesMax = kPayloadBytesMax / 2;
+// Each run of a pull is compared with each part of its clock.
+constexpr std::size_t kClockComparisonsMax = std::size_t{1} << 22;
 constexpr std::size_t kCapturePageBytes = 512 * kKiB;  // This is an estimate.
 
 FrameRuns::Values ValuesOf(const pb::PushSlice& slice) {
@@ -104,6 +106,11 @@ std::size_t WeightBytes(std::span<const TableRun> runs) {
 
 // Also sets the size of the read's answer, and charges it for its keys.
 Status CheckRead(Read& read, Ring ring, ArcId arc) {
+  if (read.runs.size() * read.clock.size() > kClockComparisonsMax) {
+    return Fail(Code::kInvalidArgument,
+                "a pull from {} tables has {} ranges at different iterations; pull fewer at once",
+                read.runs.size(), read.clock.size());
+  }
   for (const TableRun& run : read.runs) {
     if (run.spec == nullptr) return TableDropped();
     if (!read.scan) CR_RETURN_IF_ERROR(CheckKeys(run.keys, *run.spec, ring, arc));

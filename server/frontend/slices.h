@@ -112,24 +112,34 @@ struct Read : PullFields {
   std::uint32_t since = 0;  // If not 0, a scan gives the changes since this export.
   std::optional<CapturePage> capture;
   std::size_t answer_bytes = 0;  // This is exact for a pull, and otherwise an estimate.
-
-  // Replaces the runs with copies that pin no frame, and that have no hints.
-  void OwnRuns() {
-    const auto own = std::make_shared<std::pair<std::vector<TableRun>, std::vector<Key>>>();
-    auto& [copies, keys] = *own;
-    copies.assign(runs.begin(), runs.end());
-    for (const TableRun& run : runs)
-      keys.insert(keys.end(), run.keys.list.begin(), run.keys.list.end());
-    const Key* next = keys.data();
-    for (TableRun& run : copies) {
-      run.hints = {};
-      run.keys.list = {next, run.keys.list.size()};
-      next += run.keys.list.size();
-    }
-    runs = copies;
-    memory = own;
-  }
 };
+
+// Gives a Write or a Read copies of its runs and their arrays, with no hints. A slice that waits
+// must do that, or it would pin a whole frame that it is not charged for.
+template <typename Slice>
+void OwnRuns(Slice& slice) {
+  const auto own = std::make_shared<std::pair<std::vector<TableRun>, Bytes>>();
+  auto& [runs, arrays] = *own;
+  runs.assign(slice.runs.begin(), slice.runs.end());
+  std::size_t bytes = 0;
+  for (const TableRun& run : runs) {
+    bytes += run.keys.list.size_bytes() + Padded(run.values.size_bytes());
+  }
+  ByteWriter out(bytes);
+  for (const TableRun& run : runs) {
+    out.PutArray(run.keys.list);
+    out.PutArray(run.values);
+  }
+  arrays = out.Finish();
+  ByteReader in(arrays.span());
+  for (TableRun& run : runs) {
+    run.keys.list = in.GetArray<Key>(run.keys.list.size());
+    run.values = in.GetArray<float>(run.values.size());
+    run.hints = {};
+  }
+  slice.runs = runs;
+  slice.memory = own;
+}
 
 // Times a slice's wait for one blocker. After a short while the client is told of the blocker, so
 // that its timeout can name the slow worker.

@@ -32,6 +32,7 @@ Head::Head(ArcId arc, ArcState& state, replication::Replica& replica, const Shar
 void Head::OnWrite(Write write) {
   if (!serving_) {
     Reached(Probe::kSliceWhileFetching);
+    OwnRuns(write);
     deferred_.emplace_back(std::move(write));
     return;
   }
@@ -67,6 +68,7 @@ void Head::OnWrite(Write write) {
 
 void Head::OnRead(Read read) {
   if (!serving_) {
+    OwnRuns(read);
     deferred_.emplace_back(std::move(read));
   } else if (read.capture) {
     ServeCapturePage(std::move(read));

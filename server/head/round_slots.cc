@@ -19,6 +19,7 @@ void RoundSlots::Add(Write write) {
     write.Refuse(Fail(Code::kResourceExhausted,
                       "an iteration of a sequential table is too large for a server to hold"));
   }
+  OwnRuns(write);
   slots_[write.session].writes.push_back(std::move(write));
 }
 

@@ -83,18 +83,19 @@ void ScanRows(const Read& read, Outcome& outcome) {
 
 void PullRows(const Read& read, Replies& replies, Outcome& outcome) {
   if (read.answer_bytes == 0) return;
+  const TableRun& first = read.runs[0];
+  const bool filtered = read.runs.size() == 1 && first.spec->filters.any();
   Replies::RowBuffer buffer =
-      replies.AllocateRows(read.origin.connection, read.answer_bytes / sizeof(float));
+      replies.AllocateRows(read.origin.connection, read.answer_bytes / sizeof(float), filtered);
   float* next = buffer.values;
   for (const TableRun& run : read.runs) {
     if (run.keys.count > 0) run.shard->rows->Pull(run.keys, next, run.hints);
     next += run.keys.count * run.spec->dim;
   }
   outcome.payload = std::move(buffer.bytes);
-  if (const TableRun& run = read.runs[0]; read.runs.size() == 1 && run.spec->filters.any()) {
-    outcome.filter = {run.table, read.exact, read.kept_rows, read.keep_rows};
-    outcome.rows = static_cast<std::uint32_t>(run.keys.count);
-  }
+  if (!filtered) return;
+  outcome.filter = {first.table, read.exact, read.kept_rows, read.keep_rows};
+  outcome.rows = static_cast<std::uint32_t>(first.keys.count);
 }
 
 }  // namespace
@@ -146,8 +147,7 @@ void Reader::Park(Read read, const Blocker& blocker) {
   if (replies_.MoveCharge(read.origin, Quota::kParkedPulls) == Admission::kRetryLater) {
     return replies_.Resend(read.origin);
   }
-  // The keys are copied, or a long wait would pin a whole frame that the read is not charged for.
-  read.OwnRuns();
+  OwnRuns(read);
   parked_.push_back({std::move(read)});
   parked_.back().wait.SetBlocker(blocker);
 }

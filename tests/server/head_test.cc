@@ -259,6 +259,16 @@ TEST_F(HeadRounds, ARoundWaitsForARanksLastSlice) {
   EXPECT_EQ(AnswerTo(first), "ack");
 }
 
+TEST_F(HeadRounds, ASliceThatWaitsPinsNothingOfItsFrame) {
+  MakeGroup(Mode::kSequential, {kAlice, kBob});
+  Write write = Ending(1, Push(kAlice, 1, 1));
+  const std::weak_ptr<const void> frame = write.memory;
+  Send(std::move(write));
+  EXPECT_TRUE(frame.expired());
+  Send(Ending(1, Push(kBob, 1, 10)));
+  EXPECT_EQ(CommittedValue(), "11");
+}
+
 TEST_F(HeadRounds, ARankWithNoRowsOnlyMovesItsClock) {
   MakeGroup(Mode::kSequential, {kAlice, kBob});
   Write empty = Ending(1, Push(kBob, 1, 0));

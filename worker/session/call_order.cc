@@ -13,7 +13,8 @@ bool Overlap(KeyRange a, KeyRange b) { return a.first <= b.last && b.first <= a.
 
 void Merge(const GroupWait& wait, absl::InlinedVector<GroupWait, 1>& waits) {
   for (GroupWait& known : waits) {
-    if (known.group != wait.group || known.range != wait.range) continue;
+    if (known.group != wait.group || known.table != wait.table || known.range != wait.range)
+      continue;
     known.iteration = std::max(known.iteration, wait.iteration);
     return;
   }
@@ -87,9 +88,7 @@ void CallOrder::AvoidDeadlocks(TableId table, Entry& entry) const {
     // Which workers a thread drives is known only for that thread's own calls.
     const bool own = earlier_id.caller == id.caller && entry.call.kind != Kind::kDrop;
     const auto caller = own ? std::optional(id.caller) : std::nullopt;
-    const auto lags = [&](const GroupWait& wait) {
-      return owner_.Lags(table, wait, id.worker, caller);
-    };
+    const auto lags = [&](const GroupWait& wait) { return owner_.Lags(wait, id.worker, caller); };
     const std::size_t first =
         dependency == Dependency::kStarted ? queue.entries.size() - queue.held : 0;
     for (std::size_t i = first; i < queue.entries.size(); ++i) {
@@ -108,6 +107,9 @@ void CallOrder::AvoidDeadlocks(TableId table, Entry& entry) const {
 }
 
 CallOrder::Entry* CallOrder::BlockerOf(const Entry& entry, std::vector<ReadPtr>& follows) {
+  for (const std::shared_ptr<Entry>& write : entry.after) {
+    if (write->start != nullptr) return write.get();
+  }
   for (const TableId table : entry.tables) {
     if (Entry* const blocker = BlockerOn(table, entry, follows)) return blocker;
   }
@@ -131,9 +133,7 @@ CallOrder::Entry* CallOrder::BlockerOn(TableId table, const Entry& entry,
       if (dependency == Dependency::kStarted) return &earlier;
       if (!Overlap(earlier.call.range, entry.call.range)) continue;
       if (dependency == Dependency::kDone || i >= started) return &earlier;
-      // Other workers' reads name the writes in the data path, so none there may wait for a worker.
-      const bool may_deadlock = !earlier.call.group_waits.empty() && owner_.HasSeveralWorkers();
-      if (may_deadlock) return &earlier;
+      if (!MayFollow(earlier)) return &earlier;
       ReadPtr pull = std::static_pointer_cast<ReadOp>(earlier.op.lock());
       if (std::ranges::find(follows, pull) != follows.end()) continue;
       if (follows.size() == kFollowedPullsMax) return &earlier;
@@ -143,7 +143,26 @@ CallOrder::Entry* CallOrder::BlockerOn(TableId table, const Entry& entry,
   return nullptr;
 }
 
+// A push that waits at a head holds up its session's later pushes to all tables, and the reads that
+// name those. So it follows a pull that may wait for the group only if nothing else can be caught:
+// no other worker of this client, no table outside the pull, and no mark that the pull may need.
+bool CallOrder::MayFollow(const Entry& pull) const {
+  if (pull.call.group_waits.empty()) return true;
+  const SessionId worker = pull.id.worker;
+  if (owner_.HasSeveralWorkers() || pull.tables.size() < owner_.CommonTables(worker)) return false;
+  const auto marks = tables_.find(TableId{});
+  return marks == tables_.end() || std::ranges::none_of(marks->second, [&](const auto& queue) {
+           return queue.first.worker == worker && queue.second.held > 0 &&
+                  queue.second.first_held().number < pull.number;
+         });
+}
+
 void CallOrder::Submit(Tables tables, Call call, const OpPtr& op, std::function<void()> start) {
+  TryStart(Enqueue(std::move(tables), std::move(call), op, std::move(start)));
+}
+
+CallOrder::Entry& CallOrder::Enqueue(Tables tables, Call call, const OpPtr& op,
+                                     std::function<void()> start) {
   std::ranges::sort(tables);
   tables.erase(std::unique(tables.begin(), tables.end()), tables.end());
   const QueueId id{context_.caller(), call.worker, CategoryOf(call.kind)};
@@ -176,21 +195,21 @@ void CallOrder::Submit(Tables tables, Call call, const OpPtr& op, std::function<
     if (start) start();
     context_.completions.CompletePart(*op, Ok());
   };
-  TryStart(*entry);
+  return *entry;
 }
 
-void CallOrder::SubmitCommonEnd(SessionId worker, const OpPtr& op, std::function<void()> start) {
-  // All such ends are in the queues of table 0, which no drop can take away.
-  Tables tables{TableId{}};
+bool CallOrder::SubmitCommonEnd(SessionId worker, const OpPtr& op, std::function<void()> start) {
+  // These ends have the queues of table 0, so that a held one holds up no table's calls.
+  Entry& end = Enqueue({TableId{}}, {Kind::kEnd, worker}, op, std::move(start));
   for (const auto& [table, queues] : tables_) {
-    const bool writes_held = std::ranges::any_of(queues, [&](const auto& queue) {
-      const QueueId& id = queue.first;
-      return id.worker == worker && id.category == Category::kWrites && queue.second.held > 0;
-    });
-    const TableSpec* spec = writes_held ? context_.map().Find(table) : nullptr;
-    if (spec != nullptr && spec->mode != Mode::kSequential) tables.push_back(table);
+    for (const auto& [id, queue] : queues) {
+      if (queue.held == 0 || id.worker != worker || id.category != Category::kWrites) continue;
+      const TableSpec* spec = context_.map().Find(table);
+      if (spec == nullptr || spec->mode == Mode::kSequential) continue;
+      end.after.push_back(queue.entries.back());  // The earlier ones start before it.
+    }
   }
-  Submit(std::move(tables), {Kind::kEnd, worker}, op, std::move(start));
+  return TryStart(end);
 }
 
 OpPtr CallOrder::SubmitEverywhere(const Call& call) {
@@ -239,6 +258,7 @@ bool CallOrder::TryStart(Entry& entry) {
     return false;
   }
   for (Queue* queue : queues) --queue->held;
+  entry.after.clear();
   const std::function<void()> start = std::exchange(entry.start, nullptr);
   if (op->done) return true;
   op->follows = std::move(follows);

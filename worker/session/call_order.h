@@ -16,13 +16,13 @@
 
 namespace cr::worker {
 
-// An operation cannot end until every worker of `group` has reached `iteration` over `range`.
+// An operation cannot end until every worker of `group` has reached `iteration` over `range` of
+// `table`.
 struct GroupWait {
   GroupId group{};
+  TableId table{};
   KeyRange range;
   Iteration iteration = 0;
-
-  bool operator==(const GroupWait&) const = default;
 };
 
 // Makes one thread's calls on a table take effect in the order made. A call starts at once if the
@@ -59,8 +59,10 @@ class CallOrder {
     virtual bool HasSeveralWorkers() const = 0;
     // Whether one of the client's workers has yet to reach `wait`. Only `worker` counts, if given;
     // otherwise only the workers that `caller` used last, if given.
-    virtual bool Lags(TableId table, const GroupWait& wait, SessionId worker,
+    virtual bool Lags(const GroupWait& wait, SessionId worker,
                       std::optional<Caller> caller) const = 0;
+    // How many tables that are not sequential the worker uses.
+    virtual std::size_t CommonTables(SessionId worker) const = 0;
     virtual std::string Explain(const Op& op) const = 0;
 
    protected:
@@ -77,7 +79,8 @@ class CallOrder {
   }
   // Submits the end of an iteration on all tables that are not sequential. It starts after the
   // worker's earlier writes to them, since it tells the heads that those have all been sent.
-  void SubmitCommonEnd(SessionId worker, const OpPtr& op, std::function<void()> start);
+  // Returns whether it has started.
+  bool SubmitCommonEnd(SessionId worker, const OpPtr& op, std::function<void()> start);
   // Submits a call that only waits, on every table that has calls under way.
   OpPtr SubmitEverywhere(const Call& call);
 
@@ -115,6 +118,7 @@ class CallOrder {
     std::weak_ptr<Op> op;
     std::function<void()> start;         // Until it has started.
     std::vector<std::uint64_t> ignored;  // Ascending numbers of calls that it must not wait for.
+    std::vector<std::shared_ptr<Entry>> after;  // For a common end, the last held writes.
     bool pipelined = false;
     bool watched = false;  // Its end calls StartReady.
   };
@@ -137,6 +141,9 @@ class CallOrder {
   // to `follows` all that it has to follow.
   Entry* BlockerOf(const Entry& entry, std::vector<ReadPtr>& follows);
   Entry* BlockerOn(TableId table, const Entry& entry, std::vector<ReadPtr>& follows);
+  // Whether a push may be sent behind a pull that has started, to wait for it at the heads.
+  bool MayFollow(const Entry& pull) const;
+  Entry& Enqueue(Tables tables, Call call, const OpPtr& op, std::function<void()> start);
   bool TryStart(Entry& entry);
   void StartReady();
   std::string ExplainHeld(const Entry& entry);

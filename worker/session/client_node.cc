@@ -162,12 +162,16 @@ ManagerPtr ClientNode::ConfigureTable(TableId table, TableChange change) {
   return manager_.ConfigureTable(table, change);
 }
 
-bool ClientNode::Lags(TableId table, const GroupWait& wait, SessionId worker,
-                      std::optional<Caller> caller) const {
+std::size_t ClientNode::CommonTables(SessionId worker) const {
+  const auto found = std::ranges::find(workers_, worker, &GroupWorker::id);
+  return found == workers_.end() ? 0 : (*found)->CommonTables();
+}
+
+bool ClientNode::Lags(const GroupWait& wait, SessionId worker, std::optional<Caller> caller) const {
   return std::any_of(workers_.begin(), workers_.end(), [&](const auto& candidate) {
     const bool counts = worker != SessionId{} ? candidate->id() == worker
                                               : !caller || candidate->caller() == *caller;
-    return counts && candidate->Lags(table, wait);
+    return counts && candidate->Lags(wait);
   });
 }
 

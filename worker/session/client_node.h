@@ -115,8 +115,8 @@ class ClientNode final : public Node, private MapFollower::Owner, private CallOr
   void OnPeerGone(ConnectionId connection, const Status& reason) override;
 
   bool HasSeveralWorkers() const override;
-  bool Lags(TableId table, const GroupWait& wait, SessionId worker,
-            std::optional<Caller> caller) const override;
+  std::size_t CommonTables(SessionId worker) const override;
+  bool Lags(const GroupWait& wait, SessionId worker, std::optional<Caller> caller) const override;
 
   Status Usable() const;
   Status Usable(const Tables& tables) const;

@@ -96,9 +96,25 @@ void GroupWorker::SendBase() {
   base_sent_ = base();
   auto op = std::make_shared<Op>();
   op->observed = true;  // It fails only along with the session.
-  order_.SubmitCommonEnd(id(), op, [this, iteration = base_sent_, op] {
-    data_.End(id(), {kAllKeys, iteration}, op);
-  });
+  const RangeIteration mark{kAllKeys, base_sent_};
+  const bool started =
+      order_.SubmitCommonEnd(id(), op, [this, mark, op] { data_.End(id(), mark, op); });
+  if (!op->done) Track(op, 0, op->parts);
+  // The mark may be behind a pull that waits for the end of a range. The worker that owes that end
+  // may be waiting for this iteration in another table, so those tables are told one by one.
+  const auto ranged = [&](TableId table) { return tables_.at(table).lockstep == nullptr; };
+  if (started || std::ranges::none_of(own_clocks_, ranged)) return;
+  for (const auto& [table, use] : tables_) {
+    if (own_clocks_.contains(table) || context_.map().Find(table)->mode != Mode::kBounded) continue;
+    SendEnd({kAllKeys, mark.iteration, table});
+  }
+}
+
+void GroupWorker::SendEnd(const RangeIteration& ends) {
+  auto op = std::make_shared<Op>();
+  op->observed = true;  // It fails only along with the table or the session.
+  order_.Submit(ends.table, {CallOrder::Kind::kEnd, id()}, op,
+                [this, ends, op] { data_.End(id(), ends, op); });
   if (!op->done) Track(op, 0, op->parts);
 }
 
@@ -151,7 +167,13 @@ void GroupWorker::Forget(TableId table, const Status& reason) {
   for (const OpPtr& push : use.lockstep->Fail(reason)) Track(push, 0, 0);
 }
 
-bool GroupWorker::Lags(TableId table, const GroupWait& wait) const {
+std::size_t GroupWorker::CommonTables() const {
+  const auto sequential = [&](TableId table) { return tables_.at(table).lockstep != nullptr; };
+  return tables_.size() - std::ranges::count_if(own_clocks_, sequential);
+}
+
+bool GroupWorker::Lags(const GroupWait& wait) const {
+  const TableId table = wait.table;
   if (wait.group != group_ || !ended().ok() || finished_ != nullptr || Suspended()) return false;
   const bool own = own_clocks_.contains(table);
   return (own ? tables_.at(table).clock.Min(wait.range) : iteration_) < wait.iteration;
@@ -179,10 +201,8 @@ void GroupWorker::AddClock(TableId table, const TableUse& use, CallOrder::Call& 
   const TableSpec& spec = *context_.map().Find(table);
   if (spec.mode == Mode::kEventual) return;
   const auto wait_for = [&](KeyRange part, Iteration iteration) {
-    if (iteration <= spec.delay) return;
-    const GroupWait wait{group_, part, iteration - spec.delay};
-    if (call.group_waits.empty() || call.group_waits.back() != wait) {
-      call.group_waits.push_back(wait);
+    if (iteration > spec.delay) {
+      call.group_waits.push_back({group_, table, part, iteration - spec.delay});
     }
   };
   if (own_clocks_.contains(table)) {
@@ -277,11 +297,7 @@ void GroupWorker::EndRange(TableUse& use, const RangeIteration& ends,
   } else if (context_.map().Find(table)->mode == Mode::kEventual) {
     use.behind = true;
   } else {
-    auto op = std::make_shared<Op>();
-    op->observed = true;  // It fails only along with the table or the session.
-    order_.Submit(table, {CallOrder::Kind::kEnd, id()}, op,
-                  [this, ends, op] { data_.End(id(), ends, op); });
-    if (!op->done) Track(op, 0, op->parts);
+    SendEnd(ends);
   }
   // The clock rises last, since the round must not wait for calls that wait for it.
   use.clock.Raise(ends.range, ends.iteration);
@@ -300,7 +316,7 @@ void GroupWorker::EndRound(TableId table, TableUse& use, const RangeIteration& e
     Track(push, 0, 0);
   }
   CallOrder::Call call{
-      CallOrder::Kind::kRound, id(), ends.range, {{group_, ends.range, ends.iteration}}};
+      CallOrder::Kind::kRound, id(), ends.range, {{group_, table, ends.range, ends.iteration}}};
   // CatchUp only tells the heads of iterations that ended long ago, and later calls may wait for
   // it.
   if (use.clock.Min(ends.range) >= ends.iteration) call = {CallOrder::Kind::kEnd, id()};

@@ -56,7 +56,9 @@ class GroupWorker final : public Session {
   void Join(SessionId id, const GroupRequest& group);
   // The thread that last pushed, pulled or ended an iteration.
   Caller caller() const { return caller_; }
-  bool Lags(TableId table, const GroupWait& wait) const;
+  bool Lags(const GroupWait& wait) const;
+  // How many tables that are not sequential it uses.
+  std::size_t CommonTables() const;
   // If the table is sequential, submits a pull that waits until the whole group has ended the
   // iterations that this worker has, and until all those rounds have committed.
   void AwaitGroup(TableId table);
@@ -88,6 +90,7 @@ class GroupWorker final : public Session {
   Iteration base() const;
   // Sends that mark if the heads lack it, and a table of the group has a delay.
   void SendBase();
+  void SendEnd(const RangeIteration& ends);
   TableUse& EnsureTableUse(TableId table);
   // Fails for a sequential table that the manager has said is another group's.
   Result<TableUse*> Use(TableId table);

@@ -166,6 +166,73 @@ TEST_F(ManyTables, APullAtTheBaseWaitsOnlyForTheRangeThatItReads) {
   EXPECT_FALSE(outside->done);
 }
 
+TEST_F(ManyTables, APipelinedPushNeverGetsAheadOfTheMarkThatItsPullNeeds) {
+  Begin({}, {.mode = Mode::kBounded});
+  const TableId other = AddTable();
+  const Worker member = JoinGroup(1)[0];
+  const auto& [own, worker] = member;
+  own->Write(table(), {kKey}, {1}, worker.get());
+  own->Pull(other, {kKey}, worker.get());
+  own->Write(other, {kKey}, {1}, worker.get());
+  EndIteration(member);
+  const worker::ReadPtr pull = own->Pull(table(), {kKey}, worker.get());
+  cluster().AwaitOk(*own, own->Write(table(), {kKey}, {10}, worker.get()));
+  EXPECT_THAT(pull->rows, ElementsAre(1));
+}
+
+TEST_F(ManyTables, APipelineThatWaitsForAStragglerHoldsUpNoOtherTable) {
+  Begin();
+  const TableId bounded = AddTable({.mode = Mode::kBounded});
+  const std::vector<Worker> group = JoinGroup(2);
+  const auto& [own, worker] = group[0];
+  own->Write(table(), {kKey}, {1}, worker.get());
+  own->Write(bounded, {kKey}, {1}, worker.get());
+  EndIteration(group[0]);
+  const worker::ReadPtr parked = own->Pull(bounded, {kKey}, worker.get());
+  own->Write(bounded, {kKey}, {1}, worker.get());
+  own->Pull(table(), {kKey}, worker.get());
+  own->Write(table(), {kKey}, {1}, worker.get());
+  EndIteration(group[0]);
+  own->Write(table(), {kKey}, {1}, worker.get());
+  const worker::ReadPtr free = own->Pull(table(), {kKey}, worker.get());
+  cluster().AwaitOk(*own, free);
+  EXPECT_THAT(free->rows, ElementsAre(3));
+  EXPECT_FALSE(parked->done);
+}
+
+TEST_F(ManyTables, ARangeThatLagsInOneTableWithholdsNoIterationFromAnother) {
+  Begin({}, {.mode = Mode::kBounded});
+  const TableId ranged = AddTable({.mode = Mode::kBounded});
+  const std::vector<Worker> group = JoinGroup(2);
+  const auto& [own, worker] = group[0];
+  own->Write(table(), {kKey}, {1}, worker.get());
+  for (int i = 0; i < 2; ++i) ASSERT_TRUE(worker->NextIteration(ranged, {0, 9}).ok());
+  own->Pull(ranged, {kKey}, worker.get());
+  const worker::OpPtr held = own->Write(ranged, {kKey}, {1}, worker.get());
+  for (const Worker& member : group) EndIteration(member);
+  const worker::ReadPtr pull = group[1].client->Pull(table(), {kKey}, group[1].worker.get());
+  cluster().AwaitOk(*group[1].client, pull);
+  EXPECT_THAT(pull->rows, ElementsAre(1));
+  EXPECT_FALSE(held->done);
+}
+
+TEST_F(ManyTables, APullWaitsForAPushThatIsHeldByTheClockOfAnotherTable) {
+  Begin();
+  const TableId ranged = AddTable({.mode = Mode::kBounded});
+  const auto first = client().node().Join({"group", 2, 0});
+  const auto second = client().node().Join({"group", 2, 1});
+  AwaitOk(first->joined());
+  AwaitOk(second->joined());
+  ASSERT_TRUE(first->NextIteration(ranged, {0, 9}).ok());
+  client().Pull(ranged, {kKey}, first.get());
+  client().PushMany({{ranged, {kKey}, {1}}, {table(), {kKey}, {5}}}, first.get());
+  const worker::ReadPtr pull = client().Pull(table(), {kKey}, first.get());
+  Settle();
+  ASSERT_TRUE(second->NextIteration(ranged, {0, 9}).ok());
+  AwaitOk(pull);
+  EXPECT_THAT(pull->rows, ElementsAre(5));
+}
+
 class NamedPulls : public Scenario {
  protected:
   static constexpr std::size_t kRows = 100;
