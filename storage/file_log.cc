@@ -88,6 +88,7 @@ class FileLog final : public DeltaLog {
           break;
         }
       }
+      if (reader.error() != 0) return SystemFailure("read", store_, reader.error());
       next = std::max(next, end.number);
     }
     damaged = damaged || next < progress_.reported;
@@ -206,7 +207,9 @@ class FileLog final : public DeltaLog {
       // A file that this process may not open is not damaged.
       if (access(PathOf(name).c_str(), R_OK | W_OK) != 0) return Check(errno);
       last_name_ = std::max(last_name_, name);
-      if (const LogFileReader reader(PathOf(name)); reader.ok()) {
+      const LogFileReader reader(PathOf(name));
+      if (reader.error() != 0) return SystemFailure("read", store_, reader.error());
+      if (reader.ok()) {
         files_.push_back({name, reader.cursor().number});
       } else {
         spares_.push_back(name);

@@ -98,7 +98,12 @@ std::size_t StoredBytes(const LogRecord& record) {
 }
 
 LogFileReader::LogFileReader(const std::string& path)
-    : file_(open(path.c_str(), O_RDONLY | O_CLOEXEC)), size_(SizeOf(file_)) {
+    : file_(open(path.c_str(), O_RDONLY | O_CLOEXEC)),
+      error_(file_.valid() || errno == EIO ? 0 : errno),
+      size_(SizeOf(file_)) {
+  // After a failed sync, the page cache may hold records that never reached the disk.
+  fdatasync(file_.get());
+  posix_fadvise(file_.get(), 0, 0, POSIX_FADV_DONTNEED);
   const std::optional<Bytes> bytes = Read(0, sizeof(FileHeader));
   if (!bytes) return;
   const FileHeader& header = bytes->As<FileHeader>()[0];
@@ -106,13 +111,14 @@ LogFileReader::LogFileReader(const std::string& path)
   cursor_ = {sizeof(FileHeader), header.first_record, header.generation};
 }
 
-std::optional<Bytes> LogFileReader::Read(std::uint64_t offset, std::uint64_t size) const {
+std::optional<Bytes> LogFileReader::Read(std::uint64_t offset, std::uint64_t size) {
   if (offset > size_ || size > size_ - offset) return std::nullopt;
   const Buffer buffer(size);
   for (std::size_t done = 0; done < size;) {
     const ssize_t got =
         pread(file_.get(), buffer.data() + done, size - done, static_cast<off_t>(offset + done));
     if (got < 0 && errno == EINTR) continue;
+    if (got < 0 && errno != EIO) error_ = errno;
     if (got <= 0) return std::nullopt;
     done += static_cast<std::size_t>(got);
   }

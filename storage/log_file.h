@@ -32,7 +32,7 @@ struct LogCursor {
 std::size_t StoredBytes(const LoggedDelta& delta);
 std::size_t StoredBytes(const LogRecord& record);
 
-// Reads a file's records in order. What cannot be read counts as absent.
+// Reads a file's records in order. What the disk cannot read counts as absent.
 class LogFileReader {
  public:
   explicit LogFileReader(const std::string& path);
@@ -40,16 +40,20 @@ class LogFileReader {
   // Whether the file has a sound header. Until the first Next, cursor() names its first record.
   bool ok() const { return cursor_.offset != 0; }
   const LogCursor& cursor() const { return cursor_; }
+  // The errno of a failure that says nothing about the file, such as a lack of descriptors; or 0.
+  // What then seems absent may well be there.
+  int error() const { return error_; }
 
   enum class Found { kRecord, kBadBody, kEnd };
   // Moves the cursor past the next record, unless there is none.
   Found Next(LogRecord& record);
 
  private:
-  std::optional<Bytes> Read(std::uint64_t offset, std::uint64_t size) const;
+  std::optional<Bytes> Read(std::uint64_t offset, std::uint64_t size);
   Found ReadAt(const LogCursor& expected, LogRecord& record);
 
   Descriptor file_;
+  int error_;
   std::uint64_t size_ = 0;
   LogCursor cursor_;
 };

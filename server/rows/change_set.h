@@ -22,18 +22,6 @@ class ChangeSet {
     used_.Cover(rows / kWordBits + 2);
   }
 
-  [[gnu::always_inline]] void Prefetch(std::size_t row) const {
-    __builtin_prefetch(&bits_[row / kWordBits]);
-  }
-  void Add(std::size_t row) { AddBits(row / kWordBits, Bit(row), used_count_); }
-  // Passes over any that equal `none`.
-  void Add(std::span<const std::uint32_t> rows, std::uint32_t none) {
-    std::size_t used = used_count_;
-    for (const std::uint32_t row : rows) {
-      if (row != none) AddBits(row / kWordBits, Bit(row), used);
-    }
-    used_count_ = used;
-  }
   void AddRun(std::size_t first, std::size_t count) {
     while (count > 0) {
       const std::size_t shift = first % kWordBits;
@@ -43,9 +31,6 @@ class ChangeSet {
       count -= bits;
     }
   }
-  // Keeps a row out of the Drain that must follow before any Add.
-  void LeaveOut(std::size_t row) { bits_[row / kWordBits] &= ~Bit(row); }
-
   bool empty() const { return used_count_ == 0; }
   // The numbers of the words that hold a row, in no order. The caller may reorder them.
   std::span<std::uint32_t> words() { return {used_.data(), used_count_}; }
@@ -60,8 +45,6 @@ class ChangeSet {
   std::size_t MemoryBytes() const { return bits_.MemoryBytes() + used_.MemoryBytes(); }
 
  private:
-  static std::uint64_t Bit(std::size_t row) { return std::uint64_t{1} << (row % kWordBits); }
-
   // Without a branch, which scattered rows would make unpredictable.
   void AddBits(std::size_t word, std::uint64_t bits, std::size_t& used) {
     const std::uint64_t before = bits_[word];

@@ -130,7 +130,7 @@ std::vector<Key> SparseRows::Update(Keys keys, const float* values, RowHints hin
     } else if (number == kNoRow) {
       CopyRow(row, width_, Overwrite(key, number, Writer::kHead));
     } else {
-      ForTrackers(Writer::kHead, [&](Changes& changes) { changes.changed.Add(number); });
+      NoteChanged(number, Writer::kHead);
     }
   });
   return overflowed;
@@ -148,9 +148,7 @@ void SparseRows::UpdateGathered(const Search& search, const float* values,
   for (std::size_t i = 0; i < count; ++i) {
     if (ahead[i] != nullptr) prefetcher.Fetch(ahead[i]);
     rows[i] = Confirm(keys[i], numbers[i]);
-    if (rows[i] != nullptr) [[likely]] {
-      ForTrackers(Writer::kHead, [&](Changes& changes) { changes.changed.Prefetch(numbers[i]); });
-    } else {
+    if (rows[i] == nullptr) [[unlikely]] {
       any_absent = true;
       FillInitial(keys[i], rows[i] = ScratchRows(kBatchFloats) + i * width_);
     }
@@ -167,16 +165,14 @@ void SparseRows::UpdateGathered(const Search& search, const float* values,
             [](float* row, const float* copy, std::size_t n) { CopyRow(copy, n, row); });
 
   if (refusals == 0 && !any_absent) {
-    ForTrackers(Writer::kHead, [&](Changes& changes) {
-      changes.changed.Add({numbers, count}, kNoRow);
-    });
+    NoteChanged(std::span<const RowNumber>(numbers, count), Writer::kHead);
     return;
   }
   for (std::size_t i = 0; i < count; ++i) {
     if (refused[i]) {
       overflowed.push_back(keys[i]);
     } else if (numbers[i] != kNoRow) {
-      ForTrackers(Writer::kHead, [&](Changes& changes) { changes.changed.Add(numbers[i]); });
+      NoteChanged(numbers[i], Writer::kHead);
     } else {
       // A key that is repeated has just been added.
       numbers[i] = index_.Find(pages_, keys[i]);
@@ -223,7 +219,10 @@ Rows::Growth SparseRows::GrowthOf(Keys keys) const {
   ForRows(keys.list, {}, Prefetcher(0),
           [&](std::size_t, RowNumber number, float*) { absent += number == kNoRow ? 1 : 0; });
   constexpr std::size_t kIndexBytes = 8;  // Of a row, rounded up.
-  const std::size_t reused = std::min(absent, pages_.end() - pages_.size());
+  // After a restart or a copy, a page whose rows were all erased is not allocated.
+  const std::size_t allocated =
+      std::min<std::size_t>(pages_.end(), pages_.MemoryBytes() / pages_.entry_bytes());
+  const std::size_t reused = std::min(absent, allocated - std::min(allocated, pages_.size()));
   return {absent > 0, (absent - reused) * (pages_.entry_bytes() + kIndexBytes)};
 }
 
@@ -255,15 +254,13 @@ void SparseRows::NumberInKeyOrder() {
 
 float* SparseRows::Overwrite(Key key, RowNumber& number, Writer writer) {
   if (number == kNoRow) return Add(number = pages_.LeastFree(), key, writer);
-  ForTrackers(writer, [&](Changes& changes) { changes.changed.Add(number); });
+  NoteChanged(number, writer);
   return RowPages::RowAt(pages_.At(number));
 }
 
 float* SparseRows::Add(RowNumber number, Key key, Writer writer, std::size_t rows_expected) {
   float* row = pages_.Add(number, key);
   index_.Insert(pages_, number, rows_expected);
-  // Both trackers cover the number, because a follower may become head.
-  ForTrackers(Writer::kHead, [&](Changes& changes) { changes.changed.Cover(pages_.end()); });
   NoteRekeyed(number, writer);
   return row;
 }

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "server/rows/change_set.h"
+#include "server/rows/changed_rows.h"
 #include "server/rows/row_index.h"
 #include "server/rows/row_pages.h"
 #include "server/rows/sparse_image.h"
@@ -57,7 +57,7 @@ class alignas(kCacheLineBytes) SparseRows final : public Rows {
     // Sorts `rekeyed`, and joins the runs that touch.
     void MergeRekeyed();
 
-    ChangeSet changed;               // Covers all numbers while its tracker is on.
+    ChangedRows changed;
     std::vector<NumberRun> rekeyed;  // The numbers at which a row was made or erased.
   };
 
@@ -122,6 +122,11 @@ class alignas(kCacheLineBytes) SparseRows final : public Rows {
   float* Overwrite(Key key, RowNumber& number, Writer writer);
   float* Add(RowNumber number, Key key, Writer writer, std::size_t rows_expected = 0);
   void Remove(RowNumber number, Writer writer);
+  // `numbers` is one number, or a span of them.
+  template <typename Numbers>
+  void NoteChanged(Numbers numbers, Writer writer) {
+    ForTrackers(writer, [&](Changes& changes) { changes.changed.Add(numbers, pages_.end()); });
+  }
   void NoteRekeyed(RowNumber number, Writer writer);
 
   // Calls `visit(changes)` for each tracker that is on and counts this writer's writes.

@@ -40,7 +40,6 @@ void SparseRows::Changes::MergeRekeyed() {
 void SparseRows::Track(Tracker tracker, bool on) {
   if (std::exchange(tracking_[Raw(tracker)], on) == on) return;
   changes_[Raw(tracker)] = {};
-  if (on && pages_.end() > 0) changes_[Raw(tracker)].changed.Cover(pages_.end());
 }
 
 bool SparseRows::HasChanges(Tracker tracker) const {
@@ -56,7 +55,6 @@ void SparseRows::TakeChanges(Tracker tracker, ByteWriter& out) {
     changes.MergeRekeyed();
     for (const NumberRun run : changes.rekeyed) {
       for (RowNumber number = run.first; number < run.end(); ++number) {
-        changes.changed.LeaveOut(number);
         if (pages_.Holds(number)) {
           Append(number, made);
         } else {
@@ -64,16 +62,12 @@ void SparseRows::TakeChanges(Tracker tracker, ByteWriter& out) {
         }
       }
     }
-    changes.rekeyed.clear();
-    if (changes.rekeyed.capacity() > kKeptRunsMax) changes.rekeyed.shrink_to_fit();
   }
-
   thread_local std::vector<RowNumber> scratch;
   std::vector<RowNumber>& changed = scratch;
-  changed.clear();
-  changes.changed.Drain([&](std::uint32_t word, std::uint64_t bits) {
-    for (; bits != 0; bits &= bits - 1) changed.push_back(word * 64 + std::countr_zero(bits));
-  });
+  changes.changed.Take(changes.rekeyed, pages_.end(), changed);
+  changes.rekeyed.clear();
+  if (changes.rekeyed.capacity() > kKeptRunsMax) changes.rekeyed.shrink_to_fit();
   WriteImage(changed, erased, made, out);
   if (changed.size() > kKeptNumbersMax) changed = std::vector<RowNumber>();
 }
@@ -183,15 +177,21 @@ void SparseRows::ApplyChanged(const SparseImage& image) {
   const Prefetcher prefetcher = row_prefetcher_;
   const std::size_t width = width_;
   const float* row = image.rows.data() + image.keys.size() * width;
+  bool all_held = true;
   for (std::size_t i = 0; i < numbers.size(); ++i, row += width) {
     const std::size_t ahead = i + prefetcher.rows_ahead();
     if (ahead < numbers.size() && pages_.Holds(numbers[ahead])) {
       prefetcher.Fetch(pages_.At(numbers[ahead]));
     }
-    const RowNumber number = numbers[i];
-    if (!pages_.Holds(number)) continue;
-    CopyRow(row, width, RowPages::RowAt(pages_.At(number)));
-    ForTrackers(Writer::kImage, [&](Changes& changes) { changes.changed.Add(number); });
+    if (pages_.Holds(numbers[i])) [[likely]] {
+      CopyRow(row, width, RowPages::RowAt(pages_.At(numbers[i])));
+    } else {
+      all_held = false;
+    }
+  }
+  if (all_held) return NoteChanged(numbers, Writer::kImage);
+  for (const RowNumber number : numbers) {
+    if (pages_.Holds(number)) NoteChanged(number, Writer::kImage);
   }
 }
 

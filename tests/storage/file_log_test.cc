@@ -1,6 +1,8 @@
 #include "storage/file_log.h"
 
 #include <gmock/gmock.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <future>
@@ -84,6 +86,23 @@ class FileLogTest : public ::testing::Test {
   std::unique_ptr<DeltaLogs> logs_;
   std::uint64_t next_record_ = 0;
 };
+
+TEST_F(FileLogTest, ALackOfDescriptorsFailsTheReplayAndIsNoDamage) {
+  Append("abc");
+  logs_.reset();
+  logs_ = OpenFileLogs(dir_, kFileBytes);
+  // PROGRESS and the folder's listing take the last two.
+  const int first_free = dup(0);
+  close(first_free);
+  rlimit before{};
+  getrlimit(RLIMIT_NOFILE, &before);
+  const rlimit tight{static_cast<rlim_t>(first_free) + 2, before.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &tight);
+  const auto replayed = log().Replay([](std::uint64_t, const LogRecord&) {});
+  setrlimit(RLIMIT_NOFILE, &before);
+  EXPECT_THAT(MessageOf(replayed.status()), ::testing::HasSubstr("open files"));
+  EXPECT_EQ(Reopen(), "abc");
+}
 
 TEST_F(FileLogTest, GivesBackEveryFieldOfRecordsThatWereWrittenInGroups) {
   std::vector<LogRecord> records;

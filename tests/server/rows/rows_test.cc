@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <random>
 #include <set>
 #include <thread>
@@ -311,6 +312,24 @@ TEST(Rows, WholeRowsGoFromOneStoreToAnotherWithTheirState) {
     Apply(*follower, image);
     EXPECT_EQ(follower->Digest(), from->Digest());
   }
+}
+
+TEST(SparseRows, ACopyOfAThinnedTableCountsThePagesThatItLacksAsGrowth) {
+  const TableSpec spec{.updater = {"sum"}};
+  const auto thinned = Rows::Create(spec, Ring(1), {});
+  std::vector<Key> keys(100'000);
+  std::iota(keys.begin(), keys.end(), 0);
+  thinned->Set(Keys::List(keys), Floats(keys.size()).data());
+  keys.pop_back();
+  thinned->Erase(Keys::List(keys));
+  EXPECT_EQ(thinned->GrowthOf(Keys::List(keys)).bytes, 0);
+
+  const auto copy = Rows::Create(spec, Ring(1), {});
+  ByteWriter page;
+  Rows::Cursor cursor;
+  ASSERT_TRUE(thinned->NextPage(cursor, 1000, page));
+  Apply(*copy, page.Finish());
+  EXPECT_GT(copy->GrowthOf(Keys::List(keys)).bytes, keys.size() * sizeof(Key));
 }
 
 }  // namespace
