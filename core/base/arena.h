@@ -17,7 +17,8 @@ namespace cr {
 class Arena : public std::enable_shared_from_this<Arena> {
  public:
   static constexpr std::size_t kPageBytes = 4096;
-  static constexpr std::size_t kAlignmentBytes = std::size_t{2} << 20;  // Of data(); a huge page.
+  static constexpr std::size_t kAlignmentBytes = std::size_t{2}
+                                                 << 20;  // data() starts a huge page.
 
   // `size` is a multiple of kPageBytes.
   static Result<std::shared_ptr<Arena>> Create(std::size_t size);
@@ -25,17 +26,17 @@ class Arena : public std::enable_shared_from_this<Arena> {
   Arena& operator=(const Arena&) = delete;
   ~Arena();
 
-  // Null if there is no room. Never waits for any.
+  // Returns null at once if no free run is large enough.
   std::shared_ptr<std::byte> Take(std::size_t size);
   bool Holds(std::span<const std::byte> bytes) const;
 
   std::byte* data() const { return memory_.data(); }
   std::size_t size() const { return memory_.size(); }
 
-  // Large Buffers come from the preferred arena while it has room.
+  // Large Buffers come from the preferred arena while that arena has free space.
   void Prefer();
   void StopPreferring();
-  // Null if there is no such arena, which takes no lock to find out, or it has no room.
+  // Returns null if the preferred arena is full. With no such arena it does so without a lock.
   static std::shared_ptr<std::byte> TakeFromPreferred(std::size_t size);
 
  private:
@@ -47,8 +48,8 @@ class Arena : public std::enable_shared_from_this<Arena> {
   void CopyBlocksInUse(std::byte* to) const;
 
   std::span<std::byte> memory_;
-  std::map<std::size_t, std::size_t> free_;  // From offset to size. No two touch.
-  std::byte* for_child_ = nullptr;           // During a fork.
+  std::map<std::size_t, std::size_t> free_;  // Maps offsets to sizes. No two free runs touch.
+  std::byte* for_child_ = nullptr;           // Holds the child's copy during a fork.
 };
 
 }  // namespace cr

@@ -15,9 +15,9 @@ void GiveToPool(std::byte* memory, std::size_t size);
 // Returns to the system the blocks that nobody has needed for half a minute. A process calls this
 // on a timer, as often as it likes.
 void TrimPool();
-// Returns them all.
+// Returns every kept block to the system.
 void EmptyPool();
-// From now on, keeps no more than this.
+// From now on, the pool keeps at most this many bytes.
 void LimitPool(std::size_t bytes);
 
 }  // namespace cr

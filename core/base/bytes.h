@@ -29,14 +29,14 @@ class Bytes {
 
   static Bytes Copy(std::span<const std::byte> bytes);
   static Bytes Copy(std::string_view text) { return Copy(std::as_bytes(std::span(text))); }
-  // The parts, one after the other. Copies nothing if there is just one.
+  // Concatenates the parts. A single part is shared, not copied.
   static Bytes Join(std::span<const Bytes> parts);
 
   const std::byte* data() const { return data_; }
   std::size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
   std::span<const std::byte> span() const { return {data_, size_}; }
-  // The bytes as an array of T, for which they must be aligned.
+  // Views the bytes as an array of T. They must be aligned for T.
   template <typename T>
   std::span<const T> As() const {
     return {reinterpret_cast<const T*>(data_), size_ / sizeof(T)};
@@ -48,7 +48,7 @@ class Bytes {
     return {owner_, data_ + offset, size};
   }
 
-  // Grows over `next` if it lies directly behind in the same memory, and says whether it did.
+  // Extends this run over `next` if `next` follows it in the same memory. Returns whether it did.
   bool Absorb(const Bytes& next) {
     if (owner_ != next.owner_ || data_ + size_ != next.data_) return false;
     size_ += next.size_;
@@ -92,7 +92,7 @@ class ByteWriter {
  public:
   explicit ByteWriter(std::size_t expected_size = 0) : buffer_(expected_size) {}
 
-  // Room for `count` items, valid until the next write.
+  // Appends `count` uninitialised items. The span is valid until the next write.
   template <typename T>
   std::span<T> Extend(std::size_t count) {
     static_assert(std::is_trivially_copyable_v<T> && alignof(T) <= kAlignment);

@@ -6,7 +6,7 @@
 
 namespace cr {
 
-// One float a row is common enough to spare it the call.
+// Rows of one float are common, so they are copied without a call of memcpy.
 inline void CopyRow(const float* from, std::size_t floats, float* to) {
   if (floats == 1) {
     *to = *from;
@@ -15,9 +15,8 @@ inline void CopyRow(const float* from, std::size_t floats, float* to) {
   }
 }
 
-// Of a long row only the start: the processor sees by itself that the rest is read in order.
-// GCC takes a function that only prefetches for one with no effect, and drops calls of it that it
-// has not inlined.
+// Prefetches only the start of a long row, since the processor detects a sequential read by itself.
+// The function must be inlined: GCC finds no effect in a prefetch, and would drop the call.
 [[gnu::always_inline]] inline void PrefetchRow(const void* start, std::size_t floats) {
   constexpr std::size_t kLineBytes = 64;
   const auto* bytes = static_cast<const std::byte*>(start);

@@ -5,7 +5,7 @@
 
 namespace cr {
 
-// The index of the first NaN or infinity, or values.size() if there is none.
+// Returns the index of the first NaN or infinity, or values.size() if there is none.
 std::size_t FindNotFinite(std::span<const float> values);
 
 }  // namespace cr

@@ -8,7 +8,7 @@
 
 namespace cr {
 
-// Goes up when a change of frames or messages would mislead an older peer.
+// The version goes up when a change of frames or messages would mislead an older peer.
 inline constexpr std::uint32_t kProtocolVersion = 2;
 
 inline constexpr std::size_t kKiB = 1024;
@@ -20,7 +20,7 @@ inline constexpr std::uint32_t kLanesMax = 256;
 inline constexpr std::uint32_t kDimMax = 1 << 20;
 inline constexpr std::uint64_t kDenseFloatsMax = std::uint64_t{1} << 40;
 inline constexpr std::size_t kNameBytesMax = 255;
-inline constexpr std::size_t kAttributeBytesMax = 256 * kKiB;  // All of one table's together.
+inline constexpr std::size_t kAttributeBytesMax = 256 * kKiB;  // For all of a table's attributes.
 inline constexpr std::size_t kTablesMax = 4096;
 inline constexpr std::size_t kSessionsMax = 65536;
 
@@ -29,7 +29,7 @@ inline constexpr std::size_t kHeaderBytesMax = 32 * kMiB;
 inline constexpr std::size_t kPayloadBytesMax = 32 * kMiB;
 // A sender starts a new frame once a payload, or the values that a frame asks for, reach this.
 inline constexpr std::size_t kPayloadBytesTarget = kMiB;
-// Likewise for the slices or chain messages in one header.
+// A sender also starts a new frame once a header lists this many slices or chain messages.
 inline constexpr int kItemsPerFrameMax = 4096;
 
 // The most keys and values that a worker puts in one slice, unless a single row is larger.

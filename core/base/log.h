@@ -10,7 +10,7 @@ namespace cr {
 enum class LogLevel { kDebug, kInfo, kWarning, kError, kOff };
 
 // Logs go to standard error. The level starts at CHAINRING_LOG (debug, info, warning, error or
-// off), else at warning. All thread-safe.
+// off), else at warning. These functions are thread-safe.
 bool LogEnabled(LogLevel level);
 void LogLine(LogLevel level, std::string_view line);
 // Has no effect where CHAINRING_LOG is set.

@@ -20,13 +20,13 @@ struct Event {
   LogLevel level = LogLevel::kInfo;
 };
 
-// One line: "`what`: `reason`". Thread-safe.
+// Logs the one line "`what`: `reason`". Thread-safe.
 void LogEvent(const Event& event, std::string_view what, std::string_view reason);
 
-// A line of the JSON form, without its end. Bytes that are not UTF-8 are replaced.
+// Returns a line of the JSON form, with no line break. Bytes that are not UTF-8 are replaced.
 std::string JsonLogLine(LogLevel level, std::string_view message, const Event* event = nullptr,
                         std::string_view reason = {});
-// The message of such a line, if it is one and has that level.
+// Returns the message of `line`, if `line` is of the JSON form and has that level.
 std::optional<std::string> MessageOfJsonLogLine(std::string_view line, LogLevel level);
 
 }  // namespace cr

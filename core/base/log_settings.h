@@ -5,7 +5,7 @@
 
 #include "core/base/log.h"
 
-// What a program may choose about its log. All thread-safe.
+// The settings of a program's log. These functions are thread-safe.
 namespace cr {
 
 enum class LogFormat { kText, kJson };

@@ -44,7 +44,7 @@ struct OutFrame {
   bool payload_has_checksums = false;
 };
 
-// A frame received, whole and with a good checksum. Nothing else in it has been checked.
+// A received frame. It is complete and its checksum is good, but nothing else has been checked.
 struct Frame {
   FrameType type{};
   MapVersion map_version{};
@@ -57,7 +57,7 @@ struct Frame {
   bool payload_is_shared = false;
 };
 
-// A server runs one event loop, or lane, a thread, all behind one address.
+// Each thread of a server runs one event loop, called a lane. All lanes share one address.
 struct Endpoint {
   std::string address;  // HOST:PORT or [IPV6]:PORT.
   std::uint32_t lane = 0;
@@ -66,22 +66,22 @@ struct Endpoint {
   bool operator==(const Endpoint&) const = default;
 };
 
-// Never reused within one Network. Zero means none.
+// A Network never reuses an id. Zero means no connection.
 enum class ConnectionId : std::uint64_t {};
 
-// What a state machine may do to the outside. Called only on the thread that drives its Node, and
-// never calls back into the Node from within.
+// A state machine's only way to reach its peers. A Network is called only on the thread that drives
+// its Node, and none of its methods calls back into the Node.
 class Network {
  public:
   virtual ~Network() = default;
 
   // Frames may be sent at once. Failure arrives as OnClosed.
   virtual ConnectionId Connect(const Endpoint& endpoint) = 0;
-  // Frames arrive in order, once each, until the connection ends. A closed one drops them.
+  // Frames arrive in order, once each, until the connection ends. A closed connection drops them.
   virtual void Send(ConnectionId connection, OutFrame frame) = 0;
   // Tries briefly to deliver what was sent. The Node hears no more of this connection.
   virtual void Close(ConnectionId connection) = 0;
-  // Bytes sent that have not yet left this process.
+  // Returns how many of the bytes that were sent have not yet left this process.
   virtual std::size_t Backlog(ConnectionId connection) const = 0;
   // Memory for a payload that will be sent on this connection and no other. The transport may
   // choose memory that it can send with no copy, and that the peer can read and write.
@@ -103,10 +103,10 @@ class Node {
   // kInvalidArgument for a bad address or unknown host; kFailedPrecondition for another protocol
   // version, or for a transport that this connection cannot use.
   virtual void OnClosed(ConnectionId connection, const Status& reason) = 0;
-  // About every kTickInterval. `elapsed` is at most kPingInterval, however long the process was
-  // held up, so that one which wakes from a freeze does not blame its peers for the silence.
+  // Is called about every kTickInterval. `elapsed` is at most kPingInterval, however long the
+  // process was held up, so a process that wakes from a freeze does not suspect its peers.
   virtual void OnTick(Duration elapsed) = 0;
-  // Where a Node sends what it batched during the turn.
+  // A Node sends here what it has batched during the turn.
   virtual void OnTurnEnd() = 0;
 };
 

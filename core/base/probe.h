@@ -9,8 +9,8 @@
 
 namespace cr {
 
-// Paths that only faults lead to. The simulator reports how often it reached each, since one that
-// it never reaches is one that it does not test.
+// Code paths that only faults lead to. The simulator reports how often it reached each path, since
+// a path that it never reaches is untested.
 enum class Probe : std::uint8_t {
   kDuplicatePush,
   kDuplicateOfRefusedPush,
@@ -87,7 +87,7 @@ inline constexpr std::array<std::string_view, Raw(Probe::kArcStartedEmpty) + 1> 
     "arc started empty",
 };
 
-// For the whole process.
+// All threads of the process share these counts.
 inline std::array<std::atomic<std::uint64_t>, kProbeNames.size()> probe_counts;
 
 inline void Reached(Probe probe) {

@@ -32,7 +32,7 @@ Status Fail(Code code, fmt::format_string<Args...> format, Args&&... args) {
 
 inline std::string MessageOf(const Status& status) { return std::string(status.message()); }
 
-// A failure as a peer sent it. Unknown codes, and "ok", become kUnknown.
+// Rebuilds a failure that a peer sent. Unknown codes, and "ok", become kUnknown.
 inline Status FailureFromWire(std::uint32_t code, const std::string& message) {
   const bool known = code > 0 && code <= static_cast<std::uint32_t>(Code::kUnauthenticated);
   return {known ? static_cast<Code>(code) : Code::kUnknown, message};

@@ -55,8 +55,8 @@ struct KeyRange {
 };
 inline constexpr KeyRange kAllKeys{};
 
-// Names a delta, and with it the whole state of an arc after that delta: an epoch has one head,
-// which numbers its deltas once. The default is the empty arc that every cluster starts with.
+// Identifies a delta, and so the state of an arc after that delta. A position is unique because an
+// epoch has one head, which never reuses an index. The default position is that of an empty arc.
 struct Position {
   Epoch birth{};
   DeltaIndex index{};

@@ -11,23 +11,25 @@
 
 namespace cr {
 
-// The key lists and rows that one end of some connections keeps, so that they need not cross
-// again. Each connection has its own names; all share one bound, and the least recently used go.
+// A cache of the key lists and rows that a process has exchanged, so that they need not be sent
+// again. Each connection has its own names. All connections share one limit on bytes, beyond which
+// the least recently used entries are evicted.
 class KeptArrays {
  public:
   struct Entry {
     ConnectionId connection{};
     std::uint64_t name = 0;
     Bytes bytes;               // Must not be part of a larger buffer, which it would pin.
-    std::uint64_t number = 0;  // What the other end calls it, where that is not `name`.
+    std::uint64_t number = 0;  // The peer's name for the entry, where that is not `name`.
   };
 
   explicit KeptArrays(std::size_t bytes_max) : bytes_max_(bytes_max) {}
 
   bool Fits(std::size_t bytes) const { return Cost(bytes) <= bytes_max_; }
-  // Counts as a use. Null if there is none; valid until the next change.
+  // Marks the entry as used. Returns null if there is none. Any change invalidates the pointer.
   const Entry* Find(ConnectionId connection, std::uint64_t name);
-  // Returns what is kept no longer: what had the name, what made room, or the entry itself.
+  // Returns the entries that are not kept: a previous one of that name, those that were evicted,
+  // or `entry` itself if it is too large.
   std::vector<Entry> Put(Entry entry);
   void Erase(ConnectionId connection, std::uint64_t name);
   void Drop(ConnectionId connection);
@@ -42,7 +44,7 @@ class KeptArrays {
 
   const std::size_t bytes_max_;
   std::size_t bytes_ = 0;
-  std::list<Entry> entries_;  // The most recently used first.
+  std::list<Entry> entries_;  // The most recently used entry comes first.
   absl::flat_hash_map<ConnectionId, absl::flat_hash_map<std::uint64_t, Position>> names_;
 };
 

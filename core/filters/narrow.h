@@ -13,7 +13,7 @@ namespace cr {
 
 inline constexpr std::size_t kInt8Block = 32;
 
-// Of one value, in bytes.
+// Returns the size of one value, in bytes.
 std::size_t WidthOf(Precision precision);
 std::size_t NarrowBytes(Precision precision, std::size_t count);
 

@@ -11,15 +11,15 @@ namespace cr {
 struct PackedAnswer {
   WireArray changes;  // Empty if all the values follow.
   WireArray values;
-  Bytes seen;  // If asked for: the rows as the client will have them.
+  Bytes seen;  // With `want_seen`, this holds the rows as the client will decode them.
 };
 
-// `rows` are `count` floats, padded. `before`, unless empty, is as many that the client has; then
-// only those that are more than the pull threshold away from them need be sent.
+// `rows` holds `count` floats, padded. `before` is empty, or holds the client's cached values of
+// the same rows. A value that is within the pull threshold of its cached value need not be sent.
 PackedAnswer PackAnswer(const Bytes& rows, std::size_t count, const FilterSpec& filters,
                         Lz4Backoff& lz4, std::span<const float> before, bool want_seen);
 
-// Trusts nothing but `before`, and returns false unless the payload holds just what fills `out`.
+// Validates the payload and the sizes. Returns false unless they decode to exactly fill `out`.
 [[nodiscard]] bool UnpackAnswer(std::span<const std::byte> payload, std::uint32_t packed_changes,
                                 std::uint32_t packed_values, std::span<const float> before,
                                 std::span<float> out);

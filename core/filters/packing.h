@@ -18,7 +18,7 @@
 //             first bytes, then all their second, and so on, which is where numbers repeat.
 namespace cr {
 
-// Tries LZ4 ever less often while it does not pay, on one kind of array.
+// Exponential backoff for one kind of array: LZ4 is tried less often while it saves nothing.
 class Lz4Backoff {
  public:
   static constexpr std::uint32_t kSkipsMax = 63;
@@ -40,20 +40,20 @@ struct PackSteps {
 // An array as it goes into a payload.
 struct WireArray {
   Bytes bytes;                     // Padded.
-  std::uint32_t packed_bytes = 0;  // Before padding. Zero if the array is as it was.
+  std::uint32_t packed_bytes = 0;  // The size before padding, or zero if the array is not packed.
 };
 
-// These take a padded array, and give it back if they cannot make it smaller.
+// PackKeys and PackValues take a padded array, and return it unchanged if they cannot shrink it.
 WireArray PackKeys(const Bytes& keys, Lz4Backoff* lz4);
 // Values stay 32-bit floats if one is beyond the range of `precision`, or if they are too few to
-// gain by it; nothing else decides that. `rounded`, unless null, gets what the reader will see. It
-// may be where the values are.
+// gain by narrowing, and in no other case. `rounded`, unless null, receives the values as the
+// reader will decode them. It may alias `values`.
 WireArray PackValues(const Bytes& values, std::size_t count, Precision precision, PackSteps steps,
                      float* rounded = nullptr);
-// Packs in any case.
+// Packs the bits even if that saves nothing.
 WireArray PackBits(std::span<const std::byte> bits);
 
-// These trust nothing in `packed`, and return false unless it holds just what fills `out`.
+// These functions validate `packed`, and return false unless it decodes to exactly fill `out`.
 [[nodiscard]] bool UnpackKeys(std::span<const std::byte> packed, std::span<Key> out);
 [[nodiscard]] bool UnpackValues(std::span<const std::byte> packed, std::span<float> out);
 [[nodiscard]] bool UnpackBits(std::span<const std::byte> packed, std::span<std::byte> out);

@@ -25,7 +25,7 @@ struct Settings {
   Duration flush_interval = std::chrono::seconds(1);
   // Silence for this long makes a server or a link between two servers suspect.
   Duration failure_timeout = std::chrono::milliseconds(1200);
-  // What one server sends to all joiners together.
+  // Limits what one server sends to all of its joiners together.
   std::uint64_t copy_bytes_per_second = std::uint64_t{200} << 20;
 
   bool operator==(const Settings&) const = default;
@@ -42,9 +42,9 @@ struct ServerInfo {
   bool verbs = false;
   bool up = false;
   bool draining = false;
-  std::vector<std::string> updaters;  // Those of its plugins, sorted.
-  // The process that is this incarnation. Copies of one folder share a disk and count their starts
-  // alike, so only this tells them apart.
+  std::vector<std::string> updaters;  // The updaters of the server's plugins, sorted.
+  // Identifies the process of this incarnation. Copies of one folder have the same DiskId and count
+  // their starts alike, so only `start` tells them apart.
   StartId start{};
 
   std::uint32_t LaneOf(ArcId arc) const { return Raw(arc) % lanes; }
@@ -61,17 +61,17 @@ struct Member {
   bool operator==(const Member&) const = default;
 };
 
-// One time that a chain which was down started again from a single replica.
+// Records that a chain which was down started again from a single replica.
 struct PastRevival {
   // Wire values: never renumber.
   enum class Kind : std::uint8_t {
     kLossless = 0,  // The replica had every committed delta, as far as anyone has shown.
-    kRollback = 1,  // It may not have had, and a rollback has been reported.
-    kOrdered = 2,   // An operator gave up what it lacked.
+    kRollback = 1,  // The replica may have lacked some, and a rollback has been reported.
+    kOrdered = 2,   // An operator gave up the deltas that the replica lacked.
   };
 
-  Epoch epoch{};      // The first after it.
-  Position position;  // The replica's.
+  Epoch epoch{};      // The first epoch after the revival.
+  Position position;  // The replica's position at the revival.
   Kind kind = Kind::kLossless;
 
   bool WentWithout(Position committed) const {
@@ -82,18 +82,18 @@ struct PastRevival {
 
 inline constexpr std::size_t kRevivalsKept = 16;
 
-// Members run from head to tail, and any change to them is a new epoch. There are none until the
-// cluster has formed; from then on the head is in sync, and so is every member but the last.
+// Members are listed from head to tail, and any change to them starts a new epoch. A chain is empty
+// until the cluster has formed. From then on the head is in sync, as is every member but the last.
 struct Chain {
   Epoch epoch{};
   std::vector<Member> members;
-  std::vector<ServerId> target;       // Where the manager is taking `members`.
+  std::vector<ServerId> target;       // The manager moves `members` toward this list.
   std::vector<PastRevival> revivals;  // Oldest first.
 
   const Member* Find(ServerId server) const;
   std::uint32_t InSyncCount() const;
-  // The first revival that went without this committed delta, unless an operator has given the
-  // delta up. While there is one, a replica that holds the delta must not be overwritten.
+  // Returns the first revival that lacked this committed delta, unless an operator has given the
+  // delta up. While such a revival exists, a replica that holds the delta must not be overwritten.
   const PastRevival* RevivalLacking(Position committed) const;
   bool operator==(const Chain&) const = default;
 };
@@ -104,13 +104,13 @@ struct TableInfo {
   bool operator==(const TableInfo&) const = default;
 };
 
-// The right to push. Pushes of a session that the map no longer lists are refused.
+// A session gives the right to push. Heads refuse a session that the map no longer lists.
 struct SessionInfo {
   std::string label;  // For people: "host:pid".
   Duration timeout{};
   GroupId group{};  // None, unless the session is a worker's.
-  // The first map to list it. Should a delayed request list an ended session again, this differs,
-  // and pushes made under earlier maps stay refused.
+  // The first map that listed the session. If a delayed request opens an ended session again,
+  // `opened` is higher, so pushes that were made under earlier maps stay refused.
   MapVersion opened{};
 
   bool operator==(const SessionInfo&) const = default;
@@ -128,7 +128,7 @@ struct WorkerInfo {
 // A worker that died, fell silent, or left without finishing.
 struct LostRank {
   std::uint32_t rank = 0;
-  std::string label;  // Its session's.
+  std::string label;  // The label of the worker's session.
 
   bool operator==(const LostRank&) const = default;
 };
@@ -136,15 +136,16 @@ struct LostRank {
 // A group lasts as long as it has workers.
 struct GroupInfo {
   std::string name;
-  std::uint32_t size = 0;  // It starts when this many have joined.
+  std::uint32_t size = 0;  // The group starts when this many workers have joined.
   bool started = false;
   std::uint64_t barriers_passed = 0;
   std::vector<WorkerInfo> workers;  // In rank order.
-  // Tables that any of its workers has used; all of them end their iterations there. A sequential
-  // table is listed by at most one group, the only one that may push to it.
+  // The tables that any of the workers has used. Every worker ends its iterations on all of them. A
+  // sequential table is listed by at most one group, and only that group may push to it.
   std::vector<TableId> tables;
-  std::vector<LostRank> lost;  // Since it started, in that order, less the ranks taken again.
-  // It has both a lost rank and a sequential table. No round runs, and its workers are to leave.
+  std::vector<LostRank> lost;  // In order of loss. A rank that is taken again leaves the list.
+  // A group fails once it has both a lost rank and a sequential table. No round runs after that,
+  // and its workers must leave.
   bool failed = false;
 
   const WorkerInfo* Find(SessionId session) const;
@@ -152,12 +153,12 @@ struct GroupInfo {
   bool operator==(const GroupInfo&) const = default;
 };
 
-// One input of a job, which is a group's name and a table, and outlasts the group. A chunk is done
-// if it is below `next` and not open.
+// One input of a job. A job is identified by a group's name and a table, and outlasts the group. A
+// chunk is done if it is below `next` and not in `open`.
 struct InputInfo {
   struct Lease {
     std::uint64_t chunk = 0;
-    SessionId worker{};  // None, or one that has ended: the chunk waits for another.
+    SessionId worker{};  // If this is none or has ended, the chunk waits for another worker.
 
     bool operator==(const Lease&) const = default;
   };
@@ -173,18 +174,18 @@ struct InputInfo {
   bool operator==(const InputInfo&) const = default;
 };
 
-// One start of a manager, which made every map from `first` until the next run's. It lets a
-// manager that was started from an old backup see that a server's map is not one of its own.
+// One start of a manager. The run made every map from `first` until the next run's first. Runs let
+// a manager that was started from an old backup see that a server's map has another history.
 struct ManagerRun {
   std::uint64_t id = 0;  // Random.
   MapVersion first{};
-  bool recovered = false;  // Rebuilt from the servers, so it vouches for every earlier map.
+  bool recovered = false;  // The run rebuilt its map from the servers, and so accepts any past.
 
   bool operator==(const ManagerRun&) const = default;
 };
 
-// The latest time that a chain was revived without all that it had acknowledged. That map ended
-// every session.
+// The latest revival of a chain that lost acknowledged updates. The map of `version` ended every
+// session.
 struct Rollback {
   MapVersion version{};
   ArcId arc{};
@@ -194,7 +195,7 @@ struct Rollback {
   bool operator==(const Rollback&) const = default;
 };
 
-// What a map holds one of.
+// The fields of a map that belong to no server, table, session, group or chain.
 struct MapRoot {
   Settings settings;
   ServerId last_server{};
@@ -208,8 +209,8 @@ struct MapRoot {
 };
 
 // Everything that the processes of a cluster agree on. A process that has no map yet holds the
-// default value, of version zero. In any other, there is a chain for each arc, and every id in a
-// chain, a session or a group is listed.
+// default value, of version zero. Invariant: any other map has a chain for each arc, and lists
+// every id that a chain, a session or a group refers to.
 struct ClusterMap {
   ClusterId cluster{};
   MapVersion version{};
@@ -225,12 +226,12 @@ struct ClusterMap {
   const Settings& settings() const { return root.settings; }
   Ring ring() const { return Ring(root.settings.arcs); }
   const Chain& chain(ArcId arc) const { return chains[Raw(arc)]; }
-  // The ManagerRun that made this map.
+  // Returns the id of the ManagerRun that made this map.
   std::uint64_t run() const { return root.runs.empty() ? 0 : root.runs.back().id; }
-  // Whether the map of that version, made by that run, led to this one, as far as its runs tell.
+  // Whether the map `earlier` of `earlier_run` is an ancestor of this map, as far as `runs` shows.
   bool DescendsFrom(std::uint64_t earlier_run, MapVersion earlier) const;
 
-  // Null or none where there is no such thing.
+  // These lookups return null, or the id zero, if the map has no such record.
   const ServerInfo* Find(ServerId server) const;
   const TableSpec* Find(TableId table) const;
   const SessionInfo* Find(SessionId session) const;
@@ -238,9 +239,9 @@ struct ClusterMap {
   TableId TableNamed(std::string_view name) const;  // Passes over staged tables.
   ServerId ServerWithDisk(DiskId disk) const;
 
-  // Whether its server is up, in that incarnation.
+  // Whether the member's server is up, in the member's incarnation.
   bool Alive(const Member& member) const;
-  // Whether the chain is its target, with `replicas` members, all alive and in sync.
+  // Whether the chain equals its target, with `replicas` members, all alive and in sync.
   bool Healthy(const Chain& chain) const;
 
   bool operator==(const ClusterMap&) const = default;

@@ -9,7 +9,8 @@
 // A table's filters as settings: their text form, and which tables may have which.
 namespace cr {
 
-// "none", or a list such as "keys,zeros,push=fp16,pull-threshold=0.001". Each undoes the other.
+// The text is "none", or a list such as "keys,zeros,push=fp16,pull-threshold=0.001". ParseFilters
+// and Describe are inverses.
 Result<FilterSpec> ParseFilters(std::string_view text);
 std::string Describe(const FilterSpec& filters);
 

@@ -14,10 +14,10 @@ class MapCache {
  public:
   const ClusterMap& map() const { return map_; }
 
-  // As ApplyUpdate.
+  // Behaves as ApplyUpdate does, and remembers the difference.
   Result<MapChanges> Apply(const Bytes& update);
 
-  // Sends the updates that bring a peer from `have` to this map: differences, or else all of it.
+  // Brings a peer from `have` to this map, by differences if they are cached, else by a full map.
   void SendSince(MapVersion have, ConnectionId connection, Network& network) const;
 
  private:

@@ -13,26 +13,26 @@ class JobInput;
 class TableSpec;
 }  // namespace pb
 
-// What an update changed. The records themselves are in the map, or gone from it.
+// The ids of the records that an update added, changed or removed.
 struct MapChanges {
   bool applied = false;
-  std::vector<ArcId> arcs;  // Whose chain or target changed.
+  std::vector<ArcId> arcs;  // The arcs whose chain or target changed.
   std::vector<ServerId> servers;
   std::vector<TableId> tables;
   std::vector<SessionId> sessions;
   std::vector<GroupId> groups;
 };
 
-// A serialized pb::MapUpdate that turns `from` into `to`. From ClusterMap{}, it is the whole map.
+// Serializes a pb::MapUpdate that turns `from` into `to`. From ClusterMap{}, that is a full map.
 Bytes EncodeUpdate(const ClusterMap& from, const ClusterMap& to);
 
-// Applies a difference from the map's version, or a newer whole map; any other update is passed
-// over, and not `applied`. One that is malformed, of another cluster, or would leave the map
-// inconsistent is an error and changes nothing.
+// Applies a difference from the map's version, or a newer full map. Any other update is ignored,
+// and `applied` is false. An update that is malformed, is of another cluster, or would leave the
+// map inconsistent is an error and changes nothing.
 Result<MapChanges> ApplyUpdate(const Bytes& update, ClusterMap& map);
 
 void Encode(const TableSpec& spec, pb::TableSpec& out);
-// Normalizes it too.
+// The result is normalized.
 Result<TableSpec> Decode(const pb::TableSpec& spec);
 
 void Encode(const InputInfo& input, pb::JobInput& out);

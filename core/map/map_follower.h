@@ -9,17 +9,18 @@ namespace cr {
 
 // Stands between a server's or a client's connections and its logic, and keeps two rules: a node
 // that is behind catches up before it acts on a frame, and it serves any map that it has named. So
-// a map spreads even if the manager died after giving it to one peer, unless that is read-only.
+// a map spreads even if the manager died after giving it to one peer, unless that peer is
+// read-only.
 class MapFollower {
  public:
   class Owner {
    public:
     virtual ~Owner() = default;
     virtual void OnMap(const MapChanges& changes, const Bytes& update) = 0;
-    // In the connection's order, and only once the map is as new as the frame names. Never a
-    // MapUpdate, a MapRequest or a Goodbye.
+    // Frames arrive in their connection's order, each only once the map is as new as the version
+    // that the frame names. No frame is a MapUpdate, a MapRequest or a Goodbye.
     virtual void OnCurrentFrame(ConnectionId connection, Frame frame) = 0;
-    // The peer said Goodbye, or sent what it must not. The connection is closed and forgotten.
+    // The peer said Goodbye, or broke the protocol. The connection is closed and forgotten.
     virtual void OnPeerGone(ConnectionId connection, const Status& reason) = 0;
     // Whether a peer that is not the manager may bring a newer map made by that ManagerRun.
     virtual bool TakesFromPeers(std::uint64_t /*run*/) const { return true; }
@@ -30,9 +31,9 @@ class MapFollower {
 
   const ClusterMap& map() const { return cache_.map(); }
 
-  // Takes every frame. A node with no map yet takes its first from its manager alone.
+  // The node must pass every frame here. Its first map is accepted only from its manager.
   void OnFrame(ConnectionId connection, Frame frame, bool from_manager);
-  // For every connection that closes or is closed. May be called from the Owner's methods.
+  // The node must call this for every connection that ends. The Owner's methods may call it.
   void Forget(ConnectionId connection) { held_.erase(connection); }
 
  private:
@@ -55,10 +56,10 @@ class MapFollower {
   std::map<ConnectionId, Held> held_;
 };
 
-// A server's reason to turn away a peer whose map is of another history than its own.
+// Returns the error with which a server refuses a peer whose map has another history.
 Status ForeignMap();
 
-// Tells the peer why, and closes.
+// Sends the reason to the peer, and closes the connection.
 void SayGoodbye(Network& network, ConnectionId connection, const Status& reason);
 
 }  // namespace cr

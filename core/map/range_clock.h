@@ -8,11 +8,11 @@
 
 namespace cr {
 
-// One worker's iteration for every key, kept as ranges. A range vector clock is one of these a
-// worker. Equal neighbours coalesce, so the size follows the distinct ranges in use.
+// One worker's iteration for every key, kept as ranges. A range vector clock has one RangeClock for
+// each worker. Equal neighbours coalesce, so the size follows the distinct ranges in use.
 class RangeClock {
  public:
-  // Runs from `first` to just before the next segment. Stored and sent as it lies in memory.
+  // A segment runs from `first` to just before the next. It is stored and sent as raw memory.
   struct Segment {
     Key first = 0;
     Iteration iteration = 0;

@@ -34,7 +34,7 @@ class Ring {
   ArcId ArcOfDense(Key key, std::uint64_t size) const {
     return static_cast<ArcId>((key << bits_) / size);
   }
-  // Nothing, if a small table has no key on that arc.
+  // Returns nothing if the table is so small that it has no key on that arc.
   std::optional<KeyRange> DenseKeys(ArcId arc, std::uint64_t size) const {
     const auto start = [&](std::uint64_t a) { return (a * size + arcs() - 1) >> bits_; };
     const Key first = start(Raw(arc));

@@ -72,7 +72,7 @@ struct RetentionSpec {
 // its map. So what an export may have missed is stamped with its own number or a later one.
 struct ExportCount {
   std::uint32_t last = 0;
-  std::uint32_t tracked_from = 0;  // The first whose later changes are known. Zero: none are.
+  std::uint32_t tracked_from = 0;  // The oldest export whose later changes are known, or zero.
 
   bool tracks() const { return tracked_from != 0; }
   bool operator==(const ExportCount&) const = default;
@@ -115,7 +115,8 @@ struct TableSpec {
   FilterSpec filters;
   RetentionSpec retention;
   ExportCount exports;
-  // While a restore fills it, no name finds the table, and it is dropped if that session ends.
+  // The session of a restore that is filling the table. No name finds a staged table, and the
+  // manager drops it if that session ends.
   SessionId staged_by{};
   // Absent until the rate or the delay first changes: the current ones then count as given.
   std::optional<GivenValues> given;
@@ -125,9 +126,9 @@ struct TableSpec {
   bool operator==(const TableSpec&) const = default;
 };
 
-// Any other name is that of a plugin, whose settings only the servers that have it can judge.
+// An updater that is not built in is a plugin's. Only servers with the plugin can check it.
 bool IsBuiltIn(const UpdaterSpec& updater);
-// Their names, with commas between.
+// Returns the names, separated by commas.
 std::string BuiltInUpdaterNames();
 
 // Fills in the updater's default settings, and refuses what is out of range or unknown.
@@ -140,7 +141,7 @@ RateAndDelay RateAndDelayOf(const TableSpec& spec);
 // The table stores it, so its rows stay the same under another name.
 std::uint64_t DefaultSeed(const TableSpec& spec);
 
-// For names of tables, groups and zones: 1 to kNameBytesMax bytes of UTF-8, with no control
+// The name of a table, a group or a zone must be 1 to kNameBytesMax bytes of UTF-8, with no control
 // characters. `what` is the noun for the error.
 Status CheckName(std::string_view what, std::string_view name);
 
