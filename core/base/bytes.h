@@ -78,6 +78,11 @@ class Buffer {
     CR_CHECK(offset <= size_ && size <= size_ - offset);
     return {memory_, memory_.get() + offset, size};
   }
+  // The part from `offset` on, which nobody else may be writing.
+  Buffer From(std::size_t offset) const {
+    CR_CHECK(offset <= size_);
+    return {{memory_, memory_.get() + offset}, size_ - offset};
+  }
   Bytes Share() const { return Share(0, size_); }
   // Whether no Bytes refers to this memory any more, so that it may be written again.
   bool Unshared() const;
@@ -91,6 +96,8 @@ class Buffer {
 class ByteWriter {
  public:
   explicit ByteWriter(std::size_t expected_size = 0) : buffer_(expected_size) {}
+  // Writes into `buffer` for as long as that has room.
+  explicit ByteWriter(Buffer buffer) : buffer_(std::move(buffer)) {}
 
   // Appends `count` uninitialised items. The span is valid until the next write.
   template <typename T>

@@ -32,6 +32,7 @@ struct ArcContext {
   // that a server on a copied folder never takes itself for the original.
   Member self;
   std::set<ArcId> missing_pushes;  // The arcs that lack a push which was once acknowledged.
+  BodySlab delta_slab;
 };
 
 // One arc on one server: joins its state, its replica, its place in the journal and, while this
@@ -63,7 +64,7 @@ class Arc final : private replication::Host, private Journal::Source {
 
  private:
   bool HasUncutChanges() const override { return state_.HasUncutChanges(); }
-  Bytes TakeUncutChanges() override { return state_.TakeChanges(Tracker::kDelta); }
+  Bytes TakeUncutChanges() override { return state_.TakeDelta(context_.delta_slab); }
   Status Apply(const Bytes& body) override;
   void Wipe() override;
   bool ReadyForPages() const override { return !entry_.old_copy_in_memory(); }

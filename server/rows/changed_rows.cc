@@ -23,7 +23,7 @@ void ChangedRows::Fold(RowNumber end) {
   std::uint64_t* const words = folded_.data();
   for (const RowNumber number : recent_) words[number / 64] |= Bit(number);
   any_folded_ = true;
-  recent_.clear();
+  recent_.resize(0);  // Unlike clear(), this keeps the memory.
   if (recent_.capacity() > 4 * RecentMax(end)) recent_.shrink_to_fit();
 }
 
@@ -57,7 +57,7 @@ void ChangedRows::Take(std::span<const NumberRun> left_out, RowNumber end,
     count += (before & Bit(number)) == 0 ? 1 : 0;
   }
   numbers.resize(count);
-  recent_.clear();
+  recent_.resize(0);
   for (const RowNumber number : numbers) seen[number / 64] = 0;
   ForEachNumber(left_out, [&](RowNumber number) { seen[number / 64] = 0; });
 }

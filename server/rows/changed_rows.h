@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/container/inlined_vector.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <span>
@@ -40,7 +42,8 @@ class ChangedRows {
   static std::size_t RecentMax(RowNumber end) { return std::max<std::size_t>(end / 128, 256); }
   void Fold(RowNumber end);
 
-  std::vector<RowNumber> recent_;
+  // A step on many tables changes a few rows of each, and those need no trip to the heap.
+  absl::InlinedVector<RowNumber, 8> recent_;
   ZeroedArray<std::uint64_t> folded_;
   bool any_folded_ = false;
 };

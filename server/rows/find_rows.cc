@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <vector>
 
@@ -9,6 +10,9 @@ namespace {
 
 constexpr std::size_t kBucketsAhead = 64;
 constexpr std::size_t kRunsAhead = 6;
+// Displaced keys wait for about this many others: until their next bucket has come, but not until
+// it has left the cache.
+constexpr std::size_t kStretch = 256;
 static_assert(kBucketsAhead <= kHintsAhead);
 
 // A key that was not in its home bucket, though that has overflowed.
@@ -29,7 +33,8 @@ const SparseRows* Searchable(const RowSearch& run) {
 [[gnu::always_inline]] inline void PrefetchLaterRuns(std::span<const RowSearch> runs,
                                                      std::size_t now) {
   if (now + 2 * kRunsAhead < runs.size()) {
-    if (const Rows* rows = runs[now + 2 * kRunsAhead].rows) PrefetchRow(rows, 48);
+    if (const Rows* rows = runs[now + 2 * kRunsAhead].rows)
+      PrefetchRow(rows, SparseRows::kHotBytes / sizeof(float));
   }
   if (now + kRunsAhead >= runs.size()) return;
   if (const SparseRows* rows = Searchable(runs[now + kRunsAhead])) {
@@ -72,19 +77,33 @@ void Aim(const RowSearch& run, RowNumber* numbers, const void** addresses) {
 void MatchTags(const SparseRows& rows, std::span<const Key> keys, std::size_t first,
                RowNumber* numbers, const void** addresses, std::vector<Displaced>& displaced) {
   const TagTable& table = rows.index().table();
+  const RowPages& pages = rows.pages();
   const std::uint32_t number_mask = table.number_mask();
+  // This loop has no branch that depends on a bucket, since a wrong guess would stall the
+  // prefetching until that bucket has come.
+  struct Miss {
+    std::size_t at;
+    const TagTable::Bucket* bucket;
+  };
+  std::array<Miss, kStretch> missed;
+  std::size_t misses = 0;
   for (std::size_t at = first; at < first + keys.size(); ++at) {
     // A prefetch into the second cache alone measured a little quicker.
     if (const void* later = addresses[at + kBucketsAhead]) __builtin_prefetch(later, 0, 2);
-    const auto& bucket = *static_cast<const TagTable::Bucket*>(addresses[at]);
-    if (const std::uint32_t bits = bucket.Match(numbers[at], number_mask); bits != 0) [[likely]] {
-      const RowNumber number = bucket.entries[std::countr_zero(bits)] & number_mask;
-      numbers[at] = number;
-      addresses[at] = rows.pages().At(number);
-      continue;
-    }
+    const auto* bucket = static_cast<const TagTable::Bucket*>(addresses[at]);
+    const std::uint32_t bits = bucket->Match(numbers[at], number_mask);
+    const std::uint32_t hit = bits != 0 ? 1 : 0;
+    const int entry = std::countr_zero(bits | 1U << (TagTable::kBucketEntries - 1));
+    const RowNumber number = bucket->entries[entry] & number_mask & -hit;
+    numbers[at] = number;
+    addresses[at] = pages.At(number);
+    missed[misses] = {at, bucket};
+    misses += 1 - hit;
+  }
+  for (const auto& [at, bucket] : std::span(missed).first(misses)) {
     numbers[at] = kNoRow;
-    if (bucket.passed == 0) continue;
+    addresses[at] = bucket;
+    if (bucket->passed == 0) continue;
     const std::uint64_t hash = MixKey(keys[at - first]);
     __builtin_prefetch(&table.bucket(table.After(table.Home(hash))));
     displaced.push_back({&rows, hash, at});
@@ -121,8 +140,6 @@ void FindRows(std::span<const RowSearch> runs, RowNumber* numbers, const void** 
       }
       displaced.clear();
     };
-    // Displaced keys wait until their next bucket has come, but not until it has left the cache.
-    constexpr std::size_t kStretch = 256;
     std::size_t first = 0;
     for (const RowSearch& run : runs) {
       const SparseRows* rows = run.numbered ? nullptr : Searchable(run);

@@ -7,9 +7,14 @@
 namespace cr::server {
 namespace {
 
-// The mean entries of a bucket at which a rebuild starts. The rest of the bucket is far more room
-// than the insertions during a rebuild need.
-constexpr std::size_t kBucketLoadMax = 13;
+// A rebuild starts when the buckets have a mean of 12.6 to 13.4 entries. The rest of a bucket is
+// far more room than the insertions during a rebuild need. Each table draws its own threshold,
+// since arcs fill at the same pace, and all of them would otherwise rebuild within one request.
+constexpr std::size_t kBucketLoad = 13;
+std::size_t RowsUntilRebuild(std::size_t buckets, std::uint64_t hash) {
+  return buckets * (1260 + hash % 81) / 100;
+}
+
 constexpr std::size_t kRebuildRowsPerInsertion = 1024;
 constexpr std::size_t kExpectedGrowthMax = 4;
 
@@ -17,8 +22,8 @@ std::size_t NextBuckets(std::size_t buckets, std::size_t rows_expected) {
   constexpr std::size_t kPage = TagTable::kPageBuckets;
   const std::size_t least =
       buckets < kPage ? std::min(buckets + buckets / 2 + 1, kPage) : buckets + buckets / 8;
-  const std::size_t next =
-      std::max(least, std::min(rows_expected / kBucketLoadMax + 1, buckets * kExpectedGrowthMax));
+  const std::size_t next = std::max(
+      least, std::min(rows_expected * 25 / (24 * kBucketLoad) + 1, buckets * kExpectedGrowthMax));
   return next < kPage ? next : (next + kPage - 1) / kPage * kPage;
 }
 
@@ -33,8 +38,9 @@ void RowIndex::Insert(const RowPages& pages, RowNumber number, std::size_t rows_
   // The first row finds no table, and gets into the one that is built below.
   if (table_.buckets() != 0) table_.Insert(hash, number);
   if (rebuild_ == nullptr) {
-    if (pages.size() <= table_.buckets() * kBucketLoadMax) return;
+    if (pages.size() <= rows_until_rebuild_) return;
     const std::size_t buckets = NextBuckets(table_.buckets(), rows_expected);
+    rows_until_rebuild_ = RowsUntilRebuild(buckets, hash);
     const std::size_t end = std::max<std::size_t>(pages.end(), buckets * TagTable::kBucketEntries);
     rebuild_ = std::make_unique<Rebuild>(Rebuild{TagTable(buckets, end)});
   } else if (number < rebuild_->end) {

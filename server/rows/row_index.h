@@ -42,6 +42,7 @@ class RowIndex {
   void ContinueRebuild(const RowPages& pages);
 
   TagTable table_;
+  std::size_t rows_until_rebuild_ = 0;
   std::unique_ptr<Rebuild> rebuild_;
 };
 

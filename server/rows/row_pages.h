@@ -21,7 +21,8 @@ class RowPages {
   bool Holds(RowNumber number) const {
     return number < end_ && (size_ == end_ || (held_[number / 64] >> (number % 64) & 1) != 0);
   }
-  // The entry of a number that is held.
+  // The entry of a number that is held. While any is, number 0 gives an address that must not be
+  // read unless 0 is held.
   std::byte* At(RowNumber number) const {
     const std::uint64_t page = page_rows_.Quotient(number);
     return pages_[page] + (number - page * page_rows_.value()) * entry_bytes_;

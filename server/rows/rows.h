@@ -55,6 +55,11 @@ class Rows {
 
   bool sparse() const { return sparse_; }
 
+  // Before a call that will touch only a few rows, these two fetch the object, and then what the
+  // object points to on the way to any row.
+  void PrefetchSelf() const;
+  virtual void PrefetchLists() const {}
+
   // Takes up a changed learning rate.
   virtual void Reconfigure(const UpdaterSpec& updater) = 0;
 

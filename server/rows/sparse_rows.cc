@@ -51,6 +51,10 @@ SparseRows::SparseRows(const TableSpec& spec)
       pages_(width_),
       initializer_(spec) {}
 
+void Rows::PrefetchSelf() const { PrefetchRow(this, SparseRows::kHotBytes / sizeof(float)); }
+
+void SparseRows::PrefetchLists() const { pages_.PrefetchPageList(); }
+
 void SparseRows::Reconfigure(const UpdaterSpec& updater) {
   updater_ = Updater::Shared(updater, dim_);
   CR_CHECK(updater_->width() == width_);

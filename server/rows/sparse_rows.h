@@ -20,11 +20,15 @@ namespace cr::server {
 // take keys are in sparse_rows.cc, and those on trackers and images in sparse_rows_images.cc.
 class alignas(kCacheLineBytes) SparseRows final : public Rows {
  public:
+  // The start of the object, which every call reads.
+  static constexpr std::size_t kHotBytes = 4 * kCacheLineBytes;
+
   explicit SparseRows(const TableSpec& spec);
 
   const RowPages& pages() const { return pages_; }
   const RowIndex& index() const { return index_; }
 
+  void PrefetchLists() const override;
   void Reconfigure(const UpdaterSpec& updater) override;
   void Pull(Keys keys, float* out, RowHints hints) const override;
   std::vector<Key> Update(Keys keys, const float* values, RowHints hints) override;

@@ -35,7 +35,7 @@ struct RefusalHeader {
   std::uint32_t message_bytes;
 };
 
-constexpr std::size_t kGuessedBytesMax = 16 * kKiB;
+constexpr std::size_t kGuessedBytesMax = 24 * kKiB;
 
 // This value of SectionHeader::sessions marks a section with no records, whose image holds stamps.
 constexpr std::uint32_t kStampsSection = ~std::uint32_t{0};
@@ -87,7 +87,7 @@ void WriteAllRecords(const Shard& shard, ByteWriter& out) {
   for (const auto& [session, record] : shard.sessions) WriteRecord(session, &record, out);
 }
 
-void WriteChanges(Shard& shard, Tracker tracker, ByteWriter& out) {
+void WriteSections(Shard& shard, Tracker tracker, ByteWriter& out) {
   if (Stamps* stamps = shard.stamps.get(); stamps != nullptr && stamps->HasChanges(tracker)) {
     WriteImageSection(shard.table, kStampsSection, out, [&] {
       stamps->TakeChanges(tracker, out);
@@ -259,20 +259,28 @@ void ArcState::Track(Tracker tracker, bool on) {
   }
 }
 
-Bytes ArcState::TakeChanges(Tracker tracker) {
-  const bool delta = tracker == Tracker::kDelta;
-  if (delta) uncut_ = false;
+void ArcState::WriteChanges(Tracker tracker, ByteWriter& out) {
+  if (tracker == Tracker::kDelta) uncut_ = false;
   std::vector<Shard*>& changed = changed_[Raw(tracker)];
-  if (changed.empty()) return {};
-  // A delta of many tables is much like the last one, and would otherwise grow in many steps.
-  ByteWriter out(delta && changed.size() > 2 ? last_delta_bytes_ + last_delta_bytes_ / 2 : 0);
   for (Shard* shard : changed) {
     shard->listed[Raw(tracker)] = false;
-    WriteChanges(*shard, tracker, out);
+    WriteSections(*shard, tracker, out);
   }
-  if (delta && changed.size() > 2) last_delta_bytes_ = std::min(out.size(), kGuessedBytesMax);
   changed.clear();
+}
+
+Bytes ArcState::TakeChanges(Tracker tracker) {
+  ByteWriter out;
+  WriteChanges(tracker, out);
   return out.Finish();
+}
+
+Bytes ArcState::TakeDelta(BodySlab& slab) {
+  // A delta is mostly much like the recent ones.
+  ByteWriter out = slab.Begin(recent_delta_bytes_ + recent_delta_bytes_ / 4);
+  WriteChanges(Tracker::kDelta, out);
+  recent_delta_bytes_ = std::min(std::max(out.size(), recent_delta_bytes_ / 2), kGuessedBytesMax);
+  return slab.Finish(out);
 }
 
 std::optional<Bytes> ArcState::NextPage(Pass& pass, std::size_t bytes_max) const {
@@ -309,7 +317,10 @@ std::optional<Bytes> ArcState::NextPage(Pass& pass, std::size_t bytes_max) const
 }
 
 Status ArcState::Apply(const Bytes& body, const ClusterMap& map) {
-  absl::InlinedVector<SectionView, 32> sections;
+  const auto malformed = [this] {
+    return Fail(Code::kDataLoss, "changes to arc {} are malformed", Raw(arc_));
+  };
+  absl::InlinedVector<SectionView, 64> sections;
   absl::InlinedVector<RecordView, 2> records;  // Those of all sections, in order.
   ByteReader in(body.span());
   while (!in.done()) {
@@ -331,17 +342,28 @@ Status ArcState::Apply(const Bytes& body, const ClusterMap& map) {
     } else if (valid && map.Find(header.table) != nullptr) {
       section.shard = &Create(header.table, map);
     }
-    if (Shard* const shard = section.shard; valid && shard != nullptr) {
-      if (section.stamps) {
-        valid = StampsOf(*shard).Valid(section.image);
-      } else if (!section.image.empty()) {
-        if (const TableSpec* spec = shard->plugin ? map.Find(header.table) : nullptr) {
-          CR_RETURN_IF_ERROR(CheckPlugin(*spec, *shard->rows, section.image));
-        }
-        valid = shard->rows->Valid(section.image);
-      }
+    if (!valid) return malformed();
+    if (section.shard != nullptr) __builtin_prefetch(section.shard);
+  }
+  // A delta of many tables has a few rows of each. Each step towards those rows is taken for all
+  // tables at once, so that their waits for memory overlap.
+  for (const auto step : {&Rows::PrefetchSelf, &Rows::PrefetchLists}) {
+    if (sections.size() <= 2) break;
+    for (const SectionView& section : sections) {
+      if (section.shard != nullptr && !section.image.empty()) (*section.shard->rows.*step)();
     }
-    if (!valid) return Fail(Code::kDataLoss, "changes to arc {} are malformed", Raw(arc_));
+  }
+  for (const SectionView& section : sections) {
+    Shard* const shard = section.shard;
+    if (shard == nullptr) continue;
+    if (section.stamps) {
+      if (!StampsOf(*shard).Valid(section.image)) return malformed();
+    } else if (!section.image.empty()) {
+      if (const TableSpec* spec = shard->plugin ? map.Find(shard->table) : nullptr) {
+        CR_RETURN_IF_ERROR(CheckPlugin(*spec, *shard->rows, section.image));
+      }
+      if (!shard->rows->Valid(section.image)) return malformed();
+    }
   }
 
   RecordView* next_record = records.data();

@@ -13,6 +13,7 @@
 #include "core/map/cluster_map.h"
 #include "core/map/range_clock.h"
 #include "server/rows/rows.h"
+#include "server/state/body_slab.h"
 #include "server/state/stamps.h"
 
 namespace cr::server {
@@ -104,6 +105,8 @@ class ArcState {
   void Track(Tracker tracker, bool on);
   // Returns a body of the changes since the last call. The body is empty while the tracker is off.
   Bytes TakeChanges(Tracker tracker);
+  // The same for Tracker::kDelta, in the memory of `slab` if the body is small.
+  Bytes TakeDelta(BodySlab& slab);
   std::optional<Bytes> NextPage(Pass& pass, std::size_t bytes_max) const;
   // Skips tables that the map does not list, since they were dropped. A malformed body changes
   // nothing. Nor does a body that needs other plugins, which fails with kFailedPrecondition.
@@ -126,6 +129,7 @@ class ArcState {
  private:
   static constexpr std::size_t kUnmeasured = kTrackers.size();
 
+  void WriteChanges(Tracker tracker, ByteWriter& out);
   Shard& Create(TableId table, const ClusterMap& map);
   void ListAsChanged(Shard& shard, std::size_t list) {
     if (shard.listed[list] || (list != kUnmeasured && !tracking_[list])) return;
@@ -143,7 +147,7 @@ class ArcState {
   // are indexed as Shard::listed is.
   std::array<std::vector<Shard*>, 3> changed_;
   std::array<bool, 2> tracking_{};
-  std::size_t last_delta_bytes_ = 0;
+  std::size_t recent_delta_bytes_ = 0;
   bool uncut_ = false;
   bool shards_lost_ = true;
 };
