@@ -21,6 +21,8 @@ void ForEachNumber(std::span<const NumberRun> runs, Visit visit) {
 void ChangedRows::Fold(RowNumber end) {
   folded_.Cover(end / 64 + 1);
   std::uint64_t* const words = folded_.data();
+  // A full list touches nearly every line of the bitmap, and those come sooner in order.
+  for (RowNumber word = 0; word <= end / 64; word += 8) __builtin_prefetch(words + word);
   for (const RowNumber number : recent_) words[number / 64] |= Bit(number);
   any_folded_ = true;
   recent_.resize(0);  // Unlike clear(), this keeps the memory.

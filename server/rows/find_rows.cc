@@ -8,12 +8,10 @@
 namespace cr::server {
 namespace {
 
-constexpr std::size_t kBucketsAhead = 64;
 constexpr std::size_t kRunsAhead = 6;
 // Displaced keys wait for about this many others: until their next bucket has come, but not until
 // it has left the cache.
 constexpr std::size_t kStretch = 256;
-static_assert(kBucketsAhead <= kHintsAhead);
 
 // A key that was not in its home bucket, though that has overflowed.
 struct Displaced {
@@ -88,8 +86,7 @@ void MatchTags(const SparseRows& rows, std::span<const Key> keys, std::size_t fi
   std::array<Miss, kStretch> missed;
   std::size_t misses = 0;
   for (std::size_t at = first; at < first + keys.size(); ++at) {
-    // A prefetch into the second cache alone measured a little quicker.
-    if (const void* later = addresses[at + kBucketsAhead]) __builtin_prefetch(later, 0, 2);
+    PrefetchHintsAfter(addresses + at, keys.size() < kShortRunKeys);
     const auto* bucket = static_cast<const TagTable::Bucket*>(addresses[at]);
     const std::uint32_t bits = bucket->Match(numbers[at], number_mask);
     const std::uint32_t hit = bits != 0 ? 1 : 0;
@@ -110,12 +107,6 @@ void MatchTags(const SparseRows& rows, std::span<const Key> keys, std::size_t fi
   }
 }
 
-[[gnu::always_inline]] inline void PrefetchFirst(const void* const* addresses, std::size_t count) {
-  for (std::size_t i = 0; i < count; ++i) {
-    if (addresses[i] != nullptr) __builtin_prefetch(addresses[i]);
-  }
-}
-
 }  // namespace
 
 void FindRows(std::span<const RowSearch> runs, RowNumber* numbers, const void** addresses) {
@@ -130,7 +121,7 @@ void FindRows(std::span<const RowSearch> runs, RowNumber* numbers, const void** 
   std::fill_n(addresses + total, kHintsAhead, nullptr);
 
   if (searching) {
-    PrefetchFirst(addresses, std::min(total, kBucketsAhead));
+    PrefetchBurst({addresses, std::min(total, kHintsAhead)});
     thread_local std::vector<Displaced> scratch;
     std::vector<Displaced>& displaced = scratch;
     const auto find_displaced = [&] {
@@ -152,7 +143,7 @@ void FindRows(std::span<const RowSearch> runs, RowNumber* numbers, const void** 
     }
     find_displaced();
   }
-  PrefetchFirst(addresses, std::min(total, kHintsAhead));
+  PrefetchBurst({addresses, std::min(total, kHintsAhead)});
 }
 
 }  // namespace cr::server

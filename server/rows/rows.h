@@ -59,6 +59,12 @@ class Rows {
   // object points to on the way to any row.
   void PrefetchSelf() const;
   virtual void PrefetchLists() const {}
+  // Gives addresses within the first rows that a valid image changes, as many as fit, for the
+  // caller to prefetch. Returns how many it gave.
+  virtual std::size_t LocateChanged(std::span<const std::byte> /*image*/,
+                                    std::span<const void*> /*addresses*/) const {
+    return 0;
+  }
 
   // Takes up a changed learning rate.
   virtual void Reconfigure(const UpdaterSpec& updater) = 0;
@@ -110,8 +116,7 @@ class Rows {
 
   // The keys of the rows in an image that NextPage wrote.
   static std::vector<Key> KeysIn(std::span<const std::byte> image);
-  // Whether `image`, from a peer or a disk, is exactly one image that Apply can take. Also
-  // prefetches the first rows that Apply will write.
+  // Whether `image`, from a peer or a disk, is exactly one image that Apply can take.
   virtual bool Valid(std::span<const std::byte> image) const = 0;
   // Erases, then overwrites blindly. Counts as a change for kWriteBehind only. A change to a sparse
   // row that is not here is passed over, since the page that brings the row will be newer.

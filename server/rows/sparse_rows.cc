@@ -90,12 +90,14 @@ void SparseRows::ForSearches(std::span<const Key> keys, RowHints hints, Visit vi
 }
 
 template <typename Visit>
-void SparseRows::ForRows(std::span<const Key> keys, RowHints hints, Prefetcher prefetcher,
+void SparseRows::ForRows(std::span<const Key> keys, RowHints hints, RowPrefetcher prefetcher,
                          Visit visit) const {
+  const bool in_bursts = !narrow_ || keys.size() < kShortRunKeys;
   ForSearches(keys, hints, [&](const Search search) {
     const void* const* ahead = search.addresses + prefetcher.rows_ahead();
     for (std::size_t i = 0; i < search.keys.size(); ++i) {
-      if (ahead[i] != nullptr) prefetcher.Fetch(ahead[i]);
+      PrefetchHintsAfter(search.addresses + i, in_bursts);
+      if (ahead[i] != nullptr) prefetcher.FetchRest(ahead[i]);
       float* row = Confirm(search.keys[i], search.numbers[i]);
       visit(search.first + i, search.numbers[i], row);
     }
@@ -145,12 +147,13 @@ void SparseRows::UpdateGathered(const Search& search, const float* values,
   const std::span<const Key> keys = search.keys;
   const std::size_t count = keys.size();
   RowNumber* const numbers = search.numbers;
-  const Prefetcher prefetcher = row_prefetcher_;
+  const RowPrefetcher prefetcher = row_prefetcher_;
   const void* const* ahead = search.addresses + prefetcher.rows_ahead();
   std::array<float*, kBatchRowsMax> rows;
   bool any_absent = false;
   for (std::size_t i = 0; i < count; ++i) {
-    if (ahead[i] != nullptr) prefetcher.Fetch(ahead[i]);
+    PrefetchHintsAfter(search.addresses + i, count < kShortRunKeys);
+    if (ahead[i] != nullptr) prefetcher.FetchRest(ahead[i]);
     rows[i] = Confirm(keys[i], numbers[i]);
     if (rows[i] == nullptr) [[unlikely]] {
       any_absent = true;
@@ -205,13 +208,13 @@ void SparseRows::Put(std::span<const Key> keys, const float* rows, Writer writer
 }
 
 void SparseRows::Erase(std::span<const Key> keys, Writer writer) {
-  ForRows(keys, {}, Prefetcher(0), [&](std::size_t, RowNumber number, float*) {
+  ForRows(keys, {}, RowPrefetcher(0), [&](std::size_t, RowNumber number, float*) {
     if (number != kNoRow) Remove(number, writer);
   });
 }
 
 void SparseRows::Get(Keys keys, bool* stored, float* rows) const {
-  const Prefetcher prefetcher = rows != nullptr ? row_prefetcher_ : Prefetcher(0);
+  const RowPrefetcher prefetcher = rows != nullptr ? row_prefetcher_ : RowPrefetcher(0);
   ForRows(keys.list, {}, prefetcher, [&](std::size_t i, RowNumber, const float* row) {
     stored[i] = row != nullptr;
     if (rows != nullptr && row != nullptr) CopyRow(row, width_, rows + i * width_);
@@ -220,7 +223,7 @@ void SparseRows::Get(Keys keys, bool* stored, float* rows) const {
 
 Rows::Growth SparseRows::GrowthOf(Keys keys) const {
   std::size_t absent = 0;
-  ForRows(keys.list, {}, Prefetcher(0),
+  ForRows(keys.list, {}, RowPrefetcher(0),
           [&](std::size_t, RowNumber number, float*) { absent += number == kNoRow ? 1 : 0; });
   constexpr std::size_t kIndexBytes = 8;  // Of a row, rounded up.
   // After a restart or a copy, a page whose rows were all erased is not allocated.

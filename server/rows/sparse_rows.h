@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "server/rows/changed_rows.h"
+#include "server/rows/prefetch.h"
 #include "server/rows/row_index.h"
 #include "server/rows/row_pages.h"
 #include "server/rows/sparse_image.h"
@@ -29,6 +30,8 @@ class alignas(kCacheLineBytes) SparseRows final : public Rows {
   const RowIndex& index() const { return index_; }
 
   void PrefetchLists() const override;
+  std::size_t LocateChanged(std::span<const std::byte> bytes,
+                            std::span<const void*> addresses) const override;
   void Reconfigure(const UpdaterSpec& updater) override;
   void Pull(Keys keys, float* out, RowHints hints) const override;
   std::vector<Key> Update(Keys keys, const float* values, RowHints hints) override;
@@ -73,47 +76,14 @@ class alignas(kCacheLineBytes) SparseRows final : public Rows {
     const void* const* addresses;
   };
 
-  // Prefetches the key and the first floats of the rows that a loop will reach soon.
-  class Prefetcher {
-   public:
-    explicit Prefetcher(std::size_t floats)
-        : last_byte_(static_cast<std::uint16_t>(
-              std::min(sizeof(Key) + floats * sizeof(float), kBytesMax) - 1)),
-          rows_ahead_(
-              static_cast<std::uint16_t>(kLinesAhead / (last_byte_ / kCacheLineBytes + 1))) {}
-
-    std::size_t rows_ahead() const { return rows_ahead_; }
-    // `entry` may be any address.
-    [[gnu::always_inline]] void Fetch(const void* entry) const {
-      const auto start = reinterpret_cast<std::uintptr_t>(entry);
-      FetchLine(start);
-      for (std::size_t at = kCacheLineBytes; at < last_byte_; at += kCacheLineBytes) {
-        FetchLine(start + at);
-      }
-      FetchLine(start + last_byte_);
-    }
-
-   private:
-    // The processor sees by itself that the rest of a longer row is read in order.
-    static constexpr std::size_t kBytesMax = 16 * kCacheLineBytes;
-    static constexpr std::size_t kLinesAhead = 64;
-    static_assert(kLinesAhead <= kHintsAhead);
-
-    [[gnu::always_inline]] static void FetchLine(std::uintptr_t address) {
-      __builtin_prefetch(std::bit_cast<const void*>(address));
-    }
-
-    std::uint16_t last_byte_;
-    std::uint16_t rows_ahead_;
-  };
-
   // Calls `visit(search)` for all keys in order, and makes the hints that the caller did not give.
   template <typename Visit>
   void ForSearches(std::span<const Key> keys, RowHints hints, Visit visit) const;
   // Calls `visit(index of the key, its number, its row)` for each key. The row of an absent key is
   // null. `visit` may add and remove rows.
   template <typename Visit>
-  void ForRows(std::span<const Key> keys, RowHints hints, Prefetcher prefetcher, Visit visit) const;
+  void ForRows(std::span<const Key> keys, RowHints hints, RowPrefetcher prefetcher,
+               Visit visit) const;
   // Corrects a guess of the key's number, and returns its row, or null.
   float* Confirm(Key key, RowNumber& number) const;
 
@@ -142,6 +112,10 @@ class alignas(kCacheLineBytes) SparseRows final : public Rows {
     if (tracking_[Raw(Tracker::kWriteBehind)]) visit(changes_[Raw(Tracker::kWriteBehind)]);
   }
 
+  // Calls `visit(index of the number, its row)` for each number that is held, and returns whether
+  // all are.
+  template <typename Visit>
+  bool ForNumbers(std::span<const RowNumber> numbers, Visit visit) const;
   void WriteImage(std::span<const RowNumber> changed, std::span<const RowNumber> erased,
                   std::span<const NumberRun> made, ByteWriter& out) const;
   void ApplyMade(const SparseImage& image);
@@ -152,8 +126,8 @@ class alignas(kCacheLineBytes) SparseRows final : public Rows {
   const std::uint32_t dim_;
   std::shared_ptr<const Updater> updater_;
   const std::uint32_t width_;
-  const Prefetcher weights_prefetcher_;
-  const Prefetcher row_prefetcher_;
+  const RowPrefetcher weights_prefetcher_;
+  const RowPrefetcher row_prefetcher_;
   const bool narrow_;
   RowIndex index_;
   RowPages pages_;

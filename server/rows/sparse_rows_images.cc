@@ -91,12 +91,33 @@ bool SparseRows::NextPage(Cursor& cursor, std::size_t bytes_max, ByteWriter& out
   return true;
 }
 
+template <typename Visit>
+bool SparseRows::ForNumbers(std::span<const RowNumber> numbers, Visit visit) const {
+  constexpr std::size_t kBurst = 256;
+  const RowPrefetcher prefetcher = row_prefetcher_;
+  std::array<const void*, kBurst> entries;
+  bool all_held = true;
+  for (std::size_t first = 0; first < numbers.size(); first += kBurst) {
+    const std::size_t count = std::min(kBurst, numbers.size() - first);
+    for (std::size_t i = 0; i < count; ++i) {
+      entries[i] = pages_.Holds(numbers[first + i]) ? pages_.At(numbers[first + i]) : nullptr;
+    }
+    PrefetchBurst({entries.data(), count});
+    for (std::size_t i = 0; i < count; ++i) {
+      const std::size_t ahead = i + prefetcher.rows_ahead();
+      if (ahead < count && entries[ahead] != nullptr) prefetcher.FetchRest(entries[ahead]);
+      if (entries[i] == nullptr) [[unlikely]] {
+        all_held = false;
+        continue;
+      }
+      visit(first + i, RowPages::RowAt(static_cast<std::byte*>(const_cast<void*>(entries[i]))));
+    }
+  }
+  return all_held;
+}
+
 void SparseRows::WriteImage(std::span<const RowNumber> changed, std::span<const RowNumber> erased,
                             std::span<const NumberRun> made, ByteWriter& out) const {
-  const Prefetcher prefetcher = row_prefetcher_;
-  const std::size_t ahead = std::min(prefetcher.rows_ahead(), changed.size());
-  for (std::size_t i = 0; i < ahead; ++i) prefetcher.Fetch(pages_.At(changed[i]));
-
   const auto count = [](auto items) { return static_cast<std::uint32_t>(items.size()); };
   out.Put(SparseImage::Header{ImageHeader::Layout::kSparseByNumber, width_, count(changed),
                               count(erased), count(made), pages_.end()});
@@ -118,10 +139,25 @@ void SparseRows::WriteImage(std::span<const RowNumber> changed, std::span<const 
       CopyRow(RowPages::RowAt(entry), width, row);
     }
   }
-  for (std::size_t i = 0; i < changed.size(); ++i, row += width) {
-    if (i + ahead < changed.size()) prefetcher.Fetch(pages_.At(changed[i + ahead]));
-    CopyRow(RowPages::RowAt(pages_.At(changed[i])), width, row);
+  ForNumbers(changed, [row, width](std::size_t i, const float* held) {
+    CopyRow(held, width, row + i * width);
+  });
+}
+
+std::size_t SparseRows::LocateChanged(std::span<const std::byte> bytes,
+                                      std::span<const void*> addresses) const {
+  ByteReader reader(bytes);
+  const auto header = reader.Get<SparseImage::Header>();
+  if (header.layout != ImageHeader::Layout::kSparseByNumber) return 0;
+  std::size_t count = 0;
+  for (const RowNumber number : reader.GetArray<RowNumber>(header.changed)) {
+    if (count + 2 > addresses.size()) break;
+    if (!pages_.Holds(number)) continue;
+    const std::byte* entry = pages_.At(number);
+    addresses[count++] = entry;
+    addresses[count++] = entry + pages_.entry_bytes() - 1;
   }
+  return count;
 }
 
 bool SparseRows::Valid(std::span<const std::byte> bytes) const {
@@ -129,11 +165,6 @@ bool SparseRows::Valid(std::span<const std::byte> bytes) const {
   if (!image) {
     const std::optional<Version1Image> old = Version1Image::Parse(bytes, width_);
     return old && AllFinite(old->rows);
-  }
-  const Prefetcher prefetcher = row_prefetcher_;
-  for (const RowNumber number :
-       image->changed.first(std::min(prefetcher.rows_ahead(), image->changed.size()))) {
-    if (pages_.Holds(number)) prefetcher.Fetch(pages_.At(number));
   }
   return image->end <= pages_.numbers_max() && AllFinite(image->rows);
 }
@@ -174,21 +205,11 @@ void SparseRows::ApplyMade(const SparseImage& image) {
 
 void SparseRows::ApplyChanged(const SparseImage& image) {
   const std::span<const RowNumber> numbers = image.changed;
-  const Prefetcher prefetcher = row_prefetcher_;
   const std::size_t width = width_;
-  const float* row = image.rows.data() + image.keys.size() * width;
-  bool all_held = true;
-  for (std::size_t i = 0; i < numbers.size(); ++i, row += width) {
-    const std::size_t ahead = i + prefetcher.rows_ahead();
-    if (ahead < numbers.size() && pages_.Holds(numbers[ahead])) {
-      prefetcher.Fetch(pages_.At(numbers[ahead]));
-    }
-    if (pages_.Holds(numbers[i])) [[likely]] {
-      CopyRow(row, width, RowPages::RowAt(pages_.At(numbers[i])));
-    } else {
-      all_held = false;
-    }
-  }
+  const float* const rows = image.rows.data() + image.keys.size() * width;
+  const bool all_held = ForNumbers(numbers, [rows, width](std::size_t i, float* held) {
+    CopyRow(rows + i * width, width, held);
+  });
   if (all_held) return NoteChanged(numbers, Writer::kImage);
   for (const RowNumber number : numbers) {
     if (pages_.Holds(number)) NoteChanged(number, Writer::kImage);

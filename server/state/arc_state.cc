@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "core/base/limits.h"
+#include "server/rows/prefetch.h"
 #include "server/rows/stores.h"
 #include "server/updaters/plugins.h"
 
@@ -133,6 +134,16 @@ struct SectionView {
   std::uint32_t records = 0;
   bool stamps = false;
 };
+
+void PrefetchChangedRows(std::span<const SectionView> sections) {
+  std::array<const void*, 512> addresses;
+  std::size_t count = 0;
+  for (const SectionView& section : sections) {
+    if (section.shard == nullptr || section.stamps || section.image.empty()) continue;
+    count += section.shard->rows->LocateChanged(section.image, std::span(addresses).subspan(count));
+  }
+  PrefetchBurst({addresses.data(), count});
+}
 
 bool ReadRecord(ByteReader& in, RecordView& record) {
   record.header = in.Get<RecordHeader>();
@@ -365,6 +376,8 @@ Status ArcState::Apply(const Bytes& body, const ClusterMap& map) {
       if (!shard->rows->Valid(section.image)) return malformed();
     }
   }
+
+  if (sections.size() > 2) PrefetchChangedRows(sections);
 
   RecordView* next_record = records.data();
   for (const SectionView& section : sections) {
