@@ -43,7 +43,7 @@ class ChangedRows {
   void Fold(RowNumber end);
 
   // A step on many tables changes a few rows of each, and those need no trip to the heap.
-  absl::InlinedVector<RowNumber, 8> recent_;
+  absl::InlinedVector<RowNumber, 4> recent_;
   ZeroedArray<std::uint64_t> folded_;
   bool any_folded_ = false;
 };

@@ -7,23 +7,21 @@
 namespace cr::server {
 namespace {
 
-// A rebuild starts when the buckets have a mean of 12.6 to 13.4 entries. The rest of a bucket is
-// far more room than the insertions during a rebuild need. Each table draws its own threshold,
-// since arcs fill at the same pace, and all of them would otherwise rebuild within one request.
-constexpr std::size_t kBucketLoad = 13;
-std::size_t RowsUntilRebuild(std::size_t buckets, std::uint64_t hash) {
-  return buckets * (1260 + hash % 81) / 100;
-}
-
+// A rebuild starts when a hundred buckets have between these many entries. The rest of a bucket is
+// far more room than the insertions during a rebuild need.
+constexpr std::uint32_t kLoadMin = 1260;
+constexpr std::uint32_t kLoadMax = 1340;
 constexpr std::size_t kRebuildRowsPerInsertion = 1024;
+// Rebuilding this many rows takes some milliseconds.
+constexpr std::size_t kShortRebuildRowsMax = 1 << 19;
 constexpr std::size_t kExpectedGrowthMax = 4;
 
-std::size_t NextBuckets(std::size_t buckets, std::size_t rows_expected) {
+std::size_t NextBuckets(std::size_t buckets, std::size_t buckets_expected) {
   constexpr std::size_t kPage = TagTable::kPageBuckets;
   const std::size_t least =
       buckets < kPage ? std::min(buckets + buckets / 2 + 1, kPage) : buckets + buckets / 8;
-  const std::size_t next = std::max(
-      least, std::min(rows_expected * 25 / (24 * kBucketLoad) + 1, buckets * kExpectedGrowthMax));
+  const std::size_t next =
+      std::max(least, std::min(buckets_expected, buckets * kExpectedGrowthMax));
   return next < kPage ? next : (next + kPage - 1) / kPage * kPage;
 }
 
@@ -37,10 +35,10 @@ void RowIndex::Insert(const RowPages& pages, RowNumber number, std::size_t rows_
   const std::uint64_t hash = HashOf(pages, number);
   // The first row finds no table, and gets into the one that is built below.
   if (table_.buckets() != 0) table_.Insert(hash, number);
+  if (load_ == 0) load_ = kLoadMin + static_cast<std::uint32_t>(hash % (kLoadMax - kLoadMin + 1));
   if (rebuild_ == nullptr) {
-    if (pages.size() <= rows_until_rebuild_) return;
-    const std::size_t buckets = NextBuckets(table_.buckets(), rows_expected);
-    rows_until_rebuild_ = RowsUntilRebuild(buckets, hash);
+    if (100 * pages.size() <= table_.buckets() * load_) return;
+    const std::size_t buckets = NextBuckets(table_.buckets(), 100 * rows_expected / load_ + 1);
     const std::size_t end = std::max<std::size_t>(pages.end(), buckets * TagTable::kBucketEntries);
     rebuild_ = std::make_unique<Rebuild>(Rebuild{TagTable(buckets, end)});
   } else if (number < rebuild_->end) {
@@ -77,6 +75,11 @@ void RowIndex::ContinueRebuild(const RowPages& pages) {
   if (next < pages.end()) return;
   table_ = std::move(larger);
   rebuild_.reset();
+}
+
+void RowIndex::FinishShortRebuild(const RowPages& pages) {
+  if (pages.end() - rebuild_->end > kShortRebuildRowsMax) return;
+  while (rebuild_ != nullptr) ContinueRebuild(pages);
 }
 
 std::size_t RowIndex::MemoryBytes() const {

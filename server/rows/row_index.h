@@ -30,6 +30,11 @@ class RowIndex {
   void Insert(const RowPages& pages, RowNumber number, std::size_t rows_expected);
   // Call this right before RowPages::Remove.
   void Remove(const RowPages& pages, RowNumber number);
+  // Call this after a batch of insertions. It ends a rebuild that has little left to do, since a
+  // table that then stopped growing would keep both its indexes.
+  void EndBatch(const RowPages& pages) {
+    if (rebuild_ != nullptr) FinishShortRebuild(pages);
+  }
 
   std::size_t MemoryBytes() const;
 
@@ -40,9 +45,12 @@ class RowIndex {
   };
 
   void ContinueRebuild(const RowPages& pages);
+  void FinishShortRebuild(const RowPages& pages);
 
   TagTable table_;
-  std::size_t rows_until_rebuild_ = 0;
+  // The entries of a hundred buckets at which the table grows. It is drawn from the first key,
+  // since arcs fill at the same pace, and would otherwise all rebuild within one request.
+  std::uint32_t load_ = 0;
   std::unique_ptr<Rebuild> rebuild_;
 };
 

@@ -126,6 +126,7 @@ std::vector<Key> SparseRows::Update(Keys keys, const float* values, RowHints hin
         UpdateGathered(batch, values + batch.first * dim_, overflowed);
       }
     });
+    index_.EndBatch(pages_);
     return overflowed;
   }
   ForRows(keys.list, hints, row_prefetcher_, [&](std::size_t i, RowNumber& number, float* row) {
@@ -139,6 +140,7 @@ std::vector<Key> SparseRows::Update(Keys keys, const float* values, RowHints hin
       NoteChanged(number, Writer::kHead);
     }
   });
+  index_.EndBatch(pages_);
   return overflowed;
 }
 
@@ -199,12 +201,14 @@ void SparseRows::Set(Keys keys, const float* weights) {
     CopyFinite(weights + i * dim_, dim_, row);
     updater_->Start(updater_->View(row, 1, 0, 1));
   });
+  index_.EndBatch(pages_);
 }
 
 void SparseRows::Put(std::span<const Key> keys, const float* rows, Writer writer) {
   ForRows(keys, {}, row_prefetcher_, [&](std::size_t i, RowNumber number, float*) {
     CopyFinite(rows + i * width_, width_, Overwrite(keys[i], number, writer));
   });
+  index_.EndBatch(pages_);
 }
 
 void SparseRows::Erase(std::span<const Key> keys, Writer writer) {

@@ -201,6 +201,7 @@ void SparseRows::ApplyMade(const SparseImage& image) {
       CopyRow(&image.rows[i * width_], width_, Add(number, keys[i], Writer::kImage, image.end));
     }
   }
+  index_.EndBatch(pages_);
 }
 
 void SparseRows::ApplyChanged(const SparseImage& image) {

@@ -20,7 +20,7 @@ class Studies(unittest.TestCase):
         flags = ["--keys", 2000, "--dim", 64, "--arcs", 4, "--iterations", 10, "--rounds", 1]
         rows = table_of("replication.py", "--workers", 1, 8, "--delays", "sequential", *flags)
         self.assertEqual([workers for workers, _ in rows], ["1", "8"])
-        two_copies_kb = 2 * 2000 * (8 + 64 * 4) / 1000
+        two_copies_kb = 2 * 2000 * (4 + 64 * 4) / 1000
         for _, kb in rows:
             self.assertGreaterEqual(float(kb), two_copies_kb)
             self.assertLess(float(kb), 1.2 * two_copies_kb)

@@ -223,11 +223,15 @@ TEST_F(WithoutDevice, AutoUsesTcpAndSaysWhyOnce) {
   Endpoint endpoint;
   EXPECT_EQ(TimesLogged("over TCP only", [&] { endpoint = server.Listen("127.0.0.1:0"); }), 1);
   EXPECT_FALSE(endpoint.verbs);
-  endpoint.verbs = true;
-  const auto connect_thrice = [&] {
-    for (int i = 0; i < 3; ++i) Open(client, server, endpoint);
+  const auto connect_thrice = [&](Host& to, Endpoint at) {
+    at.verbs = true;
+    return TimesLogged("no RDMA device", [&] {
+      for (int i = 0; i < 3; ++i) Open(client, to, at);
+    });
   };
-  EXPECT_EQ(TimesLogged("no RDMA device", connect_thrice), 1);
+  EXPECT_EQ(connect_thrice(server, endpoint), 0) << "shared memory is no fallback";
+  Host tcp_only({.kind = Kind::kTcp, .secret = "s"});
+  EXPECT_EQ(connect_thrice(tcp_only, tcp_only.Listen("127.0.0.1:0")), 1);
   EXPECT_THAT(client.closed, IsEmpty());
 }
 

@@ -3,6 +3,7 @@
 #include <random>
 #include <set>
 
+#include "server/rows/row_index.h"
 #include "server/rows/stores.h"
 #include "tests/server/rows/support.h"
 
@@ -38,6 +39,25 @@ TEST(SparseRows, StaySmallAtEveryFillLevel) {
     }
   }
   FillAndThin(*rows, Sequence(0, 500000));
+}
+
+TEST(RowIndex, FollowsInsertionsAndRemovalsWhileItIsRebuilt) {
+  constexpr Key kKeys = 120'000;
+  RowPages pages(1);
+  RowIndex index;
+  for (Key key = 0; key < kKeys; ++key) {
+    const RowNumber number = pages.LeastFree();
+    pages.Add(number, key);
+    index.Insert(pages, number, 0);
+    if (key % 3 != 2) continue;
+    const RowNumber removed = index.Find(pages, key / 3);
+    ASSERT_NE(removed, kNoRow) << key;
+    index.Remove(pages, removed);
+    pages.Remove(removed);
+  }
+  for (Key key = 0; key < kKeys; ++key) {
+    ASSERT_EQ(index.Find(pages, key) == kNoRow, key < kKeys / 3) << key;
+  }
 }
 
 TEST(SparseRows, OfATinyShardAreTiny) {
