@@ -104,8 +104,12 @@ class CountPushesWorkload final : public Workload {
 
   // Returns indexes of keys, table by table.
   std::vector<std::uint32_t> Choose(std::uint32_t block) {
-    std::vector<std::uint32_t> indexes = space_.Choose(block, random_);
-    std::ranges::stable_sort(indexes, {}, [&](std::uint32_t at) { return at % tables_.size(); });
+    const std::vector<std::uint32_t> chosen = space_.Choose(block, random_);
+    std::vector<std::uint32_t> indexes;
+    for (std::size_t table = 0; table < tables_.size(); ++table) {
+      std::ranges::copy_if(chosen, std::back_inserter(indexes),
+                           [&](std::uint32_t index) { return index % tables_.size() == table; });
+    }
     return indexes;
   }
 

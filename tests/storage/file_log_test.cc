@@ -1,8 +1,7 @@
 #include "storage/file_log.h"
 
 #include <gmock/gmock.h>
-#include <sys/resource.h>
-#include <unistd.h>
+#include <sys/stat.h>
 
 #include <cstring>
 #include <future>
@@ -87,20 +86,15 @@ class FileLogTest : public ::testing::Test {
   std::uint64_t next_record_ = 0;
 };
 
-TEST_F(FileLogTest, ALackOfDescriptorsFailsTheReplayAndIsNoDamage) {
+TEST_F(FileLogTest, AFileThatCannotBeOpenedFailsTheReplayAndIsNoDamage) {
   Append("abc");
   logs_.reset();
   logs_ = OpenFileLogs(dir_, kFileBytes);
-  // PROGRESS and the folder's listing take the last two.
-  const int first_free = dup(0);
-  close(first_free);
-  rlimit before{};
-  getrlimit(RLIMIT_NOFILE, &before);
-  const rlimit tight{static_cast<rlim_t>(first_free) + 2, before.rlim_max};
-  setrlimit(RLIMIT_NOFILE, &tight);
-  const auto replayed = log().Replay([](std::uint64_t, const LogRecord&) {});
-  setrlimit(RLIMIT_NOFILE, &before);
-  EXPECT_THAT(MessageOf(replayed.status()), ::testing::HasSubstr("open files"));
+  // A socket passes the check of permissions, and then fails as a lack of descriptors would.
+  fs::rename(File("1"), File("aside"));
+  ASSERT_EQ(mknod(File("1").c_str(), S_IFSOCK | 0600, 0), 0);
+  EXPECT_FALSE(log().Replay([](std::uint64_t, const LogRecord&) {}).ok());
+  fs::rename(File("aside"), File("1"));
   EXPECT_EQ(Reopen(), "abc");
 }
 

@@ -1,10 +1,10 @@
 // What a benchmark's step costs over verbs. The client and the servers are in this process, so
 // each count is for all ends together.
 
+#include <chainring/chainring.h>
+
 #include <algorithm>
 #include <random>
-
-#include <chainring/chainring.h>
 
 #include "membership/manager_process.h"
 #include "server/server_process.h"
@@ -55,8 +55,7 @@ class VerbsSteps : public ::testing::Test {
       EXPECT_EQ(std::ranges::count(table.Pull(keys), pushes++), ones.size());
       table.Push(keys, ones).Wait();
     };
-    // A bulk frame registers the arena. It comes before any pull, or a server would go on answering
-    // from the room that it had made outside the arena, and those answers would be copied.
+    // A bulk frame registers the arena.
     table.Push(keys, std::vector<float>(ones.size())).Wait();
     step();
     const Tally before = Tally::Now();
@@ -78,26 +77,28 @@ class VerbsSteps : public ::testing::Test {
   std::string host_;
 };
 
-// What is copied is headers. The SENDs depend on how many pings the time allowed for.
+// The push names its pull, and sends no keys. What is copied is headers. The SENDs depend on how
+// many pings the time allowed for.
 TEST_F(VerbsSteps, Sparse) {
-  constexpr std::size_t kPayloadBytes = std::size_t{10000} * (8 + 4 + 8 + 4);
+  constexpr std::size_t kPayloadBytes = std::size_t{10000} * (8 + 4 + 4);
   const Tally tally = Run(10000, 1);
   EXPECT_GE(tally.read_bytes, kSteps * kPayloadBytes);
   EXPECT_LE(tally.copied_bytes, kSteps * 32 * kKiB);
+  EXPECT_LT(tally.read_bytes, kSteps * (kPayloadBytes + 16 * kKiB));
   EXPECT_LE(tally.reads, kSteps * 10);
 }
 
 // With so few arcs, each delta is large enough to be made in the arena. The pull's keys are
 // too few for a bulk frame; its answer, the push and the deltas are not.
 TEST_F(VerbsSteps, Deltas) {
-  constexpr std::size_t kBulkBytes = std::size_t{1024} * (256 + 2 * (8 + 256));
+  constexpr std::size_t kBulkBytes = std::size_t{1024} * (256 + 256 + 4 + 256);
   const Tally tally = Run(1024, 64, 2, 8);
   EXPECT_GE(tally.read_bytes, kSteps * kBulkBytes);
   EXPECT_LE(tally.copied_bytes, kSteps * 32 * kKiB);
 }
 
 TEST_F(VerbsSteps, Embed) {
-  constexpr std::size_t kPayloadBytes = std::size_t{4096} * (8 + 256 + 8 + 256);
+  constexpr std::size_t kPayloadBytes = std::size_t{4096} * (8 + 256 + 256);
   const Tally tally = Run(4096, 64);
   EXPECT_GE(tally.read_bytes, kSteps * kPayloadBytes);
   EXPECT_LE(tally.copied_bytes, kSteps * 32 * kKiB);

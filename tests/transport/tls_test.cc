@@ -221,7 +221,9 @@ TEST(VerbsAndTls, IsChosenWithKeysOrCertificatesAndLendsNothing) {
   if (host.empty()) return;
   for (const Options& options : {Options{.secret = "s"}, With(Authority().Issue("IP:" + host))}) {
     Host server(options);
-    Host client(options);
+    Options insisting = options;
+    insisting.kind = Kind::kVerbs;  // On one machine, kAuto would choose shared memory.
+    Host client(insisting);
     const ConnectionId connection = Open(client, server, server.Listen(host + ":0"));
     EXPECT_TRUE(client.loop->UsesVerbs(connection));
     const Tally before = Tally::Now();
