@@ -48,7 +48,9 @@ void ListCommits(const ArcTable& arcs, pb::Heartbeat& out) {
   }
 }
 
-void ListUsage(const UsageTotals& usage, const ArcContext& context, pb::Heartbeat& out) {
+// Returns a Heartbeat that has only its tables, serialized.
+std::string ListTables(const UsageTotals& usage, const ArcContext& context) {
+  pb::Heartbeat out;
   const auto list = [&](TableId table, std::uint64_t rows) {
     pb::Heartbeat::TableRows& added = *out.add_tables();
     added.set_table(Raw(table));
@@ -60,9 +62,7 @@ void ListUsage(const UsageTotals& usage, const ArcContext& context, pb::Heartbea
   for (const auto& [table, count] : context.overflowed) {
     if (!usage.rows().contains(table)) list(table, 0);
   }
-  out.set_memory_bytes(usage.memory_bytes());
-  if (context.memory.free_bytes() != replication::kNoLimit)
-    out.set_free_bytes(context.memory.free_bytes());
+  return out.SerializeAsString();
 }
 
 }  // namespace
@@ -206,9 +206,16 @@ void ManagerLink::SendHeartbeat() {
   for (const ArcId arc : context_.missing_pushes) heartbeat.add_missing_pushes(Raw(arc));
   heartbeat.set_disk_wait_us(std::exchange(disk_wait_, {}).count());
   heartbeat.set_refused_bytes(context_.memory.refused_bytes());
-  usage_.Update(arcs_, context_.map);
-  ListUsage(usage_, context_, heartbeat);
-  network_.Send(connection_, MakeFrame(FrameType::kHeartbeat, context_.map.version, heartbeat));
+  if (usage_.Update(arcs_, context_.map) || listed_overflows_ != context_.overflowed) {
+    listed_tables_ = ListTables(usage_, context_);
+    listed_overflows_ = context_.overflowed;
+  }
+  heartbeat.set_memory_bytes(usage_.memory_bytes());
+  if (context_.memory.free_bytes() != replication::kNoLimit)
+    heartbeat.set_free_bytes(context_.memory.free_bytes());
+  OutFrame frame = MakeFrame(FrameType::kHeartbeat, context_.map.version, heartbeat);
+  frame.header += listed_tables_;  // Protocol Buffers merges messages that are joined.
+  network_.Send(connection_, std::move(frame));
 }
 
 }  // namespace cr::server

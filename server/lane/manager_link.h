@@ -61,6 +61,9 @@ class ManagerLink {
   ArcContext& context_;
   const ArcTable& arcs_;
   UsageTotals usage_;
+  // The tables of the last heartbeat, serialized, which idle tables so need not be again.
+  std::string listed_tables_;
+  OverflowCounts listed_overflows_;
   const Provenance& provenance_;
 
   ConnectionId connection_{};

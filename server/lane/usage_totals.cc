@@ -4,10 +4,11 @@
 
 namespace cr::server {
 
-void UsageTotals::Update(const ArcTable& arcs, const ClusterMap& map) {
+bool UsageTotals::Update(const ArcTable& arcs, const ClusterMap& map) {
   // Only a new map changes the tables, or the arcs that the lane leads.
   bool anew = std::exchange(counted_under_, map.version) != map.version;
   for (const auto& [id, arc] : arcs) anew = anew || arc->contents().shards_lost();
+  bool changed = anew;
   if (anew) {
     rows_.clear();
     memory_bytes_ = 0;
@@ -16,11 +17,14 @@ void UsageTotals::Update(const ArcTable& arcs, const ClusterMap& map) {
     const auto add = [&, leads = arc->leads()](TableId table, const ShardUsage& before,
                                                const ShardUsage& now) {
       memory_bytes_ += now.bytes - before.bytes;
-      if (leads && !map.Find(table)->dense()) rows_[table] += now.rows - before.rows;
+      if (!leads || now.rows == before.rows || map.Find(table)->dense()) return;
+      rows_[table] += now.rows - before.rows;
+      changed = true;
     };
     anew ? arc->contents().MeasureAll(add) : arc->contents().MeasureChanged(add);
     if (anew && arc->leads()) CountDenseRows(id, map);
   }
+  return changed;
 }
 
 // A dense table has all its rows, also on arcs that nobody has touched.

@@ -11,7 +11,8 @@ namespace cr::server {
 // have changed, so that idle tables cost nothing.
 class UsageTotals {
  public:
-  void Update(const ArcTable& arcs, const ClusterMap& map);
+  // Returns whether rows() may have changed.
+  bool Update(const ArcTable& arcs, const ClusterMap& map);
 
   // For each table, the rows on the arcs that the lane leads.
   const std::map<TableId, std::uint64_t>& rows() const { return rows_; }
