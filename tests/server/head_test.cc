@@ -269,6 +269,23 @@ TEST_F(HeadRounds, ASliceThatWaitsPinsNothingOfItsFrame) {
   EXPECT_EQ(CommittedValue(), "11");
 }
 
+TEST_F(HeadRounds, TheCommonMarkNeitherEndsARoundNorConsumesItsSequence) {
+  MakeGroup(Mode::kSequential, {kAlice, kBob});
+  for (const SessionId session : {kAlice, kBob}) {
+    Write mark = Push(session, 1, 0);
+    mark.runs = {};
+    mark.sequential_table = {};
+    Send(Ending(1, mark));
+  }
+  const Ticket pull = Send(Needing(1, Pull(kAlice)));
+  Send(Ending(1, Push(kAlice, 1, 1)));
+  Commit();
+  EXPECT_EQ(AnswerTo(pull), "none");
+  Send(Ending(1, Push(kBob, 1, 10)));
+  Commit();
+  EXPECT_EQ(AnswerTo(pull), "11");
+}
+
 TEST_F(HeadRounds, ARankWithNoRowsOnlyMovesItsClock) {
   MakeGroup(Mode::kSequential, {kAlice, kBob});
   Write empty = Ending(1, Push(kBob, 1, 0));

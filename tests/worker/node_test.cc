@@ -332,6 +332,20 @@ TEST(Node, AParkedPullLendsItsCreditToOthers) {
   EXPECT_THAT(slow->rows, ElementsAre(1, 2));
 }
 
+TEST(Node, ASequentialIterationWaitsForAPullThatAnotherThreadMade) {
+  Caller thread{1};
+  ScriptedPeers peers(Mode::kSequential, {.caller = [&] { return thread; }});
+  const auto worker = peers.Join();
+  peers.ListTable();
+  peers.Pull({1}, worker.get());
+  thread = Caller{2};
+  worker->Push(kTable, peers.Batch({1}));
+  ASSERT_TRUE(worker->NextIteration().ok());
+  EXPECT_THAT(peers.Pushes(), IsEmpty());
+  peers.Answer(peers.Pulls().at(0).ticket(), pb::Answer::DONE, {0});
+  EXPECT_EQ(peers.Pushes().size(), 2);
+}
+
 TEST(Node, ASequentialIterationWaitsForTheMapItsPullsAndTheOneBefore) {
   ScriptedPeers peers(Mode::kSequential, {.slice_bytes_max = 12, .credit_slices = 1});
   const auto worker = peers.Join();
