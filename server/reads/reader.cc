@@ -170,7 +170,6 @@ void Reader::RetryIf(Predicate selects) {
 }
 
 void Reader::RetryBlockedBy(SessionId session) {
-  if (parked_.empty()) return;
   RetryIf([session](const Blocker& blocker) { return blocker.session == session; });
 }
 

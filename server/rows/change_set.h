@@ -10,7 +10,7 @@
 
 namespace cr::server {
 
-// A set of row numbers that costs 1.5 bits a row however many are in it, and is listed and emptied
+// A set of dense rows that costs 1.5 bits a row however many are in it, and is listed and emptied
 // in time that follows its size: a bitmap, with a list of the words that are not zero.
 class ChangeSet {
  public:
@@ -26,7 +26,9 @@ class ChangeSet {
     while (count > 0) {
       const std::size_t shift = first % kWordBits;
       const std::size_t bits = std::min(count, kWordBits - shift);
-      AddBits(first / kWordBits, ~std::uint64_t{0} >> (kWordBits - bits) << shift, used_count_);
+      const auto word = static_cast<std::uint32_t>(first / kWordBits);
+      if (bits_[word] == 0) used_[used_count_++] = word;
+      bits_[word] |= ~std::uint64_t{0} >> (kWordBits - bits) << shift;
       first += bits;
       count -= bits;
     }
@@ -45,14 +47,6 @@ class ChangeSet {
   std::size_t MemoryBytes() const { return bits_.MemoryBytes() + used_.MemoryBytes(); }
 
  private:
-  // Without a branch, which scattered rows would make unpredictable.
-  void AddBits(std::size_t word, std::uint64_t bits, std::size_t& used) {
-    const std::uint64_t before = bits_[word];
-    bits_[word] = before | bits;
-    used_[used] = static_cast<std::uint32_t>(word);
-    used += before == 0 ? 1 : 0;
-  }
-
   std::size_t used_count_ = 0;
   ZeroedArray<std::uint64_t> bits_;
   ZeroedArray<std::uint32_t> used_;

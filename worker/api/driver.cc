@@ -13,9 +13,9 @@ namespace {
 // How long the loop is kept free for a caller to come back. Taking it from the background thread
 // costs two wake-ups, which is little beside a pause this long.
 constexpr Duration kMoment = std::chrono::milliseconds(1);
-// Calls this close together count as back to back, and are sent together once they have gone on for
-// the second time.
+// Calls this close together count as back to back.
 constexpr Duration kBackToBack{40};
+// Calls that keep coming back to back are sent after this long, without waiting for more.
 constexpr Duration kHeldBackMax{300};
 constexpr std::chrono::milliseconds kInterruptCheckInterval{50};
 

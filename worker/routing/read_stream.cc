@@ -243,7 +243,7 @@ bool ReadStream::TakeRows(const Item& item, const pb::Answer& answer, Payload pa
   if (answer.packed_values() != 0 || answer.packed_changes() != 0 || item.baseline != nullptr) {
     decoded = DecodeRows(item, answer, payload);
     if (decoded.empty()) return false;
-    values = reinterpret_cast<const float*>(decoded.data());
+    values = decoded.As<float>().data();
   } else {
     ByteReader reader(payload);
     values = reader.GetArray<float>(floats).data();
@@ -263,8 +263,7 @@ bool ReadStream::TakeRows(const Item& item, const pb::Answer& answer, Payload pa
 Bytes ReadStream::DecodeRows(const Item& item, const pb::Answer& answer, Payload payload) const {
   const Buffer rows(AnswerBytes(item));
   const Bytes before = item.baseline != nullptr ? item.baseline->rows : Bytes();
-  if (!UnpackAnswer(payload, answer.packed_changes(), answer.packed_values(),
-                    {reinterpret_cast<const float*>(before.data()), before.size() / sizeof(float)},
+  if (!UnpackAnswer(payload, answer.packed_changes(), answer.packed_values(), before.As<float>(),
                     {reinterpret_cast<float*>(rows.data()), rows.size() / sizeof(float)})) {
     return {};
   }
