@@ -165,6 +165,10 @@ void BindTable(nb::module_& module) {
   nb::class_<Table> table(module, "Table");
   table.def("name", [](const Table& self) { return self->Name(); })
       .def("dim", [](const Table& self) { return self->Dim(); })
+      .def("with_priority",
+           [](const Table& self, int priority) {
+             return Own([&] { return self->WithPriority(priority); });
+           })
       .def("settings", [](const Table& self) { return DictOf(self->Settings()); })
       .def("configure",
            [](const Table& self, const nb::dict& settings) {

@@ -8,6 +8,8 @@ namespace {
 
 using Job = Owned<chainring::Job>;
 
+nb::bytes BytesOf(const std::string& value) { return nb::bytes(value.data(), value.size()); }
+
 void BindJob(nb::module_& module) {
   // An input and its number of chunks, or a chunk's input and its index.
   using Named = std::pair<std::string, std::uint64_t>;
@@ -63,6 +65,24 @@ void BindWorker(nb::module_& module) {
            })
       .def("flush", Waiting(&chainring::Worker::Flush), kOrNone)
       .def("barrier", Waiting(&chainring::Worker::Barrier), kOrNone)
+      .def(
+          "broadcast",
+          [](const Worker& self, const nb::bytes& value, std::uint32_t root, Timeout timeout) {
+            const std::string own(value.c_str(), value.size());
+            return BytesOf(WithoutGil([&] { return self->Broadcast(own, root, Limit(timeout)); }));
+          },
+          kArg, kArg, kOrNone)
+      .def(
+          "gather",
+          [](const Worker& self, const nb::bytes& value, Timeout timeout) {
+            const std::string own(value.c_str(), value.size());
+            nb::list values;
+            for (const auto& each : WithoutGil([&] { return self->Gather(own, Limit(timeout)); })) {
+              values.append(each ? nb::object(BytesOf(*each)) : nb::none());
+            }
+            return values;
+          },
+          kArg, kOrNone)
       .def("suspend", Waiting(&chainring::Worker::Suspend), kOrNone)
       .def("resume", Waiting(&chainring::Worker::Resume), kOrNone)
       .def("finish", Waiting(&chainring::Worker::Finish), kOrNone)

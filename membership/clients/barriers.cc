@@ -29,6 +29,21 @@ void Barriers::Arrive(PendingRequest pending, SessionId worker, std::uint64_t nu
   Recheck(group);
 }
 
+Status Barriers::Share(SessionId worker, std::uint64_t number, const std::string& value) {
+  const GroupId id = map_store_.draft().Find(worker)->group;
+  const GroupInfo& group = map_store_.draft().groups.at(id);
+  if (number != group.barriers_passed + 1) return Ok();
+  reached_.try_emplace(id);
+  return values_[id].Add(*group.Find(worker), value);
+}
+
+void Barriers::Collect(PendingRequest pending, SessionId worker, std::uint64_t number) {
+  const GroupId group = map_store_.draft().Find(worker)->group;
+  reached_.try_emplace(group);
+  waiters_[group].push_back({pending, worker, number, now_, /*collects=*/true});
+  Recheck(group);
+}
+
 void Barriers::Recheck(GroupId group) {
   if (reached_.contains(group)) unchecked_.insert(group);
 }
@@ -42,7 +57,10 @@ void Barriers::OnGone(ConnectionId connection) {
 
 void Barriers::Check(GroupId id) {
   const auto found = map_store_.draft().groups.find(id);
-  if (found == map_store_.draft().groups.end()) reached_.erase(id);
+  if (found == map_store_.draft().groups.end()) {
+    reached_.erase(id);
+    values_.erase(id);
+  }
   if (!reached_.contains(id)) return;
   const GroupInfo& group = found->second;
   std::map<SessionId, std::uint64_t>& reached = reached_[id];
@@ -60,6 +78,7 @@ void Barriers::Check(GroupId id) {
   const std::uint64_t passed = slowest.value_or(fastest);
   if (group.started && !group.failed && passed > group.barriers_passed) {
     map_store_.Edit().groups[id].barriers_passed = passed;
+    values_.erase(id);
   }
 }
 
@@ -81,8 +100,27 @@ Status Barriers::Missing(const GroupInfo& group, GroupId id) const {
               group.barriers_passed + 1, group.name, Named("rank", missing));
 }
 
-std::vector<std::pair<PendingRequest, Status>> Barriers::TakeAnswers() {
-  std::vector<std::pair<PendingRequest, Status>> answers;
+Status Barriers::CompleteValues(const GroupInfo& group, GroupId id) {
+  if (!group.started || map_store_.starting()) return Missing(group, id);
+  SharedValues& values = values_[id];
+  std::vector<std::string> missing;
+  for (const WorkerInfo* worker : values.Missing(group)) {
+    if (reached_[id][worker->session] > group.barriers_passed) {
+      return Fail(Code::kFailedPrecondition,
+                  "rank {} of the group '{}' is at a plain barrier; every worker must make the "
+                  "same broadcast or gather",
+                  worker->rank, group.name);
+    }
+    missing.push_back(
+        fmt::format("{} ({})", worker->rank, map_store_.draft().Find(worker->session)->label));
+  }
+  if (missing.empty()) return values.Seal();
+  return Fail(Code::kUnavailable, "barrier {} of the group '{}' waits for {}",
+              group.barriers_passed + 1, group.name, Named("rank", missing));
+}
+
+std::vector<Barriers::Answer> Barriers::TakeAnswers() {
+  std::vector<Answer> answers;
   if (std::exchange(checked_at_, now_) == now_ && unchecked_.empty()) return answers;
   if (!map_store_.starting()) {
     for (const GroupId id : std::exchange(unchecked_, {})) Check(id);
@@ -91,15 +129,25 @@ std::vector<std::pair<PendingRequest, Status>> Barriers::TakeAnswers() {
   for (auto entry = waiters_.begin(); entry != waiters_.end();) {
     const GroupId id = entry->first;
     std::optional<Status> missing;
+    std::optional<Status> collected;
     std::erase_if(entry->second, [&](const Waiter& waiter) {
       const SessionInfo* session = map.Find(waiter.worker);
       if (session == nullptr || session->group != id) {
-        answers.emplace_back(waiter.pending, SessionEnded());
+        answers.push_back({waiter.pending, SessionEnded()});
+      } else if (waiter.collects && waiter.number != map.groups.at(id).barriers_passed + 1) {
+        answers.push_back({waiter.pending, Fail(Code::kFailedPrecondition,
+                                                "barrier {} is not the group's next; a barrier "
+                                                "that has timed out must be repeated first",
+                                                waiter.number)});
+      } else if (waiter.collects) {
+        if (!collected) collected = CompleteValues(map.groups.at(id), id);
+        if (absl::IsUnavailable(*collected) && now_ - waiter.since < kBarrierHoldMax) return false;
+        answers.push_back({waiter.pending, *collected, collected->ok() ? &values_[id] : nullptr});
       } else if (waiter.number <= map.groups.at(id).barriers_passed) {
-        answers.emplace_back(waiter.pending, Ok());
+        answers.push_back({waiter.pending, Ok()});
       } else if (now_ - waiter.since >= kBarrierHoldMax) {
         if (!missing) missing = Missing(map.groups.at(id), id);
-        answers.emplace_back(waiter.pending, *missing);
+        answers.push_back({waiter.pending, *missing});
       } else {
         return false;
       }

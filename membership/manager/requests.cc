@@ -105,7 +105,15 @@ std::optional<Status> Requests::Serve(PendingRequest pending, const pb::Request&
     case pb::Request::kBarrier: {
       const SessionId worker = heard(request.barrier().session());
       CR_RETURN_IF_ERROR(deps_.sessions.CheckWorker(worker));
-      deps_.barriers.Arrive(pending, worker, request.barrier().number());
+      const pb::Request::Barrier& barrier = request.barrier();
+      if (barrier.has_value()) {
+        CR_RETURN_IF_ERROR(deps_.barriers.Share(worker, barrier.number(), barrier.value()));
+      }
+      if (barrier.collect()) {
+        deps_.barriers.Collect(pending, worker, barrier.number());
+      } else {
+        deps_.barriers.Arrive(pending, worker, barrier.number());
+      }
       return std::nullopt;
     }
     case pb::Request::kSuspend:
@@ -233,8 +241,9 @@ std::vector<Requests::Reply> Requests::TakeReplies() {
     revive = Finish(*revive) ? revives_.erase(revive) : revive + 1;
   }
   std::erase_if(reports_, [&](const HeldReport& report) { return Finish(report); });
-  for (const auto& [pending, status] : deps_.barriers.TakeAnswers()) {
+  for (const auto& [pending, status, values] : deps_.barriers.TakeAnswers()) {
     pb::Response response;
+    if (values != nullptr) values->WriteTo(response);
     Answer(pending, status, response);
   }
   return std::exchange(replies_, {});

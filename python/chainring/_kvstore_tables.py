@@ -43,6 +43,9 @@ class Entry:
     def size(self) -> int:
         return math.prod(self.shape) // self.table.dim
 
+    def table_at(self, priority: int) -> Table:
+        return self.table.with_priority(priority) if priority else self.table
+
     def indices(self, row_ids: Keys) -> KeyArray:
         indices = as_keys(row_ids)
         if len(indices) and indices.max() >= self.height:

@@ -68,6 +68,16 @@ class Table:
         """
         self._native.configure(encode(lr=lr, delay=delay, attributes=attributes))
 
+    def with_priority(self, priority: int) -> Table:
+        """A handle to the same table whose pushes and pulls have this priority, in place of 0.
+
+        While the client has more to send than its connections take, calls with a higher priority
+        start first. A call never passes an earlier one on its own table.
+        """
+        if not isinstance(priority, int | np.integer) or not -(2**31) <= priority < 2**31:
+            raise InvalidArgument(f"a priority must be a 32-bit integer, not {priority!r}")
+        return Table(self._native.with_priority(int(priority)), self._client)
+
     def push(self, keys: Keys, values: Values) -> Pending:
         """Runs the updater. A repeated key's values are summed; under Assign the last wins."""
         return Pending(self._native.push(as_keys(keys), as_values(values, self._dim), None), self)

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from . import _native
 from ._arrays import Keys, Rows, Values, as_key, as_keys, as_values
 from ._errors import InvalidArgument
 from ._pending import Pending, PendingManyRows, PendingRows
+from ._small_values import pack, unpack
 from ._table import Table, TableKeys, TableValues, many_tables
 
 if TYPE_CHECKING:
@@ -137,6 +140,25 @@ class Worker:
     def barrier(self, timeout: float | None = None) -> None:
         """Flushes, and waits for the whole group to do the same. After a Timeout, call it again."""
         self._native.barrier(timeout)
+
+    def broadcast(self, value: Any = None, root: int = 0, timeout: float | None = None) -> Any:
+        """A barrier that returns the value of the worker whose rank is `root`.
+
+        A value is made of None, numbers, strings, bytes, NumPy arrays, and lists, tuples, sets and
+        dicts of those, and takes at most 64 KiB. After a Timeout, repeat the call.
+        """
+        if not isinstance(root, int | np.integer) or not 0 <= root < 2**32:
+            raise InvalidArgument(f"the root must be a rank, not {root!r}")
+        packed = pack(value) if root == self.rank else b""
+        return unpack(self._native.broadcast(packed, int(root), timeout))
+
+    def gather(self, value: Any, timeout: float | None = None) -> list[Any]:
+        """A barrier that gives every worker all values, by rank. Values are as in `broadcast`.
+
+        A rank that has left or is suspended gives None.
+        """
+        values = self._native.gather(pack(value), timeout)
+        return [None if each is None else unpack(each) for each in values]
 
     def suspend(self, timeout: float | None = None) -> None:
         """For a worker with no input: flushes, and holds nobody up until it resumes."""

@@ -40,8 +40,9 @@ class KVStore:
     """Arrays under keys, shared by a group of workers. Get one from `create`.
 
     A method takes one key and its value, or a list of keys and a list of values. A value may itself
-    be a list of arrays, one for each device: pushes sum them, and pulls fill them all. `priority`
-    is accepted and ignored. Use a store from one thread at a time.
+    be a list of arrays, one for each device: pushes sum them, and pulls fill them all. Calls with a
+    higher `priority` pass those that still wait to be sent, unless they have the same key. Use a
+    store from one thread at a time.
     """
 
     def __init__(
@@ -191,14 +192,15 @@ class KVStore:
         for each, given in key_value_pairs(key, value):
             parts.setdefault(each, []).extend(per_device(given))
         gradients = {each: self._gradient(each, given) for each, given in parts.items()}
+        tables = {each: self._entries[each].table_at(priority) for each in gradients}
         self._run.before_push()
         for each, (indices, values, integers) in gradients.items():
             entry = self._entries[each]
             flat = values.ravel()
             if indices is None:
-                entry.last_push = self._worker.push_range(entry.table, 0, flat)
+                entry.last_push = self._worker.push_range(tables[each], 0, flat)
             else:
-                entry.last_push = self._worker.push(entry.table, entry.keys(indices), flat)
+                entry.last_push = self._worker.push(tables[each], entry.keys(indices), flat)
             entry.integers &= integers
             if integers and entry.counter is not None:
                 entry.counter.add(indices, values)
@@ -235,9 +237,8 @@ class KVStore:
             dense = [one for one in outputs if not (is_tensor(one) and one.is_sparse)]
             if len(dense) < len(outputs) and not ignore_sparse:
                 raise InvalidArgument("a sparse tensor is filled by row_sparse_pull, not by pull")
-            started.append(
-                (each, entry, dense, self._worker.pull_range_async(entry.table, 0, entry.size))
-            )
+            pull = self._worker.pull_range_async(entry.table_at(priority), 0, entry.size)
+            started.append((each, entry, dense, pull))
         results = []
         for each, entry, outputs, pull in started:
             results.append(self._rows(entry, pull).reshape(entry.shape))
@@ -258,14 +259,14 @@ class KVStore:
         out = value if out is None else out
         for each, given in key_value_pairs(key, out):
             checked_outputs(each, self._entry(each).shape, given)
-        self.push(key, value)
-        return self.pull(key, out)
+        self.push(key, value, priority)
+        return self.pull(key, out, priority)
 
     def broadcast(self, key: Key | Sequence[Key], value: Any, out: Any, priority: int = 0) -> Any:
         """Initialises keys, and pulls rank 0's values into `out`."""
         pairs = key_value_pairs(key, value)
         self.init([each for each, _ in pairs], [per_device(given)[0] for _, given in pairs])
-        return self.pull(key, out)
+        return self.pull(key, out, priority)
 
     def row_sparse_pull(
         self, key: Key | Sequence[Key], out: Any = None, priority: int = 0, row_ids: Any = None
@@ -296,7 +297,7 @@ class KVStore:
                 raise InvalidArgument(f"key {each!r} holds a scalar, which has no rows")
             outputs = checked_outputs(each, entry.shape, given)
             indices = np.unique(entry.indices(lists[number % len(lists)]))
-            pull = self._worker.pull_async(entry.table, entry.keys(indices))
+            pull = self._worker.pull_async(entry.table_at(priority), entry.keys(indices))
             started.append((each, entry, outputs, indices, pull))
         results = []
         for each, entry, outputs, indices, pull in started:

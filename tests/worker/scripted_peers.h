@@ -184,8 +184,9 @@ class ScriptedPeers : public Network {
   void Close(ConnectionId connection) override {
     peer(addresses_.at(Raw(connection) - 1)).connection = {};
   }
-  std::size_t Backlog(ConnectionId /*connection*/) const override { return 0; }
+  std::size_t Backlog(ConnectionId /*connection*/) const override { return backlog; }
 
+  std::size_t backlog = 0;
   ClusterMap map;
   ClientNode node;
 

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <climits>
 #include <utility>
 
 #include "worker/api/sdk_state.h"
@@ -28,6 +29,7 @@ using internal::ValueOrThrow;
 struct Group {
   Tables tables;
   std::vector<RequestPart> parts;
+  int priority = 0;
 };
 
 std::span<const float> ValuesOf(const TableValues& part) { return part.values; }
@@ -56,11 +58,11 @@ class ManyTables {
     Driver::Lock lock = client_->driver.lock();
     requester_.AwaitCapacity(lock);
     if (groups.size() == 1) {
-      operation->write = requester_.Queue(groups[0].tables, std::move(batches[0]));
+      operation->write = For(groups[0]).Queue(groups[0].tables, std::move(batches[0]));
     } else {
       for (const Group& group : groups) requester_.CheckPush(group.tables);
       for (std::size_t i = 0; i < groups.size(); ++i) {
-        operation->members.push_back(requester_.Queue(groups[i].tables, std::move(batches[i])));
+        operation->members.push_back(For(groups[i]).Queue(groups[i].tables, std::move(batches[i])));
       }
       operation->write = std::make_shared<cr::worker::Op>();
       client_->node().Combine(operation->write, operation->members);
@@ -116,6 +118,7 @@ class ManyTables {
   std::vector<Group> GroupsOf(const std::vector<Part>& parts) const {
     std::vector<Group> groups;
     bool open = false;
+    int priority = INT_MIN;
     for (const Part& part : parts) {
       const internal::TableState& table = Access::Of(part.table);
       if (table.client != client_) {
@@ -129,9 +132,13 @@ class ManyTables {
       }
       groups.back().tables.push_back(table.id);
       groups.back().parts.push_back({&table.shape, part.keys, ValuesOf(part)});
+      priority = std::max(priority, table.priority);
     }
+    for (Group& group : groups) group.priority = priority;
     return groups;
   }
+
+  Requester For(const Group& group) const { return {*client_, requester_.worker, group.priority}; }
 
   // Cuts the pull outside the lock, queues it, and returns with the lock held.
   Driver::Lock Queue(const std::vector<TableKeys>& parts, const ReadPtr& op) const {
@@ -147,7 +154,7 @@ class ManyTables {
     }
     Driver::Lock lock = client_->driver.lock();
     if (groups.size() == 1) {
-      requester_.Queue(groups[0].tables, std::move(plans[0]), op);
+      For(groups[0]).Queue(groups[0].tables, std::move(plans[0]), op);
     } else {
       QueueMembers(groups, std::move(plans), op);
     }
@@ -170,7 +177,7 @@ class ManyTables {
     node.Combine(op, {members.begin(), members.end()});
     try {
       for (std::size_t i = 0; i < groups.size(); ++i) {
-        requester_.Queue(groups[i].tables, std::move(plans[i]), members[i]);
+        For(groups[i]).Queue(groups[i].tables, std::move(plans[i]), members[i]);
       }
     } catch (const Error&) {
       // The members that were queued must not write to the caller's array later.

@@ -85,6 +85,7 @@ void Requester::CheckPush(const Tables& tables) const {
 }
 
 OpPtr Requester::Queue(const Tables& tables, WriteBatch batch) const {
+  batch.priority = priority;
   OpPtr op = worker != nullptr ? worker->Push(tables, std::move(batch))
                                : client.node().Write(tables, std::move(batch));
   if (op->done) ThrowIfError(client.Reported(op->status));
@@ -92,6 +93,7 @@ OpPtr Requester::Queue(const Tables& tables, WriteBatch batch) const {
 }
 
 void Requester::Queue(const Tables& tables, ReadPlan plan, const ReadPtr& op, bool exact) const {
+  plan.priority = priority;
   if (worker != nullptr) {
     worker->Pull(tables, std::move(plan), op);
   } else {

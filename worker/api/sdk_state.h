@@ -74,6 +74,7 @@ struct TableState {
   std::shared_ptr<ClientState> client;
   cr::TableId id;
   cr::worker::Shape shape;
+  int priority = 0;
 };
 
 struct WorkerState {
@@ -120,6 +121,7 @@ struct Requester {
 
   ClientState& client;
   cr::worker::GroupWorker* worker = nullptr;
+  int priority = 0;
 };
 
 // A pull with memory of its own for the rows.
@@ -131,7 +133,9 @@ class Requests {
   using Keys = cr::Keys;
 
   explicit Requests(const Table& table)
-      : table_(Access::Of(table)), client_(*table_.client), requester_{client_} {}
+      : table_(Access::Of(table)),
+        client_(*table_.client),
+        requester_{client_, nullptr, table_.priority} {}
   Requests(const Table& table, const WorkerState& worker);
 
   Keys RunOf(Key first, std::span<const float> values) const;

@@ -77,6 +77,14 @@ void Table::Configure(const TableChanges& changes) const {
   internal::ThrowIfError(internal::ChangeTable(client, lock, table.id, change));
 }
 
+Table Table::WithPriority(int priority) const {
+  auto state = std::make_shared<TableState>(Access::Of(*this));
+  state->priority = priority;
+  const Driver::Lock lock = state->client->driver.lock();
+  state->client->node().ExpectPriority(priority);
+  return Access::Wrap<Table>(state);
+}
+
 Pending Table::Push(std::span<const Key> keys, std::span<const float> values) const {
   return Requests(*this).Write(WriteKind::kUpdate, Keys::List(keys), values);
 }

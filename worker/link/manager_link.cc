@@ -135,10 +135,13 @@ ManagerPtr ManagerLink::UseTable(SessionId session, TableId table) {
   return Ask(request);
 }
 
-ManagerPtr ManagerLink::Barrier(SessionId session, std::uint64_t number) {
+ManagerPtr ManagerLink::Barrier(SessionId session, std::uint64_t number,
+                                const std::optional<std::string>& value, bool collect) {
   pb::Request request;
   request.mutable_barrier()->set_session(Raw(session));
   request.mutable_barrier()->set_number(number);
+  if (value) request.mutable_barrier()->set_value(*value);
+  request.mutable_barrier()->set_collect(collect);
   return Ask(request);
 }
 

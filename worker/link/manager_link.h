@@ -71,7 +71,8 @@ class ManagerLink {
   // Never fails, and is soon done even with no answer; the request goes on without it.
   OpPtr CloseSession(SessionId session, Departure departure);
   ManagerPtr UseTable(SessionId session, TableId table);
-  ManagerPtr Barrier(SessionId session, std::uint64_t number);
+  ManagerPtr Barrier(SessionId session, std::uint64_t number,
+                     const std::optional<std::string>& value, bool collect = false);
   ManagerPtr Suspend(SessionId session, bool suspended, Iteration iteration);
 
   Link& link() { return link_; }

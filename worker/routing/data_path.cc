@@ -195,7 +195,7 @@ void DataPath::DropIf(Predicate should_drop, const Status& reason) {
   for (Stream* stream : streams_) {
     if (stream_doomed(stream)) stream->Fail(reason);
   }
-  for (std::vector<Stream*>* list : {&streams_, &scheduled_, &paused_, &behind_pulls_}) {
+  for (std::vector<Stream*>* list : {&streams_, &scheduled_, &paused_, &starved_, &behind_pulls_}) {
     std::erase_if(*list, stream_doomed);
   }
   const auto entry_doomed = [&](const auto& entry) { return should_drop(entry.first); };
@@ -322,8 +322,27 @@ void DataPath::Pump(ServerLink& link) {
     if (behind_pull(stream)) behind_pulls_.push_back(stream);
   }
   outbox_.Flush();
-  link.pushes.clear();
-  link.reads.clear();
+  for (std::vector<Stream*>* pumped : {&link.pushes, &link.reads}) {
+    for (Stream* stream : *pumped) {
+      if (stream->HasUnsent() && !std::exchange(stream->starved, true)) starved_.push_back(stream);
+    }
+    pumped->clear();
+  }
+}
+
+std::size_t DataPath::Backlog() const {
+  std::size_t bytes = 0;
+  for (const auto& [connection, link] : connections_) bytes += context_.network.Backlog(connection);
+  return bytes;
+}
+
+bool DataPath::Congested() {
+  std::erase_if(starved_, [](Stream* stream) {
+    stream->starved = stream->HasUnsent() &&
+                      !(stream->pushes() && static_cast<PushStream*>(stream)->behind_pull());
+    return !stream->starved;
+  });
+  return !starved_.empty() || Backlog() > kPayloadBytesTarget * connections_.size();
 }
 
 // With the head and the manager both gone, only the rest of the chain can know of a newer map.

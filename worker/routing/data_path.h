@@ -58,6 +58,11 @@ class DataPath {
   // Pumps every stream again. Call it when a condition that held slices back has ended.
   void ScheduleAll();
 
+  // These two may be called only at the end of a turn. The backlog is what all connections have yet
+  // to write. The path is congested if a new call would queue behind slices that cannot leave yet.
+  std::size_t Backlog() const;
+  bool Congested();
+
   // What an operation of any kind is waiting for.
   std::string Explain(const Op& op) const;
 
@@ -134,6 +139,7 @@ class DataPath {
   std::vector<Stream*> streams_;
   std::vector<Stream*> scheduled_;
   std::vector<Stream*> paused_;
+  std::vector<Stream*> starved_;       // These have lacked credit, and may still.
   std::vector<Stream*> behind_pulls_;  // Push streams to pump again once a pull has moved.
 
   std::map<std::tuple<ServerId, Incarnation, std::uint32_t>, ServerLink> links_;

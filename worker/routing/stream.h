@@ -56,6 +56,7 @@ class Stream {
   ServerLink* link = nullptr;  // The link on which this stream's tickets were sent.
   bool scheduled = false;
   bool paused = false;
+  bool starved = false;
   Backoff backoff{kTickInterval, kPingInterval};
 
  protected:

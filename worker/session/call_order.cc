@@ -1,6 +1,7 @@
 #include "worker/session/call_order.h"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 namespace cr::worker {
@@ -8,6 +9,13 @@ namespace {
 
 // A push looks for each pull that it follows on each arc. With more than this it waits for some.
 constexpr std::size_t kFollowedPullsMax = 32;
+
+constexpr int kNoPriority = std::numeric_limits<int>::min();
+
+bool HasRows(CallOrder::Kind kind) {
+  using enum CallOrder::Kind;
+  return kind == kPull || kind == kPush || kind == kOverwrite || kind == kRound;
+}
 
 bool Overlap(KeyRange a, KeyRange b) { return a.first <= b.last && b.first <= a.last; }
 
@@ -184,8 +192,12 @@ CallOrder::Entry& CallOrder::Enqueue(Tables tables, Call call, const OpPtr& op,
     if (several_workers) AvoidDeadlocks(table, *entry);
     Queue& queue = tables_.at(table).at(id);
     queue.entries.push_back(entry);
-    ++queue.held;
+    // A call with no rows has no priority of its own to lend.
+    const int priority = HasRows(entry->call.kind) ? entry->call.priority : kNoPriority;
+    queue.urgency = queue.held++ == 0 ? priority : std::max(queue.urgency, priority);
   }
+
+  newly_deferred_ = has_deferred_;  // It may lend its priority to a deferred call.
 
   // This part keeps the operation from ending before it has started.
   ++op->parts;
@@ -239,7 +251,39 @@ OpPtr CallOrder::SubmitEverywhere(const Call& call) {
   return all;
 }
 
+bool CallOrder::Yields(const Entry& entry) const {
+  return entry.call.priority < top_priority_ && !entry.had_turn && HasRows(entry.call.kind);
+}
+
+bool CallOrder::StartMostUrgent(bool congested) {
+  Entry* best = nullptr;
+  int best_urgency = 0;
+  for (const auto& [table, queues] : tables_) {
+    int urgency = kNoPriority;
+    for (const auto& [id, queue] : queues) {
+      if (queue.held > 0) urgency = std::max(urgency, queue.urgency);
+    }
+    for (const auto& [id, queue] : queues) {
+      if (queue.held == 0 || !queue.first_held().deferred) continue;
+      Entry& entry = queue.first_held();
+      if (best == nullptr || urgency > best_urgency ||
+          (urgency == best_urgency && entry.number < best->number)) {
+        best = &entry;
+        best_urgency = urgency;
+      }
+    }
+  }
+  has_deferred_ = best != nullptr;
+  newly_deferred_ = false;
+  if (best == nullptr || (congested && best_urgency < top_priority_)) return false;
+  best->deferred = false;
+  best->had_turn = true;
+  StartReady();
+  return true;
+}
+
 bool CallOrder::TryStart(Entry& entry) {
+  if (entry.deferred && !entry.Done()) return false;
   // An entry that is behind another in some queue is tried again once that one has started.
   absl::InlinedVector<Queue*, 32> queues;
   for (const TableId table : entry.tables) {
@@ -255,6 +299,10 @@ bool CallOrder::TryStart(Entry& entry) {
   if (Entry* const blocker = op->done ? nullptr : BlockerOf(entry, follows)) {
     watch(*blocker);
     watch(entry);  // It may be cancelled.
+    return false;
+  }
+  if (!op->done && Yields(entry)) {
+    entry.deferred = has_deferred_ = newly_deferred_ = true;
     return false;
   }
   for (Queue* queue : queues) --queue->held;
@@ -282,7 +330,7 @@ std::string CallOrder::ExplainHeld(const Entry& entry) {
   while (blocker->start != nullptr) {
     std::vector<ReadPtr> follows;
     blocker = BlockerOf(*blocker, follows);
-    if (blocker == nullptr) return "waiting for earlier calls";
+    if (blocker == nullptr) return "waiting for earlier calls, or for more urgent ones";
   }
   return "an earlier call on the table comes first: " + owner_.Explain(*blocker->op.lock());
 }

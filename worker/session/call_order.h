@@ -2,6 +2,7 @@
 
 #include <absl/container/inlined_vector.h>
 
+#include <algorithm>
 #include <compare>
 #include <cstdint>
 #include <deque>
@@ -31,6 +32,9 @@ struct GroupWait {
 //
 // A call never waits for one that cannot end without the calling thread, such as a pull that the
 // delay holds until another of the thread's workers catches up: that would be a deadlock.
+//
+// A push or a pull whose priority is below the client's highest is also deferred here, until the
+// owner starts it. No call passes another by its priority unless the order would let it anyway.
 class CallOrder {
  public:
   enum class Kind : std::uint8_t {
@@ -51,6 +55,7 @@ class CallOrder {
     SessionId worker{};  // None for a call through the client.
     KeyRange range = kAllKeys;
     absl::InlinedVector<GroupWait, 1> group_waits;
+    int priority = 0;
   };
 
   // What the order needs to know about the rest of the client.
@@ -83,6 +88,15 @@ class CallOrder {
   bool SubmitCommonEnd(SessionId worker, const OpPtr& op, std::function<void()> start);
   // Submits a call that only waits, on every table that has calls under way.
   OpPtr SubmitEverywhere(const Call& call);
+
+  // Makes calls of lower priorities leave room for those of this one.
+  void ExpectPriority(int priority) { top_priority_ = std::max(top_priority_, priority); }
+  // Whether calls may be deferred, and whether one has been since the last StartMostUrgent.
+  bool has_deferred() const { return has_deferred_; }
+  bool newly_deferred() const { return newly_deferred_; }
+  // Starts the deferred call with the highest priority, counting those that wait behind it, and
+  // returns whether it started one. If `congested`, only the client's highest priority starts.
+  bool StartMostUrgent(bool congested);
 
   // These fail the calls that are held. A call that has other tables too goes on without `table`.
   void FailWorker(SessionId worker, const Status& reason);
@@ -120,7 +134,9 @@ class CallOrder {
     std::vector<std::uint64_t> ignored;  // Ascending numbers of calls that it must not wait for.
     std::vector<std::shared_ptr<Entry>> after;  // For a common end, the last held writes.
     bool pipelined = false;
-    bool watched = false;  // Its end calls StartReady.
+    bool deferred = false;  // Only its priority holds it.
+    bool had_turn = false;  // Its priority holds it no longer.
+    bool watched = false;   // Its end calls StartReady.
   };
   // Calls start in the order of their queue, so the held ones are its last.
   struct Queue {
@@ -130,6 +146,7 @@ class CallOrder {
 
     std::deque<std::shared_ptr<Entry>> entries;
     std::size_t held = 0;
+    int urgency = 0;         // The highest priority of the calls that were held since none was.
     bool pipelined = false;  // The thread pushes without waiting for its earlier pushes.
   };
   using Queues = std::map<QueueId, Queue>;
@@ -145,6 +162,7 @@ class CallOrder {
   bool MayFollow(const Entry& pull) const;
   Entry& Enqueue(Tables tables, Call call, const OpPtr& op, std::function<void()> start);
   bool TryStart(Entry& entry);
+  bool Yields(const Entry& entry) const;
   void StartReady();
   std::string ExplainHeld(const Entry& entry);
   void FailHeld(Queue& queue, const Status& reason);
@@ -153,6 +171,9 @@ class CallOrder {
   const Owner& owner_;
   std::map<TableId, Queues> tables_;
   std::uint64_t last_number_ = 0;
+  int top_priority_ = 0;
+  bool has_deferred_ = false;
+  bool newly_deferred_ = false;
 };
 
 }  // namespace cr::worker

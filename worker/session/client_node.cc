@@ -9,6 +9,7 @@ namespace {
 
 // With a silent manager, when another may have taken over.
 constexpr Duration kStandbyPatience = std::chrono::seconds(4);
+constexpr Duration kDeferralStallMax = std::chrono::milliseconds(100);
 
 }  // namespace
 
@@ -77,7 +78,8 @@ void ClientNode::Pull(const Tables& tables, ReadPlan plan, const ReadPtr& op, bo
   if (const Status usable = Usable(tables); !usable.ok()) {
     return context_.completions.Complete(*op, usable);
   }
-  CallOrder::Call call{.kind = CallOrder::Kind::kPull, .range = plan.range};
+  CallOrder::Call call{
+      .kind = CallOrder::Kind::kPull, .range = plan.range, .priority = plan.priority};
   order_.Submit(tables, std::move(call), op,
                 [this, tables, plan = std::move(plan), op, exact]() mutable {
                   data_->Pull(SessionId{}, tables, std::move(plan), op, exact);
@@ -245,7 +247,8 @@ void ClientNode::Shutdown(const Status& reason) {
 
 bool ClientNode::wants_turn() const {
   return context_.completions.pending() ||
-         (shut_down_.ok() && (manager_.wants_turn() || data_->wants_turn()));
+         (shut_down_.ok() &&
+          (manager_.wants_turn() || data_->wants_turn() || order_.newly_deferred()));
 }
 
 void ClientNode::OnAccepted(ConnectionId connection) { context_.network.Close(connection); }
@@ -359,6 +362,18 @@ void ClientNode::OnTurnEnd() {
   if (!shut_down_.ok()) return;
   manager_.OnTurnEnd();
   data_->OnTurnEnd();
+  if (order_.has_deferred()) StartDeferred();
+}
+
+// What fills the data path may be waiting for another worker, which may in turn be waiting for a
+// deferred call. So all deferred calls start once nothing has moved for a while.
+void ClientNode::StartDeferred() {
+  const auto moved =
+      static_cast<std::int64_t>(context_.bytes_sent + context_.bytes_received - data_->Backlog());
+  if (moved > bytes_moved_) moved_at_ = context_.now;
+  bytes_moved_ = moved;
+  const bool stalled = context_.now - moved_at_ >= kDeferralStallMax;
+  while (order_.StartMostUrgent(!stalled && data_->Congested())) data_->OnTurnEnd();
 }
 
 }  // namespace cr::worker

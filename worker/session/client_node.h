@@ -55,6 +55,8 @@ class ClientNode final : public Node, private MapFollower::Owner, private CallOr
   void Pull(TableId table, ReadPlan plan, const ReadPtr& op) {
     Pull(Tables{table}, std::move(plan), op);
   }
+  // Call it before giving a batch or a plan a priority above 0.
+  void ExpectPriority(int priority) { order_.ExpectPriority(priority); }
   // Makes a pull also wait for a write, and fail with it.
   void Couple(const ReadPtr& pull, Op& write);
   // The least `rows_max` stored keys of a sparse table in that arc and range; see ScanMerger.
@@ -126,6 +128,7 @@ class ClientNode final : public Node, private MapFollower::Owner, private CallOr
   void OnRollback();
   SessionId NewSessionId();
   void Ping();
+  void StartDeferred();
   void FailAll(const Status& reason);
 
   Context context_;
@@ -137,6 +140,9 @@ class ClientNode final : public Node, private MapFollower::Owner, private CallOr
   std::shared_ptr<PlainSession> plain_;
   std::vector<std::shared_ptr<GroupWorker>> workers_;
   Duration next_ping_ = kPingInterval;
+  // Deferred calls wait only while the calls before them move. These tell when those last did.
+  std::int64_t bytes_moved_ = 0;
+  Duration moved_at_{};
   Status shut_down_;
   MapVersion connected_at_{};
   Status rolled_back_;  // The error of a rollback since `connected_at_`, if there was one.

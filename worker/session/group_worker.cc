@@ -188,7 +188,8 @@ Status GroupWorker::CheckPush(const Tables& tables) {
 OpPtr GroupWorker::Push(const Tables& tables, WriteBatch batch) {
   caller_ = context_.caller();
   if (const Status usable = CheckPush(tables); !usable.ok()) return DoneOp(usable);
-  const TableUse& use = tables_.at(tables[0]);
+  TableUse& use = tables_.at(tables[0]);
+  use.priority = batch.priority;
   if (batch.held.count > 0) return use.lockstep->Hold(std::move(batch.held));
   // A range that lags must hold up no other. Only where ranges are ended is that worth a pass over
   // the keys.
@@ -248,6 +249,7 @@ void GroupWorker::Pull(const Tables& tables, ReadPlan plan, const ReadPtr& op) {
   usable.Update(AllListed(context_.map(), tables));
   if (!usable.ok()) return context_.completions.Complete(*op, usable);
   CallOrder::Call call{CallOrder::Kind::kPull, id(), plan.range};
+  call.priority = plan.priority;
   for (const TableId table : tables) {
     // Another group's sequential table is read as by any client.
     const Result<TableUse*> use = Use(table);
@@ -317,6 +319,7 @@ void GroupWorker::EndRound(TableId table, TableUse& use, const RangeIteration& e
   }
   CallOrder::Call call{
       CallOrder::Kind::kRound, id(), ends.range, {{group_, table, ends.range, ends.iteration}}};
+  call.priority = use.priority;
   // CatchUp only tells the heads of iterations that ended long ago, and later calls may wait for
   // it.
   if (use.clock.Min(ends.range) >= ends.iteration) call = {CallOrder::Kind::kEnd, id()};
@@ -365,23 +368,49 @@ void GroupWorker::CatchUp(TableId table, TableUse& use) {
   });
 }
 
-OpPtr GroupWorker::NewCall() {
+OpPtr GroupWorker::NewCall(OpPtr op) {
   std::erase_if(calls_, [](const OpPtr& call) { return call->done; });
-  return calls_.emplace_back(std::make_shared<Op>());
+  return calls_.emplace_back(std::move(op));
 }
 
 OpPtr GroupWorker::Barrier() {
   if (const Status active = Active(); !active.ok()) return DoneOp(active);
   OpPtr op = NewCall();
-  const auto arrive = [this, keep = self(), op, number = barriers_ + 1] {
+  context_.completions.Follow(
+      op, order_.SubmitEverywhere({CallOrder::Kind::kBarrier, id()}),
+      [this, keep = self(), op, number = barriers_ + 1] { FlushAndArrive(op, number); });
+  return op;
+}
+
+void GroupWorker::FlushAndArrive(const OpPtr& op, std::uint64_t number) {
+  context_.completions.Follow(op, Flush(), [this, keep = self(), op, number] {
     context_.completions.Follow(op, Arrive(number), [this, keep, op, number] {
       barriers_ = std::max(barriers_, number);
       context_.completions.Complete(*op, Ok());
     });
+  });
+}
+
+// The values are kept, since the barrier may pass between a call that is cancelled and the next.
+ManagerPtr GroupWorker::Share(std::string value) {
+  if (const Status active = Active(); !active.ok()) return DoneOp<ManagerOp>(active);
+  const std::uint64_t number = barriers_ + 1;
+  if (collection_.number != number || !collection_.request->status.ok()) {
+    context_.completions.Cancel(*collection_.request);
+    collection_.request = manager_.Barrier(id(), number, value, /*collect=*/true);
+    collection_.number = number;
+    collection_.value = std::move(value);
+  }
+  const auto op = std::make_shared<ManagerOp>();
+  NewCall(op);
+  const auto collect = [this, keep = self(), op, number, request = collection_.request] {
+    context_.completions.Follow(op, WaitFor(request), [this, keep, op, number, request] {
+      op->response = request->response;
+      FlushAndArrive(op, number);
+    });
   };
-  context_.completions.Follow(
-      op, order_.SubmitEverywhere({CallOrder::Kind::kBarrier, id()}),
-      [this, op, arrive] { context_.completions.Follow(op, Flush(), arrive); });
+  context_.completions.Follow(op, order_.SubmitEverywhere({CallOrder::Kind::kBarrier, id()}),
+                              collect);
   return op;
 }
 
@@ -389,10 +418,18 @@ OpPtr GroupWorker::Barrier() {
 OpPtr GroupWorker::Arrive(std::uint64_t number) {
   if (context_.map().GroupOf(id())->barriers_passed >= number) return DoneOp(Ok());
   Arrival& at = arrival_;
-  if (at.number != number || at.request->done) at = {number, manager_.Barrier(id(), number)};
+  if (at.number != number || at.request->done) {
+    const bool shares = collection_.number == number;
+    at = {number,
+          manager_.Barrier(id(), number, shares ? std::optional(collection_.value) : std::nullopt)};
+  }
+  return WaitFor(at.request);
+}
+
+OpPtr GroupWorker::WaitFor(const OpPtr& request) {
   auto wait = std::make_shared<Op>();
-  wait->why = [this, request = at.request] { return data_.Explain(*request); };
-  context_.completions.Then(*at.request,
+  wait->why = [this, request] { return data_.Explain(*request); };
+  context_.completions.Then(*request,
                             [&completions = context_.completions, wait](const Status& status) {
                               completions.Complete(*wait, status);
                             });
@@ -538,6 +575,7 @@ void GroupWorker::OnEnded() {
   if (correction_ != nullptr) context_.completions.Complete(*correction_, ended());
   while (!tables_.empty()) Forget(tables_.begin()->first, ended());
   context_.completions.Complete(*arrival_.request, ended());
+  context_.completions.Complete(*collection_.request, ended());
 }
 
 }  // namespace cr::worker

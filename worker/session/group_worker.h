@@ -43,6 +43,8 @@ class GroupWorker final : public Session {
 
   // Once cancelled, the next call waits at the same barrier.
   OpPtr Barrier();
+  // A barrier to which each worker brings a value. The operation's response has them all.
+  ManagerPtr Share(std::string value);
   // If this is cancelled, the worker may be suspended or not, and only Resume settles it.
   OpPtr Suspend();
   OpPtr Resume();
@@ -72,6 +74,7 @@ class GroupWorker final : public Session {
     bool behind = true;                  // The heads lack some of `clock`.
     OpPtr request;                       // To list the table for the group.
     std::unique_ptr<Lockstep> lockstep;  // Null unless the table is sequential.
+    int priority = 0;                    // That of the last push, which the round takes.
     RangeClock group_reached;            // As far as AwaitGroup has shown.
   };
 
@@ -80,10 +83,17 @@ class GroupWorker final : public Session {
     OpPtr request = DoneOp(Ok());
   };
 
+  // The value that this worker brings to a barrier, and its request for those of all.
+  struct Collection {
+    std::uint64_t number = 0;
+    std::string value;
+    ManagerPtr request = DoneOp<ManagerOp>(Ok());
+  };
+
   Status Usable() const;
   bool Suspended() const;
   Status Active() const;
-  OpPtr NewCall();
+  OpPtr NewCall(OpPtr op = std::make_shared<Op>());
   std::shared_ptr<GroupWorker> self();
 
   // The iteration that all tables have reached, and that one mark tells the heads.
@@ -104,7 +114,10 @@ class GroupWorker final : public Session {
   void CatchUp(TableId table, TableUse& use);
   void SendRounds();
   std::string ExplainRounds(TableId table) const;
+  void FlushAndArrive(const OpPtr& op, std::uint64_t number);
   OpPtr Arrive(std::uint64_t number);
+  // Returns an operation that ends with `request`, and that can be cancelled without it.
+  OpPtr WaitFor(const OpPtr& request);
   void FlushAndLeave(Departure departure);
   // Notes in `op` the worker's clock in `table` over the call's range, and in `call` what the pull
   // will so wait for.
@@ -137,6 +150,7 @@ class GroupWorker final : public Session {
 
   std::uint64_t barriers_ = 0;  // How many barriers this worker knows it has passed.
   Arrival arrival_;
+  Collection collection_;
   OpPtr suspension_;            // The last call to Suspend, until a Resume.
   bool was_suspended_ = false;  // Before that call.
   OpPtr correction_;

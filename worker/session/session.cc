@@ -59,6 +59,7 @@ OpPtr Session::Write(const Tables& tables, WriteBatch batch, CallOrder::Call cal
   for (const Slice& slice : batch.slices) bytes += slice.bytes();
   auto op = std::make_shared<Op>();
   Track(op, bytes, batch.slices.size());
+  call.priority = batch.priority;
   call.kind =
       batch.kind == WriteKind::kUpdate ? CallOrder::Kind::kPush : CallOrder::Kind::kOverwrite;
   order_.Submit(tables, std::move(call), op,

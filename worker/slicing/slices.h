@@ -55,6 +55,7 @@ struct WriteBatch {
   std::uint32_t width = 0;               // The floats of a row, if there is no partition.
   std::shared_ptr<Partition> partition;  // Null if the keys are consecutive.
   HeldRows held;                         // In place of slices, for an update of a sequential table.
+  int priority = 0;
 };
 
 struct ReadPlan {
@@ -63,6 +64,7 @@ struct ReadPlan {
   std::vector<Slice> slices;
   std::uint32_t width = 0;  // These two as in WriteBatch.
   std::shared_ptr<Partition> partition;
+  int priority = 0;
 };
 
 // One table's part in a request on many, all of whose shapes share slices.

@@ -92,6 +92,12 @@ class Table {
   // and the call waits for the group to end the earlier ones.
   void Configure(const TableChanges& changes) const;
 
+  // A handle to the same table whose pushes and pulls have this priority, in place of 0. While the
+  // client has more to send than its connections take, calls with a higher priority start first. A
+  // call never passes an earlier one on its own table, but lends that one its priority. A call on
+  // many tables has the highest of their priorities.
+  Table WithPriority(int priority) const;
+
   // Values of a repeated key are summed, except under Assign, where the last wins.
   Pending Push(std::span<const Key> keys, std::span<const float> values) const;
   // To the keys from `first` on, as many as `values` holds rows.
@@ -195,6 +201,15 @@ class Worker {
   void Flush(OptionalTimeout timeout = {});
   // Flushes, and waits for the whole group to do the same. After a Timeout, call it again.
   void Barrier(OptionalTimeout timeout = {});
+  // These two are barriers that also share values of up to 64 KiB, and 16 MiB in all. Every worker
+  // must make the same call. After a Timeout, repeat it with the same arguments.
+  //
+  // Returns the value of the worker whose rank is `root`. The others' values are not sent.
+  std::string Broadcast(const std::string& value, std::uint32_t root = 0,
+                        OptionalTimeout timeout = {});
+  // Gives every worker all values, by rank. A rank that has left or is suspended has none.
+  std::vector<std::optional<std::string>> Gather(const std::string& value,
+                                                 OptionalTimeout timeout = {});
 
   // For a worker with no input: flushes, and holds nobody up until it resumes, at the iteration of
   // the slowest worker. Not in a group that pushes to a sequential table.
