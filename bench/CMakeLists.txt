@@ -13,6 +13,12 @@ target_link_libraries(chainring_bare_tcp PRIVATE chainring_baseline)
 add_executable(chainring_clicks clicks.cc)
 target_link_libraries(chainring_clicks PRIVATE chainring_learn_data absl::strings)
 
+# The driver of the ps-lite baseline, with the same flags, on our own library.
+set(tuned -O3 -march=native -ffp-contract=fast)
+add_executable(chainring_relinked EXCLUDE_FROM_ALL ps_lite.cc hashed_rows.cc)
+target_compile_options(chainring_relinked PRIVATE ${tuned})
+target_link_libraries(chainring_relinked PRIVATE chainring_baseline absl::flat_hash_map chainring::ps)
+
 if(NOT CHAINRING_PS_LITE)
   return()
 endif()
@@ -30,7 +36,7 @@ endif()
 
 # The rows are compiled again, so that the baseline is tuned for this processor throughout.
 add_executable(chainring_ps_lite EXCLUDE_FROM_ALL ps_lite.cc hashed_rows.cc)
-target_compile_options(chainring_ps_lite PRIVATE -O3 -march=native -ffp-contract=fast)
+target_compile_options(chainring_ps_lite PRIVATE ${tuned})
 target_include_directories(chainring_ps_lite SYSTEM PRIVATE ${CHAINRING_PS_LITE}/include)
 target_link_libraries(chainring_ps_lite PRIVATE
   chainring_baseline absl::flat_hash_map ${ps_lite} ${zmq} ${protobuf_lite} Threads::Threads)

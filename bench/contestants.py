@@ -18,8 +18,9 @@ from typing import Any
 from cluster import BINARY, Arg, Cluster, ClusterError, Host
 from report import Options
 
-BARE_TCP, PS_LITE, CLICKS = (
-    Path(BINARY).with_name(f"chainring_{name}") for name in ("bare_tcp", "ps_lite", "clicks")
+BARE_TCP, PS_LITE, RELINKED, CLICKS = (
+    Path(BINARY).with_name(f"chainring_{name}")
+    for name in ("bare_tcp", "ps_lite", "relinked", "clicks")
 )
 
 PYTHON = os.environ.get("CHAINRING_TEST_PYTHON", sys.executable)
@@ -206,9 +207,12 @@ def with_cpu(contestant: Contestant, roles: Sequence[str] = ()) -> Contestant:
 
 
 @contextmanager
-def baseline(program: Path, load: Load, tuned: bool = True) -> Iterator[Contestant]:
+def baseline(
+    program: Path, load: Load, tuned: bool = True, transport: str = "auto"
+) -> Iterator[Contestant]:
     keys = [load.keys] if load.keys else []
-    env = {"GLIBC_TUNABLES": PS_LITE_TUNABLES} if tuned and program == PS_LITE else {}
+    env = {"GLIBC_TUNABLES": PS_LITE_TUNABLES} if tuned and program in (PS_LITE, RELINKED) else {}
+    env["CHAINRING_TRANSPORT"] = transport
     with on_cue([program, load.workload, load.seconds, load.in_flight, *keys], env) as contestant:
         yield with_cpu(contestant)
 

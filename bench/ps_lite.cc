@@ -1,5 +1,5 @@
-// Runs a workload on ps-lite's API, with one worker, one server and its scheduler. This is the only
-// file that needs ps-lite's headers.
+// Runs a workload on ps-lite's API, with one worker, one server and its scheduler. It is built
+// twice: with ps-lite, and relinked with our library.
 #include <unistd.h>
 
 #include <algorithm>
@@ -149,17 +149,20 @@ void Measure(const Arguments& arguments) {
   Start("worker", address);
   // Or a request could reach the server before its handler is set.
   ps::Postoffice::Get()->Barrier(0, ps::kServerGroup + ps::kWorkerGroup);
-  PsLiteStore store(workload, arguments.in_flight);
-  const std::atomic<bool> stop = false;
-  Run run(workload, store, arguments.in_flight, stop);
-  TimeOnCue(run, arguments, server.pid());
-  run.Check();
+  {
+    PsLiteStore store(workload, arguments.in_flight);
+    const std::atomic<bool> stop = false;
+    Run run(workload, store, arguments.in_flight, stop);
+    TimeOnCue(run, arguments, server.pid());
+    run.Check();
+  }
+  ps::Finalize(0);
 }
 
 }  // namespace
 }  // namespace cr::bench
 
 int main(int argc, char** argv) {
-  // ps-lite's threads are still running, and its static destructors would abort.
+  // After a failure ps-lite's threads are still running, and its static destructors would abort.
   std::_Exit(cr::bench::BaselineMain(argc, argv, cr::bench::Measure));
 }

@@ -14,10 +14,11 @@ from pathlib import Path
 import cpu
 import growth
 import python_speed
+import relinked
 import speed
 import training
 from cluster import BINARY, ClusterError
-from contestants import BARE_TCP, CLICKS, PS_LITE, PYTHON_PACKAGES
+from contestants import BARE_TCP, CLICKS, PS_LITE, PYTHON_PACKAGES, RELINKED
 from report import Options, describe_targets, note
 
 PARTS = {
@@ -25,6 +26,7 @@ PARTS = {
     "train": training.measure,
     "growth": growth.growth,
     "python": python_speed.shares,
+    "relinked": relinked.measure,
     "memory": growth.memory,
     "stalls": growth.stalls,
 }
@@ -83,6 +85,7 @@ def parse() -> argparse.Namespace:
             setattr(args, flag, Path(found).absolute())
     needed = [Path(BINARY), *([PS_LITE] if args.ps_lite else [])]
     needed += [BARE_TCP] if set(args.names) & set(speed.ROWS) else []
+    needed += [RELINKED] if "relinked" in args.names else []
     needed += [CLICKS] if "train" in args.names else []
     needed += [PYTHON_PACKAGES / "chainring"] if {"tables", "python"} & set(args.names) else []
     for path in needed:

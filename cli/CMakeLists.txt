@@ -19,6 +19,7 @@ chainring_library(transfer
   PUBLIC chainring_worker chainring_learn_data)
 
 add_subdirectory(monitor)
+add_subdirectory(pslite)
 
 # The commands that handle each row, or that time something.
 set(row_commands commands/audited_model.cc commands/models.cc commands/rows.cc)

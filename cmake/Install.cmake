@@ -37,6 +37,10 @@ write_basic_package_version_file(chainring-config-version.cmake COMPATIBILITY An
 install(TARGETS chainring)
 install(TARGETS chainring_sdk EXPORT chainring)
 install(DIRECTORY worker/include/ TYPE INCLUDE)
+# These headers have a folder of their own, so that they never stand in for an installed ps-lite's.
+install(TARGETS chainring_ps EXPORT chainring
+        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/chainring-ps)
+install(DIRECTORY worker/pslite/include/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/chainring-ps)
 install(EXPORT chainring NAMESPACE chainring:: FILE chainring-config.cmake DESTINATION ${package_dir})
 install(FILES ${PROJECT_BINARY_DIR}/chainring-config-version.cmake DESTINATION ${package_dir})
 

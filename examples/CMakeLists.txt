@@ -14,3 +14,10 @@ target_link_libraries(l1_logistic PRIVATE chainring::chainring Threads::Threads)
 
 add_library(clipped_momentum MODULE clipped_momentum.cc)
 target_link_libraries(clipped_momentum PRIVATE chainring::plugin)
+
+add_executable(lda lda/corpus.cc lda/main.cc lda/sampler.cc lda/training.cc)
+target_link_libraries(lda PRIVATE chainring::chainring)
+
+add_executable(ps_lite_sgd ps_lite_sgd.cc)
+target_link_libraries(ps_lite_sgd PRIVATE chainring::ps)
+set_target_properties(ps_lite_sgd PROPERTIES CXX_STANDARD 14)

@@ -3,8 +3,10 @@
 
 set(pkgconfig_dir ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig)
 file(RELATIVE_PATH includes_from_pkgconfig ${pkgconfig_dir} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-configure_file(chainring.pc.in chainring.pc @ONLY)
-install(FILES ${CMAKE_CURRENT_BINARY_DIR}/chainring.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+foreach(name chainring chainring-ps)
+  configure_file(${name}.pc.in ${name}.pc @ONLY)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endforeach()
 
 install(FILES systemd/chainring-manager.service systemd/chainring-server.service
         DESTINATION lib/systemd/system)

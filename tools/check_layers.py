@@ -43,9 +43,30 @@ LAYERS = {
         "updaters",
         "include",
     ],
-    "worker": ["backup", "admin", "api", "session", "routing", "link", "slicing", "include"],
+    "worker": [
+        "pslite",
+        "backup",
+        "admin",
+        "api",
+        "session",
+        "routing",
+        "link",
+        "slicing",
+        "include",
+    ],
     "learn": ["cluster", "train", "chunks", "model", "formats", "text"],
-    "cli": [".", "flags", "commands", "cluster", "transfer", "args", "bench", "monitor", "output"],
+    "cli": [
+        ".",
+        "pslite",
+        "flags",
+        "commands",
+        "cluster",
+        "transfer",
+        "args",
+        "bench",
+        "monitor",
+        "output",
+    ],
 }
 
 

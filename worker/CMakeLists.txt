@@ -20,3 +20,6 @@ set(unoptimized)
 chainring_unity(unoptimized worker_json ${json})
 target_sources(chainring_worker PRIVATE ${unoptimized})
 set_source_files_properties(${unoptimized} PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+
+# As part of another project, it is built only if that uses it.
+add_subdirectory(pslite EXCLUDE_FROM_ALL)

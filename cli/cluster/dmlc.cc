@@ -1,5 +1,6 @@
 #include "cli/cluster/dmlc.h"
 
+#include <absl/strings/numbers.h>
 #include <ifaddrs.h>
 #include <netinet/in.h>
 #include <poll.h>
@@ -11,7 +12,6 @@
 #include <cstring>
 #include <memory>
 
-#include "cli/args/values.h"
 #include "cli/output/errors.h"
 #include "core/base/limits.h"
 
@@ -21,16 +21,14 @@ namespace {
 std::string Required(const char* name) {
   std::string value = Variable(name);
   if (!value.empty()) return value;
-  throw BadUsage("{} is not set; `launch` is for a launcher that sets the DMLC_* variables", name);
+  throw BadUsage("{} is not set; start this under a launcher that sets the DMLC_* variables", name);
 }
 
 std::uint32_t Number(const char* name, std::uint32_t most) {
   const std::string value = Required(name);
-  try {
-    return static_cast<std::uint32_t>(ParseWhole(value, 1, most));
-  } catch (const chainring::InvalidArgument& error) {
-    throw BadUsage("{}: {}", name, error.what());
-  }
+  std::uint32_t number = 0;
+  if (absl::SimpleAtoi(value, &number) && number >= 1 && number <= most) return number;
+  throw BadUsage("{}: expected a whole number from 1 to {}, not '{}'", name, most, value);
 }
 
 std::string Unbracketed(const std::string& host) {

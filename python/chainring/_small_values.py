@@ -52,4 +52,6 @@ def unpack(packed: bytes) -> Any:
     try:
         return _Unpacker(io.BytesIO(packed)).load()
     except Exception as error:
-        raise InvalidArgument(f"a worker shared what is no value of this package: {error}") from None
+        raise InvalidArgument(
+            f"a worker shared what is no value of this package: {error}"
+        ) from None

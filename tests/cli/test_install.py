@@ -41,6 +41,17 @@ class SdkCase(Case):
         self.assertEqual(refused.returncode, 1)
         self.assertIn("no port", refused.stderr)
 
+    def assert_runs_a_ps_lite_job(self, example, *args):
+        host, port = self.held_port(listening=False, shared=True).split(":")
+        job = {"DMLC_PS_ROOT_URI": host, "DMLC_PS_ROOT_PORT": port}
+        job |= {"DMLC_NUM_SERVER": "1", "DMLC_NUM_WORKER": "1"}
+        nodes = [
+            self.spawn([example, *args], env=os.environ | job | {"DMLC_ROLE": role})
+            for role in ("worker", "server", "scheduler")
+        ]
+        ends = [(end.returncode, end.stdout, end.stderr) for end in map(self.finish, nodes)]
+        self.assertEqual(ends, [(0, "1.000 2.000 3.000\n", ""), (0, "", ""), (0, "", "")])
+
     def assert_updates(self, plugin):
         cluster = self.enterContext(
             Cluster(1, manager_flags=PATIENT, server_flags=["--plugin", plugin])
@@ -64,6 +75,7 @@ class Install(SdkCase):
         build(self.examples, self.folder, f"-DCMAKE_PREFIX_PATH={self.prefix}")
         self.assert_trains(self.folder / "bounded_sgd")
         self.assert_updates(self.folder / "libclipped_momentum.so")
+        self.assert_runs_a_ps_lite_job(self.folder / "ps_lite_sgd", "replicated")
 
     def test_an_example_builds_with_pkg_config_and_runs(self):
         (description,) = self.prefix.rglob("chainring.pc")
@@ -73,6 +85,15 @@ class Install(SdkCase):
         run_path = f"-Wl,-rpath,{description.parents[1]}"
         output("c++", "-std=c++20", source, "-o", example, *shlex.split(flags), run_path)
         self.assert_trains(example)
+
+    def test_a_ps_lite_program_builds_with_pkg_config_and_runs(self):
+        (description,) = self.prefix.rglob("chainring-ps.pc")
+        environment = os.environ | {"PKG_CONFIG_PATH": str(description.parent)}
+        flags = output("pkg-config", "--cflags", "--libs", "chainring-ps", env=environment)
+        source, example = self.examples / "ps_lite_sgd.cc", self.folder / "example"
+        run_path = f"-Wl,-rpath,{description.parents[1]}"
+        output("c++", "-std=c++14", source, "-o", example, *shlex.split(flags), run_path)
+        self.assert_runs_a_ps_lite_job(example)
 
     def test_completion_is_where_the_shells_look(self):
         places = {

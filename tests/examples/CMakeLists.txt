@@ -14,3 +14,7 @@ add_test(NAME plugins COMMAND python3 -B -m unittest -v test_plugins
          WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 list(APPEND environment PLUGIN=$<TARGET_FILE:clipped_momentum> WIDER=$<TARGET_FILE:wider_plugin>)
 set_tests_properties(plugins PROPERTIES TIMEOUT 900 ENVIRONMENT "${environment}")
+
+add_test(NAME lda COMMAND python3 -B -m unittest -v test_lda
+         WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+set_tests_properties(lda PROPERTIES TIMEOUT 900 ENVIRONMENT "${environment};LDA=$<TARGET_FILE:lda>")

@@ -1,6 +1,7 @@
 #include <array>
 #include <optional>
 
+#include "tests/worker/scripted_peers.h"
 #include "tests/worker/sdk_fixture.h"
 
 namespace chainring {
@@ -79,6 +80,17 @@ TEST(SharingThroughFailures, ValuesOutlastTimeoutsAndARestartOfTheManager) {
   cluster.StopManager();
   cluster.StartManager();
   InParallel(3, [&](std::uint32_t rank) { EXPECT_EQ(gather(rank, {}), (Values{"0", "1", "2"})); });
+}
+
+TEST(SharingThroughFailures, AWorkerThatHasAllValuesStillGivesItsOwnToANewManager) {
+  cr::worker::ScriptedPeers peers;
+  peers.Join()->Share("mine");
+  const cr::pb::Request collect = peers.Requests().at(0);
+  ASSERT_TRUE(collect.barrier().collect());
+  peers.Respond(collect, cr::Ok());
+  const cr::pb::Request::Barrier arrival = peers.Requests().at(0).barrier();
+  EXPECT_FALSE(arrival.collect());
+  EXPECT_EQ(arrival.value(), "mine");
 }
 
 TEST_F(Sharing, PrioritiesKeepEachTablesOrderUnderLoad) {
