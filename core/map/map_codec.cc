@@ -368,6 +368,8 @@ bool SameFixedSettings(const TableInfo& before, const TableInfo& after) {
   expected.attributes = after.spec.attributes;
   expected.exports = after.spec.exports;
   expected.given = after.spec.given;
+  expected.retention = after.spec.retention;
+  expected.erasing_round = after.spec.erasing_round;
   if (!after.spec.staged()) expected.staged_by = {};
   return expected == after.spec;
 }

@@ -10,6 +10,7 @@ namespace cr {
 
 namespace pb {
 class JobInput;
+class Retention;
 class TableSpec;
 }  // namespace pb
 
@@ -34,6 +35,9 @@ Result<MapChanges> ApplyUpdate(const Bytes& update, ClusterMap& map);
 void Encode(const TableSpec& spec, pb::TableSpec& out);
 // The result is normalized.
 Result<TableSpec> Decode(const pb::TableSpec& spec);
+
+void Encode(const RetentionSpec& retention, pb::Retention& out);
+RetentionSpec Decode(const pb::Retention& retention);
 
 void Encode(const InputInfo& input, pb::JobInput& out);
 Result<InputInfo> Decode(const pb::JobInput& input);

@@ -6,17 +6,30 @@
 namespace cr {
 namespace {
 
-void EncodeValues(const RateAndDelay& values, pb::TableSpec::RateAndDelay& out) {
+void EncodeValues(const LiveSettings& values, pb::TableSpec::LiveSettings& out) {
   if (values.lr) out.set_lr(*values.lr);
   out.set_mode(Raw(values.mode));
   out.set_delay(values.delay);
+  if (values.retention.any()) Encode(values.retention, *out.mutable_retention());
 }
 
-RateAndDelay DecodeValues(const pb::TableSpec::RateAndDelay& in) {
-  return {in.has_lr() ? std::optional(in.lr()) : std::nullopt, ToEnum<Mode>(in.mode()), in.delay()};
+LiveSettings DecodeValues(const pb::TableSpec::LiveSettings& in) {
+  return {in.has_lr() ? std::optional(in.lr()) : std::nullopt, ToEnum<Mode>(in.mode()), in.delay(),
+          Decode(in.retention())};
 }
 
 }  // namespace
+
+void Encode(const RetentionSpec& retention, pb::Retention& out) {
+  out.set_admit_after(retention.admit_after);
+  out.set_ttl_us(retention.ttl.count());
+  out.set_max_rows(retention.max_rows);
+  out.set_sketch_bytes(retention.sketch_bytes);
+}
+
+RetentionSpec Decode(const pb::Retention& in) {
+  return {in.admit_after(), Duration(in.ttl_us()), in.max_rows(), in.sketch_bytes()};
+}
 
 void Encode(const TableSpec& spec, pb::TableSpec& out) {
   out.set_name(spec.name);
@@ -46,6 +59,8 @@ void Encode(const TableSpec& spec, pb::TableSpec& out) {
   out.set_last_export(spec.exports.last);
   out.set_tracked_from(spec.exports.tracked_from);
   out.set_staged_by(Raw(spec.staged_by));
+  out.set_dtype(Raw(spec.dtype));
+  out.set_erasing_round(spec.erasing_round);
   if (spec.given) {
     EncodeValues(spec.given->at_creation, *out.mutable_given()->mutable_at_creation());
     EncodeValues(spec.given->latest, *out.mutable_given()->mutable_latest());
@@ -85,6 +100,8 @@ Result<TableSpec> Decode(const pb::TableSpec& in) {
   spec.retention = {in.admit_after(), Duration(in.ttl_us()), in.max_rows(), in.sketch_bytes()};
   spec.exports = {in.last_export(), in.tracked_from()};
   spec.staged_by = SessionId{in.staged_by()};
+  spec.dtype = ToEnum<Precision>(in.dtype());
+  spec.erasing_round = in.erasing_round();
   if (in.has_given()) {
     spec.given = {DecodeValues(in.given().at_creation()), DecodeValues(in.given().latest())};
   }

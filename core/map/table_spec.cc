@@ -5,6 +5,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <vector>
@@ -16,6 +17,8 @@ namespace cr {
 namespace {
 
 constexpr double kFloatMax = std::numeric_limits<float>::max();
+
+constexpr std::array<std::string_view, 3> kDtypeNames{"float32", "float16", "bfloat16"};
 
 enum class Bound { kPositive, kNotNegative, kFraction };
 
@@ -67,18 +70,22 @@ std::string_view BrokenBound(double value, Bound bound) {
   return rounded >= 0 && rounded < 1 ? "" : "at least 0 and below 1";
 }
 
-Status CheckInitializer(const InitializerSpec& initializer) {
+Status CheckInitializer(const InitializerSpec& initializer, Precision dtype) {
   const double a = initializer.a;
   const double b = initializer.b;
-  std::string_view fault;
+  const bool normal = initializer.kind == InitializerKind::kNormal;
+  const double largest = std::max(std::abs(a) + (normal ? 16 * b : 0), std::abs(b));
+  std::string fault;
   if (initializer.kind > InitializerKind::kNormal) {
     fault = "is unknown";
-  } else if (!FitsFloat(a) || !FitsFloat(b) ||
-             (initializer.kind == InitializerKind::kNormal && !FitsFloat(std::abs(a) + 16 * b))) {
+  } else if (!FitsFloat(a) || !FitsFloat(b) || !FitsFloat(largest)) {
     fault = "would give values that are not finite 32-bit floats";
+  } else if (largest > WeightMax(dtype)) {
+    fault = fmt::format("could give values beyond {}, the most that {} holds; use another dtype",
+                        WeightMax(dtype), DtypeName(dtype));
   } else if (initializer.kind == InitializerKind::kUniform && a > b) {
     fault = "has its low end above its high end";
-  } else if (initializer.kind == InitializerKind::kNormal && b < 0) {
+  } else if (normal && b < 0) {
     fault = "has a negative standard deviation";
   }
   if (fault.empty()) return Ok();
@@ -127,7 +134,7 @@ Status NormalizeRetention(TableSpec& spec) {
   return Ok();
 }
 
-bool InRange(const RateAndDelay& values) {
+bool InRange(const LiveSettings& values) {
   return std::isfinite(values.lr.value_or(0)) && values.mode <= Mode::kSequential &&
          values.delay >= 0 && values.delay <= kDelayMax;
 }
@@ -194,7 +201,11 @@ Status Normalize(TableSpec& spec) {
     return Fail(Code::kInvalidArgument, "a table's attributes hold at most {} bytes, not {}",
                 kAttributeBytesMax, attribute_bytes);
   }
-  CR_RETURN_IF_ERROR(CheckInitializer(spec.initializer));
+  if (spec.dtype > Precision::kBf16) {
+    return Fail(Code::kInvalidArgument, "the dtype must be one of {}",
+                fmt::join(kDtypeNames, ", "));
+  }
+  CR_RETURN_IF_ERROR(CheckInitializer(spec.initializer, spec.dtype));
   CR_RETURN_IF_ERROR(CheckFilters(spec));
   CR_RETURN_IF_ERROR(NormalizeRetention(spec));
   if (spec.exports.last > kExportsMax || spec.exports.tracked_from > spec.exports.last) {
@@ -203,11 +214,27 @@ Status Normalize(TableSpec& spec) {
   return Normalize(spec.updater);
 }
 
-RateAndDelay RateAndDelayOf(const TableSpec& spec) {
-  RateAndDelay values{.mode = spec.mode, .delay = spec.delay};
+LiveSettings LiveSettingsOf(const TableSpec& spec) {
+  LiveSettings values{.mode = spec.mode, .delay = spec.delay, .retention = spec.retention};
   const auto lr = spec.updater.settings.find("lr");
   if (lr != spec.updater.settings.end()) values.lr = lr->second;
   return values;
+}
+
+std::string_view DtypeName(Precision dtype) {
+  return Raw(dtype) < kDtypeNames.size() ? kDtypeNames[Raw(dtype)] : "unknown";
+}
+
+Result<Precision> ParseDtype(std::string_view name) {
+  const auto* found = std::find(kDtypeNames.begin(), kDtypeNames.end(), name);
+  if (found != kDtypeNames.end()) return static_cast<Precision>(found - kDtypeNames.begin());
+  return Fail(Code::kInvalidArgument, "the dtype must be one of {}, not '{}'",
+              fmt::join(kDtypeNames, ", "), name);
+}
+
+float WeightMax(Precision dtype) {
+  if (dtype == Precision::kFp16) return 65504;
+  return dtype == Precision::kBf16 ? 0x1.fep127F : std::numeric_limits<float>::max();
 }
 
 std::uint64_t DefaultSeed(const TableSpec& spec) {

@@ -81,27 +81,28 @@ inline constexpr std::uint32_t kExportsMax = (1 << 29) - 1;
 
 inline constexpr Iteration kDelayMax = Iteration{1} << 40;
 
-// A learning rate and a delay that a table has, or once had.
-struct RateAndDelay {
+// A learning rate, a delay and a retention that a table has, or once had.
+struct LiveSettings {
   std::optional<double> lr;  // None if the updater has no rate, or takes a plugin's default.
   Mode mode = Mode::kEventual;
   Iteration delay = 0;
+  RetentionSpec retention;
 
-  bool operator==(const RateAndDelay&) const = default;
+  bool operator==(const LiveSettings&) const = default;
 };
 
 // The values that callers gave when they created or opened a table. A restarted worker gives them
 // again, which must not undo what a schedule has set since.
 struct GivenValues {
-  RateAndDelay at_creation;
-  RateAndDelay latest;
+  LiveSettings at_creation;
+  LiveSettings latest;
 
   bool operator==(const GivenValues&) const = default;
 };
 
 // A table's settings. The setting "lr", the delay (and with it kEventual or kBounded), the
-// attributes, `exports`, `staged_by` and `given` may change while the table is in use; the rest are
-// fixed.
+// attributes, `retention`, `exports`, `staged_by`, `given` and `erasing_round` may change while the
+// table is in use; the rest are fixed.
 struct TableSpec {
   std::string name;
   std::uint32_t dim = 1;
@@ -118,8 +119,12 @@ struct TableSpec {
   // The session of a restore that is filling the table. No name finds a staged table, and the
   // manager drops it if that session ends.
   SessionId staged_by{};
-  // Absent until the rate or the delay first changes: the current ones then count as given.
+  // Absent until one of the LiveSettings first changes: the current ones then count as given.
   std::optional<GivenValues> given;
+  Precision dtype = Precision::kFp32;  // How servers store the weights. Never kInt8.
+  // Counts the times that `retention.erases()` has turned from false to true in this table. The
+  // manager keeps it, and users never see it.
+  std::uint32_t erasing_round = 0;
 
   bool dense() const { return dense_size != 0; }
   bool staged() const { return staged_by != SessionId{}; }
@@ -135,7 +140,13 @@ std::string BuiltInUpdaterNames();
 Status Normalize(UpdaterSpec& updater);
 Status Normalize(TableSpec& spec);
 
-RateAndDelay RateAndDelayOf(const TableSpec& spec);
+LiveSettings LiveSettingsOf(const TableSpec& spec);
+
+// The names of the dtypes are "float32", "float16" and "bfloat16".
+std::string_view DtypeName(Precision dtype);
+Result<Precision> ParseDtype(std::string_view name);
+// Returns the greatest finite weight that the dtype holds.
+float WeightMax(Precision dtype);
 
 // The seed of a table that was given none: a hash of its name if its initializer is random, else 0.
 // The table stores it, so its rows stay the same under another name.

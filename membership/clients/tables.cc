@@ -21,16 +21,19 @@ Status NoSuchTable(TableId table) {
   return Fail(Code::kNotFound, "there is no table {}", Raw(table));
 }
 
+Status CheckMaxRows(const ClusterMap& map, std::uint64_t rows) {
+  if (rows == 0 || rows >= map.settings().arcs) return Ok();
+  return Fail(Code::kInvalidArgument,
+              "max-rows must be at least {}, not {}: each of the cluster's {} arcs holds an "
+              "equal share of the rows",
+              map.settings().arcs, rows, map.settings().arcs);
+}
+
 Status CheckNew(const ClusterMap& map, const TableSpec& spec) {
   if (spec.exports != ExportCount{}) {
     return Fail(Code::kInvalidArgument, "a new table has had no exports");
   }
-  if (const std::uint64_t rows = spec.retention.max_rows; rows != 0 && rows < map.settings().arcs) {
-    return Fail(Code::kInvalidArgument,
-                "max-rows must be at least {}, not {}: each of the cluster's {} arcs holds an "
-                "equal share of the rows",
-                map.settings().arcs, rows, map.settings().arcs);
-  }
+  CR_RETURN_IF_ERROR(CheckMaxRows(map, spec.retention.max_rows));
   if (map.tables.size() >= kTablesMax) {
     return Fail(Code::kResourceExhausted, "a cluster has at most {} tables; drop one", kTablesMax);
   }
@@ -40,7 +43,7 @@ Status CheckNew(const ClusterMap& map, const TableSpec& spec) {
 // Whether a value given on opening a table comes from a restarted worker, and would undo what a
 // schedule has set since. `value_of` picks the rate or the delay.
 template <typename ValueOf>
-bool RepeatsGivenValue(const RateAndDelay& wanted, const RateAndDelay& current,
+bool RepeatsGivenValue(const LiveSettings& wanted, const LiveSettings& current,
                        const GivenValues& given, ValueOf value_of) {
   const bool scheduled = value_of(current) != value_of(given.latest);
   return scheduled && (value_of(wanted) == value_of(given.at_creation) ||
@@ -51,19 +54,19 @@ bool RepeatsGivenValue(const RateAndDelay& wanted, const RateAndDelay& current,
 // repeats, and records the others as given.
 void ReconcileGivenValues(const pb::Request::ConfigureTable& changes, const TableSpec& old,
                           TableSpec& spec) {
-  const RateAndDelay current = RateAndDelayOf(old);
-  const RateAndDelay wanted = RateAndDelayOf(spec);
+  const LiveSettings current = LiveSettingsOf(old);
+  const LiveSettings wanted = LiveSettingsOf(spec);
   if (!old.given && wanted == current) return;
   GivenValues& given = spec.given.emplace(old.given.value_or(GivenValues{current, current}));
   if (!changes.opening()) return;
 
-  const auto rate = [](const RateAndDelay& values) { return values.lr; };
+  const auto rate = [](const LiveSettings& values) { return values.lr; };
   if (changes.has_lr() && RepeatsGivenValue(wanted, current, given, rate)) {
     spec.updater = old.updater;
   } else if (changes.has_lr()) {
     given.latest.lr = wanted.lr;
   }
-  const auto delay = [](const RateAndDelay& values) {
+  const auto delay = [](const LiveSettings& values) {
     return std::pair(values.mode, values.delay);
   };
   if (changes.has_mode() && RepeatsGivenValue(wanted, current, given, delay)) {
@@ -71,6 +74,11 @@ void ReconcileGivenValues(const pb::Request::ConfigureTable& changes, const Tabl
   } else if (changes.has_mode()) {
     std::tie(given.latest.mode, given.latest.delay) = delay(wanted);
   }
+  // A retention erases rows for good, so only an explicit change applies one.
+  if (changes.has_retention() && wanted.retention == current.retention) {
+    given.latest.retention = wanted.retention;
+  }
+  spec.retention = old.retention;
 }
 
 void Remove(ClusterMap& draft, TableId table) {
@@ -89,6 +97,7 @@ Result<TableId> CreateTable(MapStore& map_store, const pb::TableSpec& spec) {
 Result<TableId> AddTable(MapStore& map_store, const pb::TableSpec& spec) {
   Result<TableSpec> decoded = Decode(spec);
   if (!decoded.ok()) return decoded.status();
+  decoded->erasing_round = 0;  // A snapshot's table brings the count of its original.
   // This check comes first, because a starting manager does not yet know its servers' plugins.
   CR_RETURN_IF_ERROR(map_store.Admit());
   CR_RETURN_IF_ERROR(CheckNew(map_store.draft(), *decoded));
@@ -125,8 +134,11 @@ Status ConfigureTable(MapStore& map_store, const pb::Request::ConfigureTable& ch
       spec.attributes[attribute.name()] = attribute.value();
     }
   }
+  if (changes.has_retention()) spec.retention = Decode(changes.retention());
   CR_RETURN_IF_ERROR(Normalize(spec));
   ReconcileGivenValues(changes, *old, spec);
+  CR_RETURN_IF_ERROR(CheckMaxRows(map_store.draft(), spec.retention.max_rows));
+  if (spec.retention.erases() && !old->retention.erases()) ++spec.erasing_round;
   if (spec == *old) return Ok();
   const std::size_t before = EncodedBytes(*old);
   CR_RETURN_IF_ERROR(map_store.Admit(std::max(EncodedBytes(spec), before) - before));

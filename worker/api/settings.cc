@@ -191,11 +191,11 @@ chainring::TableChanges RateAndDelayIn(const chainring::TableOptions& options) {
 }
 
 bool AlreadyGiven(const TableSpec& spec, const TableChange& change) {
-  const auto holds_change = [&](const RateAndDelay& values) {
+  const auto holds_change = [&](const LiveSettings& values) {
     return (!change.lr || change.lr == values.lr) &&
            (!change.mode || (change.mode == values.mode && change.delay == values.delay));
   };
-  return holds_change(spec.given ? spec.given->latest : RateAndDelayOf(spec));
+  return holds_change(spec.given ? spec.given->latest : LiveSettingsOf(spec));
 }
 
 Differences Compare(const TableSpec& actual, const TableSpec& wanted,
