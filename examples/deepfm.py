@@ -59,9 +59,9 @@ def read(path: Path) -> tuple[Tensor, Tensor]:
 class DeepFm(nn.Module):
     """A linear model, a factorization machine, and a network on the same factors."""
 
-    def __init__(self, client: chainring.Client, worker: chainring.Worker) -> None:
+    def __init__(self, client: chainring.Client, worker: chainring.Worker, dtype: str) -> None:
         super().__init__()
-        weights = client.table("weights", updater=chainring.Ftrl(lr=0.1), delay=1)
+        weights = client.table("weights", updater=chainring.Ftrl(lr=0.1), delay=1, dtype=dtype)
         factors = client.table(
             "factors",
             dim=FACTORS,
@@ -69,6 +69,7 @@ class DeepFm(nn.Module):
             updater=chainring.AdaGrad(lr=0.01, initial_accumulator=1),
             initializer=chainring.Normal(0, 0.01),
             delay=1,
+            dtype=dtype,
         )
         self.weights = EmbeddingBag(weights, worker, mode="sum", padding_idx=MISSING)
         self.factors = Embedding(factors, worker, padding_idx=MISSING)
@@ -114,7 +115,7 @@ def work(address: str, rank: int, args: argparse.Namespace, halfway: Connection)
         chainring.connect(address) as client,
         client.join("deepfm", WORKERS, rank=rank, timeout=math.inf) as worker,
     ):
-        model = DeepFm(client, worker)
+        model = DeepFm(client, worker, args.dtype)
         for step, batch in enumerate(batches):
             logits = model(ids[batch])
             if step + 1 < len(batches):
@@ -139,6 +140,7 @@ def main() -> None:
     parser.add_argument("--test", type=Path)
     parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--dtype", choices=["float32", "float16", "bfloat16"], default="float32")
     args = parser.parse_args()
 
     context = multiprocessing.get_context("fork")

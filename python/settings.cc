@@ -14,6 +14,15 @@ std::optional<Delay> DelayIn(const nb::dict& settings) {
   return ReadEnum(settings, "mode", delay.mode) ? std::optional(delay) : std::nullopt;
 }
 
+std::optional<chainring::Retention> RetentionIn(const nb::dict& settings) {
+  chainring::Retention retention;
+  if (!Read(settings, "admit_after", retention.admit_after)) return std::nullopt;
+  ReadSeconds(settings, "ttl", retention.ttl);
+  Read(settings, "max_rows", retention.max_rows);
+  Read(settings, "sketch_bytes", retention.sketch_bytes);
+  return retention;
+}
+
 chainring::TableOptions TableOptionsIn(const nb::dict& settings) {
   chainring::TableOptions options{.delay = DelayIn(settings)};
   Read(settings, "dim", options.dim);
@@ -32,12 +41,8 @@ chainring::TableOptions TableOptionsIn(const nb::dict& settings) {
   if (std::string text; Read(settings, "filters", text)) {
     options.filters = chainring::ParseFilters(text);
   }
-  if (chainring::Retention retention; Read(settings, "admit_after", retention.admit_after)) {
-    ReadSeconds(settings, "ttl", retention.ttl);
-    Read(settings, "max_rows", retention.max_rows);
-    Read(settings, "sketch_bytes", retention.sketch_bytes);
-    options.retention = retention;
-  }
+  options.retention = RetentionIn(settings);
+  if (chainring::Precision dtype{}; ReadEnum(settings, "dtype", dtype)) options.dtype = dtype;
   return options;
 }
 
@@ -45,6 +50,7 @@ nb::dict DictOf(const chainring::TableSettings& table) {
   nb::dict settings;
   settings["name"] = table.name;
   settings["dim"] = table.dim;
+  settings["dtype"] = static_cast<int>(table.dtype);
   settings["dense_size"] = table.dense_size;
   settings["updater"] = table.updater.name;
   settings["updater_settings"] = table.updater.settings;

@@ -24,6 +24,7 @@ bool ReadEnum(const nb::dict& settings, const char* name, Enum& field) {
 
 void ReadSeconds(const nb::dict& settings, const char* name, Seconds& field);
 std::optional<chainring::Delay> DelayIn(const nb::dict& settings);
+std::optional<chainring::Retention> RetentionIn(const nb::dict& settings);
 chainring::TableOptions TableOptionsIn(const nb::dict& settings);
 nb::dict DictOf(const chainring::TableSettings& table);
 

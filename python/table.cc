@@ -172,7 +172,8 @@ void BindTable(nb::module_& module) {
       .def("settings", [](const Table& self) { return DictOf(self->Settings()); })
       .def("configure",
            [](const Table& self, const nb::dict& settings) {
-             chainring::TableChanges changes{.delay = DelayIn(settings)};
+             chainring::TableChanges changes{.delay = DelayIn(settings),
+                                             .retention = RetentionIn(settings)};
              Read(settings, "lr", changes.lr);
              Read(settings, "attributes", changes.attributes);
              WithoutGil([&] { self->Configure(changes); });

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "cli/cluster/cluster_folder.h"
-#include "cli/cluster/cores.h"
 #include "cli/cluster/daemons.h"
+#include "cli/cluster/machine.h"
 #include "cli/output/errors.h"
 #include "core/base/log.h"
 #include "worker/api/admin.h"
@@ -43,11 +43,14 @@ class EmbeddedCluster {
 
   void StartServers(const ClientFlags& flags, const ClusterFolder& folder) {
     const std::uint32_t count = std::max(folder.servers(), 1U);
+    // A limit bounds a whole process, and these servers are all in this one.
+    const MemoryLimit limit = DefaultMemoryLimit(1);
     for (std::uint32_t number = 1; number <= count; ++number) {
       servers_.push_back(StartServer({.dir = folder.PathOf(ClusterFolder::ServerName(number)),
                                       .managers = {address()},
                                       .transport = flags.connect.transport,
-                                      .threads = DefaultThreads(count)}));
+                                      .threads = DefaultThreads(count, limit.bytes / count),
+                                      .memory_limit = limit}));
     }
   }
 

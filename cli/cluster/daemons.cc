@@ -86,6 +86,10 @@ ServerDaemon StartServer(const ServerFlags& flags, server::Observer observer) {
   if (options.tls != nullptr && !(numeric && numeric->wildcard())) {
     OrThrow(options.tls->CheckOwnName(reached.host));
   }
+  if (flags.memory_limit.bytes != 0) {
+    Log(LogLevel::kInfo, "the memory limit is {} MiB: {}", flags.memory_limit.bytes >> 20,
+        flags.memory_limit.source);
+  }
   return ServerDaemon(OrThrow(server::ServerProcess::Start({
       .dir = flags.dir,
       .managers = flags.managers,
@@ -94,7 +98,7 @@ ServerDaemon StartServer(const ServerFlags& flags, server::Observer observer) {
       .transport = options,
       .threads = flags.threads,
       .zone = flags.zone,
-      .memory_limit = flags.memory_limit,
+      .memory_limit = flags.memory_limit.bytes,
       .plugins = flags.plugins,
       .from_backup = flags.from_backup,
       .observer = std::move(observer),
@@ -112,7 +116,7 @@ void RunManager(const ManagerFlags& flags) {
 
 void RunServer(const ServerFlags& flags) {
   SetDefaultLogLevel(LogLevel::kInfo);
-  ServerSubject subject(flags.threads, flags.memory_limit);
+  ServerSubject subject(flags.threads, flags.memory_limit.bytes);
   const std::unique_ptr<Monitor> monitor = StartMonitor(flags, subject);
   const auto post = [&](std::uint32_t lane, server::LaneStats&& stats) {
     subject.Post(lane, std::move(stats));

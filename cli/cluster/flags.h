@@ -7,6 +7,7 @@
 
 #include <chainring/options.h>
 
+#include "cli/cluster/machine.h"
 #include "membership/etcd/options.h"
 #include "membership/manager/manager.h"
 
@@ -48,7 +49,7 @@ struct ServerFlags {
   chainring::Transport transport = chainring::Transport::kAuto;
   std::uint32_t threads = 1;
   std::string zone;
-  std::uint64_t memory_limit = 0;
+  MemoryLimit memory_limit;
   std::vector<std::string> plugins;
   bool from_backup = false;
   std::string metrics;

@@ -27,14 +27,14 @@ using worker::ClusterReport;
 using worker::WorkerRow;
 
 std::string TablesText(const ClusterReport& cluster) {
-  std::vector<std::vector<std::string>> rows{{"TABLE", "ROWS", "OVERFLOWED", "DIM", "KEYS", "DELAY",
-                                              "INIT", "FILTERS", "KEEPS", "UPDATER"}};
+  std::vector<std::vector<std::string>> rows{{"TABLE", "ROWS", "OVERFLOWED", "DIM", "DTYPE", "KEYS",
+                                              "DELAY", "INIT", "FILTERS", "KEEPS", "UPDATER"}};
   for (const auto& [id, table] : cluster.map.tables) {
     const TableSpec& spec = table.spec;
     if (spec.staged()) continue;
     const worker::Report::Table counts = worker::FindOrDefault(cluster.report.tables, id);
     rows.push_back({spec.name, Grouped(counts.rows), Grouped(counts.overflowed),
-                    std::to_string(spec.dim),
+                    std::to_string(spec.dim), std::string(DtypeName(spec.dtype)),
                     spec.dense() ? fmt::format("0:{}", spec.dense_size) : "sparse",
                     DescribeDelay(spec), Describe(spec.initializer), Describe(spec.filters),
                     Describe(spec.retention), Describe(spec.updater)});
@@ -232,11 +232,21 @@ void RunTableList(const ClientFlags& client) {
   }
 }
 
-void RunTableSet(const ClientFlags& client, const std::string& name,
-                 const chainring::TableChanges& changes) {
-  if (!changes.lr && !changes.delay) throw BadUsage("give --lr or --delay");
+void RunTableSet(const ClientFlags& client, const std::string& name, const TableSetFlags& flags) {
+  chainring::TableChanges changes = flags.changes;
+  const bool retention = flags.admit_after || flags.ttl || flags.max_rows || flags.sketch_bytes;
+  if (!changes.lr && !changes.delay && !retention) {
+    throw BadUsage("give --lr or --delay, or --admit-after, --sketch-size, --ttl or --max-rows");
+  }
   Connection connection(client);
-  connection.client().OpenTable(name).Configure(changes);
+  const chainring::Table table = connection.client().OpenTable(name);
+  if (retention) {
+    const chainring::Retention old = table.Settings().retention;
+    changes.retention = {flags.admit_after.value_or(old.admit_after), flags.ttl.value_or(old.ttl),
+                         flags.max_rows.value_or(old.max_rows),
+                         flags.sketch_bytes.value_or(old.sketch_bytes)};
+  }
+  table.Configure(changes);
   if (client.json) PrintLine(Json::Object({{"table", name}}).text());
 }
 

@@ -40,8 +40,14 @@ void RunAcknowledge(const ClientFlags& client);
 void RunTableCreate(const ClientFlags& client, const std::string& name,
                     const chainring::TableOptions& options);
 void RunTableList(const ClientFlags& client);
-void RunTableSet(const ClientFlags& client, const std::string& name,
-                 const chainring::TableChanges& changes);
+// A rule of the retention that is left out stays as it is.
+struct TableSetFlags {
+  chainring::TableChanges changes;
+  std::optional<std::uint32_t> admit_after;
+  std::optional<chainring::Seconds> ttl;
+  std::optional<std::uint64_t> max_rows, sketch_bytes;
+};
+void RunTableSet(const ClientFlags& client, const std::string& name, const TableSetFlags& flags);
 void RunTableDrop(const ClientFlags& client, const std::string& name);
 
 void RunPush(const ClientFlags& client, const std::string& table, const std::string& file,

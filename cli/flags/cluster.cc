@@ -1,8 +1,8 @@
 #include "cli/cluster/cluster_folder.h"
-#include "cli/cluster/cores.h"
 #include "cli/cluster/daemons.h"
 #include "cli/cluster/dmlc.h"
 #include "cli/cluster/local_cluster.h"
+#include "cli/cluster/machine.h"
 #include "cli/commands/launch.h"
 #include "cli/flags/flags.h"
 #include "cli/output/errors.h"
@@ -78,20 +78,22 @@ class ClusterCommands {
                  "Event loops in a server (its share of the cores, up to 64)",
                  Store(threads_, Between(1, kLanesMax)));
     AddForwarded(flags, up_.server_arguments, "--share-cores", "N",
-                 "Servers that share the cores (1, or all that start together)",
+                 "Servers that share cores and memory (1, or all that start together)",
                  Store(servers_sharing_cores_, Between(1, kUint32Max)));
     AddForwarded(flags, up_.server_arguments, "--memory-limit", "SIZE",
-                 "A server refuses new rows rather than grow past this (none)",
-                 Store(server_.memory_limit, ParseBytes));
+                 "Near this, rows move to disk (its share of the cgroup, or of 3/4 of RAM)",
+                 Store(memory_limit_, ParseBytes));
     AddForwarded(flags, up_.server_arguments, "--plugin", "FILE,...",
                  "Shared libraries with updaters of your own", Append(server_.plugins, AsTyped),
                  Count::kAny);
   }
 
   // `servers` is how many the command itself knows to be on this machine.
-  void ChooseThreads(std::uint32_t servers) {
-    server_.threads = threads_.value_or(
-        DefaultThreads(servers_sharing_cores_.value_or(servers), server_.memory_limit));
+  void ChooseShare(std::uint32_t servers) {
+    const std::uint32_t sharing = servers_sharing_cores_.value_or(servers);
+    server_.memory_limit = memory_limit_ ? MemoryLimit{*memory_limit_, "the --memory-limit"}
+                                         : DefaultMemoryLimit(sharing);
+    server_.threads = threads_.value_or(DefaultThreads(sharing, server_.memory_limit.bytes));
   }
 
   static void AddMetrics(const Parser& command, std::string& address) {
@@ -201,7 +203,7 @@ class ClusterCommands {
     AddServerTuning(command);
     line_.AsStandalone(command, [this] {
       server_.access = access_;
-      ChooseThreads(1);
+      ChooseShare(1);
       RunServer(server_);
     });
   }
@@ -225,7 +227,7 @@ class ClusterCommands {
     AddClusterSettings(command);
     line_.AsStandalone(command, [this] {
       manager_.access = server_.access = access_;
-      ChooseThreads(ServersOfJobHere());
+      ChooseShare(ServersOfJobHere());
       RunLaunch(launch_, manager_, server_);
     });
   }
@@ -237,6 +239,7 @@ class ClusterCommands {
   ManagerFlags manager_;
   ServerFlags server_;
   std::optional<std::uint32_t> threads_, servers_sharing_cores_;
+  std::optional<std::uint64_t> memory_limit_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "cli/flags/flags.h"
 #include "cli/output/errors.h"
 #include "core/base/limits.h"
+#include "core/map/table_spec.h"
 
 namespace cr::cli {
 namespace {
@@ -71,6 +72,12 @@ class TableCommands {
     chainring::TableOptions& options = table_options_;
     AddTableName(create);
     create.Option("--dim", "N", "Floats a key (1)", Store(options.dim, Between(1, kDimMax)));
+    create.Option("--dtype", "TYPE", "Stores weights as float32 (default), float16 or bfloat16",
+                  [&options](Text value) {
+                    const Result<Precision> dtype = ParseDtype(value);
+                    if (!dtype.ok()) throw BadUsage("{}", MessageOf(dtype.status()));
+                    options.dtype = static_cast<chainring::Precision>(*dtype);
+                  });
     create.Option(
         "--dense", "N", "Hold the keys 0 to N-1, in order (sparse: any 64-bit key)",
         [&options](Text value) { options.dense_size = ParseWhole(value, 1, kDenseFloatsMax); });
@@ -92,14 +99,22 @@ class TableCommands {
         table.Command("list", "List the tables and their settings", "chainring table list"),
         [](const ClientFlags& client) { RunTableList(client); });
 
-    const Parser set = table.Command("set", "Change a table's learning rate or delay, also in use",
+    const Parser set = table.Command("set", "Change a table's rate, delay or bounds, also in use",
                                      "chainring table set model --lr 0.02 --delay 8");
     AddTableName(set);
-    set.Option("--lr", "X", "Learning rate", Store(changes_.lr, ParseReal));
+    set.Option("--lr", "X", "Learning rate", Store(set_.changes.lr, ParseReal));
     set.Option("--delay", "N|inf", "Iterations that a worker may run ahead",
-               Store(changes_.delay, ParseDelay));
-    line_.AsClient(set,
-                   [this](const ClientFlags& client) { RunTableSet(client, table_, changes_); });
+               Store(set_.changes.delay, ParseDelay));
+    const Parser bounds = set.Under("Bounds on rows (one left out stays as it was)");
+    bounds.Option("--admit-after", "N", "A key gets a row at its Nth push; 1 admits all",
+                  Store(set_.admit_after, Between(0, 255)));
+    bounds.Option("--sketch-size", "SIZE", "Memory that counts those pushes",
+                  Store(set_.sketch_bytes, ParseBytes));
+    bounds.Option("--ttl", "SECONDS", "Erase rows that are not pushed for this long; 0 for never",
+                  [this](Text value) { set_.ttl = ParseDuration(value, Zero::kAllowed); });
+    bounds.Option("--max-rows", "N", "Beyond this, erase the least recently pushed; 0 for no bound",
+                  Store(set_.max_rows, AnyWhole));
+    line_.AsClient(set, [this](const ClientFlags& client) { RunTableSet(client, table_, set_); });
 
     const Parser drop =
         table.Command("drop", "Delete a table and its rows", "chainring table drop counts");
@@ -135,7 +150,7 @@ class TableCommands {
   chainring::TableOptions table_options_;
   std::string file_ = "-";
   std::string encoding_;
-  chainring::TableChanges changes_;
+  TableSetFlags set_;
   PullFlags pull_;
 };
 

@@ -16,6 +16,8 @@ void WriteServer(const ClusterStats::Server& server, Exposition& page) {
              labels);
   page.Gauge({"server_full", "1 if the server's memory limit has pushes refused."}, server.full,
              labels);
+  page.Gauge({"server_disk_full", "1 if the server's full disk has pushes refused."},
+             server.disk_full, labels);
   page.Gauge({"server_arcs_held_back", "Arcs revived without updates that the server holds."},
              server.arcs_held_back, labels);
   page.Gauge({"server_arcs_led", "Chains whose head is the server."}, server.arcs_led, labels);

@@ -70,7 +70,7 @@ void WriteTable(const std::string& name, const LaneStats::Table& table, Expositi
                table.counts.rows_pushed, labels);
   page.Counter({"pulled_rows_total", "Rows that this server has read for pulls."},
                table.counts.rows_pulled, labels);
-  page.Counter({"overflowed_rows_total", "Row updates left out because the result was not finite."},
+  page.Counter({"overflowed_rows_total", "Row updates left out as they would overflow."},
                table.overflowed, labels);
   page.Gauge({"table_memory_bytes", "Memory of the rows that this server holds."},
              table.memory_bytes, labels);
@@ -117,7 +117,7 @@ void ServerSubject::Write(Exposition& page) const {
   page.Gauge({"disk_wait_seconds", "For how long writes have been under way with none finishing."},
              InSeconds(sum.disk_wait));
   if (memory_limit_ == 0) return;
-  page.Gauge({"memory_limit_bytes", "The --memory-limit."}, memory_limit_);
+  page.Gauge({"memory_limit_bytes", "The --memory-limit, given or found."}, memory_limit_);
   page.Gauge({"memory_free_bytes", "How much rows may still grow. At 0 or less, none are added."},
              sum.free_bytes);
 }

@@ -14,6 +14,21 @@ namespace {
 constexpr Duration kCeilingLastsMin = std::chrono::minutes(10);
 constexpr Duration kCeilingLastsMax = std::chrono::hours(24);
 
+// Buffers may hold a server over its limit for a while, though it has moved out all that it can.
+// That says nothing of its capacity, so it is taken to have room for this much in any case.
+constexpr std::int64_t kUnmovableBytesAlwaysFit = 8 * kMiB;
+
+// Returns the memory as it would be with all movable rows on disk.
+ServerRegistry::Memory WithoutMovable(ServerRegistry::Memory memory) {
+  const auto movable = static_cast<std::int64_t>(std::exchange(memory.movable_bytes, 0));
+  memory.used_bytes -= static_cast<std::uint64_t>(movable);
+  if (!memory.free_bytes) return memory;
+  memory.free_bytes =
+      std::max(std::min(*memory.free_bytes, INT64_MAX - movable) + movable,
+               kUnmovableBytesAlwaysFit - static_cast<std::int64_t>(memory.used_bytes));
+  return memory;
+}
+
 struct Memberships {
   std::size_t in_sync = 0;
   std::vector<ArcId> joining;
@@ -97,6 +112,12 @@ std::set<ServerId> CapacityEstimate::ServersLackingCapacity(const ClusterMap& ma
 }
 
 std::string CapacityEstimate::Explain(const std::set<ServerId>& lacking_capacity) const {
+  const auto lacks_disk = [&](ServerId id) { return disk_full.contains(id); };
+  if (std::ranges::all_of(lacking_capacity, lacks_disk)) {
+    return fmt::format("{} {} a full disk; make room there, or start another server",
+                       Named("server", lacking_capacity),
+                       lacking_capacity.size() == 1 ? "has" : "have");
+  }
   return fmt::format(
       "{} {} no room for another arc of about {:.1f} MiB; start another server, raise "
       "--memory-limit, or drop a table",
@@ -109,16 +130,24 @@ CapacityEstimate CapacityEstimator::Estimate() const {
   CapacityEstimate estimate;
   std::map<ServerId, ServerRegistry::Memory> memories;
   bool any_limit = false;
+  bool any_movable = false;
   for (const auto& [id, info] : map.servers) {
     if (!info.up) continue;
     if (const std::optional<ServerRegistry::Memory> memory = registry_.MemoryOf(id)) {
       memories[id] = *memory;
       any_limit |= memory->free_bytes.has_value();
+      any_movable |= memory->movable_bytes != 0;
+      if (memory->disk_full) estimate.disk_full.insert(id);
     } else {
       estimate.unknown.insert(id);
     }
   }
+  // A chain that took in a server with a full disk would refuse pushes.
+  for (const ServerId id : estimate.disk_full) estimate.by_server[id].copies = 0;
   if (!any_limit) return estimate;
+  if (any_movable) {
+    for (auto& [id, memory] : memories) memory = WithoutMovable(memory);
+  }
 
   std::map<ServerId, Memberships> memberships = MembershipsOf(map);
   estimate.arc_bytes = EstimateArcBytes(memberships, memories);
@@ -143,6 +172,7 @@ CapacityEstimate CapacityEstimator::Estimate() const {
       const Member* member = map.chain(arc).Find(server);
       return member != nullptr && member->in_sync && map.Alive(*member);
     });
+    if (memory.disk_full) continue;
     const Memberships& held = memberships[id];
     const std::size_t copying = std::count_if(held.joining.begin(), held.joining.end(),
                                               [&](ArcId arc) { return !capacity.Keeps(arc); });

@@ -14,11 +14,13 @@ namespace cr::membership {
 
 // The capacity of all servers at one moment.
 struct CapacityEstimate {
-  std::map<ServerId, Capacity> by_server;  // Covers the servers that are up and have a limit.
+  std::map<ServerId, Capacity> by_server;  // Covers the servers that have a limit or a full disk.
   std::set<ServerId> unknown;              // These servers are up, but have reported too little.
-  std::set<ServerId> full;                 // These servers take no new rows.
+  std::set<ServerId> full;                 // These servers take no new rows of dense tables.
   std::set<ServerId> over;                 // These full servers have exceeded their limits.
-  std::uint64_t arc_bytes = 0;  // The estimated size of an arc; zero if no server has a limit.
+  std::set<ServerId> disk_full;            // The chains of these servers refuse pushes.
+  // The estimated memory of an arc that cannot move to disk; zero if no server has a limit.
+  std::uint64_t arc_bytes = 0;
 
   const Capacity& Of(ServerId server) const;
   void NoteCopy(ServerId server, ArcId arc);

@@ -30,6 +30,7 @@ struct ClusterStats {
     bool up = false;
     bool slow = false;
     bool full = false;
+    bool disk_full = false;
     std::uint32_t arcs_held_back = 0;
     std::uint32_t arcs_led = 0;
     std::uint32_t arcs_held = 0;

@@ -162,12 +162,17 @@ std::vector<std::string> Warnings(const ClusterMap& map, const ServerRegistry& r
                        ": slow, and kept out of every chain that can spare it; check its "
                        "processor, disk and network");
   }
+  if (!capacity.disk_full.empty()) {
+    warnings.push_back(Named("server", capacity.disk_full) +
+                       ": the disk is full, so pushes to its chains are refused until there is "
+                       "room; free or add space there, drop a table, or drain the server");
+  }
   if (!capacity.full.empty()) {
     warnings.push_back(fmt::format(
-        "{}: full at --memory-limit, so pushes that need new rows are refused{}",
+        "{}: full at --memory-limit, so pushes that need more memory are refused{}",
         Named("server", capacity.full),
         capacity.full.size() == up
-            ? "; the whole cluster is full, so add servers, raise the limit or erase rows"
+            ? "; the whole cluster is full, so add servers, raise the limit or drop a table"
             : ""));
   }
   return warnings;
@@ -202,6 +207,7 @@ void WriteReport(const MapStore& map_store, const ServerRegistry& registry,
     server.set_copies_sent(load.copies_sent);
     server.set_slow(registry.Slow(id));
     server.set_full(capacity.full.contains(id));
+    server.set_disk_full(memory.disk_full);
     server.set_arcs_held_back(
         static_cast<std::uint32_t>(registry.commits().ArcsHeldBack(id).size()));
     for (const auto& [table, each] : load.tables) {
@@ -259,6 +265,7 @@ ClusterStats CollectClusterStats(const MapStore& map_store, const ServerRegistry
                    .up = server.heard(),
                    .slow = server.slow(),
                    .full = server.full(),
+                   .disk_full = server.disk_full(),
                    .arcs_held_back = server.arcs_held_back(),
                    .rows_led = server.rows_led()};
   }

@@ -270,8 +270,13 @@ void ServerRegistry::OnHeartbeat(ConnectionId connection, MapVersion version,
   Memory memory{std::min(heartbeat.memory_bytes(), kLaneBytesMax)};
   if (heartbeat.has_free_bytes()) memory.free_bytes = heartbeat.free_bytes();
   memory.refused_bytes = std::min(heartbeat.refused_bytes(), kLaneBytesMax);
-  const auto over = [](const Memory& of) { return of.free_bytes.value_or(0) < 0; };
-  changed_ |= !lane.memory || (over(memory) && !over(*lane.memory));
+  memory.movable_bytes = std::min(heartbeat.movable_bytes(), memory.used_bytes);
+  memory.disk_full = heartbeat.disk_full();
+  const auto over = [](const Memory& of) {
+    return of.free_bytes.value_or(0) < -static_cast<std::int64_t>(of.movable_bytes);
+  };
+  changed_ |= !lane.memory || (over(memory) && !over(*lane.memory)) ||
+              memory.disk_full != lane.memory->disk_full;
   lane.memory = memory;
 
   lane.load = {.copies_sent = heartbeat.copies_sent()};
@@ -331,13 +336,32 @@ void ServerRegistry::OnTick() {
   }
 }
 
+std::set<ServerId> ServerRegistry::JoinersShortOfSpace() const {
+  std::set<ServerId> joiners;
+  for (const Chain& chain : map_store_.draft().chains) {
+    if (!chain.members.empty() && !chain.members.back().in_sync)
+      joiners.insert(chain.members.back().server);
+  }
+  std::erase_if(joiners, [&](ServerId id) {
+    const std::optional<Memory> memory = servers_.contains(id) ? MemoryOf(id) : std::nullopt;
+    if (!memory) return true;
+    const auto little = static_cast<std::int64_t>(memory->movable_bytes / 4);
+    return !memory->disk_full && memory->free_bytes.value_or(INT64_MAX) > little;
+  });
+  return joiners;
+}
+
 void ServerRegistry::JudgeSlowness() {
+  // Such a joiner writes whole arcs as fast as its disk takes them, so its disk is late by design.
+  // If it were removed for that, no server could ever join with a table larger than memory.
+  const std::set<ServerId> excused = JoinersShortOfSpace();
   std::vector<SlownessDetector::LaneLag> lags;
   for (const auto& [id, server] : servers_) {
     if (!server.up) continue;
     for (const Lane& lane : server.lanes) {
       const PollNumber unanswered = next_poll_ - std::max(lane.answered + 1, server.up_from);
-      lags.push_back({id, lane.accepted ? unanswered : 0, lane.disk_wait});
+      lags.push_back(
+          {id, lane.accepted ? unanswered : 0, excused.contains(id) ? Duration{} : lane.disk_wait});
     }
   }
   changed_ |= slowness_.Judge(lags);
@@ -452,6 +476,8 @@ std::optional<ServerRegistry::Memory> ServerRegistry::MemoryOf(ServerId server) 
   for (const Lane& lane : servers_.at(server).lanes) {
     if (!lane.memory) return std::nullopt;
     total.used_bytes += lane.memory->used_bytes;
+    total.movable_bytes += lane.memory->movable_bytes;
+    total.disk_full |= lane.memory->disk_full;
     total.refused_bytes = std::max(total.refused_bytes, lane.memory->refused_bytes);
     if (const std::optional<std::int64_t> free = lane.memory->free_bytes) {
       total.free_bytes = std::min(total.free_bytes.value_or(*free), *free);

@@ -46,6 +46,8 @@ class ServerRegistry {
     std::uint64_t used_bytes = 0;            // The memory that rows take.
     std::optional<std::int64_t> free_bytes;  // Unset without a limit, and negative beyond it.
     std::uint64_t refused_bytes = 0;         // As in a Heartbeat.
+    std::uint64_t movable_bytes = 0;         // The part of `used_bytes` that can move to disk.
+    bool disk_full = false;
   };
 
   // `now` is the manager's clock. `first_poll` must be above zero, and far from the poll numbers of
@@ -158,6 +160,8 @@ class ServerRegistry {
   void AcceptLanes(ServerId id);
   void UpdateLinks();
   void RecheckCapacity();
+  // Returns the servers that receive copies with little memory or disk left for them.
+  std::set<ServerId> JoinersShortOfSpace() const;
   PollNumber Suspect();
   const Lane& LaneOf(ServerId server, ArcId arc) const;
 

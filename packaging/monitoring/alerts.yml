@@ -112,7 +112,7 @@ groups:
         expr: sum by (job, table) (increase(chainring_overflowed_rows_total[5m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: "Updates to the table {{ $labels.table }} are left out, since their results are not finite."
+          summary: "Updates to the table {{ $labels.table }} are left out, since they would overflow or lose a count."
 
       - alert: ChainringWorkersBlocked
         expr: >-

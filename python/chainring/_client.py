@@ -62,12 +62,13 @@ class Client:
         attributes: Mapping[str, str] | None = None,
         filters: str | None = None,
         retention: Retention | None = None,
+        dtype: object = None,
     ) -> Table:
         """Creates the table, or opens it if the fixed settings given match.
 
         A learning rate or a delay that is given takes effect. But repeating the one that the table
         was created or last opened with, as a restarted worker does, keeps what Table.configure has
-        set since.
+        set since. Only Table.configure changes a retention, and the earlier one still matches.
 
         Args:
             dim: Floats a key (1).
@@ -79,6 +80,8 @@ class Client:
             attributes: The application's own notes, stored when the table is created.
             filters: Ways to send fewer bytes, such as "keys,lz4,push=fp16" ("none").
             retention: Admission, expiry and eviction (every written key keeps its row).
+            dtype: How servers store the weights: "float32" (the default), "float16" or "bfloat16",
+                or such a type of NumPy or PyTorch. What is pushed and pulled stays float32.
         """
         settings = encode(
             dim=dim,
@@ -90,6 +93,7 @@ class Client:
             attributes=attributes,
             filters=filters,
             retention=retention,
+            dtype=dtype,
         )
         return Table(self._native.table(name, settings), self)
 

@@ -16,6 +16,7 @@ Delay: TypeAlias = int | float | Literal["inf", "sequential"]
 # In the order of the enumerations in options.h.
 _EVENTUAL, _BOUNDED, _SEQUENTIAL = range(3)
 _INITIALIZERS = ("zeros", "constant", "uniform", "normal")
+_DTYPES = ("float32", "float16", "bfloat16")
 
 
 @dataclass(frozen=True)
@@ -165,6 +166,7 @@ class TableSettings:
     attributes: Mapping[str, str]
     filters: str
     retention: Retention
+    dtype: str = "float32"
 
 
 def _encode_delay(delay: Any) -> dict[str, Any]:
@@ -180,6 +182,14 @@ def _encode_delay(delay: Any) -> dict[str, Any]:
         ) from None
 
 
+def _encode_dtype(dtype: object) -> int:
+    """Takes a name, or the type of that name in NumPy or PyTorch."""
+    name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
+    if name not in _DTYPES:
+        raise InvalidArgument(f"dtype must be one of {', '.join(_DTYPES)}, not {dtype!r}")
+    return _DTYPES.index(name)
+
+
 def encode(**given: Any) -> dict[str, Any]:
     """Leaves out what is None. The compiled module checks the types of plain values."""
     settings: dict[str, Any] = {}
@@ -189,6 +199,8 @@ def encode(**given: Any) -> dict[str, Any]:
                 pass
             case "delay", _:
                 settings |= _encode_delay(value)
+            case "dtype", _:
+                settings["dtype"] = _encode_dtype(value)
             case "updater", Updater():
                 settings |= {"updater": value.name, "updater_settings": dict(value.settings)}
             case "initializer", Initializer(kind, a, b) if kind in _INITIALIZERS:
@@ -222,4 +234,5 @@ def decode(settings: dict[str, Any]) -> TableSettings:
         retention=Retention(
             settings["admit_after"], settings["ttl"], settings["max_rows"], settings["sketch_bytes"]
         ),
+        dtype=_DTYPES[settings["dtype"]],
     )

@@ -14,7 +14,7 @@ from ._arrays import KeyArray, Keys, Rows, Values, as_key, as_keys, as_output, a
 from ._backup import FilePath, as_path
 from ._errors import InvalidArgument
 from ._pending import Pending, PendingRows
-from ._settings import Delay, TableSettings, decode, encode
+from ._settings import Delay, Retention, TableSettings, decode, encode
 
 if TYPE_CHECKING:
     from ._client import Client
@@ -59,14 +59,18 @@ class Table:
         lr: float | None = None,
         delay: Delay | None = None,
         attributes: Mapping[str, str] | None = None,
+        retention: Retention | None = None,
     ) -> None:
         """Changes what may change while a table is in use. An empty attribute is removed.
 
         A new rate applies to this thread's later pushes and to none of its earlier ones, for which
         the call waits. In a sequential table it applies from the iteration that the thread's worker
         is in, and the call waits for the group to end the earlier ones.
+
+        A retention replaces all the rules, so Retention() ends them.
         """
-        self._native.configure(encode(lr=lr, delay=delay, attributes=attributes))
+        changes = encode(lr=lr, delay=delay, attributes=attributes, retention=retention)
+        self._native.configure(changes)
 
     def with_priority(self, priority: int) -> Table:
         """A handle to the same table whose pushes and pulls have this priority, in place of 0.

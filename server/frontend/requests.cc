@@ -6,6 +6,7 @@
 #include "core/base/floats.h"
 #include "core/base/limits.h"
 #include "core/base/probe.h"
+#include "core/map/weights.h"
 #include "core/wire/codec.h"
 
 namespace cr::server {
@@ -81,6 +82,18 @@ Status CheckFinite(const TableRun& run) {
               run.keys[at / (run.values.size() / run.keys.count)], run.spec->name, run.values[at]);
 }
 
+// A loaded row has its updater's state after its weights, and state is never narrow.
+Status CheckSetWeights(const TableRun& run) {
+  const TableSpec& spec = *run.spec;
+  if (spec.dtype == Precision::kFp32 || run.keys.count == 0) return Ok();
+  const std::size_t width = run.values.size() / run.keys.count;
+  for (std::size_t row = 0; row < run.keys.count; ++row) {
+    const auto weights = run.values.subspan(row * width, std::min<std::size_t>(spec.dim, width));
+    CR_RETURN_IF_ERROR(CheckWeightsFit(spec.name, spec.dtype, run.keys[row], weights));
+  }
+  return Ok();
+}
+
 Status CheckRun(const TableRun& run, WriteKind kind, Ring ring, ArcId arc) {
   if (run.spec == nullptr) return TableDropped();
   const TableSpec& spec = *run.spec;
@@ -92,7 +105,7 @@ Status CheckRun(const TableRun& run, WriteKind kind, Ring ring, ArcId arc) {
     return Fail(Code::kInvalidArgument, "a run of {} rows of table '{}' is too long for one slice",
                 run.keys.count, spec.name);
   }
-  return Ok();
+  return kind == WriteKind::kSet || kind == WriteKind::kLoad ? CheckSetWeights(run) : Ok();
 }
 
 // Passes over the runs of dropped tables. A huge size is capped, so that no sum can overflow.

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 
+#include "core/base/counting.h"
 #include "core/base/floats.h"
+#include "core/map/weights.h"
 
 namespace cr::server {
 namespace {
@@ -14,7 +16,8 @@ void AddTo(float* __restrict sums, const float* __restrict values, std::size_t c
   for (std::size_t i = 0; i < count; ++i) sums[i] += values[i];
 }
 
-// A sum of finite values can be infinite, and Rows::Update takes only finite values.
+// A sum of finite values can be infinite, or NaN for a lost count, and Rows::Update takes only
+// finite values.
 void UpdateWhereFinite(Keys keys, std::span<const float> sums, std::uint32_t dim, Rows& rows,
                        std::vector<Key>& overflowed) {
   for (std::size_t at = 0; at < keys.count;) {
@@ -44,7 +47,9 @@ bool SameRuns(const Round& round) {
 
 }  // namespace
 
-std::vector<Key> UpdateWithSum(const Round& round, std::uint32_t dim, Rows& rows) {
+std::vector<Key> UpdateWithSum(const Round& round, const TableSpec& spec, Rows& rows) {
+  const std::uint32_t dim = spec.dim;
+  const auto add = Counts(spec.updater, spec.dtype) ? AddCounts : AddTo;
   // On both paths a sum starts as the first rank's value, not as zero, so both give the same bits.
   std::vector<float> sums;
   std::vector<Key> overflowed;
@@ -53,7 +58,7 @@ std::vector<Key> UpdateWithSum(const Round& round, std::uint32_t dim, Rows& rows
       const Write& first = round[0][part];
       sums.assign(first.values().begin(), first.values().end());
       for (std::size_t rank = 1; rank < round.size(); ++rank) {
-        AddTo(sums.data(), round[rank][part].values().data(), sums.size());
+        add(sums.data(), round[rank][part].values().data(), sums.size());
       }
       UpdateWhereFinite(first.keys(), sums, dim, rows, overflowed);
     }
@@ -77,7 +82,7 @@ std::vector<Key> UpdateWithSum(const Round& round, std::uint32_t dim, Rows& rows
           keys.push_back(write.keys()[i]);
           sums.insert(sums.end(), values, values + dim);
         } else {
-          AddTo(sums.data() + index->second * dim, values, dim);
+          add(sums.data() + index->second * dim, values, dim);
         }
       }
     }

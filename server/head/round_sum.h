@@ -13,7 +13,7 @@ using Round = std::vector<std::vector<Write>>;
 
 // Sums each key's values in rank order, and runs the updater once on the sums. The fixed order
 // makes the result bit-identical whenever the pushes arrived. Returns the keys whose rows are
-// unchanged because they would have overflowed.
-std::vector<Key> UpdateWithSum(const Round& round, std::uint32_t dim, Rows& rows);
+// unchanged because they would have overflowed, or lost a count.
+std::vector<Key> UpdateWithSum(const Round& round, const TableSpec& spec, Rows& rows);
 
 }  // namespace cr::server

@@ -49,7 +49,7 @@ Result<std::vector<Key>> RowWriter::Apply(const Round& round, const TableSpec& s
     for (const Write& write : rank) parts.push_back(write.keys());
   }
   return WriteRows(spec, shard, parts, /*runs_updater=*/true,
-                   [&] { return UpdateWithSum(round, spec.dim, *shard.rows); });
+                   [&] { return UpdateWithSum(round, spec, *shard.rows); });
 }
 
 template <typename Change>

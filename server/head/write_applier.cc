@@ -1,10 +1,27 @@
 #include "server/head/write_applier.h"
 
 #include <algorithm>
+#include <string>
 #include <utility>
+
+#include "core/base/counting.h"
+#include "core/map/weights.h"
 
 namespace cr::server {
 namespace {
+
+// Returns the end of the message for an overflow: other remedies, and the table's limit.
+std::string FurtherRemedy(const TableSpec& spec) {
+  if (Counts(spec.updater, spec.dtype)) {
+    return fmt::format(
+        "; a float32 counts exactly only up to {:.0f}, so spread a larger count over several keys, "
+        "or pull it and push its negative to start again",
+        kCountExactMax);
+  }
+  std::string remedy = spec.updater.settings.contains("lr") ? " or lower the learning rate" : "";
+  if (spec.dtype != Precision::kFp16) return remedy;
+  return fmt::format("{}; float16 holds at most {}", remedy, WeightMax(spec.dtype));
+}
 
 // Fails `write` if `keys` has one of the `overflowed` keys, which are sorted. The write's other
 // rows stay applied: a push spans arcs, so undoing one slice would make the result depend on the
@@ -25,7 +42,7 @@ void FailIfOverflowed(Write& write, Keys keys, std::span<const Key> overflowed,
            "the push would overflow key {}{} of table '{}'; such rows are unchanged and the push's "
            "other rows are applied; do not repeat it, but push smaller values{}",
            least, count == 1 ? "" : fmt::format(" and at least {} more", count - 1), spec.name,
-           spec.updater.settings.contains("lr") ? " or lower the learning rate" : ""));
+           FurtherRemedy(spec)));
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "server/updaters/kernels.h"
 
+#include "core/base/counting.h"
+
 // Highway includes this file once more for each instruction set. Only operations that IEEE 754
 // rounds exactly may be used: no MulAdd, no approximate reciprocals, no sums across lanes.
 #undef HWY_TARGET_INCLUDE
@@ -18,6 +20,19 @@ template <class D>
 HWY_INLINE hn::Vec<D> Put(D d, hn::Vec<D> value, float* to) {
   hn::StoreU(value, d, to);
   return hn::Sub(value, value);
+}
+
+// Returns w + g, with NaN in the lanes for which LosesCount holds.
+template <class D>
+HWY_INLINE hn::Vec<D> Count(D d, hn::Vec<D> w, hn::Vec<D> g) {
+  const auto sum = hn::Add(w, g);
+  const auto exact_max = hn::Set(d, kCountExactMax);
+  if (HWY_LIKELY(hn::AllTrue(d, hn::Lt(hn::Abs(sum), exact_max)))) return sum;
+  const auto exact = hn::And(hn::Eq(hn::Sub(sum, w), g), hn::Eq(hn::Sub(sum, g), w));
+  const auto whole = hn::And(hn::Eq(hn::Floor(w), w), hn::Eq(hn::Floor(g), g));
+  const auto small = hn::Le(hn::Min(hn::Abs(w), hn::Abs(g)), exact_max);
+  const auto nan = hn::Set(d, std::numeric_limits<float>::quiet_NaN());
+  return hn::IfThenElse(hn::AndNot(exact, hn::And(whole, small)), nan, sum);
 }
 
 // The weight that FTRL derives from `z`.
@@ -107,6 +122,7 @@ HWY_INLINE hn::Vec<D> Step(D d, const KernelSettings& s, const KernelArrays& a, 
   const auto g = hn::LoadU(d, a.gradients + i);
   const auto w = hn::LoadU(d, a.weights + i);
   if constexpr (kKernel == Kernel::kSum) return Put(d, hn::Add(w, g), a.weights + i);
+  if constexpr (kKernel == Kernel::kCount) return Put(d, Count(d, w, g), a.weights + i);
 
   const auto epsilon = hn::Set(d, s.epsilon);
   auto rate = hn::Set(d, s.lr);
@@ -172,6 +188,8 @@ bool RunOnTarget(Kernel kernel, const KernelSettings& settings, const KernelArra
   switch (kernel) {
     case Kernel::kSum:
       return Run<Kernel::kSum>(settings, arrays);
+    case Kernel::kCount:
+      return Run<Kernel::kCount>(settings, arrays);
     case Kernel::kSgd:
       return Run<Kernel::kSgd>(settings, arrays);
     case Kernel::kMomentum:

@@ -5,7 +5,18 @@
 namespace cr::server {
 
 // The element-by-element arithmetic of the built-in updaters; docs/updaters.md has the formulas.
-enum class Kernel { kSum, kSgd, kMomentum, kAdaGrad, kRowwiseAdaGrad, kFtrl, kAdam, kProximal };
+// kCount is kSum, but gives NaN where LosesCount holds.
+enum class Kernel {
+  kSum,
+  kCount,
+  kSgd,
+  kMomentum,
+  kAdaGrad,
+  kRowwiseAdaGrad,
+  kFtrl,
+  kAdam,
+  kProximal
+};
 
 struct KernelSettings {
   float lr = 0;

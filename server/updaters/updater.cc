@@ -10,6 +10,7 @@
 
 #include "core/base/check.h"
 #include "core/base/floats.h"
+#include "core/map/weights.h"
 #include "server/updaters/kernels.h"
 #include "server/updaters/plugins.h"
 
@@ -211,12 +212,15 @@ class Adam final : public Updater {
 
 }  // namespace
 
-std::unique_ptr<Updater> Updater::Create(const UpdaterSpec& spec, std::size_t dim) {
+std::unique_ptr<Updater> Updater::Create(const UpdaterSpec& spec, std::size_t dim,
+                                         Precision dtype) {
   const auto elementwise = [&](Kernel kernel, std::initializer_list<Field> state) {
     return std::make_unique<Elementwise>(kernel, spec, dim, state);
   };
   const auto accumulator = static_cast<float>(Setting(spec, "initial_accumulator"));
-  if (spec.name == "sum") return elementwise(Kernel::kSum, {});
+  if (spec.name == "sum") {
+    return elementwise(Counts(spec, dtype) ? Kernel::kCount : Kernel::kSum, {});
+  }
   if (spec.name == "assign") return std::make_unique<Assign>(dim);
   if (spec.name == "sgd") {
     if (Setting(spec, "momentum") == 0) return elementwise(Kernel::kSgd, {});
@@ -232,9 +236,10 @@ std::unique_ptr<Updater> Updater::Create(const UpdaterSpec& spec, std::size_t di
   return CreatePluginUpdater(spec, dim);
 }
 
-std::shared_ptr<const Updater> Updater::Shared(const UpdaterSpec& spec, std::size_t dim) {
-  if (!IsBuiltIn(spec)) return Create(spec, dim);
-  std::string key = spec.name + ' ' + std::to_string(dim);
+std::shared_ptr<const Updater> Updater::Shared(const UpdaterSpec& spec, std::size_t dim,
+                                               Precision dtype) {
+  if (!IsBuiltIn(spec)) return Create(spec, dim, dtype);
+  std::string key = spec.name + ' ' + std::to_string(dim) + ' ' + std::to_string(Raw(dtype));
   for (const auto& [name, value] : spec.settings) {
     key.append(" ").append(name).append(" ");
     key.append(std::to_string(std::bit_cast<std::uint64_t>(value)));
@@ -248,7 +253,7 @@ std::shared_ptr<const Updater> Updater::Shared(const UpdaterSpec& spec, std::siz
   }
   std::weak_ptr<const Updater>& entry = known[key];
   std::shared_ptr<const Updater> updater = entry.lock();
-  if (updater == nullptr) entry = updater = Create(spec, dim);
+  if (updater == nullptr) entry = updater = Create(spec, dim, dtype);
   return updater;
 }
 

@@ -30,11 +30,14 @@ struct Batch {
 // promise that rows stay finite. Immutable, and so thread-safe.
 class Updater {
  public:
-  // `spec` is normalized.
-  static std::unique_ptr<Updater> Create(const UpdaterSpec& spec, std::size_t dim);
+  // `spec` is normalized. With the `dtype` float32, `sum` also refuses a row that would lose a
+  // count.
+  static std::unique_ptr<Updater> Create(const UpdaterSpec& spec, std::size_t dim,
+                                         Precision dtype = Precision::kFp32);
   // The same, but a built-in updater is made once for all shards that have equal settings, which
   // keeps it in the processor's cache.
-  static std::shared_ptr<const Updater> Shared(const UpdaterSpec& spec, std::size_t dim);
+  static std::shared_ptr<const Updater> Shared(const UpdaterSpec& spec, std::size_t dim,
+                                               Precision dtype = Precision::kFp32);
   virtual ~Updater() = default;
 
   // The weights come first. The order and meaning of fields are a stored format.

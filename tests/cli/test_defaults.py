@@ -1,7 +1,8 @@
-"""What processes make of their machine unless told otherwise: its cores, and shared memory."""
+"""What processes make of their machine unless told otherwise: its cores and its memory."""
 
 import json
 import os
+import re
 import subprocess
 import unittest
 from pathlib import Path
@@ -73,3 +74,37 @@ class Threads(Case):
             for done in (running, run("status", "--json", *folder, host=host)):
                 status = json.loads(done.stdout)
                 self.assertEqual([server["threads"] for server in status["servers"]], threads)
+
+
+class MemoryLimit(Case):
+    def limit_mib(self, prefix: list[str], *flags: Arg) -> int:
+        with Cluster(0, replicas=1, manager_flags=SMALL, wait=False) as cluster:
+            log = cluster.add_server(Host(prefix=prefix), flags).log.read_text()
+        return int(re.search(r"the memory limit is (\d+) MiB", log)[1])
+
+    def test_servers_share_the_default_out_and_the_flag_overrides_it(self) -> None:
+        whole = self.limit_mib([])
+        self.assertEqual(self.limit_mib([], "--share-cores", 2), whole // 2)
+        self.assertEqual(self.limit_mib([], "--share-cores", 2, "--memory-limit", "1G"), 1024)
+
+    def test_it_is_the_least_along_the_cgroups_path_or_else_most_of_the_machine(self) -> None:
+        private = ["unshare", "--mount", "sh", "-c"]
+        mount = "mount -t tmpfs none /sys/fs/cgroup"
+        if subprocess.run([*private, mount], capture_output=True, check=False).returncode != 0:
+            self.skipTest("only root can make a mount namespace")
+        machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        files = {"": ("memory.max", "max"), "memory": ("memory.limit_in_bytes", 2**63 - 4096)}
+        lines = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
+        groups = [(controller, path) for _, controller, path in lines if controller in files]
+        self.assertTrue(groups)
+        for controller, path in groups:
+            file, none = files[controller]
+            root = f"/sys/fs/cgroup/{controller}"
+            for own, of_root, expected in (
+                (none, none, machine // 4 * 3 >> 20),
+                (900 << 20, 700 << 20, 700),
+            ):
+                script = f"{mount} && mkdir -p '{root}{path}' && echo {own} > '{root}{path}/{file}'"
+                script += f' && echo {of_root} > {root}/{file} && exec "$@"'
+                with self.subTest(controller=controller, limit=of_root):
+                    self.assertEqual(self.limit_mib([*private, script, "sh"]), expected)

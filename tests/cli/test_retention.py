@@ -1,5 +1,6 @@
 """Tables and servers of bounded size, on real processes. tests/sim has the finer points."""
 
+import json
 import re
 from pathlib import Path
 
@@ -38,6 +39,19 @@ class Retention(Case):
         wait_until(lambda: not cluster.pull_all("brief"), "the rows to expire")
         cluster.run("verify")
 
+    def test_table_set_changes_only_the_rules_that_it_is_given(self):
+        store = ["--dir", self.folder / "store"]
+        run("table", "create", "t", "--ttl", 60, "--dtype", "bfloat16", *store)
+
+        def rules_after(*flags):
+            run("table", "set", "t", *flags, *store)
+            (table,) = json.loads(run("table", "list", "--json", *store).stdout)["tables"]
+            return [table[name] for name in ("admit_after", "ttl", "max_rows", "dtype")]
+
+        self.assertEqual(rules_after("--max-rows", 99, "--admit-after", 2), [2, 60, 99, "bfloat16"])
+        self.assertEqual(rules_after("--ttl", 0, "--admit-after", 1), [0, 0, 99, "bfloat16"])
+        self.assert_error(run("table", "set", "t", "--max-rows", 5, *store, check=False), 2, "64")
+
     def test_rules_that_cannot_hold_are_refused(self):
         create = ["table", "create", "t", "--dir", self.folder / "store"]
         for flags, words in [
@@ -46,6 +60,7 @@ class Retention(Case):
             (["--admit-after", 256], "255"),
             (["--ttl", 0], "--ttl"),
             (["--max-rows", 5], "64"),
+            (["--dtype", "int8"], "float32, float16, bfloat16"),
         ]:
             self.assert_error(run(*create, *flags, check=False), 2, words)
 

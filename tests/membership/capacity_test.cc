@@ -120,6 +120,56 @@ TEST_F(Limits, CopiesThatOverflowAreGivenUpAndNotBegunWithoutEnd) {
   EXPECT_TRUE(Healthy());
 }
 
+TEST_F(Limits, AServerWhoseRowsCanMoveToDiskTakesItsShareEvenWhileOverItsLimit) {
+  StartWithRows(3);
+  for (StageServer& each : servers) each.movable = true;
+  Kill(1);
+  StageServer& small = AddServer();
+  small.arc_bytes = kArcBytes;
+  small.memory_limit = -5 * kArcBytes;
+  small.movable = true;
+  small.copies = false;
+  small.disk_wait = 5s;
+  Run(30s);
+  EXPECT_GT(Holds(4), 0);
+  EXPECT_EQ(joins[4], Holds(4)) << "no copy was given up, for its memory or as slow";
+  small.disk_wait = {};
+  small.copies = true;
+  Run(2s);
+  EXPECT_EQ(Holds(4), 16);
+  const pb::Report report = Report();
+  EXPECT_THAT(report.problems(), ElementsAre());
+  EXPECT_EQ(report.servers().rbegin()->memory_bytes(), 16 * kArcBytes);
+
+  small.disk_wait = 5s;
+  Run(30s);
+  EXPECT_TRUE(Report().servers().rbegin()->slow()) << "it is no longer joining";
+}
+
+TEST_F(Limits, RowsThatCannotMoveStillFillAServerBesideOthersThatCan) {
+  constexpr std::int64_t kDenseBytes = std::int64_t{100} << 20;
+  StartWithRows(3);
+  for (StageServer& each : servers) each.arc_bytes = kDenseBytes;
+  server(1).movable = true;
+  server(2).memory_limit = 16 * kDenseBytes;
+  Run(1s);
+  EXPECT_THAT(Report().problems(), ElementsAre(HasSubstr("server 2: full")));
+}
+
+TEST_F(Limits, AFullDiskIsNamedAndTakesNoNewArcsUntilThereIsRoom) {
+  StartWithRows(3);
+  Kill(1);
+  AddServer().disk_full = true;
+  Run(5s);
+  EXPECT_EQ(joins[4], 0);
+  EXPECT_THAT(Report().problems(), Contains(HasSubstr("server 4: the disk is full")));
+  EXPECT_THAT(Report().problems(), Contains(HasSubstr("server 4 has a full disk")));
+  server(4).disk_full = false;
+  Run(2s);
+  EXPECT_TRUE(Healthy());
+  EXPECT_THAT(Report().problems(), ElementsAre());
+}
+
 TEST_F(Limits, AFullServerThatRestartsWithItsRowsRejoins) {
   StartWithRows(3);
   server(1).memory_limit = 0;

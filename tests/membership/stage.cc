@@ -216,6 +216,9 @@ void Stage::Answer(StageServer& server, std::uint32_t lane, const pb::Poll& poll
     synced.set_arc(arc);
     synced.set_epoch(Raw(chain.epoch));
   }
+  if (server.movable) heartbeat.set_movable_bytes(heartbeat.memory_bytes());
+  heartbeat.set_disk_full(server.disk_full);
+  heartbeat.set_disk_wait_us(server.disk_wait.count());
   if (server.memory_limit) {
     const auto held = std::count_if(has.chains.begin(), has.chains.end(),
                                     [&](const Chain& chain) { return chain.Find(id) != nullptr; });

@@ -56,6 +56,9 @@ struct StageServer {
   bool leaving = false;
   std::uint64_t arc_bytes = 0;               // What each arc that it is a member of takes.
   std::optional<std::int64_t> memory_limit;  // Of the whole server.
+  bool movable = false;                      // Its rows can move to disk.
+  bool disk_full = false;
+  Duration disk_wait{};
   std::set<std::uint32_t> unreachable;
   std::set<std::uint64_t> hears;   // Sessions.
   std::optional<Holding> holding;  // Of every arc. By default it is lossless and empty.

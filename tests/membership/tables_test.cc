@@ -147,6 +147,34 @@ TEST_F(Tables, EveryArcNeedsAShareOfMaxRows) {
   EXPECT_EQ(Do(0, CreateTable(TableSpec{.name = "w", .retention = {.max_rows = 16}})), Ok());
 }
 
+TEST_F(Tables, CountTheTimesThatErasingIsSwitchedOn) {
+  const auto configure = [&](const RetentionSpec& retention, std::uint32_t table = 1) {
+    pb::Request request;
+    request.mutable_configure_table()->set_table(table);
+    Encode(retention, *request.mutable_configure_table()->mutable_retention());
+    return Do(0, request);
+  };
+  const auto round_after = [&](const RetentionSpec& retention) {
+    EXPECT_EQ(configure(retention), Ok());
+    EXPECT_EQ(map().Find(TableId{1})->retention, retention);
+    return map().Find(TableId{1})->erasing_round;
+  };
+  ASSERT_EQ(Do(0, CreateTable("w")), Ok());
+  EXPECT_EQ(round_after({.admit_after = 2, .sketch_bytes = 4096}), 0);
+  EXPECT_EQ(round_after({.ttl = 1s}), 1);
+  EXPECT_EQ(round_after({.max_rows = 16}), 1);
+  EXPECT_EQ(round_after({}), 1);
+  EXPECT_EQ(round_after({.max_rows = 16}), 2);
+  EXPECT_THAT(configure({.max_rows = 15}), Fails(Code::kInvalidArgument, "at least 16"));
+
+  TableSpec copy = *map().Find(TableId{1});
+  copy.name = "copy";
+  ASSERT_EQ(Do(0, CreateTable(copy)), Ok());
+  EXPECT_EQ(map().Find(TableId{2})->erasing_round, 0);
+  ASSERT_EQ(Do(0, CreateTable(TableSpec{.name = "dense", .dense_size = 100})), Ok());
+  EXPECT_THAT(configure({.ttl = 1s}, 3), Fails(Code::kInvalidArgument, "dense"));
+}
+
 TEST_F(Tables, APluginsUpdaterMustBeOnEveryServer) {
   const auto restart_with = [&](std::size_t number, std::vector<std::string> updaters) {
     server(number).updaters = std::move(updaters);

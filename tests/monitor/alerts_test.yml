@@ -193,7 +193,7 @@ tests:
         eval_time: 11m
         exp_alerts:
           - exp_labels: {severity: warning, job: chainring, table: w}
-            exp_annotations: {summary: "Updates to the table w are left out, since their results are not finite."}
+            exp_annotations: {summary: "Updates to the table w are left out, since they would overflow or lose a count."}
 
   - interval: 1m
     input_series:

@@ -104,6 +104,13 @@ class BadPeer : public Scenario {
   std::uint64_t sequence_ = 1;  // Begin has used the first.
 };
 
+TEST_F(BadPeer, ServerChecksAgainThatWeightsFitTheDtype) {
+  Begin({}, {.dtype = Precision::kFp16});
+  pb::PushSlice slice = Rows(2);
+  slice.set_kind(pb::PushSlice::SET);
+  EXPECT_THAT(Offer(slice, {kKey, 5}, {1, 70'000}), HasSubstr("key 5 is beyond 65504"));
+}
+
 TEST_F(BadPeer, ServerChecksValuesKeysAndLengthsAgain) {
   Begin({}, {.dense_size = 10});
   EXPECT_THAT(Offer(Rows(2), {kKey, 5}, {1, NAN}), HasSubstr("key 5 of table"));

@@ -43,6 +43,32 @@ TEST_F(Opening, ARestartedWorkerLeavesAScheduleAlone) {
   EXPECT_EQ(Open(1, 4), Values(1.5, 4));
 }
 
+TEST_F(Opening, OnlyConfigureChangesARetentionAndRestartedWorkersStillOpen) {
+  const auto open = [&](std::uint64_t rows) {
+    const TableOptions options{.retention = Retention{.max_rows = rows}};
+    return ConnectTo(*cluster_).Table(name_, options).Settings().retention.max_rows;
+  };
+  EXPECT_EQ(open(1000), 1000);
+  EXPECT_THAT(MessageOf<SettingsMismatch>([&] { open(2000); }), HasSubstr("table set"));
+  const Table table = client_.OpenTable(name_);
+  table.Configure({.retention = Retention{.max_rows = 2000}});
+  EXPECT_EQ(open(1000), 2000);
+  EXPECT_EQ(open(2000), 2000);
+  table.Configure({.retention = Retention{}});
+  EXPECT_EQ(open(2000), 0);
+  EXPECT_EQ(open(1000), 0);
+  EXPECT_THROW(open(3000), SettingsMismatch);
+}
+
+TEST_F(Opening, TheDtypeIsFixed) {
+  EXPECT_THROW(client_.Table(name_, {.dtype = Precision::kInt8}), InvalidArgument);
+  client_.Table(name_, {.dtype = Precision::kBf16});
+  EXPECT_EQ(client_.Table(name_).Settings().dtype, Precision::kBf16);
+  EXPECT_THAT(
+      MessageOf<SettingsMismatch>([&] { client_.Table(name_, {.dtype = Precision::kFp32}); }),
+      HasSubstr("dtype bfloat16, not float32"));
+}
+
 TEST_F(Opening, WhatIsNotGivenStays) {
   const TableOptions defaults{.updater = Sgd(), .default_lr = 2, .default_delay = 5};
   EXPECT_EQ(Open(defaults), Values(2, 5));

@@ -1,4 +1,4 @@
-// Pushes that would make a row infinite, as the SDK's callers see them.
+// Writes that would make a row infinite or lose a count, as the SDK's callers see them.
 
 #include <limits>
 #include <numeric>
@@ -93,6 +93,41 @@ TEST_F(Overflows, OfTheSumOfDenseRanksFailEachOfThem) {
     EXPECT_THAT(MessageOf<Overflow>([&] { push.Wait(); }), HasSubstr("key 1 of"));
     EXPECT_THAT(worker.PullRange(table, 0, 3), ElementsAre(2, 0, 4));
   });
+}
+
+TEST_F(Overflows, ACountGoesOnExactlyOrItsPushFails) {
+  for (const std::uint64_t dense_size : {0, 100}) {
+    const Table table = client_.Table(name_, {.dense_size = dense_size});
+    table.Push(Keys{1}, Floats{0x1p24F - 1}).Wait();
+    table.Push(Keys{1}, Floats{1}).Wait();
+    const std::string message = MessageOf<Overflow>([&] {
+      table.Push(Keys{1, 2}, Floats{1, 1}).Wait();
+    });
+    EXPECT_THAT(message, HasSubstr("key 1 of"));
+    EXPECT_THAT(message, HasSubstr("counts exactly only up to 16777216"));
+    EXPECT_THAT(table.PushPull(Keys{1, 2}, Floats{2, 2}).Wait(), ElementsAre(16777218, 3));
+    EXPECT_THAT(MessageOf<InvalidArgument>([&] {
+                  table.Push(Keys{3, 4, 3}, Floats{0x1p24F, 1, 1});
+                }),
+                HasSubstr("repeated key 3"));
+    EXPECT_THAT(table.Pull(Keys{3, 4}), ElementsAre(0, 0));
+    client_.DropTable(name_);
+  }
+}
+
+TEST_F(Overflows, OfACountOverRanksFailEachOfThem) {
+  for (const std::uint64_t dense_size : {0, 2}) {
+    const Table table =
+        client_.Table(name_, {.dense_size = dense_size, .delay = Delay::Sequential()});
+    InParallel(2, [&](std::uint32_t rank) {
+      Worker worker = client_.Join(name_ + std::to_string(dense_size), {.size = 2, .rank = rank});
+      const Pending push = worker.PushRange(table, 0, Floats{1, rank == 0 ? 0x1p24F : 1});
+      worker.NextIteration();
+      EXPECT_THAT(MessageOf<Overflow>([&] { push.Wait(); }), HasSubstr("counts exactly"));
+      EXPECT_THAT(worker.PullRange(table, 0, 2), ElementsAre(2, 0));
+    });
+    client_.DropTable(name_);
+  }
 }
 
 }  // namespace

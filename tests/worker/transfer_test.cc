@@ -111,8 +111,9 @@ TEST(Load, RowsGoOnceEachAndUnfilteredToANewHeadToo) {
 
 TEST(Changes, ComeFromANewHeadAndAreMergedWithErasedKeysApart) {
   ScriptedPeers peers;
-  const ReadPtr op = peers.node.ScanPage(kTable, ArcId{0}, kAllKeys, 10, /*since=*/5);
+  const ReadPtr op = peers.node.ScanPage(kTable, ArcId{0}, kAllKeys, 10, /*since=*/5, /*scan=*/77);
   FailOver(peers);
+  EXPECT_EQ(LastQuery(peers, "b").scan().id(), 77);
   EXPECT_EQ(LastQuery(peers, "b").scan().since(), 5);
   AnswerQuery(peers, "b", 3, 0, PageOf({1, 4, 9}, {0.5, 0, 2}, {0, 1, 0}));
   ASSERT_TRUE(op->done && op->status.ok());

@@ -28,6 +28,7 @@ Json TablesJson(const ClusterReport& cluster) {
         {"rows", counts.rows},
         {"overflowed", counts.overflowed},
         {"dim", spec.dim},
+        {"dtype", DtypeName(spec.dtype)},
         {"dense", spec.dense() ? Json(spec.dense_size) : Json()},
         {"updater", spec.updater.name},
         {"settings", spec.updater.settings},
@@ -86,6 +87,7 @@ std::string StatusJson(const ClusterReport& cluster) {
         {"copies_sent", server.report.copies_sent},
         {"slow", server.report.slow},
         {"full", server.report.full},
+        {"disk_full", server.report.disk_full},
         {"arcs_held_back", server.report.arcs_held_back},
     }));
   }

@@ -146,13 +146,13 @@ Table Client::Table(const std::string& name, const TableOptions& options) {
         fmt::format("table '{}' exists with {}; drop it, or use another name", name, fixed));
   }
   cr::worker::TableChange given =
-      ValueOrThrow(cr::worker::ChangeOf(actual, cr::worker::RateAndDelayIn(options)));
+      ValueOrThrow(cr::worker::ChangeOf(actual, cr::worker::LiveSettingsIn(options)));
   // The manager decides what takes effect, since workers open a table at the same time.
   given.opening = true;
   const cr::Status changed = cr::worker::AlreadyGiven(actual, given)
                                  ? cr::Ok()
                                  : internal::ChangeTable(*state, lock, op->table, given);
-  // A reader makes no push and joins no group, so neither setting affects it.
+  // A reader makes no push and joins no group, so none of these settings affects it.
   const bool reader = absl::IsPermissionDenied(changed);
   if (!reader) ThrowIfError(changed);
 

@@ -25,10 +25,11 @@ class Pages {
   // Asks for what the merger wants, and gives it what it awaits.
   Status Serve(ScanMerger& merger, const Deadline& deadline) {
     Driver::Lock lock = client_.driver.lock();
+    if (id_ == 0) id_ = client_.node().NewScanId();
     while (true) {
       for (const auto& [arc, range] : merger.TakeWanted()) {
         asked_[Raw(arc)] =
-            client_.node().ScanPage(table_.id, arc, range, merger.page_rows(), since_);
+            client_.node().ScanPage(table_.id, arc, range, merger.page_rows(), since_, id_);
       }
       if (!merger.awaited()) break;
       ReadPtr& page = asked_[Raw(*merger.awaited())];
@@ -44,6 +45,7 @@ class Pages {
   const TableState& table_;
   ClientState& client_;
   const std::uint32_t since_;
+  std::uint64_t id_ = 0;
   std::vector<ReadPtr> asked_;
 };
 

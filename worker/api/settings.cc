@@ -114,6 +114,20 @@ void SetDelay(TableSpec& spec, const Delay& delay) {
   spec.delay = delay.iterations;
 }
 
+RetentionSpec RetentionSpecOf(const chainring::Retention& given) {
+  // Rounded up, so that a tiny one is not none. Normalize refuses what is out of range.
+  const double ttl_us = std::ceil(given.ttl.count() * 1e6);
+  const Duration ttl(ttl_us >= 0 && ttl_us < 1e18 ? static_cast<std::int64_t>(ttl_us) : -1);
+  return {given.admit_after, ttl, given.max_rows, given.sketch_bytes};
+}
+
+// Whether the table was created or last opened with that retention, which a restarted worker
+// repeats.
+bool WasGiven(const TableSpec& spec, const RetentionSpec& retention) {
+  return spec.given && (retention == spec.given->at_creation.retention ||
+                        retention == spec.given->latest.retention);
+}
+
 std::string DescribeKeys(const TableSpec& spec) {
   return spec.dense() ? fmt::format("{} dense keys", spec.dense_size) : "sparse keys";
 }
@@ -137,12 +151,8 @@ Result<TableSpec> SpecOf(const std::string& name, const chainring::TableOptions&
   SetDelay(spec, options.delay.value_or(options.default_delay.value_or(Delay::Eventual())));
   spec.attributes = options.attributes;
   if (options.filters) spec.filters = chainring::ConvertFilters<FilterSpec>(*options.filters);
-  if (const std::optional<chainring::Retention>& given = options.retention) {
-    // Rounded up, so that a tiny one is not none. Normalize refuses what is out of range.
-    const double ttl_us = std::ceil(given->ttl.count() * 1e6);
-    const Duration ttl(ttl_us >= 0 && ttl_us < 1e18 ? static_cast<std::int64_t>(ttl_us) : -1);
-    spec.retention = {given->admit_after, ttl, given->max_rows, given->sketch_bytes};
-  }
+  if (options.retention) spec.retention = RetentionSpecOf(*options.retention);
+  if (options.dtype) spec.dtype = static_cast<Precision>(*options.dtype);
   CR_RETURN_IF_ERROR(Normalize(spec));
   return spec;
 }
@@ -163,13 +173,15 @@ chainring::TableSettings SettingsOf(const TableSpec& spec) {
           delay,
           spec.attributes,
           chainring::ConvertFilters<chainring::Filters>(spec.filters),
-          retention};
+          retention,
+          static_cast<chainring::Precision>(spec.dtype)};
 }
 
 Result<TableChange> ChangeOf(const TableSpec& spec, const chainring::TableChanges& changes) {
   TableSpec changed = spec;
   if (changes.lr) changed.updater.settings["lr"] = *changes.lr;
   if (changes.delay) SetDelay(changed, *changes.delay);
+  if (changes.retention) changed.retention = RetentionSpecOf(*changes.retention);
   // The manager checks the outcome too. This keeps the request itself within bounds.
   changed.attributes = changes.attributes;
   CR_RETURN_IF_ERROR(Normalize(changed));
@@ -179,11 +191,12 @@ Result<TableChange> ChangeOf(const TableSpec& spec, const chainring::TableChange
   }
   TableChange change{changes.lr, std::nullopt, changed.delay, changes.attributes};
   if (changes.delay && changed.mode != Mode::kSequential) change.mode = changed.mode;
+  if (changes.retention) change.retention = changed.retention;
   return change;
 }
 
-chainring::TableChanges RateAndDelayIn(const chainring::TableOptions& options) {
-  chainring::TableChanges given{.delay = options.delay};
+chainring::TableChanges LiveSettingsIn(const chainring::TableOptions& options) {
+  chainring::TableChanges given{.delay = options.delay, .retention = options.retention};
   if (options.updater && options.updater->settings.contains("lr")) {
     given.lr = options.updater->settings.at("lr");
   }
@@ -193,6 +206,7 @@ chainring::TableChanges RateAndDelayIn(const chainring::TableOptions& options) {
 bool AlreadyGiven(const TableSpec& spec, const TableChange& change) {
   const auto holds_change = [&](const LiveSettings& values) {
     return (!change.lr || change.lr == values.lr) &&
+           (!change.retention || change.retention == values.retention) &&
            (!change.mode || (change.mode == values.mode && change.delay == values.delay));
   };
   return holds_change(spec.given ? spec.given->latest : LiveSettingsOf(spec));
@@ -202,6 +216,7 @@ Differences Compare(const TableSpec& actual, const TableSpec& wanted,
                     const chainring::TableOptions& options) {
   Differences found;
   if (options.dim) Note(found.fixed, "dim ", actual.dim, wanted.dim);
+  if (options.dtype) Note(found.fixed, "dtype ", DtypeName(actual.dtype), DtypeName(wanted.dtype));
   if (options.dense_size) Note(found.fixed, "", DescribeKeys(actual), DescribeKeys(wanted));
   if (options.updater) {
     Note(found.fixed, "updater ", actual.updater.name, wanted.updater.name);
@@ -221,8 +236,13 @@ Differences Compare(const TableSpec& actual, const TableSpec& wanted,
   if (options.filters) {
     Note(found.fixed, "filters ", Describe(actual.filters), Describe(wanted.filters));
   }
-  if (options.retention) {
-    Note(found.fixed, "retention ", Describe(actual.retention), Describe(wanted.retention));
+  if (options.retention && actual.retention != wanted.retention) {
+    // A retention erases rows for good, so opening a table never changes it.
+    const bool repeated = WasGiven(actual, wanted.retention);
+    Note(repeated ? found.changeable : found.fixed, "retention ", Describe(actual.retention),
+         Describe(wanted.retention));
+    if (!repeated)
+      found.fixed += " (configuring the table, as `chainring table set` does, changes that)";
   }
   if (options.delay) {
     const bool fixed = actual.mode == Mode::kSequential || wanted.mode == Mode::kSequential;

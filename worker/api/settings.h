@@ -16,9 +16,9 @@ Result<TableSpec> SpecOf(const std::string& name, const chainring::TableOptions&
 chainring::TableSettings SettingsOf(const TableSpec& spec);
 Result<TableChange> ChangeOf(const TableSpec& spec, const chainring::TableChanges& changes);
 
-// The rate and the delay that `options` give, if any.
-chainring::TableChanges RateAndDelayIn(const chainring::TableOptions& options);
-// Whether opening the table with the rate and the delay of `change` would only repeat the latest
+// The rate, the delay and the retention that `options` give, if any.
+chainring::TableChanges LiveSettingsIn(const chainring::TableOptions& options);
+// Whether opening the table with the settings of `change` would only repeat the latest
 // that it was given, and so need not involve the manager.
 bool AlreadyGiven(const TableSpec& spec, const TableChange& change);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/map/weights.h"
 #include "worker/api/scan.h"
 #include "worker/api/sdk_state.h"
 #include "worker/api/transfer.h"
@@ -23,6 +24,8 @@ void CheckFit(const TableSpec& table, const Contents& contents, const std::strin
     throw BadInput("{} has the key {}, but table '{}' is dense, with the keys 0 to {}", file,
                    contents.greatest, table.name, table.dense_size - 1);
   }
+  RequireValid(CheckWeightsFit(table.name, table.dtype, contents.key_of_largest,
+                               {&contents.largest_value, 1}));
 }
 
 TableSpec NewSpec(const Task& task, const std::string& name, const Contents& contents,

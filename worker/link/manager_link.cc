@@ -1,5 +1,6 @@
 #include "worker/link/manager_link.h"
 
+#include "core/map/map_codec.h"
 #include "core/proto/manager.pb.h"
 
 namespace cr::worker {
@@ -13,8 +14,8 @@ Report Decode(const pb::Report& in) {
   Report report{in.healthy(), {in.problems().begin(), in.problems().end()}};
   for (const pb::Report::Server& server : in.servers()) {
     report.servers[ServerId{server.id()}] = {
-        server.heard(), server.rows_led(), server.memory_bytes(),  server.copies_sent(),
-        server.slow(),  server.full(),     server.arcs_held_back()};
+        server.heard(), server.rows_led(), server.memory_bytes(),   server.copies_sent(),
+        server.slow(),  server.full(),     server.arcs_held_back(), server.disk_full()};
   }
   for (const pb::Report::Table& table : in.tables()) {
     report.tables[TableId{table.id()}] = {table.rows(), table.overflowed()};
@@ -46,6 +47,7 @@ ManagerPtr ManagerLink::ConfigureTable(TableId table, const TableChange& change)
   if (change.lr) configure.set_lr(*change.lr);
   if (change.mode) configure.set_mode(Raw(*change.mode));
   configure.set_delay(change.delay);
+  if (change.retention) Encode(*change.retention, *configure.mutable_retention());
   configure.set_opening(change.opening);
   configure.set_session(Raw(change.session));
   for (const auto& [name, value] : change.attributes) {

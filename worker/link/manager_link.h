@@ -27,6 +27,7 @@ struct TableChange {
   std::map<std::string, std::string> attributes;
   bool opening = false;
   SessionId session{};
+  std::optional<RetentionSpec> retention;
 };
 
 // How a session is closed. Only a worker's group minds.

@@ -81,6 +81,7 @@ struct ReadOp : Op {
 
   // The node's own.
   std::uint32_t since = 0;
+  std::uint64_t scan = 0;  // As Query.Scan.id.
   std::uint64_t capture = 0;
   std::uint64_t capture_page = 0;
   ClockList clock;  // The worker's, when it asked.

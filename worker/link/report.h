@@ -19,6 +19,7 @@ struct Report {
     bool slow = false;
     bool full = false;
     std::uint32_t arcs_held_back = 0;
+    bool disk_full = false;
   };
   struct Table {
     std::uint64_t rows = 0;

@@ -149,6 +149,7 @@ void ReadStream::SendQuery(const Item& item) {
     scan.set_rows_max(item.slice.rows);
     Encode(item.after, *scan.mutable_after());
     scan.set_since(item.op->since);
+    scan.set_id(item.op->scan);
   } else if (item.op->kind == ReadOp::Kind::kCapture) {
     query.mutable_capture()->set_id(item.op->capture);
     query.mutable_capture()->set_page(item.op->capture_page);

@@ -94,10 +94,11 @@ void ClientNode::Couple(const ReadPtr& pull, Op& write) {
 }
 
 ReadPtr ClientNode::ScanPage(TableId table, ArcId arc, KeyRange range, std::uint32_t rows_max,
-                             std::uint32_t since) {
+                             std::uint32_t since, std::uint64_t scan) {
   if (const Status usable = Usable({table}); !usable.ok()) return DoneOp<ReadOp>(usable);
   auto op = std::make_shared<ReadOp>();
   op->since = since;
+  op->scan = scan;
   order_.Submit(table, {CallOrder::Kind::kScan}, op, [this, table, arc, range, rows_max, op] {
     data_->Scan(table, arc, range, rows_max, op);
   });
@@ -143,7 +144,9 @@ OpPtr ClientNode::After(TableId table, CallOrder::Kind kind) {
 OpPtr ClientNode::BeforeChange(TableId table, const TableChange& change) {
   const TableSpec* spec = map().Find(table);
   // A new delay waits for nothing, because it is the way to release pulls that the old one holds.
-  if (spec == nullptr || (!change.lr && change.attributes.empty())) return DoneOp(Ok());
+  if (spec == nullptr || (!change.lr && !change.retention && change.attributes.empty())) {
+    return DoneOp(Ok());
+  }
   if (!change.lr || spec->mode != Mode::kSequential)
     return After(table, CallOrder::Kind::kAfterWrites);
   AwaitGroups(table);

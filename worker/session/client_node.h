@@ -61,8 +61,10 @@ class ClientNode final : public Node, private MapFollower::Owner, private CallOr
   void Couple(const ReadPtr& pull, Op& write);
   // The least `rows_max` stored keys of a sparse table in that arc and range; see ScanMerger.
   // With `since`, the number of an export: of the keys written or erased since, in any table.
+  // All pages of one scan give the same `scan`, from NewScanId. A page without one stands alone.
   ReadPtr ScanPage(TableId table, ArcId arc, KeyRange range, std::uint32_t rows_max,
-                   std::uint32_t since = 0);
+                   std::uint32_t since = 0, std::uint64_t scan = 0);
+  std::uint64_t NewScanId() { return NewCaptureId(); }
   // Pages are asked for one at a time, from 0, until one has no rows. If the answer is `restart`,
   // those that came are void: begin again, under a new id.
   ReadPtr CapturePage(ArcId arc, std::uint64_t id, std::uint64_t page);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/map/weights.h"
 #include "worker/slicing/recent_pulls.h"
 
 namespace cr::worker {
@@ -12,7 +13,9 @@ Shape::Shape(const TableSpec& spec)
       dense_size(spec.dense_size),
       last_wins(spec.updater.name == "assign"),
       sequential(spec.mode == Mode::kSequential),
-      filtered(spec.filters.any()) {}
+      filtered(spec.filters.any()),
+      counts(Counts(spec.updater, spec.dtype)),
+      dtype(spec.dtype) {}
 
 Layout::Layout(const ClusterMap& map, std::size_t slice_bytes)
     : ring(map.ring()),

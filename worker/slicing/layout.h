@@ -26,6 +26,8 @@ struct Shape {
   bool last_wins;  // The last pushed value of a repeated key counts. Otherwise they are summed.
   bool sequential;
   bool filtered;
+  bool counts;  // A sum of repeated keys must not lose a count.
+  Precision dtype;
 };
 
 // The order in which a client lays out the arcs of a request. Arcs with the same destination are

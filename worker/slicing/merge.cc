@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <functional>
 #include <limits>
 
+#include "core/base/counting.h"
 #include "core/base/floats.h"
 
 namespace cr::worker {
@@ -40,7 +42,7 @@ class KeyIndex {
 };
 
 template <typename Index>
-void MergeWith(Distinct& rows, std::size_t width, bool last_wins) {
+void MergeWith(Distinct& rows, std::size_t width, bool last_wins, bool counts) {
   const std::span<const Key> keys = rows.keys;
   KeyIndex<Index> index(keys.size());
   std::size_t count = 0;
@@ -59,6 +61,10 @@ void MergeWith(Distinct& rows, std::size_t width, bool last_wins) {
     float* to = merged + place * width;
     const bool fresh = place == count;
     if (fresh) distinct[count++] = keys[i];
+    if (counts && !fresh && !last_wins) {
+      AddCounts(to, from, width);
+      continue;
+    }
     for (std::size_t j = 0; j < width; ++j) to[j] = fresh || last_wins ? from[j] : to[j] + from[j];
   }
   rows.keys = {distinct, count};
@@ -74,13 +80,20 @@ Result<Distinct> Merge(const Shape& shape, WriteKind kind, std::span<const Key> 
   const std::size_t width = values.size() / keys.size();
   const bool last_wins = shape.last_wins || kind != WriteKind::kUpdate;
   if (keys.size() < std::numeric_limits<std::uint32_t>::max()) {
-    MergeWith<std::uint32_t>(rows, width, last_wins);
+    MergeWith<std::uint32_t>(rows, width, last_wins, shape.counts);
   } else {
-    MergeWith<std::uint64_t>(rows, width, last_wins);
+    MergeWith<std::uint64_t>(rows, width, last_wins, shape.counts);
   }
   if (rows.keys.size() == keys.size() || last_wins) return rows;
   const std::size_t at = FindNotFinite(rows.values);
   if (at == rows.values.size()) return rows;
+  if (std::isnan(rows.values[at])) {
+    return Fail(
+        Code::kInvalidArgument,
+        "the values for the repeated key {} of table '{}' add up to more than {:.0f}, beyond "
+        "which a float32 does not count exactly; spread the count over several keys",
+        rows.keys[at / width], shape.name, kCountExactMax);
+  }
   return Fail(Code::kInvalidArgument,
               "the values for the repeated key {} of table '{}' add up to more than a float holds",
               rows.keys[at / width], shape.name);

@@ -28,7 +28,7 @@ struct Distinct {
 };
 
 // Leaves each key once, where it first came, with its values summed in order or with the last of
-// them. There is at least one key. Fails if a sum is not finite.
+// them. There is at least one key. Fails if a sum is not finite, or loses a count.
 Result<Distinct> Merge(const Shape& shape, WriteKind kind, std::span<const Key> keys,
                        std::span<const float> values);
 

@@ -8,6 +8,7 @@
 
 #include "core/base/copy_row.h"
 #include "core/base/floats.h"
+#include "core/map/weights.h"
 #include "worker/slicing/merge.h"
 #include "worker/slicing/recent_pulls.h"
 
@@ -40,6 +41,14 @@ Status CheckFinite(const Shape& shape, Keys keys, std::span<const float> values)
   return Fail(Code::kInvalidArgument,
               "a value for key {} of table '{}' is {}; values must be finite", keys[at / shape.dim],
               shape.name, std::isnan(values[at]) ? "NaN" : "infinite");
+}
+
+Status CheckSetWeights(const Shape& shape, Keys keys, std::span<const float> values) {
+  for (std::size_t row = 0; shape.dtype != Precision::kFp32 && row < keys.count; ++row) {
+    CR_RETURN_IF_ERROR(CheckWeightsFit(shape.name, shape.dtype, keys[row],
+                                       values.subspan(row * shape.dim, shape.dim)));
+  }
+  return Ok();
 }
 
 // The keys as a list, which `storage` holds if they were a run.
@@ -254,6 +263,7 @@ Result<WriteBatch> CutWrite(const Shape& shape, const Layout& layout, WriteKind 
   WriteBatch batch{kind};
   if (keys.count == 0) return batch;
   CR_RETURN_IF_ERROR(CheckKeys(shape, keys));
+  if (kind == WriteKind::kSet) CR_RETURN_IF_ERROR(CheckSetWeights(shape, keys, values));
   if (shape.sequential && kind == WriteKind::kUpdate) {
     CR_RETURN_IF_ERROR(CheckFinite(shape, keys, values));
     const Result<Distinct> rows =

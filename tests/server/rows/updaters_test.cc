@@ -7,6 +7,7 @@
 #include <random>
 #include <vector>
 
+#include "core/base/counting.h"
 #include "server/rows/rows.h"
 #include "server/rows/stores.h"
 #include "server/updaters/initializer.h"
@@ -225,7 +226,7 @@ void ExpectTheSameBits(const std::vector<UpdaterSpec>& specs, std::uint64_t reco
 }
 
 TEST(Updaters, GiveTheSameBitsOnEveryInstructionSetAndInEveryStore) {
-  ExpectTheSameBits(EveryUpdater(), 5310703821953521225U);
+  ExpectTheSameBits(EveryUpdater(), 17688297499546064209U);
   ExpectTheSameBits(
       {{"proximal"}, {"proximal", {{"lr", 0.5}, {"l1", 0.75}, {"l2", 0.1}, {"step_max", 3}}}},
       10025475693765405890U);
@@ -259,6 +260,46 @@ TEST(Updaters, LeaveARowThatWouldOverflowExactlyAsItWas) {
       }
     }
   }
+}
+
+TEST(Updaters, SumRefusesExactlyTheAdditionsThatLoseACount) {
+  Floats samples;
+  for (const float value : {0.0F, 0.5F, 1.0F, 2.0F, 3.0F, 8388607.5F, 16777215.0F, 0x1p24F,
+                            16777218.0F, 0x1p25F, 1e9F, 0x1p50F, kHuge}) {
+    samples.insert(samples.end(), {value, -value});
+  }
+  Floats starts;
+  Floats values;
+  std::vector<bool> lost;
+  for (const double a : samples) {
+    for (const double b : samples) {
+      const double smaller = std::min(std::abs(a), std::abs(b));
+      if (smaller == kHuge) continue;
+      starts.push_back(static_cast<float>(a));
+      values.push_back(static_cast<float>(b));
+      const bool rounds =
+          starts.back() + values.back() != a + b || (smaller != 0 && std::abs(a + b) > 1e30);
+      lost.push_back(rounds && std::trunc(a) == a && std::trunc(b) == b && smaller <= 0x1p24);
+    }
+  }
+  Floats merged = starts;
+  AddCounts(merged.data(), values.data(), merged.size());
+  for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    for (const Precision dtype : {Precision::kFp32, Precision::kBf16}) {
+      Floats sums = starts;
+      std::array<bool, 1024> refused{};
+      Updater::Shared({"sum"}, 1, dtype)
+          ->Update({sums.size(), {sums.data()}}, values.data(), refused.data());
+      for (std::size_t i = 0; i < sums.size(); ++i) {
+        SCOPED_TRACE(fmt::format("{} + {} on {}", starts[i], values[i], hwy::TargetName(target)));
+        EXPECT_EQ(refused[i], lost[i] && dtype == Precision::kFp32);
+        EXPECT_EQ(sums[i], refused[i] ? starts[i] : starts[i] + values[i]);
+        EXPECT_EQ(std::isnan(merged[i]), lost[i]);
+      }
+    }
+  }
+  hwy::SetSupportedTargetsForTest(0);
 }
 
 TEST(Updaters, TakeUpANewLearningRate) {

@@ -50,6 +50,7 @@ std::string FromBase64(const std::string& text) {
 std::string ToJson(const TableSpec& spec) {
   JsonValue json = {{"name", spec.name},
                     {"dim", spec.dim},
+                    {"dtype", DtypeName(spec.dtype)},
                     {"dense_size", spec.dense_size},
                     {"updater", spec.updater.name},
                     {"updater_settings", spec.updater.settings},
@@ -96,6 +97,9 @@ TableSpec FromJson(const std::string& text) {
   spec.retention = {Unsigned<std::uint32_t>(json.at("admit_after")),
                     Duration(Unsigned<Duration::rep>(json.at("ttl_us"))),
                     Unsigned(json.at("max_rows")), Unsigned(json.at("sketch_bytes"))};
+  const Result<Precision> dtype = ParseDtype(json.value("dtype", "float32"));
+  RequireValid(dtype.status());
+  spec.dtype = *dtype;
   json.at("attributes").get_to(spec.attributes);
   for (const auto& [name, value] : json.at("base64_attributes").get<Metadata>()) {
     spec.attributes[FromBase64(name)] = FromBase64(value);

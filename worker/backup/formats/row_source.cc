@@ -1,6 +1,7 @@
 #include "worker/backup/formats/row_source.h"
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 
 #include "worker/backup/formats/messages.h"
@@ -14,6 +15,11 @@ RowSource::Contents RowSource::Read(BatchVisitor visit, const NoteSink& note) co
     contents.deleted += batch.erased.size();
     for (const auto* keys : {&batch.keys, &batch.erased}) {
       if (!keys->empty()) contents.greatest = std::max(contents.greatest, std::ranges::max(*keys));
+    }
+    for (std::size_t i = 0; i < batch.values.size(); ++i) {
+      if (std::abs(batch.values[i]) <= std::abs(contents.largest_value)) continue;
+      contents.largest_value = batch.values[i];
+      contents.key_of_largest = batch.keys[i / (batch.values.size() / batch.keys.size())];
     }
     visit(batch);
   };

@@ -27,6 +27,8 @@ class RowSource {
     std::uint64_t rows = 0;
     std::uint64_t deleted = 0;
     Key greatest = 0;
+    float largest_value = 0;  // The value of the greatest magnitude, and its key.
+    Key key_of_largest = 0;
   };
 
   virtual ~RowSource() = default;

@@ -138,6 +138,9 @@ struct TableOptions {
   // `updater`, or `delay`, they never change an existing table.
   std::optional<double> default_lr;
   std::optional<Delay> default_delay;
+  // How servers store the weights: kFp32, or in two bytes as kFp16 or kBf16, to which each update
+  // is rounded stochastically. The updater's state, and all that is pushed and pulled, stay floats.
+  std::optional<Precision> dtype;
 };
 
 // A table's settings as they are now.
@@ -152,6 +155,7 @@ struct TableSettings {
   std::map<std::string, std::string> attributes;
   Filters filters;
   Retention retention;
+  Precision dtype = Precision::kFp32;
 };
 
 // What may change while a table is in use.
@@ -159,6 +163,7 @@ struct TableChanges {
   std::optional<double> lr;
   std::optional<Delay> delay;                     // Neither to nor from sequential.
   std::map<std::string, std::string> attributes;  // Added or replaced; an empty value removes.
+  std::optional<Retention> retention;  // Replaces all the rules, so Retention{} ends them.
 };
 
 enum class Transport {
