@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 
 import cpu
+import dlrm_speed
 import growth
 import python_speed
 import relinked
@@ -27,6 +28,7 @@ PARTS = {
     "growth": growth.growth,
     "python": python_speed.shares,
     "relinked": relinked.measure,
+    "dlrm": dlrm_speed.measure,
     "memory": growth.memory,
     "stalls": growth.stalls,
 }
@@ -78,6 +80,8 @@ def parse() -> argparse.Namespace:
         parser.error(f"there is no folder {args.chart.parent} for the chart")
     if args.chart and not importlib.util.find_spec("matplotlib"):
         parser.error("--chart needs matplotlib; use ./dev bench, which installs it")
+    if "dlrm" in args.names and not dlrm_speed.PYTHON:
+        parser.error("dlrm needs TorchRec; use ./dev bench, which installs it")
     for flag in "floor", "vw", "older":
         if given := getattr(args, flag):
             if not (found := shutil.which(given)):
@@ -87,7 +91,8 @@ def parse() -> argparse.Namespace:
     needed += [BARE_TCP] if set(args.names) & set(speed.ROWS) else []
     needed += [RELINKED] if "relinked" in args.names else []
     needed += [CLICKS] if "train" in args.names else []
-    needed += [PYTHON_PACKAGES / "chainring"] if {"tables", "python"} & set(args.names) else []
+    if {"tables", "python", "dlrm"} & set(args.names):
+        needed.append(PYTHON_PACKAGES / "chainring")
     for path in needed:
         if not path.exists():
             parser.error(f"there is no {path}; ./dev bench builds it")

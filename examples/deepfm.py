@@ -75,7 +75,7 @@ class DeepFm(nn.Module):
         self.factors = Embedding(factors, worker, padding_idx=MISSING)
         self.deep = nn.Sequential(nn.Linear(FIELDS * FACTORS, 64), nn.ReLU(), nn.Linear(64, 1))
         self.dense = DenseParameters(
-            self.parameters(), worker, "network", updater=chainring.Adam(lr=0.001), delay=1
+            self, worker, "network", updater=chainring.Adam(lr=0.001), delay=1
         )
 
     def prefetch(self, ids: Tensor) -> None:
@@ -123,8 +123,8 @@ def work(address: str, rank: int, args: argparse.Namespace, halfway: Connection)
             loss = nn.functional.binary_cross_entropy_with_logits(
                 logits, labels[batch], reduction="sum"
             )
-            torch.autograd.backward(loss)  # Pushes the embeddings' gradients.
-            model.dense.step()
+            torch.autograd.backward(loss)
+            model.dense.step()  # Pushes the embeddings' gradients too.
             if rank == 0 and step == len(batches) // 2:
                 halfway.send(step)
         if test:

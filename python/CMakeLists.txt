@@ -13,7 +13,9 @@ find_package(nanobind CONFIG REQUIRED)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/chainring)
 nanobind_add_module(chainring_python NB_SUPPRESS_WARNINGS
-                    client.cc many_tables.cc native.cc settings.cc table.cc worker.cc)
+                    client.cc embeddings.cc many_tables.cc native.cc settings.cc table.cc worker.cc)
+# At -O2, GCC 12 uses no vector instructions in a loop of unknown length.
+set_source_files_properties(embeddings.cc PROPERTIES COMPILE_OPTIONS -O3)
 target_compile_options(nanobind-static PRIVATE -w)
 target_compile_definitions(chainring_python PRIVATE CHAINRING_VERSION="${PROJECT_VERSION}")
 target_link_libraries(chainring_python PRIVATE chainring_transfer chainring_worker)
@@ -22,9 +24,10 @@ set_target_properties(chainring_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
 add_dependencies(chainring_python chainring)
 
-file(MAKE_DIRECTORY ${package}/bin)
+file(MAKE_DIRECTORY ${package}/bin ${package}/torch)
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/chainring ${package}/bin/chainring SYMBOLIC)
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/chainring chainring/*.py*)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/chainring
+     chainring/*.py* chainring/torch/*.py)
 foreach(name ${sources})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/chainring/${name} ${package}/${name} SYMBOLIC)
 endforeach()

@@ -57,5 +57,6 @@ void BindTable(nb::module_& module);
 void BindWorker(nb::module_& module);
 void BindClient(nb::module_& module);
 void BindManyTables(nb::module_& module);
+void BindEmbeddings(nb::module_& module);
 
 }  // namespace cr::python

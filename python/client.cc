@@ -150,6 +150,9 @@ void BindClient(nb::module_& module) {
   BindBackup(client);
   BindAdministration(client);
   module.def("loss_reported", &chainring::internal::LossReported);
+  module.def("report_loss", [](const std::string& cause) {
+    chainring::internal::ReportLoss(absl::FailedPreconditionError(cause));
+  });
   module.def("connect", &Connect);
 }
 

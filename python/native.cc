@@ -53,4 +53,5 @@ NB_MODULE(_native, module) {
   BindWorker(module);
   BindClient(module);
   BindManyTables(module);
+  BindEmbeddings(module);
 }

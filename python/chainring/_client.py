@@ -41,6 +41,8 @@ class Client:
         self._closed = False
         # Each is called with the timeout of `close`, while it can still write.
         self._before_close: set[Callable[[float | None], None]] = set()
+        # Each describes writes that the program has prepared and never made, if there are any.
+        self._loss_checks: set[Callable[[], str | None]] = set()
         close_at_exit(self)
 
     def __enter__(self) -> Self:
@@ -248,6 +250,8 @@ class Client:
                 callback(timeout)
             self._closed = True
             self._native.close(timeout)
+            if losses := self._take_losses():
+                raise InvalidArgument(losses)
 
     def abandon(self, timeout: float | None = None) -> None:
         """As `close`, but abandons its workers and raises nothing.
@@ -256,6 +260,7 @@ class Client:
         """
         if not self._native.inherited():
             self._before_close.clear()
+            self._loss_checks.clear()
             self._closed = True
             self._native.abandon(timeout)
 
@@ -266,6 +271,12 @@ class Client:
                 callback(None)
             self._closed = True
             self._native.release()
+            if losses := self._take_losses():
+                _native.report_loss(losses)
+
+    def _take_losses(self) -> str:
+        checks, self._loss_checks = self._loss_checks, set()
+        return "; ".join(sorted(filter(None, (check() for check in checks))))
 
 
 def _chosen(name: str, items: Iterable[object] | None) -> list[object] | None:

@@ -113,7 +113,11 @@ class PendingManyRows(_PendingPull[list[Rows]]):
 
     def wait(self, timeout: float | None = None) -> list[Rows]:
         """For each part, its rows, of shape (keys, dim). Every call gives the same memory."""
-        return self._shapes.split(self._native.wait(1, timeout))
+        return self._shapes.split(self._floats(timeout))
+
+    def _floats(self, timeout: float | None = None) -> Rows:
+        """The rows of all parts, end to end, in one column."""
+        return self._native.wait(1, timeout)
 
 
 def _then(

@@ -17,3 +17,5 @@ add_test(NAME python_bench COMMAND ${CHAINRING_PYTHON} -B ${PROJECT_SOURCE_DIR}/
          python tables --rounds 1 --seconds 0.05 --keys 2000)
 set_tests_properties(python_bench PROPERTIES TIMEOUT 900
   ENVIRONMENT "CHAINRING_TEST_PYTHON=${CHAINRING_PYTHON};CHAINRING_BINARY=$<TARGET_FILE:chainring>")
+set_property(TEST python_torchrec APPEND PROPERTY
+             ENVIRONMENT CHAINRING_BINARY=$<TARGET_FILE:chainring>)

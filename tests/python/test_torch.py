@@ -20,6 +20,7 @@ from support import ROOT, ClusterCase, start_cluster
 
 torch.set_num_threads(1)
 
+SGD = chainring.Sgd(lr=1)
 RANDOM = chainring.Normal(0, 0.5)
 # Ids from all over the 64 bits, for the rows of an ordinary embedding.
 IDS = torch.randint(-(2**63), 2**63 - 1, (50,), generator=torch.Generator().manual_seed(0))
@@ -97,7 +98,9 @@ class Modules(ClusterCase):
         ):
             for padding in (None, 0):
                 with self.subTest(number, padding=padding):
-                    table = self.client.table(f"{number} {padding}", dim=4, initializer=RANDOM)
+                    table = self.client.table(
+                        f"{number} {padding}", dim=4, updater=SGD, initializer=RANDOM
+                    )
                     before = torch.from_numpy(table.pull(range(3)))
                     if padding is not None:
                         before[padding] = 0
@@ -108,11 +111,11 @@ class Modules(ClusterCase):
                     (actual.square().sum() + expected.square().sum()).backward()
                     real = [1, 2] if padding == 0 else [0, 1, 2]
                     self.assertEqual(stored_keys(table), real)
-                    summed = (before + reference.weight.grad)[real].detach()
+                    summed = (before - reference.weight.grad)[real].detach()
                     assert_close(torch.from_numpy(table.pull(real)), summed)
 
     def test_evaluation_writes_nothing(self):
-        table = self.table(dim=2, initializer=RANDOM)
+        table = self.table(dim=2, updater=SGD, initializer=RANDOM)
         module = Embedding(table)
         scale = torch.ones(1, requires_grad=True)
         with torch.no_grad():
@@ -123,21 +126,23 @@ class Modules(ClusterCase):
         self.assertRaisesRegex(chainring.InvalidArgument, "integers", module, torch.ones(1))
 
     def test_a_prefetch_is_used_while_the_delay_allows(self):
-        table = self.table(delay=1)
+        table = self.table(updater=SGD, delay=1)
         worker = self.client.join(self.name)
         module = Embedding(table, worker)
         for key, age, expected in ((1, 1, 0), (2, 2, 5)):
             ids = torch.tensor([key])
             module.prefetch(ids)
             worker.pull(table, ids)  # Answered after the prefetch.
-            worker.push(table, ids, [5])
+            worker.push(table, ids, [-5])
             for _ in range(age):
                 worker.next_iteration()
             self.assertEqual(module(ids).item(), expected)
 
     def test_modules_that_prefetch_together_make_one_pull_and_one_push(self):
         worker = self.client.join(self.name)
-        tables = [self.client.table(f"{self.name}-{dim}", dim=dim) for dim in (1, 2, 3, 4)]
+        tables = [
+            self.client.table(f"{self.name}-{dim}", dim=dim, updater=SGD) for dim in (1, 2, 3, 4)
+        ]
         bag = EmbeddingBag(tables[0], worker, mode="sum", padding_idx=0)
         wide, frozen, unused = (Embedding(table, worker) for table in tables[1:])
         frozen.eval()
@@ -155,7 +160,7 @@ class Modules(ClusterCase):
         self.assertEqual((pull.call_count, push.call_count), (1, 1))
         self.assertEqual(
             [table.pull([7, 0])[:, 0].tolist() for table in tables],
-            [[7, 0], [11, 3], [5, 0], [5, 0]],
+            [[3, 0], [-1, -3], [5, 0], [5, 0]],
         )
         with self.assertRaisesRegex(chainring.InvalidArgument, "same worker"):
             prefetch([(wide, ids), (Embedding(tables[1]), ids)])
