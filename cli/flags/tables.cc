@@ -167,7 +167,7 @@ void AddRetentionFlags(const Parser& command, std::optional<chainring::Retention
                [rules](Text value) { rules().sketch_bytes = ParseBytes(value); });
   flags.Option("--ttl", "SECONDS", "Erase rows that are not pushed for this long (never)",
                [rules](Text value) { rules().ttl = ParseSeconds(value); });
-  flags.Option("--max-rows", "N", "Beyond this, erase the least recently pushed (no bound)",
+  flags.Option("--max-rows", "N", "Beyond this, erase the least used rows (no bound)",
                [rules](Text value) { rules().max_rows = ParseWhole(value, 1); });
 }
 

@@ -62,7 +62,10 @@ void TableRetention::OnWritten(const TableSpec& spec, std::span<const Key> keys)
   if (keys.empty() || !(spec.retention.erases() || RecordsChanges(spec))) return;
   stamps_.Put(keys, {AdvanceClock(), spec.exports.last});
   rows_peak_ = std::max(rows_peak_, rows_.RowCount());
-  if (spec.retention.max_rows != 0) Evict(spec);
+  if (spec.retention.max_rows != 0) {
+    write_counts_.Add(spec, keys, rows_.RowCount(), bounds_.rows_max);
+    Evict(spec);
+  }
   // When memory is full, a row that reuses an erased row's memory also displaces a tombstone, or
   // the stamps would keep growing.
   if (memory_full_ && stamps_.size() > stamps_peak_ && stamps_.size() > rows_.RowCount()) {
@@ -113,6 +116,7 @@ void TableRetention::FindOldest(std::size_t count) {
   stamps_.VisitAll([&](Key key, const Stamp& stamp) {
     if (!stamp.erased) all.emplace_back(stamp.time, key);
   });
+  write_counts_.Spare(all, bounds_.rows_max);
   const auto end = all.begin() + static_cast<std::ptrdiff_t>(std::min(count, all.size()));
   std::nth_element(all.begin(), end, all.end());
   std::sort(all.begin(), end, std::greater());

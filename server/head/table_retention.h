@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "server/head/write_counts.h"
 #include "server/state/arc_state.h"
 
 namespace cr::server {
@@ -68,6 +69,7 @@ class TableRetention {
 
   // The candidates for eviction that FindOldest last found, with the oldest at the back.
   std::vector<std::pair<Duration, Key>> oldest_;
+  WriteCounts write_counts_;
 
   // A pass over the stamps, spread over time.
   struct Sweep {

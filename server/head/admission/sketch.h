@@ -18,11 +18,14 @@ class Sketch {
 
   // Counts the key once more. Returns at least its count since the last halving, up to 255.
   std::uint32_t Add(Key key);
+  std::uint32_t Count(Key key) const;
 
  private:
   struct alignas(64) Line {
     std::array<std::uint8_t, 64> counters{};
   };
+
+  std::size_t LineOf(std::uint64_t hash) const;
 
   std::vector<Line> lines_;
   std::size_t added_ = 0;
