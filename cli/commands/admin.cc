@@ -15,6 +15,7 @@
 #include "cli/output/terminal.h"
 #include "core/map/durability_names.h"
 #include "core/map/filters.h"
+#include "core/map/job_positions.h"
 #include "worker/admin/overview.h"
 #include "worker/admin/status_json.h"
 #include "worker/api/settings.h"
@@ -31,7 +32,7 @@ std::string TablesText(const ClusterReport& cluster) {
                                               "DELAY", "INIT", "FILTERS", "KEEPS", "UPDATER"}};
   for (const auto& [id, table] : cluster.map.tables) {
     const TableSpec& spec = table.spec;
-    if (spec.staged()) continue;
+    if (spec.staged() || IsPositionsTable(spec.name)) continue;
     const worker::Report::Table counts = worker::FindOrDefault(cluster.report.tables, id);
     rows.push_back({spec.name, Grouped(counts.rows), Grouped(counts.overflowed),
                     std::to_string(spec.dim), std::string(DtypeName(spec.dtype)),

@@ -19,6 +19,7 @@
 #include "cli/output/errors.h"
 #include "cli/output/terminal.h"
 #include "core/base/log.h"
+#include "core/map/job_positions.h"
 #include "learn/text/text.h"
 #include "worker/api/admin.h"
 #include "worker/api/transfer.h"
@@ -81,7 +82,8 @@ std::uint32_t ServersHeard(const worker::Report& report) {
 std::vector<std::string> TableNames(const ClusterMap& map) {
   std::vector<std::string> names;
   for (const auto& [id, table] : map.tables) {
-    if (!table.spec.staged()) names.push_back(table.spec.name);
+    if (table.spec.staged() || IsPositionsTable(table.spec.name)) continue;
+    names.push_back(table.spec.name);
   }
   return names;
 }

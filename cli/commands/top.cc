@@ -9,6 +9,7 @@
 #include "cli/output/errors.h"
 #include "cli/output/screen.h"
 #include "cli/output/terminal.h"
+#include "core/map/job_positions.h"
 #include "learn/text/text.h"
 #include "worker/admin/overview.h"
 #include "worker/admin/status_json.h"
@@ -104,7 +105,7 @@ class View {
   Section Tables(const Sample& now) const {
     Section rows{{"TABLE", "ROWS", "GROWTH/S", "DIM", "DELAY", "UPDATER"}};
     for (const auto& [id, table] : now.cluster.map.tables) {
-      if (table.spec.staged()) continue;
+      if (table.spec.staged() || IsPositionsTable(table.spec.name)) continue;
       const std::uint64_t count = FindOrDefault(now.cluster.report.tables, id).rows;
       std::string growth = "-";
       if (before_ && before_->cluster.report.tables.contains(id)) {

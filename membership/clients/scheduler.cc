@@ -20,6 +20,7 @@ constexpr std::uint64_t kChunksMax = std::uint64_t{1} << 40;
 constexpr std::size_t kAllInputsBytesMax = 12 * kMiB;
 // These are upper bounds on the sizes in an encoded map, not counting names.
 constexpr std::size_t kInputBytes = 40;
+constexpr std::size_t kSmallInputBytes = 19;  // Its numbers and lengths take one byte each.
 constexpr std::size_t kLeaseBytes = 18;
 
 }  // namespace
@@ -36,7 +37,10 @@ Status CheckInput(const InputInfo& input) {
 }
 
 std::size_t EncodedBytes(const InputInfo& input) {
-  return kInputBytes + input.group.size() + input.name.size() + input.open.size() * kLeaseBytes;
+  const std::size_t varying =
+      input.group.size() + input.name.size() + input.open.size() * kLeaseBytes;
+  const bool small = varying < 100 && input.chunks < 128 && Raw(input.table) < 128;
+  return varying + (small ? kSmallInputBytes : kInputBytes);
 }
 
 Status AdmitInputs(MapStore& map_store, std::size_t growth_bytes) {
@@ -64,6 +68,26 @@ Result<Scheduler::Job> Scheduler::JobOf(std::uint64_t session, std::uint32_t tab
   return Job{SessionId{session}, TableId{table}, map().GroupOf(SessionId{session})->name};
 }
 
+void Scheduler::IndexNewInputs() {
+  if (by_name_.size() > 2 * map().inputs.size() || indexed_bytes_ > kAllInputsBytesMax) {
+    by_name_.clear();
+    indexed_bytes_ = 0;
+    indexed_through_ = {};
+  }
+  for (auto at = map().inputs.upper_bound(indexed_through_); at != map().inputs.end(); ++at) {
+    const auto& [id, input] = *at;
+    by_name_[{input.table, input.group, input.name}] = indexed_through_ = id;
+    indexed_bytes_ += EncodedBytes(input);
+  }
+}
+
+const InputInfo* Scheduler::Find(const Job& job, const std::string& name) const {
+  const auto indexed = by_name_.find({job.table, std::string(job.group), name});
+  if (indexed == by_name_.end()) return nullptr;
+  const auto found = map().inputs.find(indexed->second);
+  return found == map().inputs.end() ? nullptr : &found->second;
+}
+
 Status Scheduler::Offer(std::uint64_t request, const pb::Request::OfferInputs& offer) {
   const Result<Job> job = JobOf(offer.session(), offer.table());
   if (!job.ok()) return job.status();
@@ -72,13 +96,12 @@ Status Scheduler::Offer(std::uint64_t request, const pb::Request::OfferInputs& o
   std::uint64_t& latest = watch_.Latest(job->worker, RequestKind::kOffer, job->table);
   if (request <= latest) return request == latest ? Ok() : Superseded();
 
+  IndexNewInputs();
   absl::flat_hash_map<std::string_view, std::uint64_t> known;
-  for (const auto& [id, input] : map().inputs) {
-    if (job->Has(input)) known.emplace(input.name, input.chunks);
-  }
   std::vector<InputInfo> added;
   std::size_t bytes = 0;
   for (const pb::Request::OfferInputs::Input& input : offer.inputs()) {
+    if (const InputInfo* old = Find(*job, input.name())) known.emplace(old->name, old->chunks);
     const auto [entry, fresh] = known.emplace(input.name(), input.chunks());
     if (entry->second != input.chunks()) {
       return Fail(Code::kInvalidArgument,
@@ -92,11 +115,14 @@ Status Scheduler::Offer(std::uint64_t request, const pb::Request::OfferInputs& o
     bytes += EncodedBytes(added.back());
     if (bytes > kAllInputsBytesMax) break;
   }
-  if (!added.empty()) CR_RETURN_IF_ERROR(AdmitInputs(map_store_, bytes));
+  if (!added.empty()) {
+    const bool fits = indexed_bytes_ + bytes <= kAllInputsBytesMax;
+    CR_RETURN_IF_ERROR(fits ? map_store_.Admit(bytes) : AdmitInputs(map_store_, bytes));
+  }
   for (InputInfo& input : added) {
-    ClusterMap& draft = map_store_.Edit();
-    draft.root.last_input = Next(draft.root.last_input);
-    draft.inputs.emplace_hint(draft.inputs.end(), draft.root.last_input, std::move(input));
+    InputId& last = map_store_.EditAllButInputs().root.last_input;
+    last = Next(last);
+    map_store_.EditInput(last) = std::move(input);
   }
   latest = request;
   return Ok();
@@ -114,25 +140,32 @@ Status Scheduler::Forget(const pb::Request::ForgetInputs& forget) {
   return Ok();
 }
 
-Scheduler::Choice Scheduler::Choose(const Job& job) const {
+Scheduler::Choice Scheduler::Choose(const Job& job, const pb::Request::TakeChunk& take) const {
   Choice choice;
   const auto note = [](Chunk& first, InputId input, std::uint64_t index) {
     if (first.input == InputId{}) first = {input, index};
   };
-  for (const auto& [id, input] : map().inputs) {
-    if (input.done() == input.chunks || !job.Has(input)) continue;
+  const auto consider = [&](InputId id, const InputInfo& input) {
+    if (input.done() == input.chunks || !job.Has(input)) return;
     for (const InputInfo::Lease& lease : input.open) {
       if (lease.worker == job.worker) note(choice.held, id, lease.chunk);
       if (map().Find(lease.worker) == nullptr) note(choice.abandoned, id, lease.chunk);
     }
     if (input.next < input.chunks) note(choice.fresh, id, input.next);
+  };
+  if (take.among().empty()) {
+    for (const auto& [id, input] : map().inputs) consider(id, input);
+  }
+  for (const std::uint64_t id : take.among()) {
+    const auto found = map().inputs.find(InputId{id});
+    if (found != map().inputs.end()) consider(found->first, found->second);
   }
   return choice;
 }
 
 Status Scheduler::Reassign(const Job& job, Chunk chunk) {
   CR_RETURN_IF_ERROR(map_store_.Admit(kLeaseBytes));
-  InputInfo& input = map_store_.Edit().inputs.at(chunk.input);
+  InputInfo& input = map_store_.EditInput(chunk.input);
   for (InputInfo::Lease& lease : input.open) {
     if (lease.chunk == chunk.index) lease.worker = job.worker;
   }
@@ -144,7 +177,7 @@ Status Scheduler::Reassign(const Job& job, Chunk chunk) {
 
 Status Scheduler::AssignFresh(const Job& job, Chunk chunk) {
   CR_RETURN_IF_ERROR(map_store_.Admit(kLeaseBytes));
-  InputInfo& input = map_store_.Edit().inputs.at(chunk.input);
+  InputInfo& input = map_store_.EditInput(chunk.input);
   input.open.push_back({input.next++, job.worker});
   return Ok();
 }
@@ -156,7 +189,7 @@ Status Scheduler::Take(std::uint64_t request, const pb::Request::TakeChunk& take
   std::uint64_t& latest = watch_.Latest(job->worker, RequestKind::kTake, job->table);
   if (request < latest) return Superseded();
 
-  const Choice choice = Choose(*job);
+  const Choice choice = Choose(*job, take);
   Chunk chunk = choice.held;
   // A repeated request takes no new chunk. The original may have been answered already, and then
   // nobody would work on that chunk.
@@ -167,6 +200,7 @@ Status Scheduler::Take(std::uint64_t request, const pb::Request::TakeChunk& take
     } else if (choice.fresh.input != InputId{}) {
       chunk = choice.fresh;
       CR_RETURN_IF_ERROR(AssignFresh(*job, chunk));
+      response.mutable_chunk()->set_fresh(true);
     }
   }
   latest = request;
@@ -187,7 +221,12 @@ Status Scheduler::Finish(const pb::Request::FinishChunk& finish) {
   const std::vector<InputInfo::Lease>& open = found->second.open;
   if (std::find(open.begin(), open.end(), lease) == open.end()) return Ok();
   CR_RETURN_IF_ERROR(map_store_.Admit());
-  std::erase(map_store_.Edit().inputs.at(found->first).open, lease);
+  std::vector<InputInfo::Lease>& leases = map_store_.EditInput(found->first).open;
+  if (finish.give_back()) {
+    std::replace(leases.begin(), leases.end(), lease, InputInfo::Lease{lease.chunk});
+  } else {
+    std::erase(leases, lease);
+  }
   return Ok();
 }
 

@@ -1,8 +1,12 @@
 #pragma once
 
+#include <absl/container/flat_hash_map.h>
+
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <string_view>
+#include <tuple>
 
 #include "core/proto/manager.pb.h"
 #include "membership/clients/session_watch.h"
@@ -53,13 +57,20 @@ class Scheduler {
 
   const ClusterMap& map() const { return map_store_.draft(); }
   Result<Job> JobOf(std::uint64_t session, std::uint32_t table) const;
-  Choice Choose(const Job& job) const;
+  // Brings `by_name_` and `indexed_bytes_` up to date, in time that follows the new inputs.
+  void IndexNewInputs();
+  const InputInfo* Find(const Job& job, const std::string& name) const;
+  Choice Choose(const Job& job, const pb::Request::TakeChunk& take) const;
   Status Reassign(const Job& job, Chunk chunk);
   Status AssignFresh(const Job& job, Chunk chunk);
 
   MapStore& map_store_;
   const Sessions& sessions_;
   SessionWatch& watch_;
+  // These two may still count inputs that are gone.
+  absl::flat_hash_map<std::tuple<TableId, std::string, std::string>, InputId> by_name_;
+  std::size_t indexed_bytes_ = 0;
+  InputId indexed_through_{};
 };
 
 }  // namespace cr::membership

@@ -333,7 +333,7 @@ Status Sessions::Suspend(SessionId session, std::uint64_t request, bool suspende
                 group.name, table->name);
   }
   CR_RETURN_IF_ERROR(map_store_.Admit());
-  for (WorkerInfo& worker : map_store_.Edit().groups.at(id).workers) {
+  for (WorkerInfo& worker : map_store_.EditAllButInputs().groups.at(id).workers) {
     if (worker.session == session) worker = changed;
   }
   barriers_.Recheck(id);

@@ -5,6 +5,7 @@
 
 #include "core/base/limits.h"
 #include "core/base/log.h"
+#include "core/map/job_positions.h"
 #include "membership/servers/plugins.h"
 
 namespace cr::membership {
@@ -82,6 +83,8 @@ void ReconcileGivenValues(const pb::Request::ConfigureTable& changes, const Tabl
 }
 
 void Remove(ClusterMap& draft, TableId table) {
+  const TableId positions = draft.TableNamed(PositionsTableName(table));
+  if (positions > table && !draft.Find(table)->staged()) Remove(draft, positions);
   draft.tables.erase(table);
   for (auto& [id, group] : draft.groups) std::erase(group.tables, table);
   std::erase_if(draft.inputs, [&](const auto& input) { return input.second.table == table; });

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/map/job_positions.h"
 #include "core/proto/manager.pb.h"
 #include "membership/chains/chain_keeper.h"
 #include "membership/state/plurals.h"
@@ -218,7 +219,7 @@ void WriteReport(const MapStore& map_store, const ServerRegistry& registry,
     }
   }
   for (const auto& [id, info] : map.tables) {
-    if (info.spec.staged()) continue;
+    if (info.spec.staged() || IsPositionsTable(info.spec.name)) continue;
     pb::Report::Table& table = *report.add_tables();
     table.set_id(Raw(id));
     table.set_rows(tables[id].rows);

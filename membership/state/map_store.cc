@@ -31,6 +31,16 @@ void MapStore::Clear() {
 }
 
 ClusterMap& MapStore::Edit() {
+  edited_inputs_.reset();
+  return EditAllButInputs();
+}
+
+InputInfo& MapStore::EditInput(InputId id) {
+  if (edited_inputs_) edited_inputs_->insert(id);
+  return EditAllButInputs().inputs[id];
+}
+
+ClusterMap& MapStore::EditAllButInputs() {
   edited_ = true;
   bytes_exact_ = false;
   return draft_;
@@ -54,11 +64,36 @@ Status MapStore::Admit(std::size_t growth_bytes) {
   return Ok();
 }
 
+std::optional<Bytes> MapStore::EncodeChanges() {
+  using Inputs = std::map<InputId, InputInfo>;
+  const std::optional<std::set<InputId>> edited =
+      std::exchange(edited_inputs_, std::set<InputId>());
+  const auto leave_only_edited = [&](Inputs& inputs) {
+    Inputs few;
+    for (const InputId id : *edited) {
+      if (const auto found = inputs.find(id); found != inputs.end()) few.insert(*found);
+    }
+    return std::exchange(inputs, std::move(few));
+  };
+  Inputs of_draft = edited ? leave_only_edited(draft_.inputs) : Inputs();
+  Inputs of_committed = edited ? leave_only_edited(committed_.inputs) : Inputs();
+  std::optional<Bytes> update;
+  if (draft_ != committed_) {
+    draft_.version = next_version();
+    update = EncodeUpdate(committed_, draft_);
+  }
+  if (edited) {
+    draft_.inputs = std::move(of_draft);
+    committed_.inputs = std::move(of_committed);
+  }
+  return update;
+}
+
 bool MapStore::Commit() {
   CR_CHECK(!writing());
-  if (starting_ || !std::exchange(edited_, false) || draft_ == committed_) return false;
-  draft_.version = next_version();
-  update_ = EncodeUpdate(committed_, draft_);
+  if (starting_ || !std::exchange(edited_, false)) return false;
+  update_ = EncodeChanges();
+  if (!update_) return false;
   // The update is checked before it is stored, since an invalid map could not be loaded again.
   const Result<MapChanges> changes = ApplyUpdate(*update_, committed_);
   CR_CHECK(changes.ok() && changes->applied);

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <set>
 
 #include "core/map/map_cache.h"
 #include "storage/disk.h"
@@ -26,6 +27,10 @@ class MapStore {
   const ClusterMap& draft() const { return draft_; }
   MapVersion next_version() const { return Next(draft_.version); }
   ClusterMap& Edit();
+  // After Edit, a commit compares every input, of which a job may have very many. Changes that are
+  // made for each chunk therefore use these two. The second adds the input if there is none.
+  ClusterMap& EditAllButInputs();
+  InputInfo& EditInput(InputId id);
 
   // While the manager is starting, nothing is committed and clients' changes are refused.
   bool starting() const { return starting_; }
@@ -45,6 +50,9 @@ class MapStore {
   Result<bool> Publish();
 
  private:
+  // Gives the draft the next version and returns its changes, unless there are none.
+  std::optional<Bytes> EncodeChanges();
+
   storage::Disk& disk_;
   storage::MapLog log_{"manager"};
   ClusterMap draft_;
@@ -53,6 +61,8 @@ class MapStore {
   std::optional<Bytes> update_;
   std::optional<Status> written_;
   bool edited_ = false;
+  // The inputs that may differ from the committed ones, or nothing if any may.
+  std::optional<std::set<InputId>> edited_inputs_;
   bool starting_ = true;
   // An upper bound on the size of the encoded draft, not counting what servers and chains have
   // added since it was last measured.

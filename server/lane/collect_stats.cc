@@ -1,4 +1,5 @@
 #include "server/lane/collect_stats.h"
+#include "core/map/job_positions.h"
 
 #include <algorithm>
 
@@ -22,7 +23,7 @@ LaneStats CollectArcStats(const ArcTable& arcs, const ArcContext& context) {
     }
   }
   for (const auto& [id, table] : context.map.tables) {
-    if (table.spec.staged()) continue;
+    if (table.spec.staged() || IsPositionsTable(table.spec.name)) continue;
     const auto overflowed = context.overflowed.find(id);
     stats.tables[table.spec.name] = {
         context.counters.CountsOf(id),

@@ -1,6 +1,7 @@
 // chainring::Job, against a real manager and real servers.
 #include <chainring/job.h>
 
+#include "core/map/job_positions.h"
 #include "tests/worker/sdk_fixture.h"
 
 namespace chainring {
@@ -62,6 +63,84 @@ TEST_F(Jobs, TensOfThousandsOfInputsAreOfferedAndForgotten) {
   EXPECT_EQ(Said(job), "1 of 2");
   EXPECT_LT(cr::worker::GetReport(client_).map.inputs.size(), 10);
   EXPECT_EQ(job.Take().value_or(Job::Chunk{}).input, "last");
+}
+
+TEST_F(Jobs, AWorkerTakesOnlyWhatItWantsAndMayGiveItBack) {
+  const Table table = client_.Table(name_);
+  Worker first = client_.Join(name_);
+  Worker second = client_.Join(name_);
+  Job picky(first, table);
+  Job other(second, table);
+  Inputs inputs;
+  for (int i = 0; i < 100; ++i) inputs.push_back({std::to_string(i)});
+  picky.Offer(inputs);
+  const auto is_last = [](const std::string& input) { return input == "99"; };
+  const Job::Chunk chunk = picky.TakeIf(is_last).value();
+  EXPECT_EQ(chunk.input, "99");
+  EXPECT_FALSE(other.TakeIf(is_last));
+  EXPECT_EQ(other.Inputs().back().taken, 1);
+  picky.Push(0, 7, {{table, Keys{1}, Floats{1}}});
+  picky.GiveBack(chunk);
+  EXPECT_EQ(Said(picky), "0 of 100");
+  EXPECT_TRUE(other.TakeIf(is_last));
+  EXPECT_THAT(other.Positions(), ElementsAre(7));
+}
+
+// The table of positions is hidden, but its name opens it.
+Table PositionsOf(Client& client, const std::string& table) {
+  return client.OpenTable(
+      cr::PositionsTableName(cr::worker::GetReport(client).map.TableNamed(table)));
+}
+
+TEST_F(Jobs, APushThatReachedOnlySomeArcsIsCompletedAndNotRepeated) {
+  const Table table = client_.Table(name_);
+  Keys keys;
+  for (Key key = 0; key < 1000; ++key) keys.push_back(key);
+  const Floats ones(keys.size(), 1);
+  const auto stored = [](const Table& of) {
+    Keys all;
+    of.Scan([&](std::span<const Key> some, std::span<const float>) {
+      all.insert(all.end(), some.begin(), some.end());
+      return true;
+    });
+    return all;
+  };
+  {
+    Worker worker = client_.Join(name_);
+    Job job(worker, table);
+    job.Offer(Inputs{{"a", 1}});
+    ASSERT_TRUE(job.Take());
+    EXPECT_THAT(job.Positions(), ElementsAre(0));
+    job.Push(0, 10, {{table, keys, ones}}).Wait();
+  }
+  // Takes that push back on one arc, as if its worker had died before sending it there.
+  const Table positions = PositionsOf(client_, name_);
+  const cr::Ring ring = cr::worker::GetReport(client_).map.ring();
+  const Key position = stored(positions).at(0);
+  Keys missed = keys;
+  std::erase_if(missed,
+                [&](Key key) { return ring.ArcOfSparse(key) != ring.ArcOfSparse(position); });
+  ASSERT_FALSE(missed.empty());
+  table.Erase(missed).Wait();
+  positions.Erase(Keys{position}).Wait();
+
+  Worker worker = client_.Join(name_);
+  Job job(worker, table);
+  const Job::Chunk chunk = job.Take().value();
+  EXPECT_THAT(job.Positions(), ElementsAre(0, 10));
+  job.Push(0, 10, {{table, keys, ones}}).Wait();
+  EXPECT_EQ(table.Pull(keys), ones);
+  // A push that leaves a gap changes nothing.
+  EXPECT_THROW(job.Push(11, 20, {{table, keys, ones}}).Wait(), InvalidArgument);
+  job.Push(10, 20, {{table, keys, ones}});
+  job.Done(chunk);
+  worker.Flush();
+  EXPECT_EQ(table.Pull(keys), Floats(keys.size(), 2));
+  EXPECT_TRUE(stored(positions).empty());
+
+  for (const TableSettings& listed : client_.Tables()) EXPECT_NE(listed.name, positions.Name());
+  client_.DropTable(name_);
+  EXPECT_THROW(client_.OpenTable(positions.Name()), NotFound);
 }
 
 TEST_F(Jobs, MistakesAreNamed) {

@@ -4,6 +4,7 @@
 
 #include "core/map/durability_names.h"
 #include "core/map/filters.h"
+#include "core/map/job_positions.h"
 #include "worker/admin/overview.h"
 
 namespace cr::worker {
@@ -21,7 +22,7 @@ Json TablesJson(const ClusterReport& cluster) {
   Json tables = Json::array();
   for (const auto& [id, table] : cluster.map.tables) {
     const TableSpec& spec = table.spec;
-    if (spec.staged()) continue;
+    if (spec.staged() || cr::IsPositionsTable(spec.name)) continue;
     const Report::Table counts = FindOrDefault(cluster.report.tables, id);
     tables.push_back(Json::object({
         {"name", spec.name},

@@ -9,6 +9,7 @@
 #include <random>
 
 #include "core/base/log.h"
+#include "core/map/job_positions.h"
 #include "transport/stream/tls.h"
 #include "worker/api/closing.h"
 #include "worker/api/process_exit.h"
@@ -134,7 +135,11 @@ const cr::ClusterMap& FreshMap(ClientState& client, Driver::Lock& lock) {
 }  // namespace
 
 Table Client::Table(const std::string& name, const TableOptions& options) {
-  const std::shared_ptr<ClientState>& state = Access::Of(*this);
+  return internal::OpenOrCreate(Access::Of(*this), name, options);
+}
+
+Table internal::OpenOrCreate(const std::shared_ptr<ClientState>& state, const std::string& name,
+                             const TableOptions& options) {
   const cr::TableSpec wanted = ValueOrThrow(cr::worker::SpecOf(name, options));
   Driver::Lock lock = state->driver.lock();
   const cr::worker::ManagerPtr op = state->node().manager().CreateTable(wanted);
@@ -228,7 +233,8 @@ std::vector<TableSettings> Client::Tables() {
   Driver::Lock lock = client.driver.lock();
   std::vector<TableSettings> tables;
   for (const auto& [id, table] : FreshMap(client, lock).tables) {
-    if (!table.spec.staged()) tables.push_back(cr::worker::SettingsOf(table.spec));
+    if (table.spec.staged() || cr::IsPositionsTable(table.spec.name)) continue;
+    tables.push_back(cr::worker::SettingsOf(table.spec));
   }
   return tables;
 }

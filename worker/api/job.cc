@@ -21,6 +21,8 @@ using internal::ThrowIfError;
 
 // Keeps a request far below the largest frame, and the manager's turn short.
 constexpr std::size_t kOfferBytesMax = cr::kMiB;
+// A take names this many inputs, so that workers who ask at the same time all get a chunk.
+constexpr std::size_t kCandidatesMax = 32;
 
 // One call of a Job, under the driver's lock and one deadline.
 class Call {
@@ -39,8 +41,20 @@ class Call {
   template <typename Visit>
   void ForEachInput(Visit visit) const {
     for (const auto& [id, input] : map().inputs) {
-      if (input.table == table_.id && input.group == group_) visit(id, input);
+      if (Has(input)) visit(id, input);
     }
+  }
+
+  bool Has(const InputInfo& input) const {
+    return input.table == table_.id && input.group == group_;
+  }
+
+  // Whether Take could give this worker a chunk of the input.
+  bool HasChunkToTake(const InputInfo& input) const {
+    const auto free = [&](const InputInfo::Lease& lease) {
+      return lease.worker == session() || map().Find(lease.worker) == nullptr;
+    };
+    return input.next < input.chunks || std::ranges::any_of(input.open, free);
   }
 
   void Flush() { Wait(*state_.worker->Flush()); }
@@ -171,27 +185,94 @@ void Job::ForgetAllBut(std::span<const std::string> names, OptionalTimeout timeo
   if (!forget.inputs().empty()) call.Ask(request, forget);
 }
 
-std::optional<Job::Chunk> Job::Take(OptionalTimeout timeout) {
+std::optional<Job::Chunk> Job::Take(OptionalTimeout timeout) { return TakeAmong({}, timeout); }
+
+std::optional<Job::Chunk> Job::TakeIf(const std::function<bool(const std::string&)>& wanted,
+                                      OptionalTimeout timeout) {
+  std::vector<std::uint64_t> among;
+  for (std::uint64_t after = 0; among.empty();) {
+    // `wanted` is the application's code, which must not run under the driver's lock.
+    std::vector<std::pair<std::uint64_t, std::string>> candidates;
+    {
+      const Call call(*worker_, table_, group_, timeout);
+      call.Check();
+      const auto& inputs = call.map().inputs;
+      for (auto at = inputs.upper_bound(InputId{listed_through_}); at != inputs.end(); ++at) {
+        listed_through_ = Raw(at->first);
+        if (call.Has(at->second)) unfinished_.insert(unfinished_.end(), listed_through_);
+      }
+      auto at = unfinished_.upper_bound(after);
+      while (at != unfinished_.end() && candidates.size() < kCandidatesMax) {
+        const auto found = inputs.find(InputId{*at});
+        if (found == inputs.end() || found->second.done() == found->second.chunks) {
+          at = unfinished_.erase(at);
+          continue;
+        }
+        after = *at++;
+        if (call.HasChunkToTake(found->second)) candidates.emplace_back(after, found->second.name);
+      }
+    }
+    if (candidates.empty()) return std::nullopt;
+    for (const auto& [id, name] : candidates) {
+      if (wanted(name)) among.push_back(id);
+    }
+  }
+  return TakeAmong(among, timeout);
+}
+
+std::optional<Job::Chunk> Job::TakeAmong(std::span<const std::uint64_t> inputs,
+                                         OptionalTimeout timeout) {
   Call call(*worker_, table_, group_, timeout);
   cr::pb::Request request;
+  request.mutable_take_chunk()->mutable_among()->Add(inputs.begin(), inputs.end());
   const cr::pb::Response response = call.Ask(request, *request.mutable_take_chunk());
   if (!response.has_chunk()) return std::nullopt;
   taken_ = {response.chunk().name(), response.chunk().index()};
   taken_input_ = response.chunk().input();
+  taken_fresh_ = response.chunk().fresh();
+  position_keys_.clear();
   return taken_;
 }
 
-void Job::Done(const Chunk& chunk, OptionalTimeout timeout) {
-  Call call(*worker_, table_, group_, timeout);
-  call.Check();
+void Job::Done(const Chunk& chunk, OptionalTimeout timeout) { Finish(chunk, false, timeout); }
+void Job::GiveBack(const Chunk& chunk, OptionalTimeout timeout) { Finish(chunk, true, timeout); }
+
+void Job::Finish(const Chunk& chunk, bool give_back, OptionalTimeout timeout) {
   const bool taken =
       taken_input_ != 0 && chunk.input == taken_.input && chunk.index == taken_.index;
-  cr::pb::Request request;
-  cr::pb::Request::FinishChunk& finish = *request.mutable_finish_chunk();
-  finish.set_input(taken ? taken_input_ : Raw(InputOf(chunk, call)));
-  finish.set_index(chunk.index);
-  call.Flush();
-  call.Ask(request, finish);
+  {
+    Call call(*worker_, table_, group_, timeout);
+    call.Check();
+    cr::pb::Request request;
+    cr::pb::Request::FinishChunk& finish = *request.mutable_finish_chunk();
+    finish.set_input(taken ? taken_input_ : Raw(InputOf(chunk, call)));
+    finish.set_index(chunk.index);
+    finish.set_give_back(give_back);
+    call.Flush();
+    call.Ask(request, finish);
+  }
+  if (!taken || give_back || position_keys_.empty()) return;
+  // The positions go only once the manager has the chunk as done. Without them, a worker that took
+  // it over would start from its first row. A suspended worker cannot write.
+  const std::vector<Key> keys = std::exchange(position_keys_, {});
+  const internal::WorkerState& worker = Access::Of(*worker_);
+  if (const Driver::Lock lock = worker.client->driver.lock();
+      !worker.worker->CheckPush({Access::Of(*positions_).id}).ok()) {
+    return;
+  }
+  internal::Requests(*positions_, worker).Write(cr::WriteKind::kErase, cr::Keys::List(keys), {});
+}
+
+std::vector<Job::InputProgress> Job::Inputs() const {
+  std::vector<InputProgress> inputs;
+  const Call call(*worker_, table_, group_, {});
+  call.ForEachInput([&](InputId, const InputInfo& input) {
+    const auto taken = std::ranges::count_if(input.open, [&](const InputInfo::Lease& lease) {
+      return call.map().Find(lease.worker) != nullptr;
+    });
+    inputs.push_back({input.name, {input.chunks, input.done()}, static_cast<std::uint64_t>(taken)});
+  });
+  return inputs;
 }
 
 Job::Progress Job::GetProgress() const {

@@ -159,6 +159,10 @@ class Requests {
   Requester requester_;
 };
 
+// Does the work of Client::Table.
+Table OpenOrCreate(const std::shared_ptr<ClientState>& state, const std::string& name,
+                   const TableOptions& options);
+
 // Makes the change after the calling thread's earlier calls on the table.
 cr::Status ChangeTable(ClientState& client, Driver::Lock& lock, cr::TableId table,
                        const cr::worker::TableChange& change);

@@ -2,6 +2,7 @@
 
 #include <ctime>
 
+#include "core/map/job_positions.h"
 #include "worker/api/transfer.h"
 #include "worker/backup/formats/messages.h"
 #include "worker/backup/formats/snapshot_folder.h"
@@ -39,7 +40,8 @@ Manifest Save(const Task& task, const chainring::Client& client, SnapshotWriter&
   Manifest manifest{std::time(nullptr)};
   const ClusterMap before = worker::CurrentMap(client);
   for (const auto& [id, table] : before.tables) {
-    if (!table.spec.staged()) manifest.tables[id] = table.spec;
+    if (!table.spec.staged() && !IsPositionsTable(table.spec.name))
+      manifest.tables[id] = table.spec;
   }
   Recorder recorder(task, writer, manifest.tables, before.settings().arcs);
   worker::CaptureArcs(client, recorder);

@@ -1,6 +1,7 @@
 #include "server/head/admission/write_admission.h"
 
 #include "core/base/probe.h"
+#include "server/head/admission/position_check.h"
 
 namespace cr::server {
 namespace {
@@ -29,11 +30,17 @@ Admission WriteAdmission::AdmitWrite(Write& write) {
   // A rank is never held back: it would wait for a commit that needs its own push, a deadlock.
   const bool may_wait = limited && write.sequential_table == TableId{};
   if (may_wait && MustWait(write)) return Admission::kRetryLater;
+  const bool positioned = HasPosition(write);
+  if (positioned) CheckPosition(write);
   for (TableRun& run : write.runs) {
+    // A position takes no lasting memory, and a full server must still update the rows it has.
+    if (positioned && &run == &write.runs.back()) break;
     if (run.keys.count == 0 || (!limited && run.spec->retention.admit_after == 0)) continue;
     AdmitRows(write, run);
     if (may_wait) memory_.NoteInTransit(DeltaBytes(run));
   }
+  // A position must not advance without its rows.
+  if (positioned && !write.refusal.ok()) write.runs = {};
   return Admission::kAdmitted;
 }
 
