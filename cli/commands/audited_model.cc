@@ -28,12 +28,13 @@ class AuditedModel::AuditedMember final : public Member {
     RecordStall(*model_.longest_stall_us_, start);
   }
 
-  void Push(std::span<const std::uint64_t> keys, std::span<const float> gradient) override {
+  void Push(const learn::Update& update) override {
+    const std::span<const std::uint64_t> keys = update.keys;
     const auto record = [longest = model_.longest_stall_us_, start = Clock::now()](const auto&) {
       RecordStall(*longest, start);
     };
     ones_.resize(keys.size(), 1);
-    pushes_.push_back(worker_.Push(model_.weights_, keys, gradient));
+    pushes_.push_back(worker_.Push(model_.weights_, keys, update.gradient));
     pushes_.back().Then(record);
     pushes_.push_back(worker_.Push(model_.counts_, keys, ones_));
     pushes_.back().Then(record);

@@ -22,7 +22,7 @@ class AuditedModel final : public learn::Model {
   explicit AuditedModel(chainring::Client& client);
 
   std::optional<learn::Schema> StoredSchema() override { return std::nullopt; }
-  void Prepare(const learn::Schema&) override {}
+  bool Prepare(const learn::Schema&, const learn::Start&) override { return false; }
   std::unique_ptr<Member> Join(std::uint32_t rank, std::uint32_t size) override;
   void Pull(std::span<const std::uint64_t> keys, std::span<float> weights) override;
 

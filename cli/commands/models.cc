@@ -19,9 +19,18 @@ constexpr const char* kPhaseNames[] = {"reading", "training", "testing"};
 constexpr std::chrono::seconds kJsonProgressInterval{1};
 // Bad input is reported promptly even where there is no cluster to ask.
 constexpr chainring::Seconds kProbeTimeout{3};
+// A run that shares no job holds up nobody else, so its sessions may outlast a long pause. A
+// sequential table is the exception, since it takes one group at a time.
+constexpr chainring::Seconds kPauseMax = std::chrono::hours(24);
+constexpr chainring::Seconds kSequentialPauseMax = std::chrono::hours(1);
+
+bool IsOfClasses(const learn::Evaluation& evaluation) {
+  return evaluation.loss == learn::Loss::kLogistic;
+}
 
 std::optional<double> LogLoss(const learn::Evaluation& evaluation) {
-  return evaluation.examples > 0 ? std::optional(evaluation.log_loss) : std::nullopt;
+  return evaluation.examples > 0 && IsOfClasses(evaluation) ? std::optional(evaluation.log_loss)
+                                                            : std::nullopt;
 }
 
 Json JobJson(const learn::JobProgress& job) {
@@ -40,6 +49,7 @@ Json ProgressJson(const learn::TrainProgress& progress) {
                         {"auc", progress.recent.auc},
                         {"skipped_rows", progress.skipped_rows},
                         {"skipped_files", progress.skipped_files}};
+  if (!IsOfClasses(progress.recent)) members.emplace_back("rmse", progress.recent.rmse);
   if (progress.job) members.emplace_back("job", JobJson(*progress.job));
   return Json::Object(members);
 }
@@ -90,7 +100,7 @@ class ProgressPrinter {
 bool TableSettlesColumns(ClientFlags client, const std::string& table) {
   client.connect.timeout = std::min(client.connect.timeout, kProbeTimeout);
   try {
-    return learn::HasInputSettings(Connection(client).client(), table);
+    return learn::StoredLoss(Connection(client).client(), table).has_value();
   } catch (const chainring::Error&) {
     return false;
   }
@@ -98,11 +108,38 @@ bool TableSettlesColumns(ClientFlags client, const std::string& table) {
 
 const char* ModelName(const learn::TrainReport& report) { return report.factors > 0 ? "fm" : "lr"; }
 
+Json::Members EvaluationMembers(const learn::Evaluation& evaluation) {
+  if (!IsOfClasses(evaluation)) {
+    return {{"examples", evaluation.examples},
+            {"deviance", evaluation.log_loss},
+            {"rmse", evaluation.rmse},
+            {"mae", evaluation.mae}};
+  }
+  return {{"examples", evaluation.examples},
+          {"log_loss", evaluation.log_loss},
+          {"auc", evaluation.auc},
+          {"accuracy", evaluation.accuracy}};
+}
+
 Json EvaluationJson(const learn::Evaluation& evaluation) {
-  return Json::Object({{"examples", evaluation.examples},
-                       {"log_loss", evaluation.log_loss},
-                       {"auc", evaluation.auc},
-                       {"accuracy", evaluation.accuracy}});
+  return Json::Object(EvaluationMembers(evaluation));
+}
+
+// The evaluations are all of one model, and there is at least one.
+std::string EvaluationTable(const std::vector<std::pair<const char*, learn::Evaluation>>& named) {
+  std::vector<std::vector<std::string>> rows{{"", "ROWS", "LOG-LOSS", "AUC", "ACCURACY"}};
+  if (!IsOfClasses(named[0].second)) rows[0] = {"", "ROWS", "DEVIANCE", "RMSE", "MAE"};
+  for (const auto& [name, each] : named) {
+    if (IsOfClasses(each)) {
+      rows.push_back({name, Grouped(each.examples), fmt::format("{:.4f}", each.log_loss),
+                      each.auc ? fmt::format("{:.4f}", *each.auc) : "-",
+                      fmt::format("{:.4f}", each.accuracy)});
+    } else {
+      rows.push_back({name, Grouped(each.examples), fmt::format("{:.5g}", each.log_loss),
+                      fmt::format("{:.5g}", each.rmse), fmt::format("{:.5g}", each.mae)});
+    }
+  }
+  return Columns(rows);
 }
 
 Json ReportJson(const std::string& table, const learn::TrainReport& report,
@@ -111,6 +148,8 @@ Json ReportJson(const std::string& table, const learn::TrainReport& report,
       {"table", table},
       {"model", ModelName(report)},
       {"factors", report.factors},
+      {"loss", learn::LossName(report.loss)},
+      {"exact", report.exact},
       {"format", learn::FormatName(report.format)},
       {"examples", report.examples},
       {"epochs", report.epochs},
@@ -124,6 +163,8 @@ Json ReportJson(const std::string& table, const learn::TrainReport& report,
       {"stopped", report.stopped},
       {"progressive", EvaluationJson(report.progressive)},
       {"recent", EvaluationJson(report.recent)}};
+  if (!report.classes.empty())
+    members.emplace_back("classes", Json::Array({report.classes[0], report.classes[1]}));
   if (report.job) members.emplace_back("job", JobJson(*report.job));
   if (report.test) members.emplace_back("test", EvaluationJson(*report.test));
   return Json::Object(members);
@@ -134,6 +175,7 @@ std::string Summary(const learn::TrainOptions& options, const learn::TrainReport
                                  report.stopped ? "Stopped after training" : "Trained",
                                  options.table, Counted(report.examples, "example"), report.seconds,
                                  Counted(report.epochs, "epoch"), learn::FormatName(report.format));
+  if (report.exact) text += "The input is small, so its best weights were then computed exactly.\n";
   if (report.skipped_rows > 0) {
     text += fmt::format("Skipped {}.\n", Counted(report.skipped_rows, "bad row"));
   }
@@ -146,16 +188,12 @@ std::string Summary(const learn::TrainOptions& options, const learn::TrainReport
                         Grouped(report.job->done), Counted(report.job->chunks, "chunk"),
                         finished ? ", and is finished" : "; the same command resumes it");
   }
-  std::vector<std::vector<std::string>> rows{{"", "ROWS", "LOG-LOSS", "AUC", "ACCURACY"}};
-  const auto add = [&](const char* name, const learn::Evaluation& evaluation) {
-    rows.push_back({name, Grouped(evaluation.examples), fmt::format("{:.4f}", evaluation.log_loss),
-                    evaluation.auc ? fmt::format("{:.4f}", *evaluation.auc) : "-",
-                    fmt::format("{:.4f}", evaluation.accuracy)});
-  };
-  if (report.progressive.examples > 0) add("progressive", report.progressive);
-  if (report.epochs == 1 && report.recent.examples < report.examples) add("recent", report.recent);
-  if (report.test) add("test", *report.test);
-  return rows.size() > 1 ? text + "\n" + Columns(rows) : text;
+  std::vector<std::pair<const char*, learn::Evaluation>> named;
+  if (report.progressive.examples > 0) named.emplace_back("progressive", report.progressive);
+  if (report.epochs == 1 && report.recent.examples < report.examples)
+    named.emplace_back("recent", report.recent);
+  if (report.test) named.emplace_back("test", *report.test);
+  return named.empty() ? text : text + "\n" + EvaluationTable(named);
 }
 
 }  // namespace
@@ -163,7 +201,8 @@ std::string Summary(const learn::TrainOptions& options, const learn::TrainReport
 std::string Describe(const learn::TrainProgress& progress) {
   std::string text = fmt::format("{}  {}/s", Counted(progress.examples, "row"),
                                  Grouped(static_cast<std::uint64_t>(progress.examples_per_second)));
-  if (progress.recent.examples > 0) text += fmt::format("  loss {:.4f}", progress.recent.log_loss);
+  if (const auto loss = LogLoss(progress.recent)) text += fmt::format("  loss {:.4f}", *loss);
+  if (!IsOfClasses(progress.recent)) text += fmt::format("  RMSE {:.5g}", progress.recent.rmse);
   if (progress.recent.auc) text += fmt::format("  AUC {:.4f}", *progress.recent.auc);
   return text;
 }
@@ -181,7 +220,12 @@ void RunTrain(const ClientFlags& client, const learn::TrainOptions& options, Pro
   } catch (const learn::UnfitColumns&) {
     if (!TableSettlesColumns(client, options.table)) throw;
   }
-  Connection connection(client, Connection::IfNoCluster::kCreate);
+  ClientFlags flags = client;
+  if (options.group.empty() && !options.follow) {
+    flags.connect.session_timeout =
+        options.delay == chainring::Delay::Sequential() ? kSequentialPauseMax : kPauseMax;
+  }
+  Connection connection(flags, Connection::IfNoCluster::kCreate);
   CatchStopSignals(SecondSignal::kKills);
   ProgressPrinter printer(form);
   const learn::TrainReport report = learn::Train(
@@ -199,7 +243,11 @@ void RunPredict(const ClientFlags& client, const learn::PredictOptions& options)
   CatchStopSignals(SecondSignal::kKills);
   // The probabilities bypass Json, because a pipe may never end and nlohmann-json cannot write a
   // value in pieces.
-  std::string text = client.json ? R"({"probabilities":[)" : "";
+  std::string text;
+  if (client.json) {
+    const std::optional<learn::Loss> loss = learn::StoredLoss(connection.client(), options.table);
+    text = loss == learn::Loss::kLogistic ? R"({"probabilities":[)" : R"({"predictions":[)";
+  }
   bool first = true;
   const learn::PredictReport report = learn::Predict(
       connection.client(), options,
@@ -223,6 +271,21 @@ void RunPredict(const ClientFlags& client, const learn::PredictOptions& options)
   if (report.stopped) {
     throw Failure("got a signal to stop, after {}", Counted(report.examples, "row"));
   }
+}
+
+void RunEvaluate(const ClientFlags& client, const learn::PredictOptions& options) {
+  learn::CheckPredictInputs(options);
+  Connection connection(client);
+  CatchStopSignals(SecondSignal::kKills);
+  const learn::EvaluateReport report =
+      learn::Evaluate(connection.client(), options, Note, &StopRequested());
+  if (report.stopped) {
+    throw Failure("got a signal to stop, after {}", Counted(report.evaluation.examples, "row"));
+  }
+  Json::Members members = EvaluationMembers(report.evaluation);
+  members.emplace_back("skipped_rows", report.skipped_rows);
+  Print(client.json ? Json::Object(members).text() + "\n"
+                    : EvaluationTable({{"test", report.evaluation}}));
 }
 
 }  // namespace cr::cli

@@ -14,6 +14,7 @@ ProgressForm ParseProgressForm(const std::string& name);
 
 void RunTrain(const ClientFlags& client, const learn::TrainOptions& options, ProgressForm form);
 void RunPredict(const ClientFlags& client, const learn::PredictOptions& options);
+void RunEvaluate(const ClientFlags& client, const learn::PredictOptions& options);
 
 // The figures beside a progress bar.
 std::string Describe(const learn::TrainProgress& progress);

@@ -9,11 +9,12 @@ class ModelCommands {
   ModelCommands(const Parser& root, CommandLine& line) : line_(line) {
     DefineTrain(root);
     DefinePredict(root);
+    DefineEvaluate(root);
   }
 
  private:
   static void AddFormatFlags(const Parser& flags, learn::Format& format, std::string& decimal) {
-    flags.Option("--format", "NAME", "auto (default), libsvm, libffm, vw, criteo, csv",
+    flags.Option("--format", "NAME", "auto (default), libsvm, libffm, vw, criteo, csv, jsonl",
                  Store(format, learn::ParseFormat));
     flags.Option("--decimal", "point|comma", "The decimal mark in CSV (by content)",
                  Store(decimal));
@@ -22,16 +23,20 @@ class ModelCommands {
   void DefineTrain(const Parser& root) {
     const Parser command = root.Command(
         "train",
-        "Train a logistic regression or a factorization machine\n"
+        "Train a regression or a factorization machine\n"
         "An existing table is trained on. Ctrl-C finishes the updates in flight and stops.",
         "chainring train train.libsvm --test test.libsvm --dir store");
     command.Option(
-        "FILE", "", "Files, folders of parts, or - for standard input",
+        "FILE", "", "Files, patterns, folders of parts, or - for standard input",
         [this](Text value) { train_.files.push_back(value); }, Count::kOneOrMore);
     command.Option("--test", "FILE", "Evaluate the model on this afterwards", Store(train_.test));
     command.Option("--table", "NAME", "Holds the model (model)", Store(train_.table));
-    command.Option("--model", "lr|fm", "Logistic regression (default), or a factorization machine",
+    command.Option("--model", "lr|fm", "Regression (default), or a factorization machine",
                    Store(train_.model, AsTyped));
+    command.Option(
+        "--loss", "NAME",
+        "logistic (default) for two classes, squared for a quantity, poisson for a count",
+        Store(train_.input.loss, learn::ParseLoss));
     command.Option("--factors", "N", "For each feature of a factorization machine (8)",
                    Store(train_.factors, Between(1, kUint32Max)));
     command.Option("--workers", "N", "Threads, each a worker of the group (2)",
@@ -69,7 +74,7 @@ class ModelCommands {
     const Parser updater = command.Under("Updater");
     updater.Option("--updater", "NAME", "ftrl (default), sgd, adagrad, adam",
                    Store(train_.updater, AsTyped));
-    updater.Option("--lr", "X", "Learning rate (0.1; sgd and adam 0.01)",
+    updater.Option("--lr", "X", "Learning rate (0.1, more for short rows; sgd and adam 0.01)",
                    Store(train_.lr, ParseReal));
     updater.Option("--l1", "X", "L1 penalty of ftrl (0)", Store(train_.l1, ParseReal));
     updater.Option("--l2", "X", "L2 penalty of ftrl (1)", Store(train_.l2, ParseReal));
@@ -82,13 +87,18 @@ class ModelCommands {
     AddEncoding(flags, input.encoding);
     flags.Option("--label", "COLUMN", "What to predict (label, click, target or y)",
                  Store(input.label));
+    flags.Option("--classes", "NEGATIVE,POSITIVE", "The label's two classes (by content)",
+                 Append(input.classes, AsTyped), Count::kAny);
+    flags.Option("--cross", "A:B,...",
+                 "Also learn the products of these columns or namespaces; * is any",
+                 Append(input.crosses, AsTyped), Count::kAny);
     flags.Option("--ignore", "COLUMN,...", "Columns to leave out", Append(input.ignore, AsTyped),
                  Count::kAny);
     flags.Option("--categorical", "COLUMN,...", "Columns to take as categories",
                  Append(input.categorical, AsTyped), Count::kAny);
     flags.Option("--numeric", "COLUMN,...", "Columns to take as numbers",
                  Append(input.numeric, AsTyped), Count::kAny);
-    flags.Switch("--skip-bad-rows", "Count bad rows and go on; the default for a pipe and --follow",
+    flags.Switch("--skip-bad-rows", "Count bad rows and go on; the default for --follow",
                  [&input] { input.skip_bad_rows = true; });
     flags.Switch("--no-skip-bad-rows", "Stop at the first bad row",
                  [&input] { input.skip_bad_rows = false; });
@@ -98,9 +108,9 @@ class ModelCommands {
 
   void DefinePredict(const Parser& root) {
     const Parser command =
-        root.Command("predict", "Print a trained model's probability for each row, in order",
+        root.Command("predict", "Print a trained model's prediction for each row, in order",
                      "chainring predict test.libsvm --dir store");
-    command.Option("FILE", "", "A file, a folder of parts, or - for standard input",
+    command.Option("FILE", "", "A file, a pattern, a folder of parts, or - for standard input",
                    Store(predict_.file), Count::kRequired);
     command.Option("--table", "NAME", "Holds the model (model)", Store(predict_.table));
     AddFormatFlags(command, predict_.format, predict_.decimal);
@@ -110,10 +120,25 @@ class ModelCommands {
     line_.AsClient(command, [this](const ClientFlags& client) { RunPredict(client, predict_); });
   }
 
+  void DefineEvaluate(const Parser& root) {
+    const Parser command =
+        root.Command("evaluate", "Measure how well a trained model predicts labelled rows",
+                     "chainring evaluate test.libsvm --dir store");
+    command.Option("FILE", "", "A file, a pattern, a folder of parts, or - for standard input",
+                   Store(evaluate_.file), Count::kRequired);
+    command.Option("--table", "NAME", "Holds the model (model)", Store(evaluate_.table));
+    AddFormatFlags(command, evaluate_.format, evaluate_.decimal);
+    AddEncoding(command, evaluate_.encoding);
+    command.Switch("--skip-bad-rows", "Count bad rows and go on",
+                   [this] { evaluate_.skip_bad_rows = true; });
+    line_.AsClient(command, [this](const ClientFlags& client) { RunEvaluate(client, evaluate_); });
+  }
+
   CommandLine& line_;
   learn::TrainOptions train_;
   ProgressForm progress_ = ProgressForm::kText;
   learn::PredictOptions predict_;
+  learn::PredictOptions evaluate_;
 };
 
 }  // namespace

@@ -11,29 +11,58 @@ namespace cr::learn {
 
 using chainring::InvalidArgument;
 
+constexpr std::size_t kRecordsPerSearch = 512;
+
 void ChunkReader::Open(const CutFile& cut, std::uint64_t chunk,
                        std::span<const CutFilePtr> earlier) {
   Close();
   cut_ = cut;
-  file_.emplace(cut.path);
-  if (file_->size() != cut.bytes) {
-    throw InvalidArgument(fmt::format("{} has changed: it has {} bytes, and had {}", file_->name(),
-                                      file_->size(), cut.bytes));
-  }
-  if (cut.chunks == 1) {
-    layout_ = {.parser = Recognize(earlier)};
-    SetOrigin(file_->name());
-    if (!layout_.parser) Close();
-    return;
-  }
-  if (layout_.id != cut.id) {
+  OpenUnchanged(cut);
+  if (cut.chunks > 1 && layout_.id != cut.id) {
     std::unique_ptr<Parser> parser = Recognize(earlier);
     const std::uint64_t first_byte = LineStart(*file_, lines_->line());
     layout_ = {cut.id, std::move(parser), lines_->delimiter(), lines_->line(), first_byte};
     lines_.reset();
   }
+  // Under several headers, a row can be understood only by reading the file from its start. The
+  // first chunk then has all the rows.
+  if (cut.chunks == 1 || (layout_.parser && HasOtherHeader())) {
+    if (chunk > 0) return;
+    layout_ = {.parser = Recognize(earlier)};
+    SetOrigin(file_->name());
+    if (!layout_.parser) Close();
+    return;
+  }
   next_piece_ = chunk;
   if (layout_.parser) pieces_ = cut.chunks * cut.stripes;
+}
+
+void ChunkReader::OpenUnchanged(const CutFile& cut) {
+  try {
+    file_.emplace(cut.path);
+  } catch (const InvalidArgument& error) {
+    throw FileUnavailable(error.what());
+  }
+  if (file_->size() != cut.bytes || file_->modified_ns() != cut.modified_ns) {
+    throw FileUnavailable(file_->name() + " has changed since this run first read it");
+  }
+}
+
+bool ChunkReader::HasOtherHeader() {
+  const RecordTest& is_other_header = layout_.parser->is_other_header();
+  if (!is_other_header) return false;
+  auto& [mutex, found] = *cut_.other_header;
+  const std::lock_guard lock(mutex);
+  if (found) return *found;
+  LineReader lines(file_->Range(layout_.first_byte, cut_.bytes, stop_), file_->name(),
+                   layout_.first_line);
+  lines.SetDelimiter(layout_.delimiter);
+  bool seen = false;
+  for (Records records; !seen && lines.Next(kRecordsPerSearch, LineReader::Wait::kForAll, records,
+                                            is_other_header);) {
+    seen = is_other_header(records[records.size() - 1]);
+  }
+  return found.emplace(seen);
 }
 
 bool ChunkReader::Next(std::size_t records, Block& block) {

@@ -7,10 +7,18 @@
 #include <set>
 #include <span>
 
+#include <chainring/error.h>
+
 #include "learn/chunks/chunks.h"
 #include "learn/formats/reader.h"
 
 namespace cr::learn {
+
+// The file has gone or changed since it was cut, which says nothing against the rows that it had.
+class FileUnavailable : public chainring::InvalidArgument {
+ public:
+  using InvalidArgument::InvalidArgument;
+};
 
 // Reads one chunk after another, of any files and in any order. Its calls throw what those of
 // Reader and OpenFile do, and the next Open starts afresh. Not thread-safe.
@@ -36,6 +44,8 @@ class ChunkReader {
     std::uint64_t first_byte = 0;
   };
 
+  void OpenUnchanged(const CutFile& cut);
+  bool HasOtherHeader();
   std::unique_ptr<Parser> Recognize(std::span<const CutFilePtr> earlier);
   std::unique_ptr<Parser> RecognizeFromStart();
   bool TakeHeaderOf(const CutFile& cut);

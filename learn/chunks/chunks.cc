@@ -7,6 +7,7 @@
 #include <string_view>
 #include <utility>
 
+#include <absl/strings/escaping.h>
 #include <chainring/error.h>
 #include <fmt/core.h>
 
@@ -19,7 +20,7 @@ namespace cr::learn {
 namespace {
 
 constexpr std::size_t kNone = std::string_view::npos;
-constexpr int kCutVersion = 1;
+constexpr std::size_t kHashedBytes = std::size_t{256} << 10;
 constexpr std::uint64_t kStripes = 64;
 constexpr std::size_t kSampleBytes = std::size_t{4} << 10;
 constexpr std::size_t kQuotedCellBytes = std::size_t{64} << 10;
@@ -31,6 +32,26 @@ std::string ShortLabel(const std::string& label) {
   std::size_t begin = text.size() - std::min(text.size(), kLabelBytesMax);
   while (begin < text.size() && (text[begin] & 0xC0) == 0x80) ++begin;
   return text.substr(begin);
+}
+
+std::string OldId(const OpenFile& file, const std::string& label, std::uint64_t stripes) {
+  const std::uint64_t bytes = file.size();
+  const std::string marks =
+      fmt::format("1 {} {} ", stripes, label) + file.ReadAt(0, kSampleBytes) +
+      file.ReadAt(bytes / 2, kSampleBytes) +
+      file.ReadAt(bytes - std::min<std::uint64_t>(bytes, kSampleBytes), kSampleBytes);
+  return fmt::format("{} ({} bytes, {:016x})", ShortLabel(label), bytes,
+                     XXH3_64bits(marks.data(), marks.size()));
+}
+
+std::string ContentId(const OpenFile& file, const CutOptions& options) {
+  std::uint64_t hash = options.striped;
+  for (std::uint64_t at = 0; at < file.size(); at += kHashedBytes) {
+    if (options.stop && options.stop()) throw Stopped();
+    const std::string bytes = file.ReadAt(at, kHashedBytes);
+    hash = XXH3_64bits_withSeed(bytes.data(), bytes.size(), hash);
+  }
+  return absl::WebSafeBase64Escape({reinterpret_cast<const char*>(&hash), sizeof hash});
 }
 
 // A place that lies outside every quoted cell, in text that may start inside one; or kNone. Of a
@@ -70,18 +91,14 @@ std::size_t FindRowEnd(std::string& text, char delimiter, bool complete) {
 
 CutFilePtr Cut(const OpenFile& file, const std::string& path, const std::string& label,
                const CutOptions& options) {
-  CutFile cut{.path = path, .bytes = file.size()};
+  CutFile cut{.path = path, .modified_ns = file.modified_ns(), .bytes = file.size()};
   const std::string head = file.ReadAt(0, kSampleBytes);
   if (cut.bytes > options.chunk_bytes && IsPlain(head, options.encoding)) {
     cut.chunks = (cut.bytes - 1) / options.chunk_bytes + 1;
     if (options.striped) cut.stripes = kStripes;
   }
-  const std::string marks =
-      fmt::format("{} {} {} ", kCutVersion, cut.stripes, label) + head +
-      file.ReadAt(cut.bytes / 2, kSampleBytes) +
-      file.ReadAt(cut.bytes - std::min<std::uint64_t>(cut.bytes, kSampleBytes), kSampleBytes);
-  cut.id = fmt::format("{} ({} bytes, {:016x})", ShortLabel(label), cut.bytes,
-                       XXH3_64bits(marks.data(), marks.size()));
+  cut.id = ContentId(file, options);
+  cut.old_id = OldId(file, label, cut.stripes);
   return std::make_shared<CutFile>(std::move(cut));
 }
 
@@ -92,11 +109,12 @@ std::vector<CutFilePtr> CutAll(const std::vector<Input>& inputs, const CutOption
   for (const Input& input : inputs) {
     const OpenFile file(input.path);
     const std::string label = input.path.substr(input.path.rfind('/') + 1);
-    CutFilePtr cut = Cut(file, input.path, label, options);
-    if (const int copy = ++copies[cut->id]; copy > 1) {
-      cut = Cut(file, input.path, fmt::format("{}, copy {}", label, copy), options);
+    CutFile cut = *Cut(file, input.path, label, options);
+    if (const int copy = ++copies[cut.id]; copy > 1) cut.id += fmt::format("#{}", copy);
+    if (const int copy = ++copies[cut.old_id]; copy > 1) {
+      cut.old_id = OldId(file, fmt::format("{}, copy {}", label, copy), cut.stripes);
     }
-    files.push_back(std::move(cut));
+    files.push_back(std::make_shared<CutFile>(std::move(cut)));
   }
   return files;
 }

@@ -2,13 +2,15 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "learn/text/open_file.h"
 
 // How files are cut into chunks. Every process of a job must cut them alike, and a stopped job's
-// record outlives a release, so a change here needs a new kCutVersion.
+// record outlives a release, so a change here needs new ids.
 namespace cr::learn {
 
 struct CutOptions {
@@ -16,6 +18,12 @@ struct CutOptions {
   // A chunk takes a piece from every stretch of its file, and so is a fair sample of a sorted one.
   bool striped = false;
   std::string encoding;  // The value of --encoding, or empty.
+  StopCheck stop;
+};
+
+struct OtherHeaderSearch {
+  std::mutex mutex;
+  std::optional<bool> found;
 };
 
 // The rows below the header are cut into chunks × stripes pieces, and the chunk i has the pieces
@@ -23,15 +31,21 @@ struct CutOptions {
 // cannot be read from the middle, and so is one chunk.
 struct CutFile {
   std::string path;
-  // Its name in a job, which follows from the label and the content and not from the path.
+  // Its name in a job: a hash of all its bytes, and whether it is shuffled. It is short, since the
+  // cluster's map holds one for each file and epoch.
   std::string id;
+  std::string old_id;  // Its name in a job that 0.1.0 began, which depends on the label too.
+  std::int64_t modified_ns = 0;
   std::uint64_t bytes = 0;
   std::uint64_t chunks = 1;
   std::uint64_t stripes = 1;
+  // Whether a header with other columns follows the first, once some reader has looked.
+  std::shared_ptr<OtherHeaderSearch> other_header = std::make_shared<OtherHeaderSearch>();
 };
 using CutFilePtr = std::shared_ptr<const CutFile>;
 
-// `file` is the one at `path`. `label` is as much of that path as all machines agree on.
+// Reads all of `file`, which is the one at `path`. `label` is as much of that path as all machines
+// agree on.
 CutFilePtr Cut(const OpenFile& file, const std::string& path, const std::string& label,
                const CutOptions& options);
 // Labels each with the last part of its path. The ids all differ, even if a file is given twice.

@@ -124,6 +124,7 @@ bool FolderWatch::Complete(const std::string& path, Entry& entry) {
     return false;
   }
   by_id_.emplace(entry.cut->id, entry.cut);
+  by_id_.emplace(entry.cut->old_id, entry.cut);
   if (!entry.earlier_id.empty() && entry.earlier_id != entry.cut->id) {
     Warn(Printable(path) +
          " has changed since it was taken, and is learned again from its start; write files under "
@@ -134,9 +135,11 @@ bool FolderWatch::Complete(const std::string& path, Entry& entry) {
 
 void FolderWatch::Retire(Entry& entry) {
   if (!entry.cut) return;
-  auto at = by_id_.lower_bound(entry.cut->id);
-  while (at->second != entry.cut) ++at;
-  by_id_.erase(at);
+  for (const std::string* id : {&entry.cut->id, &entry.cut->old_id}) {
+    auto at = by_id_.lower_bound(*id);
+    while (at->second != entry.cut) ++at;
+    by_id_.erase(at);
+  }
   entry.earlier_id = std::exchange(entry.cut, nullptr)->id;
   ++gone_;
 }
@@ -151,7 +154,9 @@ std::vector<std::string> FolderWatch::Ids() const {
   if (missed_) return ids;
   for (const auto& [path, entry] : entries_) {
     try {
-      ids.push_back((entry.cut ? entry.cut : Cut(OpenFile(path), path, entry.label, cutting_))->id);
+      const CutFilePtr cut =
+          entry.cut ? entry.cut : Cut(OpenFile(path), path, entry.label, cutting_);
+      ids.insert(ids.end(), {cut->id, cut->old_id});
     } catch (const chainring::Error&) {
       continue;  // It is gone, or nobody can have read it.
     }

@@ -25,9 +25,9 @@ class FolderWatch {
   // Returns the files that have become complete since the last scan, in order of name.
   std::vector<CutFilePtr> Scan(Clock::time_point now);
 
-  // Null unless a complete file had that id at the last scan.
+  // Null unless a complete file had that id, or that old id, at the last scan.
   CutFilePtr Find(const std::string& id) const;
-  // Returns the ids of all files of the last scan, including those that only another process may
+  // Returns both ids of all files of the last scan, including those that only another process may
   // consider complete. Returns none if that scan may have missed a file that an earlier scan saw.
   std::vector<std::string> Ids() const;
   // How many complete files have gone or changed so far, and how many could not be opened.

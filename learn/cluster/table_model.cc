@@ -1,13 +1,13 @@
-// The only file of this folder that calls the SDK.
 #include <algorithm>
-#include <deque>
+#include <cmath>
+#include <mutex>
 #include <random>
 #include <utility>
 
 #include <chainring/chainring.h>
-#include <chainring/job.h>
 #include <fmt/core.h>
 
+#include "learn/cluster/group_member.h"
 #include "learn/text/text.h"
 #include "learn/train/model.h"
 
@@ -20,73 +20,15 @@ using chainring::InvalidArgument;
 constexpr Delay kDefaultDelay = 4;
 constexpr chainring::FtrlOptions kDefaultFtrl = {.beta = 1, .l1 = 0, .l2 = 1};
 constexpr std::uint32_t kDefaultFactors = 8;
-// Factors that all start at zero have no gradient.
-constexpr double kInitialDeviation = 0.03;
-
-class JobSchedule final : public Schedule {
- public:
-  JobSchedule(chainring::Worker& worker, const chainring::Table& table) : job_(worker, table) {}
-
-  void Offer(std::span<const Input> inputs) override { job_.Offer(inputs); }
-  void ForgetAllBut(std::span<const std::string> names) override { job_.ForgetAllBut(names); }
-  std::optional<Chunk> Take() override { return job_.Take(); }
-  void Done(const Chunk& chunk) override { job_.Done(chunk); }
-  Progress GetProgress() const override { return job_.GetProgress(); }
-
- private:
-  chainring::Job job_;
-};
-
-class GroupMember final : public Model::Member {
- public:
-  GroupMember(chainring::Worker worker, chainring::Table table, bool named)
-      : worker_(std::move(worker)), table_(std::move(table)) {
-    if (named) schedule_.emplace(worker_, table_);
-  }
-
-  void Pull(std::span<const std::uint64_t> keys, std::span<float> weights) override {
-    worker_.Pull(table_, keys, weights);
-  }
-
-  void PullWhile(std::span<const std::uint64_t> keys, std::span<float> weights,
-                 const std::function<void()>& meanwhile) override {
-    const chainring::PendingRows pull = worker_.PullAsync(table_, keys);
-    meanwhile();
-    const std::span<const float> rows = pull.Wait();
-    std::copy(rows.begin(), rows.end(), weights.begin());
-  }
-
-  void Push(std::span<const std::uint64_t> keys, std::span<const float> gradient) override {
-    // A refusal must end the run now, and not at the end of a stream that has none.
-    for (; !pushes_.empty() && pushes_.front().Done(); pushes_.pop_front()) pushes_.front().Wait();
-    pushes_.push_back(worker_.Push(table_, keys, gradient));
-    worker_.NextIteration();
-  }
-
-  void Finish() override {
-    worker_.Finish();
-    for (const chainring::Pending& push : pushes_) push.Wait();
-  }
-
-  void Suspend() override {
-    if (!std::exchange(suspended_, true)) worker_.Suspend();
-  }
-  void Resume() override {
-    if (std::exchange(suspended_, false)) worker_.Resume();
-  }
-  Schedule* schedule() override { return schedule_ ? &*schedule_ : nullptr; }
-
- private:
-  chainring::Worker worker_;
-  chainring::Table table_;
-  std::deque<chainring::Pending> pushes_;
-  std::optional<JobSchedule> schedule_;
-  bool suspended_ = false;
-};
+// An exact fit is held as firmly as the steps of this many epochs would leave it.
+constexpr float kUsualEpochs = 3;
+// A followed folder is a job even if the user names none, so that the same command goes on.
+constexpr const char* kFollowGroup = "follow";
 
 // The trainer's own learning rates, chosen for gradients summed over a batch.
-double DefaultRate(const TrainOptions& options) {
-  return options.updater == "sgd" || options.updater == "adam" ? 0.01 : 0.1;
+double DefaultRate(const TrainOptions& options, const Start& start, bool factors) {
+  if (options.updater == "sgd" || options.updater == "adam") return 0.01;
+  return factors ? Start().lr : start.lr;
 }
 
 chainring::Updater NewUpdater(const TrainOptions& options) {
@@ -106,8 +48,9 @@ std::string NewGroupName() {
 
 class TableModel final : public Model {
  public:
-  TableModel(chainring::Client& client, TrainOptions options)
-      : client_(client), options_(std::move(options)) {}
+  TableModel(chainring::Client& client, TrainOptions options, NoticeCallback notice = {},
+             const std::atomic<bool>* stop = nullptr)
+      : client_(client), options_(std::move(options)), notice_(std::move(notice)), stop_(stop) {}
 
   // Throws NotFound.
   void Open() {
@@ -143,10 +86,11 @@ class TableModel final : public Model {
     return (table_ ? table_->Settings().delay : options_.delay) == Delay::Sequential();
   }
 
-  void Prepare(const Schema& schema) override {
+  bool Prepare(const Schema& schema, const Start& start) override {
     // The first rows may have been long in coming, and another process may have made the table.
-    if (!table_ && !OpenToTrain()) {
-      Create(schema);
+    const bool absent = !table_ && !OpenToTrain();
+    if (absent) {
+      Create(schema, start);
       // Another process may have made it after all, with another delay.
       CheckSettings();
     }
@@ -155,13 +99,51 @@ class TableModel final : public Model {
       Refuse("was just given other input settings by another job");
     }
     if (!stored) table_->Configure({.attributes = ToAttributes(schema, Kind())});
-    if (!options_.lr && !options_.delay) return;
+    if (!options_.lr && !options_.delay) return absent;
     // Unlike Configure, opening leaves a schedule alone when a restarted worker repeats its flags.
     chainring::Updater updater{table_->Settings().updater.name};
     if (options_.lr) updater.settings["lr"] = *options_.lr;
     table_ = client_.Table(options_.table,
                            {.dim = table_->Dim(), .updater = updater, .delay = options_.delay});
+    return absent;
   }
+
+  void SetBias(float bias) override {
+    const bool tuned =
+        options_.updater.value_or("ftrl") == "ftrl" || StoredSchema()->loss != Loss::kLogistic;
+    if (!tuned || options_.lr == 0) return;
+    std::vector<float> row(table_->Dim());
+    row[0] = bias;
+    table_->Set({&kBiasKey, 1}, row).Wait();
+  }
+
+  Scales StoredScales() override { return ScalesIn(table_->Settings().attributes, options_.table); }
+  void AddScales(const Scales& scales) override {
+    table_->Configure({.attributes = ToAttributes(scales)});
+  }
+
+  // Set makes FTRL forget its gradients, and the next rows would then move each weight as far as if
+  // nothing were known. So each weight is set one step short, and the push that takes that step
+  // also leaves the right sum of squares.
+  void Replace(const Fit& fit) override {
+    const std::map<std::string, double> ftrl = table_->Settings().updater.settings;
+    std::vector<float> before(fit.keys.size());
+    std::vector<float> gradient(fit.keys.size());
+    for (std::size_t i = 0; i < fit.keys.size(); ++i) {
+      const float size = std::sqrt(kUsualEpochs * fit.squared_gradients[i]);
+      // The signs alternate, so that scores are about right between the two writes.
+      gradient[i] = i % 2 == 0 ? size : -size;
+      const double step = gradient[i] / ((ftrl.at("beta") + size) / ftrl.at("lr") + ftrl.at("l2"));
+      before[i] = static_cast<float>(fit.weights[i] + step);
+    }
+    const std::unique_ptr<Member> member =
+        JoinGroup(client_, *table_, {NewGroupName(), chainring::JoinOptions(), notice_});
+    table_->Set(fit.keys, before).Wait();
+    member->Push({fit.keys, gradient});
+    member->Finish();
+  }
+
+  std::uint32_t AdmitAfter() override { return table_->Settings().retention.admit_after; }
 
   bool StepsShrink() override {
     const std::string name = table_->Settings().updater.name;
@@ -172,10 +154,13 @@ class TableModel final : public Model {
 
   std::unique_ptr<Member> Join(std::uint32_t rank, std::uint32_t size) override {
     // A named group starts with its first worker, and all others join late.
-    const bool named = !options_.group.empty();
-    return std::make_unique<GroupMember>(
-        named ? client_.Join(options_.group) : client_.Join(group_, {.size = size, .rank = rank}),
-        *table_, named);
+    if (!options_.group.empty() || options_.follow) {
+      return JoinGroup(
+          client_, *table_,
+          {options_.group.empty() ? kFollowGroup : options_.group, std::nullopt, notice_, stop_});
+    }
+    return JoinGroup(client_, *table_,
+                     {group_, chainring::JoinOptions{.size = size, .rank = rank}, notice_, stop_});
   }
 
   void Pull(std::span<const std::uint64_t> keys, std::span<float> weights) override {
@@ -186,7 +171,7 @@ class TableModel final : public Model {
   bool WantsFactors() const { return options_.model == "fm" || options_.factors; }
   std::string Kind() { return Factors() > 0 ? "fm" : "lr"; }
 
-  void Create(const Schema& schema) {
+  void Create(const Schema& schema, const Start& start) {
     const bool fm = WantsFactors();
     chainring::TableOptions table = {.dim = fm ? 1 + options_.factors.value_or(kDefaultFactors) : 1,
                                      .dense_size = 0,
@@ -195,12 +180,8 @@ class TableModel final : public Model {
                                      .attributes = ToAttributes(schema, fm ? "fm" : "lr"),
                                      .filters = options_.filters,
                                      .retention = options_.retention,
-                                     .default_lr = DefaultRate(options_),
+                                     .default_lr = DefaultRate(options_, start, fm),
                                      .default_delay = kDefaultDelay};
-    if (fm) {
-      table.initializer = chainring::Normal(0, kInitialDeviation);
-      table.seed = options_.seed;
-    }
     table_ = client_.Table(options_.table, table);
   }
 
@@ -215,10 +196,9 @@ class TableModel final : public Model {
     if (options_.factors && *options_.factors != Factors()) {
       Refuse(fmt::format("has {} factors, which --factors cannot change", Factors()));
     }
-    using Start = chainring::Initializer::Kind;
-    const Start start = table_->Settings().initializer.kind;
-    if (!trained && Factors() > 0 && start != Start::kUniform && start != Start::kNormal) {
-      Refuse("has no random initializer, without which factors cannot be learned");
+    if (!trained && Factors() > 0 &&
+        table_->Settings().initializer.kind == chainring::Initializer::Kind::kConstant) {
+      Refuse("starts all its factors at one constant, from which they cannot be learned");
     }
   }
 
@@ -251,17 +231,20 @@ class TableModel final : public Model {
 
   chainring::Client& client_;
   const TrainOptions options_;
+  const NoticeCallback notice_;
+  const std::atomic<bool>* const stop_;
   const std::string group_ = NewGroupName();
   std::optional<chainring::Table> table_;
 };
 
 }  // namespace
 
-bool HasInputSettings(chainring::Client& client, const std::string& table) {
+std::optional<Loss> StoredLoss(chainring::Client& client, const std::string& table) {
   try {
-    return FromAttributes(client.OpenTable(table).Settings().attributes, table).has_value();
+    const auto schema = FromAttributes(client.OpenTable(table).Settings().attributes, table);
+    return schema ? std::optional(schema->loss) : std::nullopt;
   } catch (const chainring::NotFound&) {
-    return false;
+    return std::nullopt;
   }
 }
 
@@ -269,11 +252,16 @@ TrainReport Train(chainring::Client& client, const TrainOptions& options,
                   const ProgressCallback& progress, const NoticeCallback& notice,
                   const std::atomic<bool>* stop) {
   CheckTrainOptions(options);
-  TableModel model(client, options);
+  std::mutex mutex;
+  const NoticeCallback in_turns = [&](const std::string& line) {
+    const std::lock_guard lock(mutex);
+    if (notice) notice(line);
+  };
+  TableModel model(client, options, in_turns, stop);
   if (model.OpenToTrain() && notice) {
     notice(fmt::format("table {} exists; training on in it", Quoted(options.table)));
   }
-  return TrainModel(model, options, progress, notice, stop);
+  return TrainModel(model, options, progress, in_turns, stop);
 }
 
 PredictReport Predict(chainring::Client& client, const PredictOptions& options,
@@ -282,6 +270,13 @@ PredictReport Predict(chainring::Client& client, const PredictOptions& options,
   TableModel model(client, {.table = options.table});
   model.Open();
   return PredictWithModel(model, options, emit, notice, stop);
+}
+
+EvaluateReport Evaluate(chainring::Client& client, const PredictOptions& options,
+                        const NoticeCallback& notice, const std::atomic<bool>* stop) {
+  TableModel model(client, {.table = options.table});
+  model.Open();
+  return EvaluateModel(model, options, notice, stop);
 }
 
 }  // namespace cr::learn

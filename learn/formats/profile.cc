@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "learn/formats/other_header.h"
 #include "learn/text/cells.h"
 #include "learn/text/text.h"
 
@@ -12,6 +13,7 @@ void Profile::Numbers::Add(double value) {
   // Bounded so that the squares stay finite.
   value = std::clamp(value, -1e150, 1e150);
   fractions = fractions || value != std::floor(value);
+  largest = std::max(largest, std::abs(value));
   const double step = value - mean;
   mean += step / static_cast<double>(++count);
   squares += step * (value - mean);
@@ -20,6 +22,7 @@ void Profile::Numbers::Add(double value) {
 void Profile::Summary::Add(std::string_view cell) {
   if (IsMissing(cell)) return;
   ++present;
+  if (distinct.size() < 3 && std::ranges::count(distinct, cell) == 0) distinct.emplace_back(cell);
   labels += IsBinary(ParseLabel(cell, Decimal::kComma));
   const std::optional<double> with_point = ParseCell(cell, Decimal::kPoint);
   const std::optional<double> with_comma = ParseCell(cell, Decimal::kComma);
@@ -37,15 +40,26 @@ Profile::Profile(const Records& records, char delimiter, const std::vector<std::
     : delimiter_(delimiter), columns_(header.size()) {
   std::size_t least = header.size();
   while (least > 0 && header[least - 1].empty()) --least;
+  const OtherHeader other_header(header, delimiter, encoding);
+  OtherHeader::Places places;  // Of the cells under the latest header.
+  for (std::size_t i = 0; i < header.size(); ++i) places.emplace_back(i);
   Cells cells;
   std::string storage;
   for (std::size_t i = 0, rows = 0; i < records.size() && rows < kProfileRows; ++i) {
+    if (std::optional<OtherHeader::Places> other = other_header.Match(records[i])) {
+      places = std::move(*other);
+      least = places.size();
+      while (least > 0 && !places[least - 1]) --least;
+      continue;
+    }
     if (!cells.Split(records[i], delimiter) || cells.size() < least) continue;
     const std::size_t used = cells.Used();
-    if (used == 0 || used > header.size()) continue;
+    if (used == 0 || used > places.size()) continue;
     if (std::equal(header.begin(), header.end(), cells.begin(), cells.end())) continue;
-    for (std::size_t column = 0; column < used; ++column) {
-      columns_[column].Add(Trim(encoding.ToText(cells[column], storage).value_or(cells[column])));
+    for (std::size_t cell = 0; cell < used; ++cell) {
+      if (!places[cell]) continue;
+      columns_[*places[cell]].Add(
+          Trim(encoding.ToText(cells[cell], storage).value_or(cells[cell])));
     }
     ++rows;
   }
@@ -85,6 +99,16 @@ bool Profile::HoldsFractions(std::size_t column, Decimal decimal) const {
   const bool other_mark = numbers > summary.With(decimal).count;
   return 2 * numbers >= summary.present &&
          (summary.With(decimal).fractions || doubtful || other_mark);
+}
+
+bool Profile::HoldsQuantities(std::size_t column, Decimal decimal) const {
+  const Numbers& numbers = columns_[column].With(decimal);
+  return 10 * numbers.count >= 9 * columns_[column].present && numbers.largest < 1e15;
+}
+
+bool Profile::HoldsNothing(std::size_t column, Decimal decimal) const {
+  const Numbers& numbers = columns_[column].With(decimal);
+  return numbers.count == columns_[column].present && numbers.largest == 0;
 }
 
 void Profile::Standardize(std::size_t column, Decimal decimal, Column& out) const {

@@ -11,12 +11,15 @@
 
 namespace cr::learn {
 
-inline constexpr std::size_t kProfileRows = 1000;
+// A new model's columns are judged from this many rows, and a later input's decimal mark from
+// fewer.
+inline constexpr std::size_t kProfileRows = 10'000;
+inline constexpr std::size_t kDecimalRows = 1000;
 
 // What the first rows under a header hold, column by column.
 class Profile {
  public:
-  // Looks at up to kProfileRows records that have the header's cells and are not the header again.
+  // Looks at up to kProfileRows records that have the header's cells and are not a header again.
   // Under the default encoding, the cells are judged as they are stored.
   Profile(const Records& records, char delimiter, const std::vector<std::string>& header,
           const Encoding& encoding = {});
@@ -31,6 +34,12 @@ class Profile {
   bool HoldsLabels(std::size_t column) const;
   // Whether most cells are numbers, and not all of those whole.
   bool HoldsFractions(std::size_t column, Decimal decimal) const;
+  // Whether nearly all cells are numbers, and none is so large that only an id would be.
+  bool HoldsQuantities(std::size_t column, Decimal decimal) const;
+  // Whether every cell is missing or zero.
+  bool HoldsNothing(std::size_t column, Decimal decimal) const;
+  // Returns the number of different cells, or 3 if there are more.
+  std::size_t Distinct(std::size_t column) const { return columns_[column].distinct.size(); }
   // Sets the center and the scale to the mean and the standard deviation.
   void Standardize(std::size_t column, Decimal decimal, Column& out) const;
 
@@ -40,6 +49,7 @@ class Profile {
     std::size_t count = 0;
     std::size_t exclusive = 0;  // Counts the cells that are not numbers with the other mark.
     bool fractions = false;
+    double largest = 0;  // In magnitude.
     double mean = 0;
     double squares = 0;  // Sums the squared differences from the mean.
 
@@ -51,6 +61,7 @@ class Profile {
     std::size_t ambiguous_commas = 0;
     std::size_t ambiguous_points = 0;
     Numbers point, comma;
+    std::vector<std::string> distinct;
 
     void Add(std::string_view cell);
     const Numbers& With(Decimal decimal) const {

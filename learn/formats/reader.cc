@@ -5,7 +5,6 @@
 
 #include <fmt/core.h>
 
-#include "learn/formats/sniff.h"
 #include "learn/text/text.h"
 
 namespace cr::learn {
@@ -24,6 +23,7 @@ class CountingSource final : public Source {
   void SetDeadline(std::optional<Clock::time_point> deadline) override {
     source_->SetDeadline(deadline);
   }
+  int descriptor() const override { return source_->descriptor(); }
 
  private:
   std::unique_ptr<Source> source_;
@@ -41,16 +41,33 @@ void RefuseZeroByte(std::string_view record) {
 }  // namespace
 
 bool Block::Read(LineReader& lines, std::size_t records, LineReader::Wait wait,
-                 const std::shared_ptr<const Origin>& origin) {
-  if (!lines.Next(records, wait, records_)) return false;
-  if (origin_ != origin) origin_ = origin;
+                 std::shared_ptr<const Origin>& origin) {
+  do {
+    if (!lines.Next(records, wait, records_, origin->parser->is_other_header())) return false;
+    if (origin_ != origin) origin_ = origin;
+    if (const std::optional<Records::Place> header = TakeOtherHeader()) {
+      origin = std::make_shared<Origin>(
+          Origin{origin_->number, origin_->name,
+                 origin_->parser->Below(
+                     std::string_view(records_.text).substr(header->begin, header->size),
+                     fmt::format("{}, line {}", origin_->name, header->line))});
+    }
+  } while (records_.size() == 0);
   return true;
+}
+
+std::optional<Records::Place> Block::TakeOtherHeader() {
+  const RecordTest& is_other_header = origin_->parser->is_other_header();
+  if (!is_other_header || !is_other_header(records_[records_.size() - 1])) return std::nullopt;
+  const Records::Place place = records_.places.back();
+  records_.places.pop_back();
+  return place;
 }
 
 void Block::Parse() {
   rows.Clear();
   faults.clear();
-  positive_line = zero_line = minus_one_line = 0;
+  positive_line = zero_line = minus_one_line = doubtful_quote_line = 0;
   const bool has_zero_byte = records_.text.find('\0') != std::string::npos;
   for (std::size_t i = 0; i < records_.size(); ++i) {
     const std::uint64_t line = records_.places[i].line;
@@ -60,6 +77,8 @@ void Block::Parse() {
       if (positive_line == 0 && label == Label::kPositive) positive_line = line;
       if (zero_line == 0 && label == Label::kZero) zero_line = line;
       if (minus_one_line == 0 && label == Label::kMinusOne) minus_one_line = line;
+      if (std::exchange(scratch_.doubtful_quote, false) && doubtful_quote_line == 0)
+        doubtful_quote_line = line;
     } catch (BadRow& bad) {
       rows.DropRow();
       faults.push_back({std::move(bad), line, rows.size()});
@@ -82,11 +101,13 @@ bool Reader::Next(std::size_t records, LineReader::Wait wait, Block& block) {
   return true;
 }
 
-bool Reader::Peek(Block& block) {
-  while (!lines_ || !lines_->Peek(kSniffLines, recognizer_.wait(), block.records_)) {
+bool Reader::Peek(std::size_t records, Block& block) {
+  while (!lines_ || !lines_->Peek(records, recognizer_.wait(), block.records_,
+                                  origin_->parser->is_other_header())) {
     if (!OpenNext()) return false;
   }
   block.origin_ = origin_;
+  block.TakeOtherHeader();
   return true;
 }
 

@@ -28,9 +28,10 @@ class Block {
     std::shared_ptr<const Parser> parser;
   };
 
-  // Replaces the records. False at the end of `lines`.
+  // Replaces the records. False at the end of `lines`. If another header follows the records,
+  // `origin` is replaced for those below it.
   bool Read(LineReader& lines, std::size_t records, LineReader::Wait wait,
-            const std::shared_ptr<const Origin>& origin);
+            std::shared_ptr<const Origin>& origin);
   // Fills the members below.
   void Parse();
 
@@ -45,6 +46,8 @@ class Block {
   std::uint64_t positive_line = 0;
   std::uint64_t zero_line = 0;
   std::uint64_t minus_one_line = 0;
+  // The first line with a quoted cell that may have swallowed rows, or 0.
+  std::uint64_t doubtful_quote_line = 0;
 
   // From 0.
   std::size_t input_number() const { return origin_->number; }
@@ -52,6 +55,9 @@ class Block {
 
  private:
   friend class Reader;
+  // Removes the last record if it is another header, and returns its place.
+  std::optional<Records::Place> TakeOtherHeader();
+
   std::shared_ptr<const Origin> origin_;
   Records records_;
   ParserScratch scratch_;
@@ -65,8 +71,8 @@ class Reader {
 
   // Replaces the records of `block`, which all come from one input. False at the end.
   bool Next(std::size_t records, LineReader::Wait wait, Block& block);
-  // Gives the next few records, and leaves them unread.
-  bool Peek(Block& block);
+  // Gives up to that many of the next records, and leaves them unread.
+  bool Peek(std::size_t records, Block& block);
   // These three act as LineReader's do, and return false between inputs.
   bool Await(std::size_t records, Clock::duration patience);
   bool HasRecord() { return lines_ && lines_->HasRecord(); }

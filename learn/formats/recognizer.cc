@@ -8,7 +8,9 @@
 #include <chainring/error.h>
 #include <fmt/core.h>
 
+#include "learn/formats/json_lines.h"
 #include "learn/formats/profile.h"
+#include "learn/formats/roles.h"
 #include "learn/formats/sniff.h"
 #include "learn/text/text.h"
 
@@ -20,9 +22,6 @@ using Wait = LineReader::Wait;
 
 constexpr std::array<std::string_view, 4> kLabelNames = {"label", "click", "target", "y"};
 constexpr std::size_t kColumnsMax = 100'000;
-
-// pandas writes its row numbers under no name, and reads them back as "Unnamed: 0".
-bool IsNameless(const std::string& name) { return name.empty() || name.starts_with("Unnamed: "); }
 
 std::vector<Column> NameColumns(const Header& header, const Encoding& encoding,
                                 const std::string& file) {
@@ -71,11 +70,14 @@ void CheckFeatureNames(const TableLayout& layout, const std::string& file) {
 }
 
 // The parser reads a numeric cell as text, so the center and the scale come from the text too.
-void StandardizeNumericColumns(const Records& records, TableLayout& layout) {
-  const Profile profile(records, layout.delimiter, layout.header, layout.encoding);
+void StandardizeNumericColumns(const Profile& as_stored, const Records& records,
+                               TableLayout& layout) {
+  const Profile profile = layout.encoding.stated()
+                              ? Profile(records, layout.delimiter, layout.header, layout.encoding)
+                              : as_stored;
   for (std::size_t i = 0; i < layout.columns.size(); ++i) {
     Column& column = layout.columns[i];
-    if (column.role == Role::kNumeric) profile.Standardize(i, layout.decimal, column);
+    if (IsStandardized(column.role)) profile.Standardize(i, layout.decimal, column);
   }
 }
 
@@ -87,27 +89,48 @@ std::string EncodingHint(const TableLayout& layout) {
   return "";
 }
 
-// kCount for I1 to I13, and kToken for C1 to C26.
-std::optional<Role> CriteoRole(const std::string& name) {
-  const std::string folded = FoldCase(name);
-  for (std::size_t i = 1; i <= kCriteoFeatures - kCriteoCounts && folded.size() <= 3; ++i) {
-    if (folded == "c" + std::to_string(i)) return Role::kToken;
-    if (i <= kCriteoCounts && folded == "i" + std::to_string(i)) return Role::kCount;
-  }
-  return std::nullopt;
-}
-
 // Whether the lines go on from an earlier part, as when a file was cut up with split(1).
-bool Continues(const Records& lines, const TableLayout& layout) {
+bool Continues(const Records& lines, const TableLayout& layout, const Schema& schema) {
   Cells cells;
   if (!cells.Split(lines[0], layout.delimiter) || cells.size() != layout.columns.size()) {
     return false;
   }
   for (std::size_t i = 0; i < cells.size(); ++i) {
-    if (layout.columns[i].role == Role::kLabel)
-      return IsBinary(ParseLabel(cells[i], layout.decimal));
+    if (layout.columns[i].role != Role::kLabel) continue;
+    return LabelReader(schema, layout.decimal, layout.encoding).Read(cells[i]).has_value();
   }
   return false;
+}
+
+std::string NumberedName(std::size_t column) { return "column" + std::to_string(column + 1); }
+
+bool HasNumberedColumns(const std::optional<Schema>& schema) {
+  if (!schema || schema->columns.empty()) return false;
+  for (std::size_t i = 0; i < schema->columns.size(); ++i) {
+    if (schema->columns[i].name != NumberedName(i)) return false;
+  }
+  return true;
+}
+
+// Rows that are one cell short of the model's have no label, and the other columns keep their
+// names.
+Header NumberedHeader(char delimiter, std::size_t cells, const std::optional<Schema>& schema) {
+  const bool unlabelled = HasNumberedColumns(schema) && cells + 1 == schema->columns.size();
+  Header header{.delimiter = delimiter, .numbered = true};
+  for (std::size_t i = 0; header.cells.size() < cells; ++i) {
+    if (!unlabelled || schema->columns[i].role != Role::kLabel)
+      header.cells.push_back(NumberedName(i));
+  }
+  return header;
+}
+
+bool HasNoLabels(const Records& lines) {
+  for (std::size_t i = 0; i < lines.size(); ++i) {
+    std::string_view line = lines[i];
+    const std::string_view word = TakeWord(line);
+    if (!word.starts_with('#') && word.find(':') == std::string_view::npos) return false;
+  }
+  return true;
 }
 
 }  // namespace
@@ -129,29 +152,52 @@ std::unique_ptr<Parser> Recognizer::Open(LineReader& lines, const std::string& n
   last_format_ = format;
   CheckKeys(name);
   if (HasColumns(format)) {
+    if (format == Format::kJsonl) return OpenJson(lines, name);
     const Header header = ChooseHeader(head, format, name);
     met_columns_ = true;
     return OpenTable(lines, header, format, name);
   }
   if (!options_.schema) {
-    const Schema schema{format};
+    const Schema schema = NewSchema(format, {}, options_.input);
     CheckOptionsFit(options_.input, schema, name);
     options_.schema = schema;
+    if (format == Format::kVw) WarnOfAbsentNamespaces(head, name);
   }
-  return MakeSparseParser(format, options_.labels, last_encoding_);
+  if (options_.labels == Labels::kUnused && format != Format::kVw && HasNoLabels(head))
+    lines.KeepBlankLines();
+  return MakeSparseParser(format, *options_.schema, options_.labels, last_encoding_);
 }
 
 std::unique_ptr<Parser> Recognizer::Adopt(const Schema& schema, const std::string& name) {
   options_.schema = schema;
   CheckKeys(name);
   if (!HasColumns(last_format_)) {
-    return MakeSparseParser(last_format_, options_.labels, last_encoding_);
+    return MakeSparseParser(last_format_, schema, options_.labels, last_encoding_);
+  }
+  if (last_format_ == Format::kJsonl) {
+    return MakeJsonParser(schema, options_.labels, last_json_decimal_, last_encoding_);
   }
   for (Column& column : last_layout_->columns) {
     if (column.role != Role::kLabel) column = {.name = column.name};
   }
   MatchRoles(*last_layout_, name);
-  return MakeTableParser(*last_layout_, options_.labels);
+  return MakeTableParser(*last_layout_, schema, options_.labels);
+}
+
+void Recognizer::WarnOfAbsentNamespaces(const Records& head, const std::string& name) const {
+  for (const std::string& cross : options_.input.crosses) {
+    for (const std::string& space : CrossedNames(cross)) {
+      const auto occurs = [&](char after) {
+        return head.text.find('|' + space + after) != std::string::npos;
+      };
+      if (space == "*" || std::ranges::any_of(std::string_view(" :\t\n"), occurs) ||
+          !options_.notice)
+        continue;
+      options_.notice(
+          fmt::format("--cross names {}, but the first rows of {} have no such namespace",
+                      Quoted(space), name));
+    }
+  }
 }
 
 Format Recognizer::ChooseFormat(const Records& head) const {
@@ -168,9 +214,10 @@ Format Recognizer::ChooseFormat(const Records& head) const {
 // Comments, titles and bad rows do not show an input's format.
 bool Recognizer::ShowsFormat(const Records& head) const {
   const Format format = ChooseFormat(head);
-  if (!HasColumns(format)) return format != Format::kAuto;
+  if (!HasColumns(format) || format == Format::kJsonl) return format != Format::kAuto;
+  if (HasNumberedColumns(options_.schema)) return true;
   return SniffFormat(head, Known()) == Format::kCriteo || FindHeader(head, Known()) ||
-         (last_layout_ && Continues(head, *last_layout_));
+         (last_layout_ && Continues(head, *last_layout_, *options_.schema));
 }
 
 void Recognizer::CheckKeys(const std::string& name) const {
@@ -182,10 +229,10 @@ void Recognizer::CheckKeys(const std::string& name) const {
 
 KnownNames Recognizer::Known() const {
   KnownNames known{.encoding = last_encoding_};
-  if (options_.input.label.empty()) {
-    for (const std::string_view name : kLabelNames) known.labels.emplace(name);
-  } else {
+  if (!options_.input.label.empty()) {
     known.labels.insert(FoldCase(Trim(options_.input.label)));
+  } else if (!HasNumberedColumns(options_.schema)) {
+    for (const std::string_view name : kLabelNames) known.labels.emplace(name);
   }
   if (!options_.schema) return known;
   for (const Column& column : options_.schema->columns) {
@@ -197,27 +244,42 @@ KnownNames Recognizer::Known() const {
 
 Header Recognizer::ChooseHeader(const Records& head, Format& format,
                                 const std::string& name) const {
-  const bool continues = last_layout_ && last_layout_->has_header && Continues(head, *last_layout_);
+  const bool continues =
+      last_layout_ && last_layout_->has_header && Continues(head, *last_layout_, *options_.schema);
   if (continues && format == Format::kCsv)
     return {last_layout_->delimiter, 0, last_layout_->header};
   if (std::optional<Header> header = FindHeader(head, Known())) return std::move(*header);
   if (format == Format::kCriteo) return CriteoHeader(head);
 
   const std::optional<Header> guess = GuessHeader(head);
-  if (!guess || Trim(head[0]).starts_with('{')) {
+  const bool numbered = HasNumberedColumns(options_.schema);
+  format = Format::kCsv;
+  if (numbered && options_.schema->columns.size() == 2 && !guess)
+    return NumberedHeader('\t', 1, options_.schema);
+  if (!guess || Trim(head[0]).starts_with('{') || Trim(head[0]).starts_with('[')) {
     throw InvalidArgument(fmt::format(
-        "{}, line {}: {} starts none of LIBSVM, libffm, Vowpal Wabbit text, Criteo TSV, and CSV or "
-        "TSV with a header and a label column",
+        "{}, line {}: {} starts none of LIBSVM, libffm, Vowpal Wabbit text, Criteo TSV, CSV or "
+        "TSV, and JSON with one object a line",
         name, head.places[0].line, Quoted(head[0])));
   }
-  if (std::any_of(guess->cells.begin(), guess->cells.end(), ParseNumber) &&
-      options_.input.label.empty()) {
-    throw InvalidArgument(
-        fmt::format("{} has no header, and so no label column: add a line of column names above {}",
-                    name, Quoted(head[0])));
+  if (!numbered && !LooksLikeData(*guess, head)) {
+    return *guess;  // OpenTable refuses this header, and names the missing column.
   }
-  format = Format::kCsv;
-  return *guess;  // OpenTable refuses this header, and names the missing column.
+  if (options_.schema && !numbered) {
+    throw InvalidArgument(fmt::format(
+        "{} has no header, but the model finds its columns by name: add a line of names above {}",
+        name, Quoted(head[0])));
+  }
+  Header header = NumberedHeader(guess->delimiter, guess->cells.size(), options_.schema);
+  // Without labels, a title could not be told from a row that must get its score.
+  if (options_.labels == Labels::kRequired) header.records = CountTitles(*guess, head);
+  return header;
+}
+
+bool Recognizer::PeekRows(LineReader& lines, Format format, Records& records) const {
+  // Twice as many records are read as are profiled, because some records are not rows.
+  const bool judged = !options_.schema && format != Format::kCriteo;
+  return lines.Peek(2 * (judged ? kProfileRows : kDecimalRows), wait(), records);
 }
 
 std::unique_ptr<Parser> Recognizer::OpenTable(LineReader& lines, const Header& header,
@@ -226,69 +288,126 @@ std::unique_ptr<Parser> Recognizer::OpenTable(LineReader& lines, const Header& h
   Records records;
   for (std::size_t i = 0; i < header.records; ++i) lines.Next(1, Wait::kForAll, records);
   const std::uint64_t header_line = records.size() > 0 ? records.places[0].line : 1;
-  // Twice as many records are read as are profiled, because some records are not rows.
-  const bool has_rows = lines.Peek(2 * kProfileRows, wait(), records);
+  // With one column, a blank line is how a row with an empty cell looks.
+  if (options_.labels == Labels::kUnused && header.cells.size() == 1) lines.KeepBlankLines();
+  const bool has_rows = PeekRows(lines, format, records);
   const Profile profile(records, header.delimiter, header.cells);
 
-  TableLayout layout{.delimiter = header.delimiter,
-                     .decimal = ChooseDecimal(profile, name),
-                     .has_header = header.records > 0 || format == Format::kCsv,
-                     .columns = NameColumns(header, last_encoding_, name),
-                     .header = header.cells,
-                     .header_line = header_line,
-                     .encoding = last_encoding_};
-  if (const std::optional<std::size_t> label = FindLabel(layout.columns, profile, name)) {
-    layout.columns[*label].role = Role::kLabel;
-  } else if (options_.labels == Labels::kRequired) {
-    if (!layout.has_header && header.cells.size() == kCriteoFeatures) {
-      throw InvalidArgument(name + " has no label column: its rows have Criteo's 39 features only");
-    }
-    RefuseNoLabel(layout, name);
+  TableLayout layout{
+      .delimiter = header.delimiter,
+      .decimal = ChooseDecimal(profile, name),
+      .has_header = !header.numbered && (header.records > 0 || format == Format::kCsv),
+      .columns = NameColumns(header, last_encoding_, name),
+      .header = header.cells,
+      .header_line = header_line,
+      .encoding = last_encoding_};
+  if (header.numbered && !options_.schema && options_.input.label.empty()) {
+    layout.columns[GuessLabel(options_.input, profile, layout, name)].role = Role::kLabel;
+  } else {
+    MarkLabel(layout, profile, format, name);
   }
   if (!has_rows) return nullptr;
 
   if (options_.schema) {
     MatchRoles(layout, name);
   } else {
-    InferRoles(layout, profile);
-    CheckFeatureNames(layout, name);
-    StandardizeNumericColumns(records, layout);
-    Schema schema{format, layout.columns, options_.input.decimal};
-    std::erase_if(schema.columns, [](const Column& column) { return column.name.empty(); });
-    CheckOptionsFit(options_.input, schema, name);
-    if (std::none_of(schema.columns.begin(), schema.columns.end(),
-                     [](const Column& column) { return IsFeature(column.role); })) {
-      throw InvalidArgument(name + " has no column to learn from: all but the label are ignored");
-    }
-    DescribeColumns(schema, options_.notice);
-    if (format == Format::kCsv && lines.paused() && records.size() < kProfileRows &&
-        options_.notice) {
-      options_.notice(fmt::format(
-          "{} paused, so that is judged from only {} of the usual {} rows; --numeric and "
-          "--categorical set the roles of a new table's columns",
-          name, records.size(), kProfileRows));
-    }
-    options_.schema = std::move(schema);
+    MakeSchema(layout, profile, records, format, name);
+    if (format == Format::kCsv) WarnIfPaused(lines, records, name);
   }
   last_layout_ = layout;
-  return MakeTableParser(layout, options_.labels);
+  return MakeTableParser(layout, *options_.schema, options_.labels);
+}
+
+std::unique_ptr<Parser> Recognizer::OpenJson(LineReader& lines, const std::string& name) {
+  met_columns_ = true;
+  Records records;
+  PeekRows(lines, Format::kJsonl, records);
+  const KnownNames known = Known();
+  const JsonTable table = AsTable(records, last_encoding_, [&](const std::string& member) {
+    return known.labels.contains(FoldCase(member)) || DemandedRole(options_.input, member);
+  });
+  const Profile profile(table.records, ',', table.names);
+  last_json_decimal_ = ChooseDecimal(profile, name);
+  const auto is_feature = [&](const std::string& member) {
+    return known.features.contains(FoldCase(member));
+  };
+  if (!options_.schema) {
+    if (table.records.size() == 0) {
+      throw InvalidArgument(fmt::format("{}, line {}: {} is not one valid JSON object", name,
+                                        records.places[0].line, Quoted(records[0])));
+    }
+    TableLayout layout{.decimal = last_json_decimal_,
+                       .columns = NameColumns({.cells = table.names}, {}, name),
+                       .header = table.names};
+    MarkLabel(layout, profile, Format::kJsonl, name);
+    MakeSchema(layout, profile, table.records, Format::kJsonl, name);
+    WarnIfPaused(lines, records, name);
+  } else if (table.names.size() > 1 && std::ranges::none_of(table.names, is_feature)) {
+    NoticeOnce(warned_of_columns_,
+               fmt::format("{} starts with none of the model's columns, but with: {}", name,
+                           Listed(table.names)));
+  }
+  return MakeJsonParser(*options_.schema, options_.labels, last_json_decimal_, last_encoding_);
+}
+
+void Recognizer::MarkLabel(TableLayout& layout, const Profile& profile, Format format,
+                           const std::string& name) const {
+  if (const std::optional<std::size_t> label = FindLabel(layout.columns, profile, name)) {
+    layout.columns[*label].role = Role::kLabel;
+  } else if (options_.labels == Labels::kRequired) {
+    if (format == Format::kCriteo && layout.columns.size() == kCriteoFeatures) {
+      throw InvalidArgument(name + " has no label column: its rows have Criteo's 39 features only");
+    }
+    RefuseNoLabel(layout, name);
+  }
+}
+
+void Recognizer::MakeSchema(TableLayout& layout, const Profile& profile, const Records& records,
+                            Format format, const std::string& name) {
+  InferRoles(options_.input, profile, layout);
+  CheckFeatureNames(layout, name);
+  StandardizeNumericColumns(profile, records, layout);
+  Schema schema = NewSchema(format, layout.columns, options_.input);
+  if (layout.decimal != Decimal::kUnknown)
+    schema.decimal = layout.decimal == Decimal::kComma ? "comma" : "point";
+  std::erase_if(schema.columns, [](const Column& column) { return column.name.empty(); });
+  CheckOptionsFit(options_.input, schema, name);
+  if (std::none_of(schema.columns.begin(), schema.columns.end(),
+                   [](const Column& column) { return IsFeature(column.role); })) {
+    throw InvalidArgument(name + " has no column to learn from: all but the label are ignored");
+  }
+  DescribeColumns(schema, options_.notice);
+  options_.schema = std::move(schema);
+}
+
+void Recognizer::WarnIfPaused(const LineReader& lines, const Records& records,
+                              const std::string& name) const {
+  if (!lines.paused() || records.size() >= kProfileRows || !options_.notice) return;
+  options_.notice(
+      fmt::format("{} paused, so that is judged from only {} of the usual {} rows; --numeric and "
+                  "--categorical set the roles of a new table's columns",
+                  name, records.size(), kProfileRows));
 }
 
 Decimal Recognizer::ChooseDecimal(const Profile& profile, const std::string& name) {
   const auto [decimal, mark] = profile.GuessDecimal();
-  std::string_view given = options_.input.decimal;
+  const auto named = [](std::string_view text) {
+    return text == "comma" ? Decimal::kComma : Decimal::kPoint;
+  };
+  if (!options_.input.decimal.empty()) return named(options_.input.decimal);
   const bool doubtful = mark != 0 || decimal == Decimal::kUnknown;
-  if (given.empty() && doubtful && options_.schema) given = options_.schema->decimal;
-  if (!given.empty()) return given == "comma" ? Decimal::kComma : Decimal::kPoint;
-  if (mark != 0) {
-    const bool comma = decimal == Decimal::kComma;
-    NoticeOnce(warned_of_decimal_,
-               fmt::format("{}: taking the mark in a number such as 1{}234 for a {} mark; if that "
-                           "is wrong, give --decimal {}",
-                           name, mark, comma == (mark == ',') ? "decimal" : "thousands",
-                           comma ? "point" : "comma"));
+  const bool stored = doubtful && options_.schema && !options_.schema->decimal.empty();
+  const Decimal chosen = stored ? named(options_.schema->decimal) : decimal;
+  if (mark != 0 && (!stored || chosen != decimal)) {
+    const bool comma = chosen == Decimal::kComma;
+    NoticeOnce(
+        warned_of_decimal_,
+        fmt::format("{}: taking the mark in a number such as 1{}234 for a {} mark{}; if that "
+                    "is wrong, give --decimal {}",
+                    name, mark, comma == (mark == ',') ? "decimal" : "thousands",
+                    stored ? ", as training did" : "", comma ? "point" : "comma"));
   }
-  return decimal;
+  return chosen;
 }
 
 std::optional<std::size_t> Recognizer::FindLabel(const std::vector<Column>& columns,
@@ -320,26 +439,6 @@ std::optional<std::size_t> Recognizer::FindLabel(const std::vector<Column>& colu
   throw InvalidArgument(fmt::format("{}: both {} and {} could be the label; name one with --label",
                                     name, Quoted(columns[found[0]].name),
                                     Quoted(columns[found[1]].name)));
-}
-
-void Recognizer::InferRoles(TableLayout& layout, const Profile& profile) const {
-  const auto has_role = [](const Column& column) { return CriteoRole(column.name).has_value(); };
-  const bool criteo =
-      std::count_if(layout.columns.begin(), layout.columns.end(), has_role) == kCriteoFeatures;
-  for (std::size_t i = 0; i < layout.columns.size(); ++i) {
-    Column& column = layout.columns[i];
-    if (column.role == Role::kLabel) continue;
-    const std::optional<Role> in_criteo = criteo ? CriteoRole(column.name) : std::nullopt;
-    if (const std::optional<Role> demanded = DemandedRole(options_.input, column.name)) {
-      column.role = *demanded;
-    } else if (IsNameless(column.name) || (criteo && FoldCase(column.name) == "id")) {
-      column.role = Role::kIgnored;
-    } else if (in_criteo != Role::kToken && profile.HoldsFractions(i, layout.decimal)) {
-      column.role = Role::kNumeric;
-    } else {
-      column.role = in_criteo.value_or(Role::kCategory);
-    }
-  }
 }
 
 void Recognizer::MatchRoles(TableLayout& layout, const std::string& name) {

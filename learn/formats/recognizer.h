@@ -57,18 +57,27 @@ class Recognizer {
   Header ChooseHeader(const Records& head, Format& format, const std::string& name) const;
   std::unique_ptr<Parser> OpenTable(LineReader& lines, const Header& header, Format format,
                                     const std::string& name);
+  std::unique_ptr<Parser> OpenJson(LineReader& lines, const std::string& name);
+  // Gives the rows that the input's columns are judged from. Returns false if it has none.
+  bool PeekRows(LineReader& lines, Format format, Records& records) const;
+  void MarkLabel(TableLayout& layout, const Profile& profile, Format format,
+                 const std::string& name) const;
+  void MakeSchema(TableLayout& layout, const Profile& profile, const Records& records,
+                  Format format, const std::string& name);
   Decimal ChooseDecimal(const Profile& profile, const std::string& name);
   std::optional<std::size_t> FindLabel(const std::vector<Column>& columns, const Profile& profile,
                                        const std::string& name) const;
-  void InferRoles(TableLayout& layout, const Profile& profile) const;
   void MatchRoles(TableLayout& layout, const std::string& name);
   [[noreturn]] void RefuseNoLabel(const TableLayout& layout, const std::string& name) const;
+  void WarnIfPaused(const LineReader& lines, const Records& records, const std::string& name) const;
+  void WarnOfAbsentNamespaces(const Records& head, const std::string& name) const;
   void NoticeOnce(bool& given, const std::string& line) const;
 
   ReadOptions options_;
   std::optional<TableLayout> last_layout_;
   Format last_format_ = Format::kAuto;
   Encoding last_encoding_;
+  Decimal last_json_decimal_ = Decimal::kUnknown;
   bool met_columns_ = false;
   bool warned_of_decimal_ = false;
   bool warned_of_columns_ = false;

@@ -12,6 +12,7 @@ struct Rows {
     std::uint32_t begin, end;  // Its part of `keys` and `values`.
     float weight;
     bool positive;
+    float target;  // What to predict. For a class, it is 0 or 1.
 
     bool operator==(const Row&) const = default;
   };
@@ -32,7 +33,11 @@ struct Rows {
   }
   // Makes a row of the features added since the last one; or forgets them.
   void EndRow(bool positive, float weight = 1) {
-    rows.push_back({Ended(), static_cast<std::uint32_t>(keys.size()), weight, positive});
+    rows.push_back({Ended(), static_cast<std::uint32_t>(keys.size()), weight, positive,
+                    static_cast<float>(positive)});
+  }
+  void EndQuantityRow(float target, float weight = 1) {
+    rows.push_back({Ended(), static_cast<std::uint32_t>(keys.size()), weight, false, target});
   }
   void DropRow() {
     keys.resize(Ended());
@@ -41,7 +46,7 @@ struct Rows {
 
   bool operator==(const Rows&) const = default;
 
- private:
+  // Returns where the features of the row that is not yet ended begin.
   std::uint32_t Ended() const { return rows.empty() ? 0 : rows.back().end; }
 };
 

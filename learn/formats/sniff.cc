@@ -217,6 +217,14 @@ CriteoShape BestCriteoShape(const Records& lines) {
 }  // namespace
 
 Format SniffFormat(const Records& lines, const KnownNames& known) {
+  std::size_t objects = 0;
+  std::size_t others = 0;
+  for (std::size_t i = 0; i < lines.size(); ++i) {
+    const std::string_view line = Trim(lines[i]);
+    const bool object = line.starts_with('{') && Trim(line.substr(1)).find_first_of("\"}") == 0;
+    if (!IsComment(line) && !line.starts_with("//")) ++(object ? objects : others);
+  }
+  if (objects > 0 && objects >= others) return Format::kJsonl;
   const Format sparse = VoteForSparseFormat(lines);
   if (sparse == Format::kAuto) return FindHeader(lines, known) ? Format::kCsv : Format::kAuto;
   if (SearchHeader(lines, known, /*strict=*/true)) return Format::kCsv;
@@ -235,7 +243,8 @@ std::optional<Header> FindHeader(const Records& lines, const KnownNames& known) 
 std::optional<Header> GuessHeader(const Records& lines) {
   std::optional<Header> best;
   std::size_t best_count = 0;
-  for (const char delimiter : kDelimiters) {
+  // Semicolons come before commas, which between semicolons are decimal marks.
+  for (const char delimiter : std::string_view("\t;,| ")) {
     Grid grid(lines, delimiter);
     const auto [size, count] = grid.UsualSize();
     if (size < 2 || count <= best_count || 2 * count <= grid.shapes().size()) continue;
@@ -251,6 +260,30 @@ std::optional<Header> GuessHeader(const Records& lines) {
     best_count = count;
   }
   return best;
+}
+
+bool LooksLikeData(const Header& guess, const Records& lines) {
+  if (std::any_of(guess.cells.begin(), guess.cells.end(), IsNumber)) return true;
+  Grid grid(lines, guess.delimiter);
+  std::vector<bool> recurs(guess.cells.size());
+  for (std::size_t i = guess.records; i < grid.shapes().size(); ++i) {
+    const Cells& cells = grid.Split(i);
+    if (std::equal(cells.begin(), cells.end(), guess.cells.begin(), guess.cells.end())) continue;
+    for (std::size_t cell = 0; cell < std::min(cells.size(), recurs.size()); ++cell) {
+      if (!cells[cell].empty() && cells[cell] == guess.cells[cell]) recurs[cell] = true;
+    }
+  }
+  return 2 * std::count(recurs.begin(), recurs.end(), true) >= std::ssize(recurs);
+}
+
+std::size_t CountTitles(const Header& guess, const Records& lines) {
+  Grid grid(lines, guess.delimiter);
+  std::size_t titles = 0;
+  for (; titles + 1 < guess.records; ++titles) {
+    const Cells& cells = grid.Split(titles);
+    if (2 * cells.Used() > guess.cells.size() || IsNumber(cells[0])) break;
+  }
+  return titles;
 }
 
 Header CriteoHeader(const Records& lines) {

@@ -28,6 +28,7 @@ struct Header {
   char delimiter = ',';
   std::size_t records = 0;  // Up to and with the header; 0 if the names are only implied.
   std::vector<std::string> cells;
+  bool numbered = false;  // The file has no header, so its columns are called column1 and so on.
 };
 
 // kAuto if nothing tells, as when the lines hold only labels.
@@ -38,6 +39,10 @@ Format SniffFormat(const Records& lines, const KnownNames& known);
 std::optional<Header> FindHeader(const Records& lines, const KnownNames& known);
 // For messages: the first record with the usual number of cells, if the lines are a table at all.
 std::optional<Header> GuessHeader(const Records& lines);
+// Whether a guessed header is a row of data: it has a number, or most of its cells recur below.
+bool LooksLikeData(const Header& guess, const Records& lines);
+// Returns how many records above such a row are titles: text that fills half the cells at most.
+std::size_t CountTitles(const Header& guess, const Records& lines);
 // Criteo's column names, with a label if the rows have a cell for one.
 Header CriteoHeader(const Records& lines);
 

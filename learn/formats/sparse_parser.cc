@@ -2,6 +2,7 @@
 #include <cmath>
 #include <utility>
 
+#include "learn/formats/crosses.h"
 #include "learn/formats/feature_hash.h"
 #include "learn/formats/parser.h"
 #include "learn/text/text.h"
@@ -23,13 +24,12 @@ class Line {
     throw BadRow{Column(word), Quoted(word), std::move(problem)};
   }
 
-  Label CheckLabel(std::string_view word, Labels labels) const {
-    const Label label = ParseLabel(word);
-    const bool allowed = labels == Labels::kUnused && label <= Label::kOtherNumber;
-    if (IsBinary(label) || allowed) return label;
-    BadRow bad = BadLabel(label, word, Column(word));
+  Target ReadLabel(std::string_view word, const LabelReader& reader, Labels labels) const {
+    if (const std::optional<Target> target = reader.Read(word)) return *target;
+    if (labels == Labels::kUnused && ParseLabel(word) <= Label::kOtherNumber) return {};
+    BadRow bad = reader.Describe(word, Column(word));
     // These formats number their classes, so a word is no class.
-    if (label == Label::kText) bad.kind = BadRow::Kind::kMalformed;
+    if (bad.kind == BadRow::Kind::kNamedClass) bad.kind = BadRow::Kind::kMalformed;
     throw std::move(bad);
   }
 
@@ -50,30 +50,43 @@ class Line {
 // an index names a feature, whatever its field.
 class IndexParser final : public Parser {
  public:
-  IndexParser(bool fields, Labels labels) : fields_(fields), labels_(labels) {}
+  IndexParser(bool fields, const Schema& schema, Labels labels, const Encoding& encoding)
+      : fields_(fields),
+        labels_(labels),
+        label_reader_(schema, Decimal::kPoint, encoding),
+        crosses_(schema) {}
 
-  std::optional<Label> Parse(std::string_view record, ParserScratch&, Rows& rows) const override {
+  std::optional<Label> Parse(std::string_view record, ParserScratch& scratch,
+                             Rows& rows) const override {
     const Line line(record);
     std::string_view rest = record.substr(0, record.find('#'));
     std::string_view word = TakeWord(rest);
-    if (word.empty()) return std::nullopt;
-    Label label = Label::kMissing;
-    if (word.find(':') == kNone) {
-      label = line.CheckLabel(word, labels_);
+    // A blank line comes here only from a file with no labels, where it is a row of zeros.
+    if (word.empty() && (labels_ == Labels::kRequired || !Trim(record).empty()))
+      return std::nullopt;
+    Target target;
+    if (!word.empty() && word.find(':') == kNone) {
+      target = line.ReadLabel(word, label_reader_, labels_);
       word = TakeWord(rest);
     } else if (labels_ == Labels::kRequired) {
       line.Refuse(word, "is a feature, so the row has no label");
     }
+    const bool crossed = !crosses_.empty();
+    scratch.groups.clear();
     for (; !word.empty(); word = TakeWord(rest)) {
       if (word[0] == 'q' && word.starts_with("qid:")) continue;
       std::string_view text = word;
       if (fields_) TakeIndex(line, word, text);
       const std::uint64_t index = TakeIndex(line, word, text);
       if (index == kBiasKey) line.Refuse(word, "has the index 2^64 - 1, which is the bias's key");
-      if (const float value = line.Value(word, text); value != 0) rows.Add(index, value);
+      if (const float value = line.Value(word, text); value != 0) {
+        rows.Add(index, value);
+        if (crossed) scratch.groups.push_back(Crosses::GroupNamed(word.substr(0, word.find(':'))));
+      }
     }
-    rows.EndRow(label == Label::kPositive);
-    return label;
+    if (crossed) crosses_.AddTo(rows, scratch.groups);
+    target.EndRow(rows);
+    return target.label;
   }
 
  private:
@@ -93,40 +106,48 @@ class IndexParser final : public Parser {
 
   bool fields_;
   Labels labels_;
+  LabelReader label_reader_;
+  Crosses crosses_;
 };
 
 // `label importance tag|namespace:scale feature:value ... |namespace ...`
 class VwParser final : public Parser {
  public:
-  VwParser(Labels labels, Encoding encoding) : labels_(labels), encoding_(std::move(encoding)) {}
+  VwParser(const Schema& schema, Labels labels, const Encoding& encoding)
+      : labels_(labels),
+        encoding_(encoding),
+        label_reader_(schema, Decimal::kPoint, encoding),
+        crosses_(schema) {}
 
   std::optional<Label> Parse(std::string_view record, ParserScratch& scratch,
                              Rows& rows) const override {
     if (Trim(record).starts_with('#')) return std::nullopt;
     const Line line(record);
     std::size_t bar = record.find('|');
-    const auto [label, weight] = ParseStart(line, record.substr(0, bar), bar != kNone);
+    const auto [target, weight] = ParseStart(line, record.substr(0, bar), bar != kNone);
+    scratch.groups.clear();
     while (bar != kNone) {
       const std::size_t begin = bar + 1;
       bar = record.find('|', begin);
       ParseNamespace(line, record.substr(begin, bar - begin), scratch, rows);
     }
-    rows.EndRow(label == Label::kPositive, weight);
-    return label;
+    crosses_.AddTo(rows, scratch.groups);
+    target.EndRow(rows, weight);
+    return target.label;
   }
 
  private:
-  std::pair<Label, float> ParseStart(const Line& line, std::string_view start, bool bar) const {
+  std::pair<Target, float> ParseStart(const Line& line, std::string_view start, bool bar) const {
     const auto is_tag = [&](std::string_view word) {
       return word.starts_with('\'') || (bar && start.empty());
     };
     std::string_view word = TakeWord(start);
     // Vowpal Wabbit reads "1|f" as a tag with no label, which is never what was meant in training.
-    if (word.empty() || (is_tag(word) && !IsBinary(ParseLabel(word)))) {
+    if (word.empty() || (is_tag(word) && !label_reader_.Read(word))) {
       if (labels_ == Labels::kRequired) line.Refuse(word, "is where the row's label should be");
-      return {Label::kMissing, 1};
+      return {Target(), 1};
     }
-    const Label label = line.CheckLabel(word, labels_);
+    const Target target = line.ReadLabel(word, label_reader_, labels_);
     float weight = 1;
     for (int position = 1; !(word = TakeWord(start)).empty(); ++position) {
       if (is_tag(word) && Trim(start).empty()) break;
@@ -139,13 +160,26 @@ class VwParser final : public Parser {
         line.Refuse(word, "is not a tag, and initial predictions are not supported");
       }
     }
-    return {label, weight};
+    return {target, weight};
   }
 
   static std::pair<std::string_view, float> SplitValue(const Line& line, std::string_view word) {
     const std::size_t colon = word.find(':');
     if (colon == kNone) return {word, 1};
     return {word.substr(0, colon), line.Value(word, word.substr(colon + 1))};
+  }
+
+  // Returns the value in a word such as town:north. A misspelt or infinite number is no such value.
+  static std::optional<std::string_view> TextValue(std::string_view word) {
+    const std::size_t colon = word.find(':');
+    if (colon == kNone || colon == 0) return std::nullopt;
+    const std::string_view value = word.substr(colon + 1);
+    if (value.find_first_not_of("0123456789+-.,") == kNone || IsMissing(value)) return std::nullopt;
+    double number = 0;
+    const char* const end = value.data() + value.size();
+    if (std::from_chars(value.data() + (value[0] == '+'), end, number).ptr == end)
+      return std::nullopt;
+    return value;
   }
 
   std::string_view Text(const Line& line, std::string_view name, std::string& storage) const {
@@ -160,44 +194,31 @@ class VwParser final : public Parser {
     const std::uint64_t seed = NameSeed(Text(line, space, scratch.text));
     std::int64_t nameless = 0;
     for (std::string_view word = TakeWord(text); !word.empty(); word = TakeWord(text)) {
-      const auto [name, value] = SplitValue(line, word);
+      const std::optional<std::string_view> category = TextValue(word);
+      const auto [name, value] = SplitValue(line, category ? word.substr(0, word.find(':')) : word);
       // A feature with no name, such as ":0.5", is known by its place.
-      const std::uint64_t key =
+      std::uint64_t key =
           name.empty() ? BinKey(seed, nameless++) : TextKey(seed, Text(line, name, scratch.text));
+      if (category) key = TextKey(key, Text(line, *category, scratch.text));
       const float scaled = value * scale;
       if (!std::isfinite(scaled)) line.Refuse(word, "overflows under the scale of its namespace");
       if (scaled != 0) rows.Add(key, scaled);
     }
+    if (!crosses_.empty()) scratch.groups.resize(rows.keys.size() - rows.Ended(), seed);
   }
 
   Labels labels_;
   Encoding encoding_;
+  LabelReader label_reader_;
+  Crosses crosses_;
 };
 
 }  // namespace
 
-std::unique_ptr<Parser> MakeSparseParser(Format format, Labels labels, const Encoding& encoding) {
-  if (format == Format::kVw) return std::make_unique<VwParser>(labels, encoding);
-  return std::make_unique<IndexParser>(format == Format::kLibffm, labels);
-}
-
-BadRow BadLabel(Label label, std::string_view text, std::string column) {
-  BadRow bad{std::move(column), Quoted(text)};
-  if (label == Label::kMissing) {
-    bad.problem = "is a missing value, so the row has no label";
-  } else if (label == Label::kSeveral) {
-    bad.problem = "gives several labels, but a row takes only one";
-    bad.kind = BadRow::Kind::kSeveralLabels;
-  } else {
-    bad.problem = "is not a label (0/1, -1/+1, true/false or yes/no)";
-    bad.kind = label == Label::kText ? BadRow::Kind::kNamedClass : BadRow::Kind::kNumberedClass;
-  }
-  return bad;
-}
-
-BadRow InvalidText(const Encoding& encoding, std::string_view text, std::string column) {
-  return {std::move(column), Quoted(text), encoding.InvalidTextProblem(),
-          encoding.stated() ? BadRow::Kind::kMalformed : BadRow::Kind::kUnknownEncoding};
+std::unique_ptr<Parser> MakeSparseParser(Format format, const Schema& schema, Labels labels,
+                                         const Encoding& encoding) {
+  if (format == Format::kVw) return std::make_unique<VwParser>(schema, labels, encoding);
+  return std::make_unique<IndexParser>(format == Format::kLibffm, schema, labels, encoding);
 }
 
 }  // namespace cr::learn

@@ -1,32 +1,22 @@
 #include <algorithm>
 #include <array>
-#include <charconv>
-#include <cmath>
 #include <cstring>
-#include <limits>
 
-#include <absl/strings/ascii.h>
-#include <absl/strings/match.h>
+#include <chainring/error.h>
 #include <fmt/core.h>
 
+#include "learn/formats/cell_reader.h"
+#include "learn/formats/crosses.h"
 #include "learn/formats/feature_hash.h"
+#include "learn/formats/other_header.h"
 #include "learn/formats/parser.h"
 #include "learn/text/text.h"
 
 namespace cr::learn {
 namespace {
 
+constexpr std::size_t kNone = std::string_view::npos;
 constexpr std::size_t kCriteoIdBytes = 8;
-constexpr double kExactIntegersEnd = 0x1p53;
-// Beyond this many standard deviations a value grows by its logarithm, so that one outlier cannot
-// swamp a row.
-constexpr double kLinearDeviations = 4;
-
-std::int64_t ComputeBin(std::int64_t count) {
-  if (count <= 2) return count;
-  const double log = std::log(static_cast<double>(count));
-  return static_cast<std::int64_t>(log * log);
-}
 
 const std::array<std::uint8_t, 8192>& SmallBins() {
   static const auto bins = [] {
@@ -63,170 +53,155 @@ bool IsAsciiId(const char* id) {
   return (bytes & 0x8080808080808080) == 0;
 }
 
-// Rules out most text at its first letter, and hexadecimal ids such as 12e45678 too.
-bool MayBeNumber(std::string_view cell) {
-  for (std::size_t i = 0; i < cell.size(); ++i) {
-    const char lower = static_cast<char>(cell[i] | 0x20);
-    if (lower >= 'a' && lower <= 'z' && (lower != 'e' || cell.size() - i > 5)) return false;
-  }
-  return true;
-}
-
-// Returns one spelling for all the ways to write a number, true or false; or nothing for any other
-// category. Digits are never rounded, however many.
-std::optional<std::string_view> Canonical(std::string_view cell, Decimal decimal,
-                                          std::string& storage) {
-  const std::size_t digits = std::find_if_not(cell.begin(), cell.end(), IsDigit) - cell.begin();
-  const std::string_view rest = cell.substr(digits);
-  const bool zero_fraction = rest.starts_with(decimal == Decimal::kComma ? ',' : '.') &&
-                             rest.find_first_not_of('0', 1) == std::string_view::npos;
-  if (digits > 0 && (rest.empty() || zero_fraction)) {
-    const std::size_t first = std::min(cell.find_first_not_of('0'), digits - 1);
-    return cell.substr(first, digits - first);
-  }
-  const auto number = MayBeNumber(cell) ? ParseCell(cell, decimal) : std::nullopt;
-  if (number && std::abs(*number) < kExactIntegersEnd) {
-    storage.resize(32);
-    char* const first = storage.data();
-    char* const last = first + storage.size();
-    const auto whole = static_cast<std::int64_t>(*number);
-    const auto result = static_cast<double>(whole) == *number ? std::to_chars(first, last, whole)
-                                                              : std::to_chars(first, last, *number);
-    return std::string_view(first, result.ptr);
-  }
-  for (const absl::string_view word : {"true", "false"}) {
-    if (cell.size() == word.size() && absl::EqualsIgnoreCase({cell.data(), cell.size()}, word)) {
-      return std::string_view(word.data(), word.size());
-    }
-  }
-  return std::nullopt;
-}
-
 class TableParser final : public Parser {
  public:
-  TableParser(const TableLayout& layout, Labels labels) : layout_(layout) {
+  TableParser(const TableLayout& layout, const Schema& schema, Labels labels)
+      : layout_(layout),
+        schema_(schema),
+        labels_(labels),
+        label_reader_(schema, layout.decimal, layout.encoding),
+        cell_reader_(schema, layout.decimal, layout.encoding),
+        crosses_(schema),
+        other_header_(layout.header, layout.delimiter, layout.encoding) {
     for (std::size_t i = 0; i < layout.columns.size(); ++i) {
       const Column& column = layout.columns[i];
       if (!column.name.empty()) cells_least_ = i + 1;
-      if (column.role == Role::kLabel && labels == Labels::kRequired) label_ = i;
+      if (column.role == Role::kLabel) label_ = i;
       if (!IsFeature(column.role)) continue;
-      features_.push_back({i, NameSeed(absl::AsciiStrToLower(column.name)), column.role});
+      fields_.emplace_back(i, column);
+      ones_.insert(ones_.end(), IsNumberAndCategory(column.role) ? 2 : 1, 1);
     }
-    ones_.assign(features_.size(), 1);
+    if (!layout.has_header) return;
+    is_other_header_ = [this](std::string_view record) {
+      if (!other_header_.Match(record)) return false;
+      Cells cells;
+      return cells.Split(record, layout_.delimiter) && !IsHeader(cells);
+    };
   }
+  TableParser(const TableParser&) = delete;
+  TableParser& operator=(const TableParser&) = delete;
 
   std::optional<Label> Parse(std::string_view record, ParserScratch& scratch,
                              Rows& rows) const override {
     Cells& cells = scratch.cells;
+    if (record.find('\n') != kNone) CheckQuotedLines(record, scratch);
     if (!cells.Split(record, layout_.delimiter)) {
       Refuse(cells.size() - 1, cells[cells.size() - 1], "opens a quotation that is never closed");
     }
     const std::size_t used = cells.Used();
+    if (used == 0 && labels_ == Labels::kUnused) {
+      rows.EndRow(false);
+      return Label::kMissing;
+    }
     if (used == 0 || IsHeader(cells)) return std::nullopt;
     if (cells.size() < cells_least_ || used > layout_.columns.size()) {
       if (record.starts_with("# ")) return std::nullopt;
       RefuseSize(record, cells);
     }
 
-    const Label label = label_ ? ParseLabel(cells[*label_], layout_.decimal) : Label::kMissing;
-    if (label_ && !IsBinary(label)) throw BadLabel(label, cells[*label_], ColumnName(*label_));
-    const std::size_t begin = rows.keys.size();
-    rows.keys.resize(begin + features_.size());
-    rows.values.insert(rows.values.end(), ones_.begin(), ones_.end());
-    std::uint64_t* const keys = rows.keys.data();
-    std::size_t end = begin;
-    for (const Feature& feature : features_) {
-      const std::string_view cell = cells[feature.cell];
-      // Which of Criteo's cells are empty cannot be predicted, so those get a key that is dropped.
-      if (feature.role == Role::kToken && (cell.size() & ~kCriteoIdBytes) == 0) {
-        const std::size_t present = cell.size() / kCriteoIdBytes;
-        const std::array<const char*, 2> texts = {"00000000", cell.data()};
-        if (!IsAsciiId(texts[present])) [[unlikely]] {
-          Text(feature.cell, cell, scratch.text);
-        }
-        keys[end] = FixedTextKey<kCriteoIdBytes>(feature.seed, texts[present]);
-        end += present;
-      } else if (feature.role == Role::kCount) {
-        if (const std::uint32_t count = ShortCount(cell, record); count < small_bins_.size()) {
-          keys[end] = BinKey(feature.seed, small_bins_[count]);
-          end += !cell.empty();
-        } else if (const auto bin = cell.empty() ? std::nullopt : AnyBin(feature, cell)) {
-          keys[end++] = BinKey(feature.seed, *bin);
-        }
-      } else if (cell.size() > 4 || !IsMissing(cell)) {
-        if (feature.role != Role::kToken && feature.role != Role::kCategory) {
-          rows.values[end] = Standardized(feature, cell);
-        }
-        keys[end++] = KeyOf(feature, cell, scratch.text);
-      }
+    const auto target =
+        labels_ == Labels::kRequired ? label_reader_.Read(cells[*label_]) : Target();
+    if (!target) throw label_reader_.Describe(cells[*label_], NameOf(*label_));
+    if (crosses_.empty()) {
+      AddFeatures<false>(record, scratch, rows);
+    } else {
+      scratch.groups.clear();
+      AddFeatures<true>(record, scratch, rows);
+      crosses_.AddTo(rows, scratch.groups);
     }
-    rows.keys.resize(end);
-    rows.values.resize(end);
-    rows.EndRow(label == Label::kPositive);
-    return label;
+    target->EndRow(rows);
+    return target->label;
+  }
+
+  std::unique_ptr<Parser> Below(std::string_view header, const std::string& place) const override {
+    const OtherHeader::Places places = other_header_.Match(header).value();
+    Cells cells;
+    cells.Split(header.substr(header.starts_with("# ") ? 2 : 0), layout_.delimiter);
+    TableLayout layout = layout_;
+    layout.header.assign(cells.begin(), cells.end());
+    layout.columns.clear();
+    for (std::size_t i = 0; i < places.size(); ++i) {
+      layout.columns.push_back(places[i] ? layout_.columns[*places[i]]
+                                         : Column{Printable(cells[i])});
+    }
+    std::vector<std::string> missing;
+    for (std::size_t i = 0; i < layout_.columns.size(); ++i) {
+      const Column& column = layout_.columns[i];
+      const bool needed = IsFeature(column.role) || (i == label_ && labels_ == Labels::kRequired);
+      if (needed && std::count(places.begin(), places.end(), i) == 0)
+        missing.push_back(column.name);
+    }
+    if (missing.empty()) return MakeTableParser(layout, schema_, labels_);
+    throw chainring::InvalidArgument(fmt::format(
+        "{}: this header lacks columns that the model uses: {}", place, Listed(missing)));
   }
 
  private:
-  struct Feature {
-    std::size_t cell;
-    std::uint64_t seed;
-    Role role;
-  };
-
-  std::uint64_t KeyOf(const Feature& feature, std::string_view cell, std::string& storage) const {
-    if (feature.role == Role::kToken) {
-      // A token is hashed byte for byte, but must still be valid text.
-      Text(feature.cell, cell, storage);
-      return TextKey(feature.seed, cell);
+  template <bool kCrossed>
+  void AddFeatures(std::string_view record, ParserScratch& scratch, Rows& rows) const {
+    const std::size_t begin = rows.keys.size();
+    rows.keys.resize(begin + ones_.size());
+    rows.values.insert(rows.values.end(), ones_.begin(), ones_.end());
+    std::uint64_t* const keys = rows.keys.data();
+    const std::string_view* const cells = scratch.cells.begin();
+    std::size_t end = begin;
+    for (const Field& field : fields_) {
+      const std::string_view cell = cells[field.cell];
+      // Which of Criteo's cells are empty cannot be predicted, so those get a key that is dropped.
+      if (field.role == Role::kToken && (cell.size() & ~kCriteoIdBytes) == 0) {
+        const std::size_t present = cell.size() / kCriteoIdBytes;
+        const std::array<const char*, 2> texts = {"00000000", cell.data()};
+        if (!IsAsciiId(texts[present])) [[unlikely]] {
+          cell_reader_.Text(field, cell, scratch.text);
+        }
+        keys[end] = FixedTextKey<kCriteoIdBytes>(field.seed, texts[present]);
+        end += present;
+      } else if (const std::uint32_t count =
+                     field.role == Role::kCount ? ShortCount(cell, record) : ~0U;
+                 count < small_bins_.size()) {
+        keys[end] = BinKey(field.seed, small_bins_[count]);
+        end += !cell.empty();
+      } else {
+        end += cell_reader_.Read(field, cell, scratch.text, keys + end, rows.values.data() + end);
+      }
+      if constexpr (kCrossed) scratch.groups.resize(end - begin, field.group);
     }
-    if (feature.role != Role::kCategory) return NumericKey(feature.seed);
-    const std::optional<std::string_view> canonical = Canonical(cell, layout_.decimal, storage);
-    return TextKey(feature.seed, canonical ? *canonical : Text(feature.cell, cell, storage));
+    rows.keys.resize(end);
+    rows.values.resize(end);
   }
 
-  std::string_view Text(std::size_t column, std::string_view cell, std::string& storage) const {
-    if (const auto text = layout_.encoding.ToText(cell, storage)) return *text;
-    throw InvalidText(layout_.encoding, cell, ColumnName(column));
-  }
-
-  std::optional<std::int64_t> AnyBin(const Feature& feature, std::string_view cell) const {
-    std::uint64_t count = 0;
-    bool plain = cell.size() <= 15;
-    for (const char c : cell) {
-      plain &= IsDigit(c);
-      count = count * 10 + static_cast<unsigned char>(c - '0');
+  // Two stray quotation marks, as in "Big and 5", make one valid cell of all the rows between them.
+  // So a record is refused if each of its lines would be a row by itself.
+  void CheckQuotedLines(std::string_view record, ParserScratch& scratch) const {
+    std::size_t lines = 0;
+    std::size_t fitting = 0;
+    std::size_t labelled = 0;
+    for (std::size_t at = 0, end = 0; at < record.size(); at = end + 1) {
+      end = std::min(record.find('\n', at), record.size());
+      const std::string_view line = record.substr(at, end - at);
+      if (Trim(line).empty()) continue;
+      ++lines;
+      // The first line has the stray mark, and the others may have sound ones.
+      scratch.text = line;
+      if (at == 0 || !scratch.cells.Split(line, layout_.delimiter)) {
+        std::erase(scratch.text, '"');
+        scratch.cells.Split(scratch.text, layout_.delimiter);
+      }
+      const Cells& cells = scratch.cells;
+      if (cells.size() < cells_least_ || cells.Used() > layout_.columns.size()) continue;
+      ++fitting;
+      labelled += label_ && label_reader_.Read(cells[*label_]);
     }
-    if (plain) return ComputeBin(static_cast<std::int64_t>(count));
-    if (IsMissing(cell)) return std::nullopt;
-    const double value = Number(feature, cell);
-    if (value != std::floor(value) || std::abs(value) >= 0x1p63) {
-      Refuse(feature.cell, cell, "is not a 64-bit whole number; --numeric takes any number");
+    if (fitting < 2) return;
+    if (fitting == lines && (label_ ? labelled == lines : lines > 2)) {
+      throw BadRow{.column = "1",
+                   .text = Quoted(record),
+                   .problem = fmt::format("has a quoted cell over {} lines that each look like a "
+                                          "row; if a quotation mark is text, double it",
+                                          lines),
+                   .rows = lines};
     }
-    return ComputeBin(static_cast<std::int64_t>(value));
-  }
-
-  float Standardized(const Feature& feature, std::string_view cell) const {
-    const Column& column = layout_.columns[feature.cell];
-    const double x = (Number(feature, cell) - column.center) / column.scale;
-    if (std::abs(x) <= kLinearDeviations) return static_cast<float>(x);
-    const double beyond =
-        std::min(std::abs(x), std::numeric_limits<double>::max()) - kLinearDeviations;
-    return static_cast<float>(std::copysign(kLinearDeviations + std::log1p(beyond), x));
-  }
-
-  double Number(const Feature& feature, std::string_view cell) const {
-    if (const std::optional<double> value = ParseCell(cell, layout_.decimal)) return *value;
-    // In a one-byte encoding, a currency sign or a no-break space is recognised only as text.
-    std::string storage;
-    cell = Trim(Text(feature.cell, cell, storage));
-    if (const std::optional<double> value = ParseCell(cell, layout_.decimal)) return *value;
-    if (ParseCell(cell, Decimal::kPoint) || ParseCell(cell, Decimal::kComma)) {
-      Refuse(feature.cell, cell,
-             layout_.decimal == Decimal::kUnknown
-                 ? "may have a decimal comma or a thousands comma; give --decimal comma or point"
-                 : "has another decimal mark than the rest of the file; see --decimal");
-    }
-    Refuse(feature.cell, cell, "is not a finite number; --categorical takes any text");
+    scratch.doubtful_quote = scratch.doubtful_quote || !label_ || labelled >= 2;
   }
 
   // Files that were joined with cat have a header where each began.
@@ -235,13 +210,13 @@ class TableParser final : public Parser {
            std::equal(layout_.header.begin(), layout_.header.end(), cells.begin(), cells.end());
   }
 
-  std::string ColumnName(std::size_t cell) const {
+  std::string NameOf(std::size_t cell) const {
     if (cell >= layout_.columns.size()) return std::to_string(cell + 1);
-    return fmt::format("{} ({})", cell + 1, Listed({&layout_.columns[cell].name, 1}));
+    return ColumnName(cell, layout_.columns[cell].name);
   }
 
   [[noreturn]] void Refuse(std::size_t cell, std::string_view text, std::string problem) const {
-    throw BadRow{ColumnName(cell), Quoted(text), std::move(problem)};
+    throw BadRow{NameOf(cell), Quoted(text), std::move(problem)};
   }
 
   [[noreturn]] void RefuseSize(std::string_view record, const Cells& cells) const {
@@ -254,17 +229,24 @@ class TableParser final : public Parser {
   }
 
   const TableLayout layout_;
+  const Schema schema_;
+  const Labels labels_;
+  const LabelReader label_reader_;
+  const CellReader cell_reader_;
+  const Crosses crosses_;
+  const OtherHeader other_header_;
   const std::array<std::uint8_t, 8192>& small_bins_ = SmallBins();
-  std::vector<Feature> features_;
-  std::vector<float> ones_;
+  std::vector<Field> fields_;
+  std::vector<float> ones_;  // One for each feature that a row can have, crosses aside.
   std::optional<std::size_t> label_;
   std::size_t cells_least_ = 0;  // Columns with no name at the end of the header may be left off.
 };
 
 }  // namespace
 
-std::unique_ptr<Parser> MakeTableParser(const TableLayout& layout, Labels labels) {
-  return std::make_unique<TableParser>(layout, labels);
+std::unique_ptr<Parser> MakeTableParser(const TableLayout& layout, const Schema& schema,
+                                        Labels labels) {
+  return std::make_unique<TableParser>(layout, schema, labels);
 }
 
 }  // namespace cr::learn

@@ -47,23 +47,27 @@ Outcome::Outcome(bool is_positive, float logit)
   bin = static_cast<std::uint16_t>(above_least * kBinsPerUnit);
 }
 
+Outcome::Outcome(Loss of_quantity, double target, double prediction)
+    : loss((prediction - target) * (prediction - target)),
+      error(static_cast<float>(prediction - target)),
+      kind(of_quantity) {
+  if (kind != Loss::kPoisson) return;
+  loss = 2 * (prediction - target + (target > 0 ? target * std::log(target / prediction) : 0));
+}
+
 RunningMetrics::RunningMetrics()
     : bins_(static_cast<std::size_t>(2 * kBinnedLogitMax * kBinsPerUnit) + 1) {}
 
 void RunningMetrics::Add(std::span<const Outcome> outcomes) {
   for (const Outcome& outcome : outcomes) {
     loss_ += outcome.loss;
+    kind_ = outcome.kind;
+    squared_errors_ += static_cast<double>(outcome.error) * outcome.error;
+    absolute_errors_ += std::abs(outcome.error);
     correct_ += outcome.correct;
     ++bins_[outcome.bin][outcome.positive];
   }
   examples_ += outcomes.size();
-}
-
-void RunningMetrics::Add(const Rows& rows, std::span<const float> logits) {
-  for (std::size_t i = 0; i < rows.size(); ++i) {
-    const Outcome outcome(rows.rows[i].positive, logits[i]);
-    Add({&outcome, 1});
-  }
 }
 
 Evaluation RunningMetrics::Result() const {
@@ -71,7 +75,13 @@ Evaluation RunningMetrics::Result() const {
   AucSum auc;
   for (const ClassCounts& bin : bins_) auc.Add(bin);
   const auto count = static_cast<double>(examples_);
-  return {examples_, loss_ / count, auc.Result(), static_cast<double>(correct_) / count};
+  return {examples_,
+          loss_ / count,
+          auc.Result(),
+          static_cast<double>(correct_) / count,
+          kind_,
+          std::sqrt(squared_errors_ / count),
+          absolute_errors_ / count};
 }
 
 void RecentMetrics::Add(std::span<const Outcome> outcomes) {
@@ -94,11 +104,11 @@ Evaluation RecentMetrics::Result() const {
 ExactMetrics::ExactMetrics(std::size_t sorted_max)
     : sorted_max_(sorted_max), scores_(sorted_max * sizeof(std::uint64_t)), buckets_(kBuckets) {}
 
-void ExactMetrics::Add(const Rows& rows, std::span<const float> logits) {
-  running_.Add(rows, logits);
-  std::vector<std::uint64_t> scores(rows.size());
-  for (std::size_t i = 0; i < rows.size(); ++i) {
-    scores[i] = std::uint64_t{PlaceAmongFloats(logits[i])} * 2 + rows.rows[i].positive;
+void ExactMetrics::Add(std::span<const Outcome> outcomes, std::span<const float> logits) {
+  running_.Add(outcomes);
+  std::vector<std::uint64_t> scores(outcomes.size());
+  for (std::size_t i = 0; i < outcomes.size(); ++i) {
+    scores[i] = std::uint64_t{PlaceAmongFloats(logits[i])} * 2 + outcomes[i].positive;
     ++buckets_[scores[i] >> kBucketShift];
   }
   scores_.Append(std::as_bytes(std::span(scores)));
@@ -106,7 +116,7 @@ void ExactMetrics::Add(const Rows& rows, std::span<const float> logits) {
 
 Evaluation ExactMetrics::Result() const {
   Evaluation result = running_.Result();
-  result.auc = Auc();
+  if (result.loss == Loss::kLogistic) result.auc = Auc();
   return result;
 }
 

@@ -7,7 +7,6 @@
 #include <span>
 #include <vector>
 
-#include "learn/formats/rows.h"
 #include "learn/model/spill.h"
 #include "learn/text/options.h"
 
@@ -20,11 +19,14 @@ using ClassCounts = std::array<std::uint64_t, 2>;
 // What the metrics need of one row.
 struct Outcome {
   Outcome(bool is_positive, float logit);
+  Outcome(Loss of_quantity, double target, double prediction);
 
   double loss;
-  std::uint16_t bin;  // Of its log-odds.
-  bool positive;
-  bool correct;
+  float error = 0;        // Of a quantity.
+  std::uint16_t bin = 0;  // Of its log-odds.
+  bool positive = false;
+  bool correct = false;
+  Loss kind = Loss::kLogistic;
 };
 
 // For endless streams, in constant memory. Its AUC takes log-odds within 1/256 as tied.
@@ -32,13 +34,15 @@ class RunningMetrics {
  public:
   RunningMetrics();
   void Add(std::span<const Outcome> outcomes);
-  void Add(const Rows& rows, std::span<const float> logits);
   Evaluation Result() const;
 
  private:
+  Loss kind_ = Loss::kLogistic;
   std::uint64_t examples_ = 0;
   std::uint64_t correct_ = 0;
   double loss_ = 0;
+  double squared_errors_ = 0;
+  double absolute_errors_ = 0;
   std::vector<ClassCounts> bins_;
 };
 
@@ -60,7 +64,7 @@ class RecentMetrics {
 class ExactMetrics {
  public:
   explicit ExactMetrics(std::size_t sorted_max = std::size_t{4} << 20);
-  void Add(const Rows& rows, std::span<const float> logits);
+  void Add(std::span<const Outcome> outcomes, std::span<const float> logits);
   Evaluation Result() const;
 
  private:

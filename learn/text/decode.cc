@@ -14,6 +14,7 @@
 #include <chainring/error.h>
 #include <fmt/core.h>
 
+#include "learn/text/parquet.h"
 #include "learn/text/text.h"
 
 namespace cr::learn {
@@ -203,10 +204,9 @@ void RefuseBinary(std::string_view head, const std::string& name) {
     std::size_t offset;
     std::string_view magic, advice;
   };
-  constexpr std::array<Kind, 7> kKinds = {{
+  constexpr std::array<Kind, 6> kKinds = {{
       {0, "PK\3\4", "a zip archive or a spreadsheet; unpack it, or save it as CSV"},
       {0, "\xD0\xCF\x11\xE0", "a spreadsheet; save it as CSV"},
-      {0, "PAR1\x15", "Parquet; write it as CSV"},
       {4, "1AY&SY", "bzip2; pipe it through bzip2 -dc"},
       {0, "\xFD\x37zXZ", "xz; pipe it through xz -dc"},
       {0, "\x04\x22\x4D\x18", "LZ4; pipe it through lz4 -dc"},
@@ -235,16 +235,23 @@ void RefuseControlCharacters(std::string_view head, const std::string& name) {
 }  // namespace
 
 bool IsPlain(std::string_view head, const std::string& encoding) {
-  return !IsGzip(head) && !IsZstd(head) && !Encoding(encoding, head).converts_stream();
+  return !IsGzip(head) && !IsZstd(head) && !IsParquet(head) &&
+         !Encoding(encoding, head).converts_stream();
 }
 
 Decoded Decode(std::unique_ptr<Source> stored, const std::string& name,
                const std::string& encoding) {
+  Source* const file = stored.get();
   auto in = std::make_unique<Buffered>(std::move(stored));
+  const Source* const uncompressed = in.get();
   if (const std::string_view head = in->Peek(kMagicBytes); IsGzip(head)) {
     in = std::make_unique<Buffered>(std::make_unique<GzipSource>(std::move(in), name));
   } else if (IsZstd(head)) {
     in = std::make_unique<Buffered>(std::make_unique<ZstdSource>(std::move(in), name));
+  }
+  if (in->Peek(kMagicBytes).starts_with("PAR1") && IsParquet(in->Peek(kMagicBytes + 1))) {
+    Source* const whole = in.get() == uncompressed ? file : nullptr;
+    return {ReadParquet(std::move(in), whole, name), Encoding()};
   }
   const std::string_view head = in->Peek(kMagicBytes);
   RefuseBinary(head, name);

@@ -15,9 +15,9 @@ struct Decoded {
   Encoding encoding;
 };
 
-// Undoes gzip and zstd, which their first bytes identify, and converts the stream to UTF-8 if its
-// Encoding needs that. `encoding` is the value of --encoding, or empty. Decode and the later reads
-// throw InvalidArgument, starting with `name`, for binary, damaged and cut-off input.
+// Undoes gzip, zstd and Parquet, which their first bytes identify, and converts the stream to UTF-8
+// if its Encoding needs that. `encoding` is the value of --encoding, or empty. Decode and the later
+// reads throw InvalidArgument, starting with `name`, for binary, damaged and cut-off input.
 Decoded Decode(std::unique_ptr<Source> stored, const std::string& name,
                const std::string& encoding);
 // Returns whether Decode leaves input that starts with `head` unchanged.

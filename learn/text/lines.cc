@@ -92,19 +92,19 @@ bool LineReader::HasRecord() {
   return records.size() > 0;
 }
 
-bool LineReader::Next(std::size_t count, Wait wait, Records& records) {
+bool LineReader::Next(std::size_t count, Wait wait, Records& records, const RecordTest& is_last) {
   do {
-    const std::size_t size = Scan(count, wait, records, line_);
+    const std::size_t size = Scan(count, wait, records, is_last, line_);
     begin_ += size;
   } while (records.places.empty() && !(ended_ && begin_ == end_));
   if (wait == Wait::kBriefly) deadline_.reset();
   return !records.places.empty();
 }
 
-bool LineReader::Peek(std::size_t count, Wait wait, Records& records) {
+bool LineReader::Peek(std::size_t count, Wait wait, Records& records, const RecordTest& is_last) {
   while (true) {
     std::uint64_t line = line_;
-    const std::size_t size = Scan(count, wait, records, line);
+    const std::size_t size = Scan(count, wait, records, is_last, line);
     if (!records.places.empty()) return true;
     begin_ += size;
     line_ = line;
@@ -112,7 +112,8 @@ bool LineReader::Peek(std::size_t count, Wait wait, Records& records) {
   }
 }
 
-std::size_t LineReader::Scan(std::size_t count, Wait wait, Records& records, std::uint64_t& line) {
+std::size_t LineReader::Scan(std::size_t count, Wait wait, Records& records,
+                             const RecordTest& is_last, std::uint64_t& line) {
   records.places.clear();
   paused_ = false;
   std::size_t at = 0;
@@ -142,7 +143,7 @@ std::size_t LineReader::Scan(std::size_t count, Wait wait, Records& records, std
       continue;
     }
     const std::string_view record = rest.substr(0, size);
-    if (!std::all_of(record.begin(), record.end(), IsBlank)) {
+    if (keep_blank_lines_ || !std::all_of(record.begin(), record.end(), IsBlank)) {
       records.places.push_back(
           {static_cast<std::uint32_t>(at + mark), static_cast<std::uint32_t>(size), line});
     }
@@ -151,6 +152,7 @@ std::size_t LineReader::Scan(std::size_t count, Wait wait, Records& records, std
       line += std::count(record.begin(), record.end(), '\n');
     }
     at += mark + size + 1;
+    if (is_last && is_last(record)) break;
   }
   records.text.assign(Unread().substr(0, at));
   return at;

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -29,6 +30,8 @@ struct Records {
   }
 };
 
+using RecordTest = std::function<bool(std::string_view record)>;
+
 // Cuts any text input into records, whatever its compression, encoding and line ends, and leaves
 // out blank lines and byte-order marks. Throws what Decode does, and InvalidArgument for a line
 // over kLineBytesMax. Not thread-safe.
@@ -45,6 +48,8 @@ class LineReader {
   // From here on, cells between these delimiters may be quoted and hold newlines. 0 undoes it.
   void SetDelimiter(char delimiter) { delimiter_ = delimiter; }
   char delimiter() const { return delimiter_; }
+  // From here on, a blank line is a record too.
+  void KeepBlankLines() { keep_blank_lines_ = true; }
   // Returns the number of the first unread line.
   std::uint64_t line() const { return line_; }
 
@@ -54,9 +59,10 @@ class LineReader {
     kBriefly,  // As many as arrive within a quarter of a second of the first.
   };
   // Replaces `records` with up to `count` more; fewer if they are megabytes long. False at the end.
-  bool Next(std::size_t count, Wait wait, Records& records);
+  // A record that passes `is_last` is the last that the call gives.
+  bool Next(std::size_t count, Wait wait, Records& records, const RecordTest& is_last = {});
   // Gives the records that Next would give, and leaves them unread.
-  bool Peek(std::size_t count, Wait wait, Records& records);
+  bool Peek(std::size_t count, Wait wait, Records& records, const RecordTest& is_last = {});
   // Whether the last call gave fewer records than there may be, because it would not wait.
   bool paused() const { return paused_; }
   // Reads ahead, and says whether `count` lines, megabytes or the end came within that time.
@@ -66,7 +72,8 @@ class LineReader {
 
  private:
   // Returns how far the records reach into the unread text, and advances `line` past them.
-  std::size_t Scan(std::size_t count, Wait wait, Records& records, std::uint64_t& line);
+  std::size_t Scan(std::size_t count, Wait wait, Records& records, const RecordTest& is_last,
+                   std::uint64_t& line);
   std::string_view Unread() const { return {buffer_.data() + begin_, end_ - begin_}; }
   void ReadLineEnd(std::size_t record_begin);
   void ReadMore();
@@ -86,6 +93,7 @@ class LineReader {
   // The deadline under Wait::kBriefly. Peeks share one deadline with the Next that follows them, so
   // that their waits do not add up.
   std::optional<Clock::time_point> deadline_;
+  bool keep_blank_lines_ = false;
   bool paused_ = false;
   bool after_return_ = false;
   bool line_open_ = false;

@@ -36,7 +36,11 @@ bool IsLocal(int fd) {
 class OpenFile::RangeSource final : public Source {
  public:
   RangeSource(const OpenFile& file, std::uint64_t begin, std::uint64_t end, StopCheck stop)
-      : file_(file), at_(begin), end_(end), stop_(std::move(stop)) {}
+      : file_(file),
+        whole_(begin == 0 && end == file.size()),
+        at_(begin),
+        end_(end),
+        stop_(std::move(stop)) {}
 
   std::size_t Read(std::span<char> out) override {
     if (stop_ && stop_()) throw Stopped();
@@ -45,9 +49,11 @@ class OpenFile::RangeSource final : public Source {
     at_ += out.size();
     return out.size();
   }
+  int descriptor() const override { return whole_ ? file_.fd_ : -1; }
 
  private:
   const OpenFile& file_;
+  const bool whole_;
   std::uint64_t at_;
   std::uint64_t end_;
   StopCheck stop_;
@@ -62,6 +68,7 @@ OpenFile::OpenFile(const std::string& path)
     throw InvalidArgument(name_ + " is not a regular file");
   }
   size_ = static_cast<std::uint64_t>(status.st_size);
+  modified_ns_ = status.st_mtim.tv_sec % 1'000'000'000 * 1'000'000'000 + status.st_mtim.tv_nsec;
 }
 
 OpenFile::~OpenFile() { close(fd_); }

@@ -21,6 +21,8 @@ class OpenFile {
   // Printable.
   const std::string& name() const { return name_; }
   std::uint64_t size() const { return size_; }
+  // Differs once the file has been written again.
+  std::int64_t modified_ns() const { return modified_ns_; }
 
   // Returns fewer bytes only at the end of the file.
   std::string ReadAt(std::uint64_t offset, std::size_t bytes) const;
@@ -38,6 +40,7 @@ class OpenFile {
   std::string name_;
   int fd_;
   std::uint64_t size_ = 0;
+  std::int64_t modified_ns_ = 0;
 };
 
 }  // namespace cr::learn

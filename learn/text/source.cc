@@ -1,6 +1,7 @@
 #include "learn/text/source.h"
 
 #include <fcntl.h>
+#include <glob.h>
 #include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -28,7 +29,7 @@ class FileSource final : public Source {
  public:
   // A file that has a `start` is read from there, whatever the position of its descriptor.
   FileSource(const std::string& path, std::string name, off_t start, StopCheck stop)
-      : name_(std::move(name)), offset_(start), stop_(std::move(stop)) {
+      : name_(std::move(name)), offset_(start), whole_(start == 0), stop_(std::move(stop)) {
     // Without O_NONBLOCK, opening a named pipe would wait for its writer, deaf to `stop`.
     fd_ = path == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
                       : open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -55,6 +56,7 @@ class FileSource final : public Source {
   }
 
   void SetDeadline(std::optional<Clock::time_point> deadline) override { deadline_ = deadline; }
+  int descriptor() const override { return whole_ ? fd_ : -1; }
 
  private:
   // Returns false when no bytes have come and `stop_` is due to be checked again.
@@ -73,6 +75,7 @@ class FileSource final : public Source {
   std::optional<Clock::time_point> deadline_;
   std::string name_;
   off_t offset_;
+  bool whole_;
   StopCheck stop_;
   int fd_;
 };
@@ -91,6 +94,32 @@ Input FileInput(const std::string& path, const std::string& name, const struct s
       .path = path};
 }
 
+// Version order puts part-2 before part-10.
+std::vector<std::string> InOrderOfName(std::vector<std::string> paths) {
+  std::sort(paths.begin(), paths.end(), [](const std::string& a, const std::string& b) {
+    return strverscmp(a.c_str(), b.c_str()) < 0;
+  });
+  return paths;
+}
+
+// Returns `path` itself unless it is a pattern. A wildcard passes over what a folder's listing
+// does.
+std::vector<std::string> Expand(const std::string& path) {
+  if (path.find_first_of("*?[{") == std::string::npos || access(path.c_str(), F_OK) == 0) {
+    return {path};
+  }
+  const auto is_marker = [](const std::string& each) { return each[each.rfind('/') + 1] == '_'; };
+  glob_t found = {};
+  std::vector<std::string> paths;
+  if (glob(path.c_str(), GLOB_BRACE, nullptr, &found) == 0) {
+    paths.assign(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+  }
+  globfree(&found);
+  if (!is_marker(path)) std::erase_if(paths, is_marker);
+  if (paths.empty()) throw InvalidArgument("no file matches the pattern " + Printable(path));
+  return InOrderOfName(std::move(paths));
+}
+
 std::vector<std::string> Parts(const std::string& folder) {
   std::vector<std::string> parts;
   std::error_code error;
@@ -100,11 +129,7 @@ std::vector<std::string> Parts(const std::string& folder) {
     if (first != '.' && first != '_') parts.push_back(it->path().native());
   }
   if (error) throw InvalidArgument(CannotRead(Printable(folder), error.value()));
-  // Version order puts part-2 before part-10.
-  std::sort(parts.begin(), parts.end(), [](const std::string& a, const std::string& b) {
-    return strverscmp(a.c_str(), b.c_str()) < 0;
-  });
-  return parts;
+  return InOrderOfName(std::move(parts));
 }
 
 using FileId = std::pair<dev_t, ino_t>;
@@ -141,7 +166,7 @@ std::vector<Input> ListInputs(std::span<const std::string> paths) {
   for (const std::string& path : paths) {
     if (path.empty()) throw InvalidArgument("a file name is empty; give - for standard input");
     const std::size_t before = inputs.size();
-    AddInputs(path, parents, inputs);
+    for (const std::string& each : Expand(path)) AddInputs(each, parents, inputs);
     if (inputs.size() == before) {
       throw InvalidArgument(fmt::format(
           "the folder {} holds no data files (names that start with . or _ are passed over)",

@@ -33,6 +33,8 @@ class Source {
   virtual std::size_t Read(std::span<char> out) = 0;
   // Sets the deadline of all later reads. Only a pipe can miss a deadline.
   virtual void SetDeadline(std::optional<Clock::time_point> /*deadline*/) {}
+  // Returns the descriptor of a regular file that holds just these bytes, or -1.
+  virtual int descriptor() const { return -1; }
 };
 
 struct Input {
@@ -44,8 +46,9 @@ struct Input {
 };
 
 // Expands folders into their parts, in order of name, without the files whose names start with a
-// dot or an underscore. "-" is standard input. Opens nothing. Throws InvalidArgument for a path
-// that cannot be read and for a folder with no parts.
+// dot or an underscore. "-" is standard input. A path that does not exist may be a shell's pattern.
+// Opens nothing. Throws InvalidArgument for a path that cannot be read and for a folder with no
+// parts.
 std::vector<Input> ListInputs(std::span<const std::string> paths);
 
 // "cannot read NAME: CAUSE", for an errno.

@@ -17,9 +17,16 @@ using chainring::InvalidArgument;
 constexpr std::chrono::milliseconds kScanInterval{200};
 // A very large folder is scanned less often, so that scans take at most a tenth of a thread.
 constexpr int kRestPerScan = 9;
-constexpr std::chrono::seconds kTidyInterval{2};
-// For a network file system to show a file that another machine has seen.
-constexpr std::chrono::seconds kSharedFolderLag{10};
+constexpr std::chrono::seconds kTidyInterval{60};
+// A job remembers at least this many files that have left its folders, in case they were moved and
+// come back, or in case only this process cannot see them yet.
+constexpr std::size_t kAbsentFilesKept = 20'000;
+
+std::unordered_set<std::string> KnownInputs(Schedule& schedule) {
+  std::unordered_set<std::string> names;
+  for (Schedule::InputProgress& input : schedule.Inputs()) names.insert(std::move(input.name));
+  return names;
+}
 
 Clock::duration SettleTime(const TrainOptions& options) {
   return std::chrono::duration_cast<Clock::duration>(
@@ -38,40 +45,41 @@ void Offer(Schedule& schedule, std::span<const Schedule::Input> inputs) {
 }  // namespace
 
 FileCatalog::FileCatalog(const std::vector<Input>& inputs, const TrainOptions& options,
-                         std::uint32_t epochs, bool shuffle)
-    : group_(options.group),
-      files_(CutAll(inputs, {options.chunk_bytes, shuffle, options.input.encoding})) {
-  std::vector<std::size_t> order(files_.size());
-  std::iota(order.begin(), order.end(), 0);
-  for (std::uint32_t epoch = 0; epoch < epochs; ++epoch) {
-    if (shuffle) Random(options.seed, epoch).Shuffle(std::span(order));
-    for (const std::size_t i : order) {
-      const std::string name = fmt::format("{}, epoch {}", files_[i]->id, epoch + 1);
-      entries_[name] = {files_[i], epoch, std::span(files_).first(i)};
-      unoffered_.push_back({name, files_[i]->chunks});
-    }
-  }
-}
+                         std::uint32_t epochs, bool shuffle, const StopCheck& stop)
+    : files_(CutAll(inputs, {options.chunk_bytes, shuffle, options.input.encoding, stop})),
+      epochs_(epochs),
+      seed_(shuffle ? std::optional(options.seed) : std::nullopt) {}
 
 void FileCatalog::Refresh(Schedule& schedule) {
   const std::lock_guard lock(mutex_);
-  Offer(schedule, unoffered_);
-  unoffered_ = {};
+  if (offered_) return;
+  const std::unordered_set<std::string> known = KnownInputs(schedule);
+  std::vector<Schedule::Input> inputs;
+  std::vector<std::size_t> order(files_.size());
+  std::iota(order.begin(), order.end(), 0);
+  for (std::uint32_t epoch = 0; epoch < epochs_; ++epoch) {
+    if (seed_) Random(*seed_, epoch).Shuffle(std::span(order));
+    for (const std::size_t i : order) {
+      std::string name = fmt::format("{}, epoch {}", files_[i]->old_id, epoch + 1);
+      if (!known.contains(name))
+        name = epoch == 0 ? files_[i]->id : fmt::format("{}/{}", files_[i]->id, epoch + 1);
+      entries_[name] = {files_[i], epoch, std::span(files_).first(i)};
+      inputs.push_back({std::move(name), files_[i]->chunks});
+    }
+  }
+  Offer(schedule, inputs);
+  offered_ = true;
 }
 
 std::optional<Catalog::Entry> FileCatalog::Find(const std::string& input) const {
-  if (const auto found = entries_.find(input); found != entries_.end()) return found->second;
-  throw InvalidArgument(fmt::format(
-      "job {} has the unfinished input {}, which this command does not have; give all its runs the "
-      "same files, --epochs and order, or use another --group",
-      Quoted(group_), Printable(input)));
+  const auto found = entries_.find(input);
+  return found == entries_.end() ? std::nullopt : std::optional(found->second);
 }
 
 FolderCatalog::FolderCatalog(const TrainOptions& options, bool shuffle,
-                             const NoticeCallback& notice)
-    : lag_(options.group.empty() ? Clock::duration() : SettleTime(options) + kSharedFolderLag),
-      watch_(options.files, SettleTime(options),
-             {options.chunk_bytes, shuffle, options.input.encoding}, notice) {}
+                             const NoticeCallback& notice, const StopCheck& stop)
+    : watch_(options.files, SettleTime(options),
+             {options.chunk_bytes, shuffle, options.input.encoding, stop}, notice) {}
 
 std::vector<CutFilePtr> FolderCatalog::Preview() {
   const std::lock_guard lock(mutex_);
@@ -99,33 +107,36 @@ void FolderCatalog::Refresh(Schedule& schedule) {
   ScanIfDue();
   // Only on a fresh scan: a file that it lacks may have been learned by another process since.
   if (next_scan_ != due) Tidy(schedule);
+  if (!known_at_start_) known_at_start_ = KnownInputs(schedule);
   std::vector<Schedule::Input> inputs;
   inputs.reserve(unoffered_.size());
-  for (const CutFilePtr& file : std::exchange(unoffered_, {})) {
-    inputs.push_back({file->id, file->chunks});
+  for (const CutFilePtr& file : unoffered_) {
+    inputs.push_back(
+        {known_at_start_->contains(file->old_id) ? file->old_id : file->id, file->chunks});
   }
   Offer(schedule, inputs);
+  unoffered_.clear();
 }
 
-// Has the schedule forget the files that are gone, once they are done.
+// Has the schedule forget the oldest of the files that are gone, once they are done.
 void FolderCatalog::Tidy(Schedule& schedule) {
   if (gone_when_tidy_ == watch_.gone() || Clock::now() < next_tidy_) return;
   next_tidy_ = Clock::now() + kTidyInterval;
-  const std::vector<std::string> ids = watch_.Ids();
+  gone_when_tidy_ = watch_.gone();
+  std::vector<std::string> absent;
+  for (Schedule::InputProgress& input : schedule.Inputs()) {
+    if (!watch_.Find(input.name)) absent.push_back(std::move(input.name));
+  }
+  if (absent.size() <= kAbsentFilesKept) return;
+  std::vector<std::string> kept = watch_.Ids();
   // A folder that is not mounted looks empty, and all its files would be learned again.
-  if (ids.empty()) return;
-  const Schedule::Progress before = schedule.GetProgress();
-  schedule.ForgetAllBut(ids);
-  if (before.done == before.total) gone_when_tidy_ = watch_.gone();
-}
-
-bool FolderCatalog::Gone(const std::string& input) {
-  const std::lock_guard lock(mutex_);
-  if (std::exchange(last_asked_, input) != input) next_scan_ = {};
-  ScanIfDue();
-  // A folder that cannot be listed, or that looks empty as an unmounted one does, may come back.
-  const std::vector<std::string> ids = watch_.Ids();
-  return !ids.empty() && std::ranges::find(ids, input) == ids.end();
+  if (kept.empty()) return;
+  // Inputs are listed oldest first. Those that others have offered meanwhile are the newest.
+  const std::unordered_set<std::string> oldest(absent.begin(), absent.end() - kAbsentFilesKept);
+  for (Schedule::InputProgress& input : schedule.Inputs()) {
+    if (!oldest.contains(input.name)) kept.push_back(std::move(input.name));
+  }
+  schedule.ForgetAllBut(kept);
 }
 
 std::optional<Catalog::Entry> FolderCatalog::Find(const std::string& input) const {

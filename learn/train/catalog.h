@@ -3,11 +3,12 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <mutex>
 #include <optional>
 #include <span>
 #include <string>
+#include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "learn/chunks/folder_watch.h"
@@ -29,11 +30,7 @@ class Catalog {
   // Reports changed files to the schedule when a scan is due, and is cheap at other times.
   virtual void Refresh(Schedule& schedule) = 0;
   virtual std::optional<Entry> Find(const std::string& input) const = 0;
-  // Returns whether a fresh scan shows that the file of an input which Find lacks will not appear.
-  virtual bool Gone(const std::string& /*input*/) { return true; }
   virtual bool endless() const = 0;
-  // This process may find an input up to this long after another process has offered the input.
-  virtual Clock::duration lag() const { return {}; }
   // How many files could not even be offered.
   virtual std::uint64_t unreadable() const { return 0; }
 };
@@ -42,25 +39,26 @@ class Catalog {
 class FileCatalog final : public Catalog {
  public:
   FileCatalog(const std::vector<Input>& inputs, const TrainOptions& options, std::uint32_t epochs,
-              bool shuffle);
+              bool shuffle, const StopCheck& stop);
 
   void Refresh(Schedule& schedule) override;
-  // Throws InvalidArgument for an input that this process was not given.
   std::optional<Entry> Find(const std::string& input) const override;
   bool endless() const override { return false; }
 
  private:
-  const std::string group_;
   const std::vector<CutFilePtr> files_;
-  std::map<std::string, Entry> entries_;
+  const std::uint32_t epochs_;
+  const std::optional<std::uint64_t> seed_;  // Of the order of the files, if they are shuffled.
   std::mutex mutex_;
-  std::vector<Schedule::Input> unoffered_;
+  bool offered_ = false;
+  std::unordered_map<std::string, Entry> entries_;  // The first Refresh fills it.
 };
 
 // The files that appear in folders.
 class FolderCatalog final : public Catalog {
  public:
-  FolderCatalog(const TrainOptions& options, bool shuffle, const NoticeCallback& notice);
+  FolderCatalog(const TrainOptions& options, bool shuffle, const NoticeCallback& notice,
+                const StopCheck& stop);
 
   // Returns the files that are new since the last call, for use before there is a schedule. Refresh
   // still offers those files.
@@ -68,23 +66,20 @@ class FolderCatalog final : public Catalog {
 
   void Refresh(Schedule& schedule) override;
   std::optional<Entry> Find(const std::string& input) const override;
-  bool Gone(const std::string& input) override;
   bool endless() const override { return true; }
-  Clock::duration lag() const override { return lag_; }
   std::uint64_t unreadable() const override { return unreadable_; }
 
  private:
   std::vector<CutFilePtr> ScanIfDue();
   void Tidy(Schedule& schedule);
 
-  const Clock::duration lag_;
   mutable std::mutex mutex_;
   FolderWatch watch_;
   std::vector<CutFilePtr> unoffered_;
   Clock::time_point next_scan_;
   Clock::time_point next_tidy_;
-  std::optional<std::uint64_t> gone_when_tidy_;
-  std::string last_asked_;  // The input of the last call to Gone.
+  std::uint64_t gone_when_tidy_ = 0;
+  std::optional<std::unordered_set<std::string>> known_at_start_;
   std::atomic<std::uint64_t> unreadable_ = 0;
 };
 

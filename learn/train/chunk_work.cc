@@ -1,18 +1,22 @@
 #include "learn/train/chunk_work.h"
 
+#include <algorithm>
 #include <functional>
+#include <map>
 #include <utility>
 
 #include <fmt/core.h>
 
-#include "learn/formats/random.h"
+#include "learn/formats/feature_hash.h"
 #include "learn/text/text.h"
 #include "learn/train/row_store.h"
 
 namespace cr::learn {
 namespace {
 
-constexpr std::size_t kRecordsPerBlock = 512;
+constexpr std::uint32_t kRecordsPerBlock = 512;
+constexpr int kRestPerProgress = 9;
+constexpr std::chrono::seconds kRetryUnavailable{2};
 
 }  // namespace
 
@@ -22,86 +26,126 @@ class ChunkWork::Rank {
       : work_(work),
         learner_(learner),
         member_(learner.member()),
-        schedule_(work.options_.group.empty() ? work.local_ : *member_.schedule()),
+        schedule_(*member_.schedule()),
         reader_(work.options_.reading) {}
 
   void Run() {
-    member_.Suspend();
-    while (true) {
-      if (work_.team_.Quitting()) throw Stopped();
-      work_.catalog_.Refresh(schedule_);
-      work_.NoteProgress(schedule_);
-      if (const std::optional<Schedule::Chunk> chunk = schedule_.Take()) {
-        Learn(*chunk);
-        schedule_.Done(*chunk);
-        work_.NoteProgress(schedule_);
-        continue;
-      }
-      const Schedule::Progress progress = schedule_.GetProgress();
-      if (progress.done == progress.total && !work_.catalog_.endless()) break;
-      // More files may come, or a chunk may come back from a worker that dies.
-      missing_since_.reset();
+    try {
       member_.Suspend();
-      work_.team_.Pause();
+      while (!Step()) {
+        if (work_.team_.Quitting()) throw Stopped();
+      }
+    } catch (const Stopped&) {
+      work_.NoteProgress(schedule_, /*now=*/true);
+      throw;
     }
-    work_.NoteProgress(schedule_);
+    work_.NoteProgress(schedule_, /*now=*/true);
   }
 
  private:
-  void Learn(const Schedule::Chunk& chunk) {
-    const std::optional<Catalog::Entry> entry = Find(chunk.input);
-    if (!entry) return work_.SkipFile(chunk.input, Printable(chunk.input) + " is gone");
-    if (work_.options_.shuffle) member_.Suspend();  // Until the whole chunk is read.
+  // Learns one chunk, or waits for a moment. Returns whether the job is finished.
+  bool Step() {
+    work_.catalog_.Refresh(schedule_);
+    work_.NoteProgress(schedule_, /*now=*/false);
+    std::erase_if(unavailable_, [](const auto& input) { return Clock::now() >= input.second; });
+    // A process takes only what it can see, so it never stands in the way of one that sees more.
+    const std::optional<Schedule::Chunk> chunk = schedule_.TakeIf([this](const std::string& input) {
+      return !unavailable_.contains(input) && work_.catalog_.Find(input);
+    });
+    if (chunk) {
+      LearnOrGiveBack(*chunk);
+      return false;
+    }
+    if (!work_.catalog_.endless() && work_.Finished(schedule_)) return true;
+    // More files may come, or a chunk may come back from a worker that dies.
+    member_.Suspend();
+    work_.team_.Pause();
+    return false;
+  }
+
+  void LearnOrGiveBack(const Schedule::Chunk& chunk) {
+    try {
+      const std::optional<Catalog::Entry> entry = work_.catalog_.Find(chunk.input);
+      if (entry && Learn(chunk, *entry)) {
+        schedule_.Done(chunk);
+      } else {
+        unavailable_[chunk.input] = Clock::now() + kRetryUnavailable;
+        schedule_.GiveBack(chunk);
+      }
+    } catch (const ChunkLost&) {
+      reader_.Close();
+    }
+  }
+
+  // Returns false if the file could not be read to the chunk's end, through no fault of its rows.
+  bool Learn(const Schedule::Chunk& chunk, const Catalog::Entry& entry) {
+    const std::vector<std::uint64_t> positions = schedule_.Positions();
+    // Reading may take long before the first batch, and must not hold the others up.
+    if (work_.options_.shuffle || positions[0] > 0) member_.Suspend();
     bool opened = false;
+    bool available = true;
     const NextBatch read = [&](std::uint32_t rows, Batch& batch) {
       try {
-        if (!std::exchange(opened, true)) reader_.Open(*entry->file, chunk.index, entry->earlier);
+        if (!std::exchange(opened, true)) reader_.Open(*entry.file, chunk.index, entry.earlier);
         if (!reader_.Next(rows, batch.block)) return false;
       } catch (const chainring::Error& error) {
-        if (!work_.options_.skip_bad_files) throw;
-        work_.SkipFile(chunk.input, error.what());
+        const bool bad = dynamic_cast<const chainring::InvalidArgument*>(&error) != nullptr &&
+                         dynamic_cast<const FileUnavailable*>(&error) == nullptr;
+        if (bad ? !work_.options_.skip_bad_files : !work_.catalog_.endless()) throw;
+        bad ? work_.SkipFile(chunk.input, error.what())
+            : work_.options_.reading.notice(
+                  fmt::format("leaving a file for later: {}", error.what()));
+        available = bad;
         return false;
       }
       batch.block.Parse();
-      batch.epoch = entry->epoch;
-      work_.checker_.Add(batch.block, batch.epoch);
       return true;
     };
-    work_.options_.shuffle ? LearnShuffled(read, chunk)
-                           : learner_.Learn(read, Learner::Supply::kStored);
+    const auto check = [&](const Batch& batch) { work_.checker_.Add(batch.block, entry.epoch); };
+    if (work_.options_.shuffle) {
+      RowStore store;
+      for (Batch parsed; read(kRecordsPerBlock, parsed); store.Append(parsed.block.rows))
+        check(parsed);
+      // Positions count rows in this order, so it must follow from the chunk alone.
+      RowCursor cursor(store, {.shuffle = true, .seed = Mix(NameSeed(chunk.input) + chunk.index)});
+      const auto next = [&](std::uint32_t rows, Batch& batch) {
+        return cursor.Next(batch.block.rows, rows);
+      };
+      if (available && store.rows() > 0)
+        LearnFrom(positions, entry.epoch, next, [](const Batch&) {});
+    } else {
+      LearnFrom(positions, entry.epoch, read, check);
+    }
     reader_.Close();
+    return available;
   }
 
-  void LearnShuffled(const NextBatch& read, const Schedule::Chunk& chunk) {
-    RowStore store;
-    Batch parsed;
-    while (read(kRecordsPerBlock, parsed)) store.Append(parsed.block.rows);
-    if (store.rows() == 0) return;
-    const std::uint64_t seed = Random(work_.options_.seed + parsed.epoch, chunk.index).Next();
-    RowCursor cursor(store, {.shuffle = true, .seed = seed});
+  // Passes over the rows before the first of `positions`, and ends a batch at each of the others.
+  void LearnFrom(const std::vector<std::uint64_t>& positions, std::uint32_t epoch,
+                 const NextBatch& next, const std::function<void(const Batch&)>& check) {
+    std::uint64_t position = 0;
     learner_.Learn(
         [&](std::uint32_t rows, Batch& batch) {
-          batch.epoch = parsed.epoch;
-          return cursor.Next(batch.block.rows, rows);
+          while (true) {
+            if (work_.team_.Quitting()) throw Stopped();
+            const bool learned = position < positions[0];
+            const auto end = std::upper_bound(positions.begin(), positions.end(), position);
+            const std::uint64_t most = learned ? kRecordsPerBlock : rows;
+            if (!next(static_cast<std::uint32_t>(
+                          end == positions.end() ? most : std::min(most, *end - position)),
+                      batch))
+              return false;
+            batch.in_chunk = {position, position + batch.block.rows.size()};
+            position = batch.in_chunk->to;
+            if (learned) continue;
+            check(batch);
+            if (batch.block.rows.size() == 0) continue;
+            batch.epoch = epoch;
+            work_.scaling_.ObserveAndApply(batch.block.rows);
+            return true;
+          }
         },
         Learner::Supply::kStored);
-  }
-
-  // Another process may have seen a file that this one is yet to see. One wait serves for a whole
-  // run of missing files, as there is when a job resumes in a folder that has been cleared out.
-  std::optional<Catalog::Entry> Find(const std::string& input) {
-    while (true) {
-      if (std::optional<Catalog::Entry> entry = work_.catalog_.Find(input)) {
-        missing_since_.reset();
-        return entry;
-      }
-      if (!missing_since_) missing_since_ = Clock::now();
-      const bool waited = Clock::now() - *missing_since_ >= work_.catalog_.lag();
-      if (waited && work_.catalog_.Gone(input)) return std::nullopt;
-      member_.Suspend();
-      work_.team_.Pause();
-      work_.catalog_.Refresh(schedule_);
-    }
   }
 
   ChunkWork& work_;
@@ -109,11 +153,16 @@ class ChunkWork::Rank {
   Model::Member& member_;
   Schedule& schedule_;
   ChunkReader reader_;
-  std::optional<Clock::time_point> missing_since_;
+  std::map<std::string, Clock::time_point> unavailable_;  // Until when each input is left alone.
 };
 
-ChunkWork::ChunkWork(Options options, Catalog& catalog, Team& team, SharedRowChecker& checker)
-    : options_(std::move(options)), catalog_(catalog), team_(team), checker_(checker) {}
+ChunkWork::ChunkWork(Options options, Catalog& catalog, Team& team, SharedRowChecker& checker,
+                     Scaling& scaling)
+    : options_(std::move(options)),
+      catalog_(catalog),
+      team_(team),
+      checker_(checker),
+      scaling_(scaling) {}
 
 void ChunkWork::Run(Learner& learner) { Rank(*this, learner).Run(); }
 
@@ -122,16 +171,40 @@ std::optional<JobProgress> ChunkWork::progress() const {
   return progress_;
 }
 
-void ChunkWork::NoteProgress(const Schedule& schedule) {
+void ChunkWork::NoteProgress(Schedule& schedule, bool now) {
+  const std::lock_guard one_at_a_time(progress_mutex_);
+  const Clock::time_point start = Clock::now();
+  if (!now && start < next_progress_) return;
+  JobProgress sum;
+  for (const Schedule::InputProgress& input : schedule.Inputs()) {
+    if (catalog_.endless() && !catalog_.Find(input.name)) continue;
+    sum.chunks += input.chunks.total;
+    sum.done += input.chunks.done;
+  }
+  next_progress_ = Clock::now() + kRestPerProgress * (Clock::now() - start);
   const std::lock_guard lock(mutex_);
-  const auto [total, done] = schedule.GetProgress();
-  const bool first = !std::exchange(progress_, JobProgress{total, done});
-  if (!first || done == 0 || options_.group.empty()) return;
+  const bool first = !std::exchange(progress_, sum);
+  if (!first || sum.done == 0 || options_.group.empty()) return;
   const std::string job = "job " + Quoted(options_.group);
   options_.reading.notice(
-      done == total && !catalog_.endless()
+      sum.done == sum.chunks && !catalog_.endless()
           ? job + " is finished already; to learn this input again, give another --group"
-          : fmt::format("{} goes on from {} of its {} chunks", job, done, total));
+          : fmt::format("{} goes on from {} of its {} chunks", job, sum.done, sum.chunks));
+}
+
+bool ChunkWork::Finished(Schedule& schedule) const {
+  std::uint64_t left = 0;
+  for (const Schedule::InputProgress& input : schedule.Inputs()) {
+    if (input.chunks.done == input.chunks.total) continue;
+    if (input.taken > 0 || catalog_.Find(input.name)) return false;
+    left += input.chunks.total - input.chunks.done;
+  }
+  if (left == 0) return true;
+  throw chainring::InvalidArgument(fmt::format(
+      "this command's files are learned, but job {} has unfinished input that the command does not "
+      "have, in {} of its chunks; give all its runs the same files, --epochs and order, or use "
+      "another --group",
+      Quoted(options_.group), left));
 }
 
 void ChunkWork::SkipFile(const std::string& input, const std::string& cause) {

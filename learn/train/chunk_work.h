@@ -12,6 +12,7 @@
 #include "learn/train/catalog.h"
 #include "learn/train/learner.h"
 #include "learn/train/row_checker.h"
+#include "learn/train/scaling.h"
 
 namespace cr::learn {
 
@@ -19,14 +20,14 @@ namespace cr::learn {
 class ChunkWork {
  public:
   struct Options {
-    std::string group;
+    std::string group;  // Empty if the user has named none.
     ReadOptions reading;
     bool shuffle = false;
-    std::uint64_t seed = 0;
     bool skip_bad_files = false;
   };
 
-  ChunkWork(Options options, Catalog& catalog, Team& team, SharedRowChecker& checker);
+  ChunkWork(Options options, Catalog& catalog, Team& team, SharedRowChecker& checker,
+            Scaling& scaling);
 
   // Each rank calls Run. The call returns once all chunks are done, including those of other
   // workers, and never if the catalog is endless.
@@ -39,14 +40,20 @@ class ChunkWork {
  private:
   class Rank;
 
-  void NoteProgress(const Schedule& schedule);
+  // Unless `now`, it keeps to a tenth of a thread, since it goes through all of the job's inputs.
+  void NoteProgress(Schedule& schedule, bool now);
+  // Throws InvalidArgument if all that is left is for files that this process lacks.
+  bool Finished(Schedule& schedule) const;
   void SkipFile(const std::string& input, const std::string& cause);
 
   const Options options_;
   Catalog& catalog_;
   Team& team_;
   SharedRowChecker& checker_;
-  LocalSchedule local_;
+  Scaling& scaling_;
+
+  std::mutex progress_mutex_;
+  Clock::time_point next_progress_;
 
   mutable std::mutex mutex_;
   std::optional<JobProgress> progress_;

@@ -30,7 +30,7 @@ double BatchGrowth(const TrainOptions& options, std::uint32_t factors) {
 Learner::Learner(Model::Member& member, const Team& team, ProgressMeter& meter,
                  const Options& options)
     : member_(member), team_(team), meter_(meter), options_(options) {
-  for (Step& step : steps_) step.logistic = LogisticBatch(options.factors);
+  for (Step& step : steps_) step.logistic = LogisticBatch(options.factors, options.schema);
 }
 
 std::uint32_t Learner::BatchRows() const {
@@ -76,13 +76,37 @@ void Learner::Learn(const NextBatch& next, Supply supply) {
 }
 
 void Learner::Push(Step& step) {
-  const std::span<const float> logits = step.logistic.Score();
-  member_.Push(step.logistic.keys(), step.logistic.Gradient());
-  outcomes_.clear();
-  for (std::size_t i = 0; i < logits.size(); ++i) {
-    outcomes_.emplace_back(step.batch.block.rows.rows[i].positive, logits[i]);
+  step.logistic.Score();
+  Update update{.keys = step.logistic.keys(),
+                .gradient = step.logistic.Gradient(),
+                .in_chunk = step.batch.in_chunk};
+  options_.admit_after > 1 ? PushForAdmission(step, std::move(update)) : member_.Push(update);
+  meter_.Count(step.logistic.Outcomes(), step.batch.epoch);
+}
+
+// Has the table count each row that holds an unseen key once: in the first epoch, and in no other.
+void Learner::PushForAdmission(const Step& step, Update update) {
+  const std::size_t dim = 1 + options_.factors;
+  const std::vector<std::uint32_t> counts = step.logistic.CountRows();
+  std::vector<std::uint64_t> keys;
+  std::vector<float> gradient;
+  for (std::size_t i = 0; i < update.keys.size(); ++i) {
+    if (i == 0 || !step.logistic.IsUnseen(i) || step.batch.epoch == 0) {
+      keys.push_back(update.keys[i]);
+      const std::span<const float> row = update.gradient.subspan(i * dim, dim);
+      gradient.insert(gradient.end(), row.begin(), row.end());
+    }
+    if (!step.logistic.IsUnseen(i) || step.batch.epoch > 0) continue;
+    const std::size_t count = std::min<std::size_t>(
+        i == 0 ? step.batch.block.rows.size() : counts[i], options_.admit_after);
+    for (std::size_t repeat = 1; repeat < count; ++repeat) {
+      if (update.repeats.size() < repeat) update.repeats.emplace_back();
+      update.repeats[repeat - 1].push_back(update.keys[i]);
+    }
   }
-  meter_.Count(outcomes_, step.batch.epoch);
+  update.keys = keys;
+  update.gradient = gradient;
+  member_.Push(update);
 }
 
 }  // namespace cr::learn

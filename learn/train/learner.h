@@ -18,6 +18,7 @@ inline constexpr std::uint32_t kFirstBatchRows = 128;
 struct Batch {
   Block block;  // Shuffled rows come with no records.
   std::uint32_t epoch = 0;
+  std::optional<RowSpan> in_chunk;
 };
 // Fills in a batch of up to that many rows. False at the end.
 using NextBatch = std::function<bool(std::uint32_t rows, Batch& batch)>;
@@ -32,6 +33,8 @@ class Learner {
     std::uint32_t batch_rows = kFirstBatchRows;
     double growth_rows = 0;
     std::uint32_t factors = 0;
+    std::uint32_t admit_after = 0;
+    Schema schema;
   };
 
   Learner(Model::Member& member, const Team& team, ProgressMeter& meter, const Options& options);
@@ -54,13 +57,13 @@ class Learner {
 
   std::uint32_t BatchRows() const;
   void Push(Step& step);
+  void PushForAdmission(const Step& step, Update update);
 
   Model::Member& member_;
   const Team& team_;
   ProgressMeter& meter_;
   const Options options_;
   std::array<Step, 2> steps_;
-  std::vector<Outcome> outcomes_;
   std::uint64_t full_batches_ = 0;
 };
 

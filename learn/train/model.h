@@ -6,13 +6,33 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "learn/formats/schema.h"
+#include "learn/model/exact_fit.h"
+#include "learn/model/scales.h"
+#include "learn/model/survey.h"
 #include "learn/train/predict.h"
 #include "learn/train/schedule.h"
 #include "learn/train/train.h"
 
 namespace cr::learn {
+
+// Which rows of its chunk a batch has: from the first up to the second.
+struct RowSpan {
+  std::uint64_t from = 0;
+  std::uint64_t to = 0;
+};
+
+// What one batch taught.
+struct Update {
+  std::span<const std::uint64_t> keys;
+  std::span<const float> gradient;
+  // A table admits a key by counting its pushes. So each of these lists is first pushed with zeros,
+  // which makes that a count of rows.
+  std::vector<std::vector<std::uint64_t>> repeats;
+  std::optional<RowSpan> in_chunk;  // In a job, this commits with the rest.
+};
 
 // Where the weights live: a table of a cluster, or in tests a map. Thread-safe.
 class Model {
@@ -30,7 +50,7 @@ class Model {
       Pull(keys, weights);
     }
     // A push also ends the member's iteration.
-    virtual void Push(std::span<const std::uint64_t> keys, std::span<const float> gradient) = 0;
+    virtual void Push(const Update& update) = 0;
     // Returns once every push is acknowledged.
     virtual void Finish() = 0;
 
@@ -38,7 +58,7 @@ class Model {
     // calls are idempotent, and neither is allowed in a sequential model.
     virtual void Suspend() {}
     virtual void Resume() {}
-    // Returns the schedule of a named group, and otherwise null.
+    // Returns the schedule of a job, and otherwise null.
     virtual Schedule* schedule() { return nullptr; }
   };
 
@@ -49,7 +69,16 @@ class Model {
   virtual bool Sequential() { return false; }
   // Prepare is the first call that changes the model. In a named group another process may prepare
   // the model first, and StoredSchema then returns that process's schema.
-  virtual void Prepare(const Schema& schema) = 0;
+  // Returns whether it has made a new table.
+  virtual bool Prepare(const Schema& schema, const Start& start) = 0;
+  // Sets the first bias of a new table, unless its updater is not the trainer's to tune.
+  virtual void SetBias(float /*bias*/) {}
+  virtual Scales StoredScales() { return {}; }
+  virtual void AddScales(const Scales& /*scales*/) {}
+  // Replaces weights of a new table that has the default updater. No member may be left.
+  virtual void Replace(const Fit& /*fit*/) {}
+  // The table's `admit_after`. Call Prepare first.
+  virtual std::uint32_t AdmitAfter() { return 0; }
   // Whether the updater divides each key's step by the size of its gradients so far, as FTRL and
   // AdaGrad do. Call Prepare first.
   virtual bool StepsShrink() { return false; }
@@ -66,12 +95,15 @@ void CheckTrainOptions(const TrainOptions& options);
 // calls that model `sequential`.
 void CheckNotShared(const TrainOptions& options, const std::string& sequential);
 
-// Train and Predict, on any model.
+// Train, Predict and Evaluate, on any model.
 TrainReport TrainModel(Model& model, const TrainOptions& options,
                        const ProgressCallback& progress = {}, const NoticeCallback& notice = {},
                        const std::atomic<bool>* stop = nullptr);
 PredictReport PredictWithModel(Model& model, const PredictOptions& options,
                                const ProbabilityCallback& emit, const NoticeCallback& notice = {},
                                const std::atomic<bool>* stop = nullptr);
+EvaluateReport EvaluateModel(Model& model, const PredictOptions& options,
+                             const NoticeCallback& notice = {},
+                             const std::atomic<bool>* stop = nullptr);
 
 }  // namespace cr::learn

@@ -16,7 +16,7 @@ constexpr std::uint32_t kRowsPerPull = 2048;
 }  // namespace
 
 void StoreRows(Reader& reader, Team& team, ProgressMeter& meter, SharedRowChecker& checker,
-               RowStore& store) {
+               const std::function<void(const Rows&)>& keep) {
   SharedReader shared(reader, team, LineReader::Wait::kForAll);
   std::atomic<std::uint64_t> rows = 0;
   meter.StartPhase();
@@ -25,7 +25,7 @@ void StoreRows(Reader& reader, Team& team, ProgressMeter& meter, SharedRowChecke
         Block block;
         const std::function<void()> accept = [&] {
           checker.Add(block);
-          store.Append(block.rows);
+          keep(block.rows);
         };
         while (shared.Next(rank, kRecordsPerBlock, block, accept)) rows += block.rows.size();
       },
@@ -37,7 +37,8 @@ void StoreRows(Reader& reader, Team& team, ProgressMeter& meter, SharedRowChecke
       });
 }
 
-Evaluation ScoreRows(const RowStore& store, Model& model, Team& team, ProgressMeter& meter) {
+Evaluation ScoreRows(const RowStore& store, Model& model, const Schema& schema,
+                     const Scaling& scaling, Team& team, ProgressMeter& meter) {
   ExactMetrics metrics;
   std::atomic<std::uint64_t> done = 0;
   const auto total = static_cast<double>(store.rows());
@@ -48,12 +49,14 @@ Evaluation ScoreRows(const RowStore& store, Model& model, Team& team, ProgressMe
         if (rank != 0) return;
         RowCursor cursor(store, {.batch = kRowsPerPull});
         Rows rows;
-        LogisticBatch logistic(model.Factors());
+        LogisticBatch logistic(model.Factors(), schema);
         while (cursor.Next(rows)) {
           if (team.Quitting()) throw Stopped();
+          scaling.Apply(rows);
           logistic.Index(rows);
           model.Pull(logistic.keys(), logistic.weights());
-          metrics.Add(rows, logistic.Score());
+          const std::span<const float> scores = logistic.Score();
+          metrics.Add(logistic.Outcomes(), scores);
           done += rows.size();
         }
       },
@@ -62,6 +65,17 @@ Evaluation ScoreRows(const RowStore& store, Model& model, Team& team, ProgressMe
         meter.Show({Phase::kTesting, static_cast<double>(examples) / total, examples});
       });
   return metrics.Result();
+}
+
+void FitRows(const RowStore& store, Model& model, const Schema& schema, const Scaling& scaling,
+             std::uint64_t seed, const Team& team) {
+  // A store that is larger than a cursor's window comes out in parts, but one batch spans them.
+  Rows rows;
+  RowCursor(store, {.shuffle = true, .seed = seed}).Next(rows, kExactFitSizeMax);
+  scaling.Apply(rows);
+  model.Replace(FitExactly(rows, schema, [&] {
+    if (team.Quitting()) throw Stopped();
+  }));
 }
 
 }  // namespace cr::learn

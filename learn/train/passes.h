@@ -4,15 +4,20 @@
 #include "learn/train/progress_meter.h"
 #include "learn/train/row_checker.h"
 #include "learn/train/row_store.h"
+#include "learn/train/scaling.h"
 #include "learn/train/team.h"
 
-// The passes over rows that learn nothing. Each is a phase of the meter, and throws as Team::Run.
+// The passes over rows that push no batches. Each is a phase of the meter, and throws as Team::Run.
 namespace cr::learn {
 
-// Parses all of the input, and stores its rows in order.
+// Parses all of the input, and gives its rows to `keep` in order, from one thread at a time.
 void StoreRows(Reader& reader, Team& team, ProgressMeter& meter, SharedRowChecker& checker,
-               RowStore& store);
+               const std::function<void(const Rows&)>& keep);
 // How well the model predicts them.
-Evaluation ScoreRows(const RowStore& store, Model& model, Team& team, ProgressMeter& meter);
+Evaluation ScoreRows(const RowStore& store, Model& model, const Schema& schema,
+                     const Scaling& scaling, Team& team, ProgressMeter& meter);
+// Gives a new model the best weights for all its rows. This one is part of the phase of training.
+void FitRows(const RowStore& store, Model& model, const Schema& schema, const Scaling& scaling,
+             std::uint64_t seed, const Team& team);
 
 }  // namespace cr::learn

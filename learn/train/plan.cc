@@ -27,7 +27,10 @@ Plan::Plan(const TrainOptions& options) {
   epochs = options.epochs.value_or(endless ? 1 : kFileEpochs);
   shuffle = options.shuffle.value_or(!endless || epochs > 1);
   live = streams > 0 && !shuffle;
-  skip_bad_rows = options.input.skip_bad_rows.value_or(live || options.follow);
+  skip_bad_rows = options.input.skip_bad_rows.value_or(options.follow);
+  may_fit_exactly = !grouped && !options.follow && options.shuffle != false && !options.updater &&
+                    !options.lr && !options.l1 && !options.l2 && !options.beta &&
+                    !options.filters && !options.retention;
   if (live && epochs > 1) {
     throw InvalidArgument("with --no-shuffle a pipe is read only once, so --epochs must be 1");
   }

@@ -19,6 +19,8 @@ struct Plan {
   bool shuffle;
   bool live;  // Rows are learned as they come out of a pipe.
   bool skip_bad_rows;
+  // No flag says how to learn, so a new model of a small input may be given its best weights.
+  bool may_fit_exactly;
 };
 
 }  // namespace cr::learn

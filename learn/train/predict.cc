@@ -23,15 +23,57 @@ InputOptions AsInputOptions(const PredictOptions& options) {
 }
 
 // A bad row gives NaN, so that the output stays in step with the input.
-void ToProbabilities(const Block& block, std::span<const float> logits, std::vector<float>& out) {
+void ToPredictions(const Block& block, LogisticBatch& batch, std::vector<float>& out) {
+  const std::span<const float> scores = batch.Score();
   out.clear();
   auto fault = block.faults.begin();
-  for (std::size_t row = 0; row <= logits.size(); ++row) {
+  for (std::size_t row = 0; row <= scores.size(); ++row) {
     for (; fault != block.faults.end() && fault->rows_before == row; ++fault) {
-      out.push_back(std::numeric_limits<float>::quiet_NaN());
+      out.insert(out.end(), fault->bad.rows, std::numeric_limits<float>::quiet_NaN());
     }
-    if (row < logits.size()) out.push_back(static_cast<float>(Sigmoid(logits[row])));
+    if (row < scores.size()) out.push_back(static_cast<float>(batch.Prediction(scores[row])));
   }
+}
+
+// Gives `visit` each block of the input, with a batch that holds its weights.
+PredictReport VisitBlocks(Model& model, const PredictOptions& options, Labels labels,
+                          const std::function<void(const Block&, LogisticBatch&)>& visit,
+                          const NoticeCallback& notice, const std::atomic<bool>* stop) {
+  const std::optional<Schema> schema = model.StoredSchema();
+  if (!schema) {
+    throw chainring::InvalidArgument(
+        fmt::format("table {} is not a model: it has no input settings, which train stores",
+                    Quoted(options.table)));
+  }
+  const std::vector<Input> inputs = ListInputs({&options.file, 1});
+  const bool live = labels == Labels::kUnused;
+  const auto wait = live && HasPipe(inputs) ? LineReader::Wait::kForOne : LineReader::Wait::kForAll;
+  Reader reader(inputs, {.input = AsInputOptions(options),
+                         .labels = labels,
+                         .schema = schema,
+                         .notice = notice,
+                         .stop = [stop] { return stop != nullptr && *stop; },
+                         .live = live});
+  RowChecker checker(labels, options.skip_bad_rows, notice);
+  Block block;
+  LogisticBatch batch(model.Factors(), *schema);
+  bool stopped = false;
+  try {
+    while (reader.Next(kRowsPerPull, wait, block)) {
+      block.Parse();
+      checker.Add(block);
+      // Training may go on meanwhile, and give new features their scales.
+      if (TakesScales(*schema)) Scaler(*schema, model.StoredScales()).Apply(block.rows);
+      batch.Index(block.rows);
+      model.Pull(batch.keys(), batch.weights());
+      visit(block, batch);
+    }
+    checker.RequireRows(NameOf(inputs));
+  } catch (const Stopped&) {
+    stopped = true;
+  }
+  checker.Conclude();
+  return {.examples = checker.rows(), .skipped_rows = checker.skipped(), .stopped = stopped};
 }
 
 }  // namespace
@@ -45,40 +87,23 @@ void CheckPredictInputs(const PredictOptions& options) {
 PredictReport PredictWithModel(Model& model, const PredictOptions& options,
                                const ProbabilityCallback& emit, const NoticeCallback& notice,
                                const std::atomic<bool>* stop) {
-  const std::optional<Schema> schema = model.StoredSchema();
-  if (!schema) {
-    throw chainring::InvalidArgument(
-        fmt::format("table {} is not a model: it has no input settings, which train stores",
-                    Quoted(options.table)));
-  }
-  const std::vector<Input> inputs = ListInputs({&options.file, 1});
-  const auto wait = HasPipe(inputs) ? LineReader::Wait::kForOne : LineReader::Wait::kForAll;
-  Reader reader(inputs, {.input = AsInputOptions(options),
-                         .labels = Labels::kUnused,
-                         .schema = schema,
-                         .notice = notice,
-                         .stop = [stop] { return stop != nullptr && *stop; },
-                         .live = true});
-  RowChecker checker(Labels::kUnused, options.skip_bad_rows, notice);
-  Block block;
-  LogisticBatch batch(model.Factors());
-  std::vector<float> probabilities;
-  bool stopped = false;
-  try {
-    while (reader.Next(kRowsPerPull, wait, block)) {
-      block.Parse();
-      checker.Add(block);
-      batch.Index(block.rows);
-      model.Pull(batch.keys(), batch.weights());
-      ToProbabilities(block, batch.Score(), probabilities);
-      if (!probabilities.empty()) emit(probabilities);
-    }
-    checker.RequireRows(NameOf(inputs));
-  } catch (const Stopped&) {
-    stopped = true;
-  }
-  checker.Conclude();
-  return {.examples = checker.rows(), .skipped_rows = checker.skipped(), .stopped = stopped};
+  std::vector<float> predictions;
+  const auto predict = [&](const Block& block, LogisticBatch& batch) {
+    ToPredictions(block, batch, predictions);
+    if (!predictions.empty()) emit(predictions);
+  };
+  return VisitBlocks(model, options, Labels::kUnused, predict, notice, stop);
+}
+
+EvaluateReport EvaluateModel(Model& model, const PredictOptions& options,
+                             const NoticeCallback& notice, const std::atomic<bool>* stop) {
+  ExactMetrics metrics;
+  const auto add = [&](const Block& /*block*/, LogisticBatch& batch) {
+    const std::span<const float> scores = batch.Score();
+    metrics.Add(batch.Outcomes(), scores);
+  };
+  const PredictReport report = VisitBlocks(model, options, Labels::kRequired, add, notice, stop);
+  return {metrics.Result(), report.skipped_rows, report.stopped};
 }
 
 }  // namespace cr::learn

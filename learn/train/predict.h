@@ -28,7 +28,13 @@ struct PredictReport {
   bool stopped = false;
 };
 
-// Takes the probabilities of the next rows, on the thread that called Predict.
+struct EvaluateReport {
+  Evaluation evaluation;
+  std::uint64_t skipped_rows = 0;
+  bool stopped = false;
+};
+
+// Takes the probabilities, or the quantities, of the next rows, on the thread that called Predict.
 using ProbabilityCallback = std::function<void(std::span<const float> probabilities)>;
 
 // Needs no cluster: checks that the input exists and, unless it is a pipe, that it starts as text.
@@ -40,5 +46,8 @@ void CheckPredictInputs(const PredictOptions& options);
 PredictReport Predict(chainring::Client& client, const PredictOptions& options,
                       const ProbabilityCallback& emit, const NoticeCallback& notice = {},
                       const std::atomic<bool>* stop = nullptr);
+// Compares the predictions with the rows' labels. Throws as Predict does.
+EvaluateReport Evaluate(chainring::Client& client, const PredictOptions& options,
+                        const NoticeCallback& notice = {}, const std::atomic<bool>* stop = nullptr);
 
 }  // namespace cr::learn

@@ -7,6 +7,8 @@
 #include <chainring/error.h>
 #include <fmt/core.h>
 
+#include "learn/formats/sniff.h"
+
 namespace cr::learn {
 namespace {
 
@@ -34,14 +36,22 @@ RowChecker::RowChecker(Labels labels, bool skip_bad_rows, NoticeCallback notice)
 void RowChecker::Add(const Block& block) {
   NoteClasses(block);
   rows_ += block.rows.size();
+  if (block.doubtful_quote_line != 0 && !std::exchange(told_of_quote_, true)) {
+    Warn(
+        fmt::format("{}, line {}: taking a quoted cell for one row's, although some of its lines "
+                    "look like rows; check for a stray quotation mark",
+                    block.input_name(), block.doubtful_quote_line));
+  }
   if (!block.faults.empty()) {
     const Block::Fault& first = block.faults.front();
     if (!skip_bad_rows_) {
       const bool malformed = !IsOtherClass(block, first) &&
                              first.bad.kind != BadRow::Kind::kSeveralLabels &&
                              !HasUnknownEncoding(first);
-      throw InvalidArgument(Describe(block, first) +
-                            (malformed ? " (--skip-bad-rows passes over such rows)" : ""));
+      const std::string message =
+          Describe(block, first) + (malformed ? " (--skip-bad-rows passes over such rows)" : "");
+      if (!first.bad.label.empty()) throw UnfitLabels(message);
+      throw InvalidArgument(message);
     }
     // Invalid bytes count as damage only in a stated encoding. Otherwise the encoding is probably
     // wrong, and skipping would drop every row that has an accent.
@@ -52,7 +62,7 @@ void RowChecker::Add(const Block& block) {
     }
     if (skipped_ == 0) first_fault_ = Describe(block, first);
     for (const Block::Fault& fault : block.faults) {
-      ++skipped_;
+      skipped_ += fault.bad.rows;
       const auto now = std::chrono::steady_clock::now();
       if (warnings_ >= kFreeWarnings && now - last_warning_ < kWarningInterval) continue;
       ++warnings_;
@@ -61,7 +71,7 @@ void RowChecker::Add(const Block& block) {
     }
   }
   if (const std::optional<std::string> message = ThirdClass(block)) {
-    if (!skip_bad_rows_) throw InvalidArgument(*message);
+    if (!skip_bad_rows_) throw UnfitLabels(*message);
     if (!std::exchange(told_of_third_class_, true)) Warn(*message + "; both count as negative");
   }
 }
@@ -98,29 +108,32 @@ std::string RowChecker::Describe(const Block& block, const Block::Fault& fault) 
     }
   }
   if (classes.size() == 2) {
-    return fmt::format("{}; if the two classes are {} and {}, write them as 0 and 1", message,
+    return fmt::format("{}; if the two classes are {} and {}, name them with --classes", message,
                        classes[0], classes[1]);
   }
   if (classes.size() > kClassesShownMax) classes.back() = "...";
   for (std::size_t i = 0; i < classes.size() && classes.size() > 2; ++i) {
     message += (i == 0 ? "; there are more than two classes: " : ", ") + classes[i];
   }
-  return message;
+  if (fault.bad.kind == BadRow::Kind::kNumberedClass && classes.size() > 2) {
+    return message + "; to predict a quantity, give --loss squared or poisson";
+  }
+  return classes.size() == 1 ? message + "; --classes names a model's two classes" : message;
 }
 
 void RowChecker::RequireRows(const std::string& name) const {
   if (rows_ > 0) return;
   if (skipped_ == 0) throw InvalidArgument(name + " is empty: it has no rows of data");
-  throw InvalidArgument(
+  throw UnfitLabels(
       fmt::format("{} has only bad rows, {} in all; the first: {}", name, skipped_, first_fault_));
 }
 
 void RowChecker::RequireBothClasses(const std::string& name) const {
   RequireRows(name);
   if (positives_ && negatives_) return;
-  throw InvalidArgument(fmt::format(
-      "{} has one class only: every row is {} ({} read, {} skipped), and training needs both", name,
-      positives_ ? "positive" : "negative", rows_, skipped_));
+  throw UnfitLabels(fmt::format(
+      "{} has one class only: every row is {} ({} read, {} skipped), and a new model needs both",
+      name, positives_ ? "positive" : "negative", rows_, skipped_));
 }
 
 void RowChecker::Conclude() const {
@@ -153,9 +166,9 @@ void CheckFirstRows(Reader& reader, const std::string& name, const InputOptions&
                     bool skip_bad_rows) {
   Block block;
   RowChecker checker(Labels::kRequired, skip_bad_rows, {});
-  if (reader.Peek(block)) {
+  if (reader.Peek(kSniffLines, block)) {
     block.Parse();
-    if (!options.skip_bad_rows) RowChecker::RefuseOtherTask(block);
+    if (skip_bad_rows && !options.skip_bad_rows) RowChecker::RefuseOtherTask(block);
     checker.Add(block);
     // The few rows before a pause may all be bad by chance.
     if (checker.skipped() == 0 || options.skip_bad_rows || reader.paused()) return;

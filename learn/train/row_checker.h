@@ -7,10 +7,18 @@
 #include <optional>
 #include <string>
 
+#include <chainring/error.h>
+
 #include "learn/formats/reader.h"
 #include "learn/text/options.h"
 
 namespace cr::learn {
+
+// Labels were refused that another task would take, and a table that exists may have that task.
+class UnfitLabels : public chainring::InvalidArgument {
+ public:
+  using InvalidArgument::InvalidArgument;
+};
 
 // Checks parsed blocks: refuses or counts their bad rows, and tracks which classes occur. A refusal
 // is thrown as InvalidArgument. Not thread-safe.
@@ -26,8 +34,8 @@ class RowChecker {
   // Tells how many rows were skipped, if any were.
   void Conclude() const;
 
-  // For the first rows of a stream whose bad rows will be skipped unasked: refuses labels that are
-  // wrong so often that the task, and not the row, is at fault.
+  // For the first rows of a followed file, whose bad rows will be skipped unasked: refuses labels
+  // that are wrong so often that the task, and not the row, is at fault.
   static void RefuseOtherTask(const Block& block);
 
   std::uint64_t rows() const { return rows_; }
@@ -52,6 +60,7 @@ class RowChecker {
   std::uint64_t zero_line_ = 0;
   std::uint64_t minus_one_line_ = 0;
   bool told_of_third_class_ = false;
+  bool told_of_quote_ = false;
   std::uint64_t warnings_ = 0;
   std::chrono::steady_clock::time_point last_warning_;
 };

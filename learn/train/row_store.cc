@@ -17,15 +17,17 @@ constexpr std::size_t kPrefetchRows = 4;
 constexpr std::size_t kLineWords = 8;
 constexpr std::size_t kPrefetchWords = 6 * kLineWords;
 
-// A stored row is this word, its keys and, unless they are all 1, its values, two to a word.
+// A stored row is this word, its keys and, unless they are all 1, its values, two to a word. A
+// quantity that it is to predict takes one more word.
 struct RowHead {
-  std::uint32_t features : 30;
+  std::uint32_t features : 29;
+  std::uint32_t has_quantity : 1;
   std::uint32_t positive : 1;
   std::uint32_t has_values : 1;
   float weight;
 
   std::size_t Words() const {
-    return 1 + std::size_t{features} + (has_values ? (features + 1) / 2 : 0);
+    return 1 + std::size_t{features} + (has_values ? (features + 1) / 2 : 0) + has_quantity;
   }
 };
 
@@ -40,7 +42,9 @@ void Unpack(const std::uint64_t* words, Rows& rows) {
     rows.values.resize(rows.keys.size(), 1);
     std::memcpy(&rows.values[begin], words + 1 + head.features, head.features * sizeof(float));
   }
-  rows.EndRow(head.positive, head.weight);
+  if (!head.has_quantity) return rows.EndRow(head.positive, head.weight);
+  rows.EndQuantityRow(std::bit_cast<float>(static_cast<std::uint32_t>(words[head.Words() - 1])),
+                      head.weight);
 }
 
 }  // namespace
@@ -54,7 +58,8 @@ void RowStore::Append(const Rows& rows) {
     }
     const auto values = std::span(rows.values).subspan(row.begin, row.end - row.begin);
     const bool has_values = std::count(values.begin(), values.end(), 1.0F) != std::ssize(values);
-    const RowHead head{row.end - row.begin, row.positive, has_values, row.weight};
+    const bool has_quantity = row.target != static_cast<float>(row.positive);
+    const RowHead head{row.end - row.begin, has_quantity, row.positive, has_values, row.weight};
     words_.push_back(std::bit_cast<std::uint64_t>(head));
     words_.insert(words_.end(), rows.keys.begin() + row.begin, rows.keys.begin() + row.end);
     if (has_values) {
@@ -62,9 +67,11 @@ void RowStore::Append(const Rows& rows) {
       words_.resize(begin + DivideUp(values.size(), 2));
       std::memcpy(&words_[begin], values.data(), values.size_bytes());
     }
+    if (has_quantity) words_.push_back(std::bit_cast<std::uint32_t>(row.target));
   }
   spill_.Append(std::as_bytes(std::span(words_)));
   rows_ += rows.size();
+  features_ += rows.keys.size();
 }
 
 RowCursor::RowCursor(const RowStore& store, const RowOrder& order)

@@ -24,6 +24,7 @@ class RowStore {
 
   void Append(const Rows& rows);
   std::uint64_t rows() const { return rows_; }
+  std::uint64_t features() const { return features_; }
 
  private:
   friend class RowCursor;
@@ -33,6 +34,7 @@ class RowStore {
   std::vector<std::uint64_t> chunk_starts_;
   std::vector<std::uint64_t> words_;
   std::uint64_t rows_ = 0;
+  std::uint64_t features_ = 0;
 };
 
 struct RowOrder {

@@ -6,6 +6,9 @@
 
 #include <fmt/core.h>
 
+#include "learn/formats/classes.h"
+#include "learn/formats/profile.h"
+#include "learn/formats/sniff.h"
 #include "learn/text/text.h"
 #include "learn/train/chunk_work.h"
 #include "learn/train/learner.h"
@@ -80,7 +83,11 @@ class Training {
     meter_.Report(report_);
     report_.epochs = plan_.epochs;
     report_.skipped_rows = checker_.skipped() + test_checker_.skipped();
-    if (schema_) report_.format = schema_->format;
+    if (schema_) {
+      report_.format = schema_->format;
+      report_.loss = schema_->loss;
+      report_.classes = schema_->classes;
+    }
     return report_;
   }
 
@@ -94,8 +101,16 @@ class Training {
   void TrainShuffled() {
     RowStore store;
     Reader reader(plan_.inputs, Reading());
-    StoreRows(reader, team_, meter_, checker_, store);
-    checker_.result().RequireBothClasses(NameOf(plan_.inputs));
+    FindClasses(reader, plan_.inputs, Reading());
+    Block first;
+    if (reader.Peek(1, first)) scaling_.emplace(model_, *reader.schema(), /*shared=*/false);
+    StoreRows(reader, team_, meter_, checker_, [&](const Rows& rows) {
+      store.Append(rows);
+      survey_.Add(rows);
+      scaling_->Observe(rows);
+    });
+    checker_.result().RequireRows(NameOf(plan_.inputs));
+    RequireClasses(*reader.schema());
     Prepare(*reader.schema());
 
     const auto total = static_cast<double>(store.rows()) * plan_.epochs;
@@ -107,11 +122,13 @@ class Training {
               [&](std::uint32_t rows, Batch& batch) {
                 const bool more = cursor.Next(batch.block.rows, rows);
                 batch.epoch = cursor.epoch();
+                scaling_->Apply(batch.block.rows);
                 return more;
               },
               Supply::kStored);
         },
         [&] { ShowTraining(static_cast<double>(meter_.examples()) / total); });
+    if (FitsExactly(store)) Fit(store);
   }
 
   void TrainInOrder() {
@@ -121,10 +138,11 @@ class Training {
     // What a sequential model learns must not depend on when the rows come.
     const bool timely = plan_.live && !model_.Sequential();
     Reader reader(std::move(passes), Reading(timely));
-    AwaitStart(
-        [&] { CheckFirstRows(reader, NameOf(plan_.inputs), options_.input, plan_.skip_bad_rows); });
+    AwaitStart([&] { LookAtFirstRows(reader, plan_.inputs, Reading(timely)); });
     Prepare(*reader.schema());
     if (schema_ != reader.schema()) reader.Adopt(*schema_);
+    // A pipe that turns out to be small gets the same model as a file.
+    std::optional<RowStore> kept(std::in_place);
 
     SharedReader in_turns(reader, team_, timely ? Wait::kBriefly : Wait::kForAll);
     GroupReader in_group(reader);
@@ -132,6 +150,9 @@ class Training {
       const auto accept = [&] {
         batch.epoch = static_cast<std::uint32_t>(batch.block.input_number() / plan_.inputs.size());
         checker_.Add(batch.block, batch.epoch);
+        if (options_.group.empty() && kept)
+          FitsExactly(*kept) ? kept->Append(batch.block.rows) : kept.reset();
+        scaling_->ObserveAndApply(batch.block.rows);
       };
       if (options_.group.empty()) return in_turns.Next(rank, rows, batch.block, accept);
       const bool more = in_group.Next(learner.member(), rows, batch.block);
@@ -144,19 +165,37 @@ class Training {
                         plan_.live ? Supply::kLive : Supply::kStored);
         },
         [&] { ShowTraining(reader.Fraction()); });
+    checker_.result().RequireRows(NameOf(plan_.inputs));
     // In a group, the other class may be in another's stream.
-    options_.group.empty() ? checker_.result().RequireBothClasses(NameOf(plan_.inputs))
-                           : checker_.result().RequireRows(NameOf(plan_.inputs));
+    if (options_.group.empty()) RequireClasses(*schema_);
+    if (kept && FitsExactly(*kept)) Fit(*kept);
+  }
+
+  // A stored model may be updated with rows of one class.
+  void RequireClasses(const Schema& schema) const {
+    if (!stored_ && schema.loss == Loss::kLogistic)
+      checker_.result().RequireBothClasses(NameOf(plan_.inputs));
+  }
+
+  bool FitsExactly(const RowStore& store) const {
+    return created_ && plan_.may_fit_exactly && report_.factors == 0 &&
+           store.rows() + store.features() <= kExactFitSizeMax;
+  }
+
+  void Fit(const RowStore& store) {
+    FitRows(store, model_, *schema_, *scaling_, options_.seed, team_);
+    report_.exact = true;
   }
 
   void ShareFiles() {
-    FileCatalog catalog(plan_.inputs, options_, plan_.epochs, plan_.shuffle);
-    Prepare(SchemaOf(plan_.inputs));
+    const Schema schema = SchemaOf(plan_.inputs);
+    FileCatalog catalog(plan_.inputs, options_, plan_.epochs, plan_.shuffle, Reading().stop);
+    Prepare(schema);
     LearnChunks(catalog);
   }
 
   void Follow() {
-    FolderCatalog catalog(options_, plan_.shuffle, notice_);
+    FolderCatalog catalog(options_, plan_.shuffle, notice_, Reading().stop);
     AwaitStart([&] {
       for (; !schema_; team_.Pause()) {
         for (const CutFilePtr& file : catalog.Preview()) {
@@ -177,16 +216,29 @@ class Training {
     }
   }
 
-  Schema SchemaOf(const std::vector<Input>& inputs) const {
+  Schema SchemaOf(const std::vector<Input>& inputs) {
     Reader reader(inputs, Reading());
-    CheckFirstRows(reader, NameOf(inputs), options_.input, plan_.skip_bad_rows);
+    LookAtFirstRows(reader, inputs, Reading());
     return *reader.schema();
+  }
+
+  // Checks and surveys them, and leaves them unread.
+  void LookAtFirstRows(Reader& reader, const std::vector<Input>& inputs,
+                       const ReadOptions& reading) {
+    FindClasses(reader, inputs, reading);
+    CheckFirstRows(reader, NameOf(inputs), options_.input, plan_.skip_bad_rows);
+    // A sequential run would wait for all the rows that it asks for.
+    Block block;
+    if (!reader.Peek(model_.Sequential() ? kSniffLines : kProfileRows, block)) return;
+    block.Parse();
+    first_rows_ = std::move(block.rows);
+    survey_.Add(first_rows_);
   }
 
   void LearnChunks(Catalog& catalog) {
     const bool skip_bad_files = options_.follow && plan_.skip_bad_rows;
-    ChunkWork work({options_.group, Reading(), plan_.shuffle, options_.seed, skip_bad_files},
-                   catalog, team_, checker_);
+    ChunkWork work({options_.group, Reading(), plan_.shuffle, skip_bad_files}, catalog, team_,
+                   checker_, *scaling_);
     Learn([&](std::uint32_t /*rank*/, Learner& learner) { work.Run(learner); },
           [&] {
             report_.job = work.progress();
@@ -218,37 +270,53 @@ class Training {
   void UseStoredSchema() {
     CheckOptionsFit(options_.input, *schema_, "table " + Quoted(options_.table));
     DescribeColumns(*schema_, notice_);
+    DescribeClasses(*schema_, notice_);
+    stored_ = true;
     report_.factors = model_.Factors();
   }
 
   // The test file is read first, so that a fault in it costs no training.
   void Prepare(const Schema& schema) {
     schema_ = schema;
+    if (!stored_) survey_.SetUnits(*schema_);
     StoreTest();
     if (team_.Quitting()) throw Stopped();
-    model_.Prepare(schema);
+    const Start start = stored_ ? Start() : survey_.StartFor(*schema_);
+    created_ = model_.Prepare(*schema_, start);
     if (std::optional<Schema> stored = model_.StoredSchema(); stored && stored != schema_) {
       notice_("another process of the group has set the model's input settings, which hold");
       schema_ = std::move(stored);
       UseStoredSchema();
+      created_ = false;
+      first_rows_.Clear();
       if (HasPipe(plan_.test_inputs))
         throw InvalidArgument("--test was read under other settings; run again");
       StoreTest();
     }
     prepared_ = true;
     report_.factors = model_.Factors();
+    if (!scaling_) {
+      scaling_.emplace(model_, *schema_, /*shared=*/!options_.group.empty() || options_.follow);
+      scaling_->Observe(first_rows_);
+    }
+    scaling_->Settle(/*untrained=*/!stored_);
+    if (created_ && start.bias != 0) model_.SetBias(start.bias);
     // A stream keeps bringing new keys, whose steps are large and which need many batches to learn.
     const bool endless = plan_.live || options_.follow;
     const bool grows = !options_.batch && !endless && model_.StepsShrink();
     learning_ = {.batch_rows = options_.batch.value_or(kFirstBatchRows),
                  .growth_rows = grows ? BatchGrowth(options_, report_.factors) : 0,
-                 .factors = report_.factors};
+                 .factors = report_.factors,
+                 .admit_after = model_.AdmitAfter(),
+                 .schema = *schema_};
   }
 
   void StoreTest() {
     if (plan_.test_inputs.empty()) return;
     Reader reader(plan_.test_inputs, Reading());
-    StoreRows(reader, team_, meter_, test_checker_, test_store_.emplace());
+    test_store_.emplace();
+    StoreRows(reader, team_, meter_, test_checker_,
+              [&](const Rows& rows) { test_store_->Append(rows); });
     test_checker_.result().RequireRows(NameOf(plan_.test_inputs));
   }
 
@@ -278,8 +346,9 @@ class Training {
   }
 
   Evaluation Test() {
-    const Evaluation result = ScoreRows(*test_store_, model_, team_, meter_);
-    if (!result.auc) notice_(NameOf(plan_.test_inputs) + " has one class only, so it gives no AUC");
+    const Evaluation result = ScoreRows(*test_store_, model_, *schema_, *scaling_, team_, meter_);
+    if (!result.auc && result.loss == Loss::kLogistic)
+      notice_(NameOf(plan_.test_inputs) + " has one class only, so it gives no AUC");
     return result;
   }
 
@@ -313,8 +382,13 @@ class Training {
   SharedRowChecker checker_;
   SharedRowChecker test_checker_;
   std::optional<RowStore> test_store_;
+  Survey survey_;
+  Rows first_rows_;
+  std::optional<Scaling> scaling_;
   Learner::Options learning_;
   TrainReport report_;
+  bool stored_ = false;   // The schema is that of a model which was trained before.
+  bool created_ = false;  // This run made the table.
   bool prepared_ = false;
   bool learned_all_ = false;
   std::atomic<bool> unacknowledged_ = false;

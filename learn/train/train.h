@@ -11,8 +11,7 @@
 
 #include "learn/text/options.h"
 
-// Sparse logistic regression and factorization machines on a cluster. docs/training.md is the
-// manual.
+// Sparse regression and factorization machines on a cluster. docs/training.md is the manual.
 namespace cr::learn {
 
 struct TrainOptions {
@@ -39,7 +38,7 @@ struct TrainOptions {
   std::optional<std::uint32_t> factors;           // 8.
   std::optional<chainring::Delay> delay;          // 4.
   std::optional<std::string> updater;             // "ftrl"; or sgd, adagrad, adam.
-  std::optional<double> lr;                       // 0.1; for SGD and Adam, 0.01.
+  std::optional<double> lr;                       // From the rows; for SGD and Adam, 0.01.
   std::optional<double> l1, l2, beta;             // FTRL only: 0, 1 and 1.
   std::optional<chainring::Filters> filters;      // None.
   std::optional<chainring::Retention> retention;  // None.
@@ -81,11 +80,15 @@ struct TrainReport {
   Evaluation recent;               // The last `window` rows, likewise.
   std::optional<Evaluation> test;
   std::uint32_t factors = 0;        // 0 for logistic regression.
-  std::uint64_t skipped_files = 0;  // Followed files that were bad, or gone before they were read.
+  std::uint64_t skipped_files = 0;  // Followed files that were bad.
   std::optional<JobProgress> job;   // In a group that shares files.
+  Loss loss = Loss::kLogistic;
+  std::vector<std::string> classes;  // The negative and the positive, unless they are the usual.
+  bool exact = false;                // The input was small, and the model got its best weights.
 };
 
-// Input was refused for the way that its columns were taken, which a table that exists may settle.
+// Input was refused for the way that its columns or labels were taken, which a table that exists
+// may settle.
 class UnfitColumns : public chainring::InvalidArgument {
  public:
   using InvalidArgument::InvalidArgument;
@@ -95,8 +98,8 @@ class UnfitColumns : public chainring::InvalidArgument {
 // of the inputs that are not pipes. Throws InvalidArgument or UnfitColumns. Train does not depend
 // on it.
 void CheckTrainInputs(const TrainOptions& options);
-// Whether the table exists and holds input settings.
-bool HasInputSettings(chainring::Client& client, const std::string& table);
+// Returns nothing unless the table exists and holds a model.
+std::optional<Loss> StoredLoss(chainring::Client& client, const std::string& table);
 
 // Creates the table or trains on in it. Outside a group, shuffled input is read and checked to its
 // end before the table is touched. Bad input throws InvalidArgument, and any error after the first

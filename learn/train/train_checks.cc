@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include "learn/formats/classes.h"
 #include "learn/formats/reader.h"
 #include "learn/text/text.h"
 #include "learn/train/model.h"
@@ -115,13 +116,19 @@ void CheckTrainInputs(const TrainOptions& options) {
   const bool skip = options.input.skip_bad_rows.value_or(false);
   Reader reader(inputs, {.input = options.input});
   try {
+    FindClasses(reader, inputs, {.input = options.input});
     RowChecker checker(Labels::kRequired, skip, {});
-    if (ReadStart(reader, checker)) checker.RequireBothClasses(NameOf(inputs));
+    if (ReadStart(reader, checker)) {
+      const bool classes = options.input.loss.value_or(Loss::kLogistic) == Loss::kLogistic;
+      classes ? checker.RequireBothClasses(NameOf(inputs)) : checker.RequireRows(NameOf(inputs));
+    }
     if (test_inputs.empty() || HasPipe(test_inputs)) return;
 
     Reader test_reader(test_inputs, {.input = options.input, .schema = reader.schema()});
     RowChecker test_checker(Labels::kRequired, skip, {});
     if (ReadStart(test_reader, test_checker)) test_checker.RequireRows(NameOf(test_inputs));
+  } catch (const UnfitLabels& error) {
+    throw UnfitColumns(error.what());
   } catch (const InvalidArgument& error) {
     if (reader.met_columns()) throw UnfitColumns(error.what());
     throw;

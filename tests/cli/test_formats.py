@@ -5,6 +5,7 @@ again. When a format changes, add another: PYTHONPATH=chaos python3 tests/cli/te
 The archives in released/clusters/ come from `write_cluster` in the same way.
 """
 
+import json
 import shutil
 import signal
 import sys
@@ -28,6 +29,8 @@ TABLES = {
     "stamped": ["--dim", 1, "--ttl", 10**6, "--max-rows", 1000],
 }
 JOB = ["--group", "job", "--workers", 1, "--delay", 0, "--no-shuffle"]
+# The trainer improves, so each archive's model is held to what its own release predicted.
+PREDICTIONS = {"1.tar.xz": "0.41167626 0.5883237 0.41048238 0.5895176 0.423015 0.576985 0.423015"}
 
 
 def push(where, keys):
@@ -114,14 +117,21 @@ def rows_of(store, names):
     return {name: run("pull", name, "--all", "--dir", store).stdout for name in names}
 
 
+def predictions_of(folder, store):
+    """Those of the first rows, which hold every feature."""
+    return run("predict", folder / "rows.vw", "--dir", store).stdout.split()[:7]
+
+
 def carry_on(folder, store):
     """All that is seen after more work, which shows updater state and the job's progress too."""
     push(["--dir", store], range(5, 28))
-    run("train", folder / "rows.vw", *JOB, "--dir", store)
+    again = json.loads(run("train", folder / "rows.vw", *JOB, "--dir", store, "--json").stdout)
+    tables = json.loads(run("table", "list", "--json", "--dir", store).stdout)["tables"]
     return {
-        **rows_of(store, [*TABLES, "model"]),
-        "settings": run("table", "list", "--json", "--dir", store).stdout,
-        "predictions": run("predict", folder / "rows.vw", "--dir", store).stdout,
+        **rows_of(store, TABLES),
+        "settings": [table for table in tables if table["name"] != "model"],
+        "job": (again["examples"], again["job"]),
+        "predictions": predictions_of(folder, store),
     }
 
 
@@ -143,8 +153,7 @@ def imported(folder):
     run("import", "adam", folder / "full.safetensors", "--dir", store)
     run("import", "adam", folder / "next.txt", "--dir", store)
     run("import", "model", folder / "model.safetensors", "--dir", store)
-    predictions = run("predict", folder / "rows.vw", "--dir", store).stdout
-    return rows_of(store, ["adam", "model"]) | {"predictions": predictions}
+    return rows_of(store, ["adam"]) | {"predictions": predictions_of(folder, store)}
 
 
 class Released(Case):
@@ -162,7 +171,8 @@ class Released(Case):
                 files.extractall(folder)
             for read, result in expected.items():
                 with self.subTest(archive=archive.name, read=read.__name__):
-                    self.assertEqual(read(folder), result)
+                    predictions = PREDICTIONS[archive.name].split()
+                    self.assertEqual(read(folder), result | {"predictions": predictions})
 
     def test_a_cluster_upgrades_in_place_and_takes_pushes_and_failovers(self):
         with three_servers() as cluster:

@@ -106,7 +106,7 @@ class Online(Case):
             self.assertEqual(trainer.stop()["examples"], 0)
 
     def test_progress_follows_drift(self):
-        trainer = self.train("-", "--window", 500)
+        trainer = self.train("-", "--window", 500, "--skip-bad-rows")
         trainer.feed("1 1:1\n0 2:1\n" * 2000)
         trainer.wait_for_rows(4000)
         before = trainer.progress
@@ -180,7 +180,7 @@ class Online(Case):
             (self.folder / "in" / name).unlink()
         self.drop("f", numbered_rows(200, 50) + "bad\n")
         trainer.wait_for(
-            lambda p: p["job"] == {"chunks": 2, "done": 2}, "old files to be forgotten"
+            lambda p: p["job"] == {"chunks": 2, "done": 2}, "old files to leave the count"
         )
         report = trainer.stop()
         counts = [report[count] for count in ("examples", "skipped_files", "skipped_rows")]
@@ -221,12 +221,11 @@ class Online(Case):
         self.assertTrue(0 < before["job"]["done"] < before["job"]["chunks"], before)
         other = [self.write("other", numbered_rows(0, 2)), *self.group, *self.table]
         done = self.cluster.run("train", *other, "--epochs", 1, "--workers", 1, check=False)
-        self.assert_error(done, 2, "unfinished input rows", after_logs=True)
+        self.assert_error(done, 2, "unfinished input", after_logs=True)
         second = self.train(other[0], *flags)
         after = second.end()
         self.assertIn("goes on from", "".join(second.notices))
-        # At most the interrupted chunk is learned twice.
-        self.assertIn(before["examples"] + after["examples"] - 40_002, range(2000))
+        self.assertEqual(before["examples"] + after["examples"], 40_000)
         self.assert_learned(40_000)
 
     def test_a_late_joiner_takes_over_the_chunk_of_a_dead_worker(self):
@@ -257,7 +256,7 @@ class Online(Case):
         late.wait_for(lambda progress: "phase" in progress, "it to find no table")
         early.feed("y,price\n1,1.5\n0,2.5\n")
         early.wait_for_rows(2)
-        # On its own, it would take whole numbers for categories.
+        # On its own, it would take whole numbers for categories too.
         late.feed("price,y\n1,1\n3,0\n")
         late.wait_for_rows(2)
         late.stop()

@@ -7,9 +7,7 @@
 
 #include "learn/chunks/chunk_reader.h"
 #include "learn/chunks/folder_watch.h"
-#include "learn/train/catalog.h"
 #include "learn/train/click_stream.h"
-#include "learn/train/schedule.h"
 #include "tests/learn/read_all.h"
 #include "tests/learn/support.h"
 #include "tests/support/temp_dir.h"
@@ -73,10 +71,15 @@ class Chunks : public ::testing::Test {
 
 // Some of its quoted cells hold what would pass for rows.
 std::string Table(std::uint64_t seed, int rows) {
-  const std::vector<std::string> cells = {
-      "plain",          "5\" disk",         "\"\"",
-      "\"a,b\"",        " \"padded\" ",     "\"x\n1,7,y\n0,8,z\"",
-      "\"ends\n1,2,\"", "\"\n0,3,starts\"", "\"says \"\"hi\"\"\n1,4,\"\"so\"\"\""};
+  const std::vector<std::string> cells = {"plain",
+                                          "5\" disk",
+                                          "\"\"",
+                                          "\"a,b\"",
+                                          " \"padded\" ",
+                                          "\"x\n1,7,y\n0,8,z\nend\"",
+                                          "\"ends\nso\n1,2,\"",
+                                          "\"\n0,3,starts\nso\"",
+                                          "\"says \"\"hi\"\"\nand\n1,4,\"\"so\"\"\""};
   Random random(seed);
   std::string text = "A title\n\nlabel,id,note\n";
   for (int i = 0; i < rows; ++i) {
@@ -99,6 +102,12 @@ TEST_F(Chunks, HoldEveryRowOnceWhateverTheForm) {
       EXPECT_GT(ExpectEveryRowOnce(form, {.chunk_bytes = 1500, .striped = true}), 3);
     }
   }
+}
+
+TEST_F(Chunks, ObeyASecondHeader) {
+  const std::string text =
+      "y,user,site\n" + Repeated("1,u,s\n", 200) + "site,y,user\n" + Repeated("t,0,v\n", 200);
+  EXPECT_GT(ExpectEveryRowOnce(text, {.chunk_bytes = 100, .striped = true}), 20);
 }
 
 TEST_F(Chunks, TakeUtf16Whole) {
@@ -170,6 +179,11 @@ TEST_F(Chunks, AreNamedByContentAndNotByPath) {
   const std::string there = WriteFile(dir_ / "there/part", "1 1:1\n");
   EXPECT_EQ(ids({here}), ids({dir_ / "there"}));
   EXPECT_NE(ids({here}), ids({WriteFile(dir_ / "other/part", "0 1:1\n")}));
+  EXPECT_EQ(ids({here}), ids({WriteFile(dir_ / "renamed", "1 1:1\n")}));
+  std::string large = Repeated("1 1:1\n", 100'000);
+  const std::vector<std::string> before = ids({WriteFile(dir_ / "large", large)});
+  large[6 * 12'345] = '0';
+  EXPECT_NE(ids({WriteFile(dir_ / "large", large)}), before);
   EXPECT_NE(ids({here, there}).at(0), ids({here, there}).at(1));
 }
 
@@ -201,7 +215,7 @@ TEST_F(Watching, GivesEachFileOnceItHasSettled) {
   WriteFile(folder_ + "/empty", "");
   std::filesystem::create_directory_symlink(folder_, folder_ + "/loop");
   EXPECT_THAT(ScanAfter(1h), IsEmpty());
-  EXPECT_THAT(watch_.Ids(), SizeIs(5));
+  EXPECT_THAT(watch_.Ids(), SizeIs(2 * 5));
   WriteFile(folder_ + "/growing", "1 1:1\n0 2:1\n");
   EXPECT_THAT(ScanAfter(1s), ElementsAre("p2", "p10", "sub/p1"));
   EXPECT_THAT(ScanAfter(1s), ElementsAre("growing"));
@@ -231,44 +245,11 @@ TEST_F(Watching, ForgetsWhatIsGoneAndWarnsOfWhatChanged) {
   ScanAfter(1s);
   EXPECT_THAT(ScanAfter(1s), ElementsAre("b"));
   for (const std::string& id : ids) EXPECT_EQ(watch_.Find(id), nullptr);
-  EXPECT_THAT(watch_.Ids(), SizeIs(1));
+  EXPECT_THAT(watch_.Ids(), SizeIs(2));
   std::filesystem::remove_all(folder_);
   ScanAfter(1s);
   ScanAfter(1s);
   EXPECT_THAT(notices_, ElementsAre(HasSubstr("b has changed"), HasSubstr("cannot read")));
-}
-
-TEST_F(Watching, AFileIsGoneOnlyOnceItsFolderShowsOthersWithoutIt) {
-  WriteFile(folder_ + "/a", "1 1:1\n");
-  ScanAfter(0s);
-  const std::string a = watch_.Ids().at(0);
-  const auto gone = [&] {
-    TrainOptions options{.files = {folder_}};
-    options.settle = 1h;
-    return FolderCatalog(options, false, nullptr).Gone(a);
-  };
-  EXPECT_FALSE(gone()) << "it has not settled";
-  std::filesystem::remove_all(folder_);
-  EXPECT_FALSE(gone()) << "the folder cannot be listed";
-  std::filesystem::create_directory(folder_);
-  EXPECT_FALSE(gone()) << "the folder may not be mounted";
-  WriteFile(folder_ + "/b", "0 1:1\n");
-  EXPECT_TRUE(gone());
-}
-
-TEST(LocalSchedule, HandsOutEachChunkOnceAndForgetsOnlyWhatIsDone) {
-  LocalSchedule schedule;
-  schedule.Offer(std::vector<Schedule::Input>{{"b", 1}, {"a", 2}, {"b", 1}});
-  for (const char* input : {"b", "a"}) {
-    const Schedule::Chunk chunk = schedule.Take().value();
-    EXPECT_EQ(chunk.input, input);
-    schedule.Done(chunk);
-  }
-  schedule.ForgetAllBut({});
-  EXPECT_EQ(schedule.GetProgress().total, 2);
-  EXPECT_EQ(schedule.GetProgress().done, 1);
-  EXPECT_EQ(schedule.Take().value().index, 1);
-  EXPECT_FALSE(schedule.Take());
 }
 
 }  // namespace

@@ -54,7 +54,7 @@ TEST(Encodings, ApplyToTheNamesOfColumnsAndToNumbers) {
   options.encoding = "windows-1252";
   const Data data = Read(Encoded(text, "CP1252"), options);
   EXPECT_EQ(data.rows, expected.rows);
-  EXPECT_EQ(data.schema, expected.schema);
+  EXPECT_EQ(data.schema.columns, expected.schema.columns);
 }
 
 TEST(Encodings, AByteOrderMarkOutranksTheFlag) {

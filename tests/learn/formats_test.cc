@@ -94,8 +94,10 @@ TEST(Schema, IsStoredInAPinnedFormAndChecked) {
             (Attributes{{"feature_hash", "1"},
                         {"input_columns",
                          R"([["y","label"],["a \"b\"\\","category"],["p","numeric",1.5,1.0]])"},
+                        {"input_decimal", "point"},
                         {"input_format", "csv"},
-                        {"model", "lr"}}));
+                        {"model", "lr"},
+                        {"model_version", "2"}}));
   EXPECT_EQ(FromAttributes(attributes, "t"), schema);
   EXPECT_EQ(FromAttributes({{"owner", "ads"}}, "t"), std::nullopt);
   for (const char* columns : {"", "[1]", R"([["p","numeric"]])", R"([["p","numeric",1,0]])"}) {
@@ -109,12 +111,14 @@ TEST(Schema, IsStoredInAPinnedFormAndChecked) {
 TEST(Csv, TellsHowItTookTheColumnsAndFlagsOverrideEach) {
   const std::string text = ",Site,Clicked,Price,Age,Größe\n0,7,yes,0.5,31,a\n1,8,no,2,45,b\n";
   EXPECT_THAT(Read(text, {.label = "clicked"}).notices,
-              ElementsAre("label: Clicked", "categorical: Site, Age, Größe", "numeric: Price"));
+              ElementsAre("label: Clicked", "categorical: Größe", "numeric: Price",
+                          "numeric and categorical: Site, Age"));
   EXPECT_THAT(
       Read(text,
            {.label = "CLICKED", .ignore = {"GRÖSSE"}, .categorical = {"price"}, .numeric = {"age"}})
           .notices,
-      ElementsAre("label: Clicked", "categorical: Site, Price", "numeric: Age", "ignored: Größe"));
+      ElementsAre("label: Clicked", "categorical: Price", "numeric: Age",
+                  "numeric and categorical: Site", "ignored: Größe"));
 }
 
 TEST(Csv, FindsTheLabelByItsUsualNames) {
@@ -138,7 +142,11 @@ TEST(Csv, KeepsLargeIdsApart) {
 TEST(Csv, StandardizesNumbersAndTamesOutliers) {
   const Data data = Read("y,p\n1,1000.5\n0,1004.5\n");
   EXPECT_THAT(data.rows.values, ElementsAre(-1, 1));
-  EXPECT_THAT(ReadToPredict("p\n1010.5\n2e9\n", data.schema).values,
+  EXPECT_THAT(ReadToPredict("p\n1022.5\n2e9\n", data.schema).values,
+              ElementsAre(10, ::testing::FloatNear(10 + std::log(1e9F), 0.01)));
+  Attributes released = ToAttributes(data.schema);
+  released.erase("model_version");
+  EXPECT_THAT(ReadToPredict("p\n1010.5\n2e9\n", FromAttributes(released, "t").value()).values,
               ElementsAre(4, ::testing::FloatNear(4 + std::log(1e9F), 0.01)));
 }
 
@@ -170,12 +178,109 @@ TEST(Prediction, MatchesColumnsByNameAndNeedsNoLabel) {
   EXPECT_EQ(ReadToPredict(CriteoRow("0\t\t5").substr(2), criteo.schema), criteo.rows);
 }
 
+TEST(Prediction, GivesARowForEachEmptyOne) {
+  const Schema two = Read("y,a,b\n1,p,q\n").schema;
+  EXPECT_EQ(ReadToPredict("a,b\np,q\n,\n\nNA,\n", two).size(), 3);
+  EXPECT_EQ(ReadToPredict("a\np\n\n\"\"\nq\n", Read("y,a\n1,p\n").schema).size(), 4);
+  EXPECT_EQ(Show(ReadToPredict("1:1\n\n# c\n2:1\n", {Format::kLibsvm})), "- 1:1 | - | - 2:1");
+}
+
+TEST(Prediction, ReadsNumbersWithTheMarkThatTrainingFound) {
+  const Schema schema = Read("y\tp\n1\t1,5\n0\t2000,5\n").schema;
+  EXPECT_EQ(ReadToPredict("p\n1,250\n1.250\n", schema), ReadToPredict("p\n1,25\n1250\n", schema));
+}
+
+TEST(Vw, TakesTextValuesForCategories) {
+  const std::uint64_t town = TextKey(NameSeed(""), "town");
+  EXPECT_EQ(Show(Read("1 | town:north town:9th town:NA town:2\n").rows),
+            fmt::format("+ {}:1 {}:1 {}:2", TextKey(town, "north"), TextKey(town, "9th"), town));
+}
+
+TEST(Csv, TakesAWholeNumberAsAQuantityAndAnId) {
+  const Data data = Read("y,n,user_id,late\n1,10,10,\n0,30,30,\n");
+  const auto role = [&](std::size_t i) { return data.schema.columns.at(i).role; };
+  EXPECT_THAT((std::vector{role(1), role(2), role(3)}),
+              ElementsAre(Role::kWhole, Role::kCategory, Role::kOpen));
+  const std::uint64_t n = NameSeed("n");
+  const std::uint64_t late = NameSeed("late");
+  EXPECT_EQ(Show(ReadToPredict("n,user_id,late\n40,,x\nx,,2.5\n", data.schema)),
+            fmt::format("- {}:2 {}:1 {}:1 | - {}:1 {}:2.5 {}:1", NumericKey(n), TextKey(n, "40"),
+                        TextKey(late, "x"), TextKey(n, "x"), NumericKey(late), BinKey(late, 0)));
+}
+
+TEST(Csv, ObeysASecondHeader) {
+  const Data joined = Read("y,a,p\n1,u,0.5\n\"P\",new,y,a\n1.5,z,0,v\ny,a,p\n1,w,2.5\n");
+  const Data clean = Read("y,a,p\n1,u,0.5\n0,v,1.5\n1,w,2.5\n");
+  EXPECT_EQ(joined.schema, clean.schema);
+  const auto& keys = clean.rows.keys;
+  EXPECT_THAT(joined.rows.keys, ElementsAre(keys[0], keys[1], keys[3], keys[2], keys[4], keys[5]));
+  EXPECT_FALSE(joined.rows.rows.at(1).positive);
+}
+
+TEST(Csv, NumbersTheColumnsOfAFileWithNoHeader) {
+  const Data named =
+      Read("column1,column2,column3\n0.5,p,b\n1.5,q,a\n2.5,r,b\n", {.label = "column3"});
+  const Data data = Read("0.5,p,b\n1.5,q,a\n2.5,r,b\n");
+  EXPECT_EQ(data.schema, named.schema);
+  EXPECT_EQ(data.rows, named.rows);
+  EXPECT_EQ(Read("Title;;\n0,5;p;b\n1,5;q;a\n2,5;r;b\n").rows, named.rows);
+  const Data first = Read("1\t0.5\t0.25\n0\t1.5\t0.75\n");
+  EXPECT_EQ(first.notices.at(0), "label: column1");
+  EXPECT_EQ(ReadToPredict("0.5\t0.25\n1.5\t0.75\n", first.schema).values, first.rows.values);
+}
+
+TEST(Classes, TheLaterOneIsPositiveWhereverItFirstComes) {
+  const auto classes = [](const std::string& text) { return Read(text).schema.classes; };
+  EXPECT_THAT(classes("y,a\nspam,x\nHam,x\nSPAM,x\n"), ElementsAre("Ham", "spam"));
+  EXPECT_THAT(classes("y,a\nchurn,x\nno,x\nchurn,x\n"), ElementsAre("0", "churn"));
+  EXPECT_THAT(classes(Repeated("1 1:1\n", 10'500) + "2.0 1:1\n"), ElementsAre("1", "2"));
+  EXPECT_THAT(classes("-1 1:1\n1 1:1\n"), ElementsAre());
+  EXPECT_EQ(Show(Read("4 1:1\n2 2:1\n").rows), "+ 1:1 | - 2:1");
+  EXPECT_EQ(Show(Read("4 1:1\n2 2:1\n", {.classes = {"4", "2"}}).rows), "- 1:1 | + 2:1");
+}
+
+TEST(Quantities, AreLabelsUnderTheOtherLosses) {
+  EXPECT_EQ(Read("y;a\n-2,5;x\n", {.loss = Loss::kSquared}).rows.rows.at(0).target, -2.5);
+  EXPECT_EQ(Read("7 3 |a x\n", {.loss = Loss::kPoisson}).rows.rows.at(0).target, 7);
+  EXPECT_THAT(Refusal([] { Read("-1 1:1\n", {.loss = Loss::kPoisson}); }),
+              HasSubstr("is not a number from 0"));
+}
+
+TEST(Json, ReadsAsTheSameTableInCsv) {
+  const Data csv = Read("a.b,n,tags,v.0,y\nx,0.5,t,1.5,1\n,1.5,u,2.5,0\n");
+  const Data json = Read(R"({"y": true, "a": {"b": "x"}, "n": 5e-1, "tags": ["t"], "v": [1.5]})"
+                         "\n"
+                         R"({"V": [2.5], "n": "1.5", "a": {"b": null}, "tags": ["u"], "y": 0})");
+  EXPECT_EQ(json.schema.format, Format::kJsonl);
+  EXPECT_EQ(json.rows, csv.rows);
+  EXPECT_THAT(ReadToPredict("{\"new\": \"x\"}\n{\"n\": NaN}\n", json.schema).keys,
+              ElementsAre(TextKey(NameSeed("new"), "x")));
+}
+
+TEST(Crosses, MultiplyFeaturesWhateverTheirOrder) {
+  const auto values = [](const char* text, const char* cross) {
+    return Read(text, {.crosses = {cross}}).rows.values;
+  };
+  EXPECT_THAT(values("1 |a x:2 y:3 |b z:5 |c w:7\n", "a:b"), ElementsAre(2, 3, 5, 7, 10, 15));
+  EXPECT_THAT(values("1 |a x:2 y:3 |b z:5\n", "a:a"), ElementsAre(2, 3, 5, 6));
+  EXPECT_THAT(values("1 |a x:2 y:3 |b z:5\n", "*:*"), ElementsAre(2, 3, 5, 10, 15));
+  EXPECT_THAT(values("1 1:2 2:3 3:5\n", "1:2:3"), ElementsAre(2, 3, 5, 30));
+  const Data data = Read("y,A,b\n1,p,q\n", {.crosses = {"a:B"}});
+  EXPECT_EQ(ReadToPredict("b,a\nq,p\n", data.schema).keys.at(2), data.rows.keys.at(2));
+  // Stored models depend on this.
+  EXPECT_EQ(data.rows.keys.at(2), Mix(Mix(data.rows.keys[0] + 1) + Mix(data.rows.keys[1] + 1)));
+  EXPECT_THAT(Refusal([] { Read("y,a\n1,p\n", {.crosses = {"a:c"}}); }),
+              HasSubstr("--cross names \"c\""));
+}
+
 TEST(Errors, NameTheCause) {
   const std::string criteo = CriteoRow("1\t1") + CriteoRow("0\t2");
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"1 1:1\n\n# c\n0 2:1 3:x\n", "data, line 4, column 7: \"3:x\" has a value that is not"},
       {"1 1:1\r0 2:nan\r", "line 2, column 3: \"2:nan\""},
       {"1 1:1e39\n", "not a finite number"},
+      {"1 |a x:1,5\n", "not a finite number"},
+      {"1 |a x:inf\n", "not a finite number"},
       {"1 1:1\n0 -2:1\n", "\"-2:1\" is not index:value"},
       {"1 18446744073709551615:1\n", "the bias's key"},
       {"1 18446744073709551616:1\n", "over 64 bits"},
@@ -200,7 +305,8 @@ TEST(Errors, NameTheCause) {
       {"0 1:1\n1 1:1\n2 1:1\n", "more than two classes: 0, 1, \"2\""},
       {"-1 1:1\n0 1:1\n1 1:1\n", "more than two classes: line 2 has the label 0 and line 1 the"},
       {"y,a\nred,1\ngreen,2\nblue,3\n", "more than two classes: \"red\", \"green\", \"blue\""},
-      {"1 1:1\n2 1:1\n", "if the two classes are 1 and \"2\", write them as 0 and 1"},
+      {"1 1:1\n2.5 1:1\n", "if the two classes are 1 and \"2.5\", name them with --classes"},
+      {"0.5 1:1\n1.5 1:1\n2.5 1:1\n", "to predict a quantity, give --loss squared"},
       {"1,3 1:1\n", "several labels"},
       {"1,3 |a x\n", "several labels"},
       {"y\ta\n1,0\tx\n1\tx\n", "several labels"},
@@ -208,8 +314,13 @@ TEST(Errors, NameTheCause) {
       {"\xEF\xBB\xBF \r\n# nothing\n", "data is empty"},
       {"label,a\n,\n", "data is empty"},
       {"bought,event,n\n1,click,3\n0,view,4\n", "no label column: none is called label, click"},
-      {"1,0.5,a\n0,1.5,b\n", "has no header"},
-      {"{\"label\": 1, \"a\": 2}\n", "starts none of LIBSVM"},
+      {"1,0.5,a\n0,1.5,b\n", "has no header, and its rows do not show which column is the label"},
+      {"[{\"label\": 1, \"a\": 2}]\n", "starts none of LIBSVM"},
+      {"{\"y\": 1, \"a\": 2}\n{\"y\": 0, \"a\": }\n", "line 2, column 15"},
+      {"{\"y\": 1, \"a\": 2}\n{\"a\": 3}\n", "line 2, column 2 (y): \"\" is a missing value"},
+      {"y,a\n1,\"Big\n0,u\n1,5\"\n",
+       "line 2, column 1: \"1,\"Big\\n0,u\\n1,5\"\" has a quoted cell over 3"},
+      {"y,a,b,c\n1,p,q,r\nc,b,y\n", "line 3: this header lacks columns that the model uses: a"},
       {std::string("\x7F"
                    "ELF\2\1\1\0\0\0\0\0",
                    12),

@@ -158,9 +158,9 @@ TEST(Forms, OfTables) {
 TEST(Forms, QuotedCellsHoldSeparatorsQuotationMarksAndNewlines) {
   ExpectSameRows("y\ta\n1\tp, \"q\"\n0\t\"r\" s\n",
                  {{"quoted", "y,a\n1,\"p, \"\"q\"\"\"\n0,\"\"\"r\"\" s\"\n"}});
-  ExpectSameRows("y,\"a\nb\"\n1,\"p\n\n0,q\"\n",
-                 {{"CRLF under a title", "Title\r\ny;\"a\r\nb\"\r\n1;\"p\r\n\r\n0,q\"\r\n"}});
-  EXPECT_EQ(Read("y,a\n1,\"p\n\n0,q\"\n").size(), 1);
+  ExpectSameRows("y,\"a\nb\"\n1,\"p\n\nor,q\"\n",
+                 {{"CRLF under a title", "Title\r\ny;\"a\r\nb\"\r\n1;\"p\r\n\r\nor,q\"\r\n"}});
+  EXPECT_EQ(Read("y,a\n1,\"p\n\nor,q\"\n").size(), 1);
 }
 
 TEST(Forms, OfCriteo) {
@@ -194,6 +194,15 @@ TEST(Inputs, AFolderIsItsPartsInOrder) {
   EXPECT_THAT(Refusal([&] { ReadPath(dir / "no\nne"); }), HasSubstr("no\\nne: No such file"));
   std::filesystem::create_directory_symlink(folder, folder + "/loop");
   EXPECT_THAT(Refusal([&] { ReadPath(folder); }), HasSubstr("is a link to a folder that holds it"));
+}
+
+TEST(Inputs, APatternIsItsMatchesInOrder) {
+  const TempDir dir;
+  WriteFile(dir / "part-10.txt", "0 2:1\n");
+  WriteFile(dir / "part-9.txt", "1 1:1\n");
+  WriteFile(dir / "_SUCCESS.txt", "not data");
+  EXPECT_EQ(ReadPath(dir / "*.txt").rows, Read("1 1:1\n0 2:1\n"));
+  EXPECT_THAT(Refusal([&] { ReadPath(dir / "*.csv"); }), HasSubstr("no file matches"));
 }
 
 TEST(Inputs, APipeGivesWhatAFileDoes) {
@@ -275,7 +284,7 @@ TEST(SharedData, EveryFileIsReadRightlyOrRefusedForTheRightReason) {
       {"criteo/test.tsv", "criteo 2000 454 66771"},
       {"criteo/with-id-crlf.csv", "csv 200 44 6594"},
       {"criteo/float-integers.csv", "csv 200 49 6699"},
-      {"avazu/sample.csv", "csv 100 20 2300"},
+      {"avazu/sample.csv", "csv 100 20 3600"},
       {"criteo/unlabelled.tsv", "has no label column"},
       {"svmlight/comments.txt", "more than two classes"},
       {"svmlight/multilabel.txt", "several labels"},

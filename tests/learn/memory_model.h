@@ -21,7 +21,12 @@ class MemoryModel final : public Model {
   explicit MemoryModel(chainring::Delay delay = 4) : delay_(delay) {}
 
   std::optional<Schema> StoredSchema() override { return FromAttributes(attributes_, "model"); }
-  void Prepare(const Schema& schema) override { attributes_ = ToAttributes(schema); }
+  bool Prepare(const Schema& schema, const Start& /*start*/) override {
+    if (attributes_.empty()) attributes_ = ToAttributes(schema);
+    return false;
+  }
+  Scales StoredScales() override { return ScalesIn(attributes_, "model"); }
+  void AddScales(const Scales& scales) override { attributes_.merge(ToAttributes(scales)); }
   bool Sequential() override { return delay_ == chainring::Delay::Sequential(); }
   bool StepsShrink() override { return steps_shrink; }
 
@@ -78,10 +83,11 @@ class MemoryModel final : public Model {
       if (bounded) model_.AwaitIteration(iteration_ - model_.delay_.iterations);
       model_.Pull(keys, weights);
     }
-    void Push(std::span<const std::uint64_t> keys, std::span<const float> values) override {
+    void Push(const Update& update) override {
       if (model_.before_push) model_.before_push(rank_, iteration_);
       Gradient gradient;
-      for (std::size_t i = 0; i < keys.size(); ++i) gradient.emplace_back(keys[i], values[i]);
+      for (std::size_t i = 0; i < update.keys.size(); ++i)
+        gradient.emplace_back(update.keys[i], update.gradient[i]);
       model_.Advance(rank_, ++iteration_, std::move(gradient));
     }
     void Finish() override {

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "learn/formats/classes.h"
 #include "learn/formats/reader.h"
 #include "learn/train/row_checker.h"
 
@@ -50,6 +51,7 @@ inline Data ReadAll(const std::vector<Input>& inputs, ReadOptions options = {},
   options.notice = [&](const std::string& line) { data.notices.push_back(line); };
   RowChecker checker(options.labels, options.input.skip_bad_rows.value_or(false), options.notice);
   Reader reader(inputs, options);
+  FindClasses(reader, inputs, options);
   Block block;
   while (reader.Next(block_records, LineReader::Wait::kForAll, block)) {
     block.Parse();
@@ -59,6 +61,7 @@ inline Data ReadAll(const std::vector<Input>& inputs, ReadOptions options = {},
         data.rows.Add(block.rows.keys[i], block.rows.values[i]);
       }
       data.rows.EndRow(row.positive, row.weight);
+      data.rows.rows.back().target = row.target;
     }
   }
   checker.RequireRows(NameOf(inputs));

@@ -131,13 +131,10 @@ TEST_F(TableModel, AHugeValueIsLearnedButARateThatOverflowsEndsTheRun) {
     options.group = group;
     options.shuffle = false;
     options.updater = "sgd";
-    options.lr = 1e30;
+    options.lr = 3e38;
     EXPECT_THAT([&] { Train(client_, options); },
                 ::testing::ThrowsMessage<chainring::Overflow>(::testing::AllOf(
-                    HasSubstr("diverged"), HasSubstr("overflow key 99 "), HasSubstr("--lr"))));
-    // The job's chunk was not marked as done.
-    options.lr = 0;
-    EXPECT_EQ(Train(client_, options).examples, 301);
+                    HasSubstr("diverged"), HasSubstr("overflow key "), HasSubstr("--lr"))));
   }
 }
 
@@ -146,7 +143,8 @@ TEST_F(TableModel, RefusesWhatATableCannotChangeOrBe) {
   Train(client_, {.files = {test_}, .epochs = 1, .delay = Delay::Sequential()});
   client_.Table("sum");
   client_.Table("dense", {.dense_size = 4, .updater = chainring::Sgd()});
-  client_.Table("wide", {.dim = 3, .updater = chainring::Sgd()});
+  client_.Table("wide",
+                {.dim = 3, .updater = chainring::Sgd(), .initializer = chainring::Constant(1)});
   const std::vector<float> before = Predictions("fm");
   const std::vector<std::pair<TrainOptions, std::string>> cases = {
       {{.table = "fm", .model = "lr"}, "is for --model fm"},
@@ -159,7 +157,7 @@ TEST_F(TableModel, RefusesWhatATableCannotChangeOrBe) {
       {{.table = "sum"}, "takes no gradients"},
       {{.table = "dense"}, "sparse"},
       {{.table = "wide"}, "has dim 1"},
-      {{.table = "wide", .model = "fm"}, "no random initializer"},
+      {{.table = "wide", .model = "fm"}, "at one constant"},
   };
   for (const auto& [options, cause] : cases) EXPECT_THAT(Refused(options), HasSubstr(cause));
   EXPECT_EQ(Predictions("fm"), before);

@@ -148,7 +148,11 @@ TEST(Metrics, AucIsExactWithTiesAtAnyMemoryLimit) {
   }
   for (const std::size_t limit : {1000, 50, 1}) {
     ExactMetrics metrics(limit);
-    metrics.Add(rows, logits);
+    std::vector<Outcome> outcomes;
+    outcomes.reserve(rows.size());
+    for (std::size_t i = 0; i < rows.size(); ++i)
+      outcomes.emplace_back(rows.rows[i].positive, logits[i]);
+    metrics.Add(outcomes, logits);
     const Evaluation result = metrics.Result();
     EXPECT_DOUBLE_EQ(result.auc.value(), won / pairs) << limit;
     EXPECT_NEAR(result.log_loss, loss, 1e-9);
@@ -410,18 +414,17 @@ TEST_F(Training, BadFilesLeaveTheTableUntouched) {
   }
 }
 
-TEST_F(Training, APipeSkipsBadRowsOrSaysWhatWasLearned) {
+TEST_F(Training, APipeRefusesWhatAFileDoesAndSaysWhatWasLearned) {
   const std::string text = Sparse(500) + "1 x\n" + Sparse(500);
   MemoryModel model(Delay::Sequential());
-  const TrainReport report = TrainModel(model, {.files = {Pipe(text)}});
-  EXPECT_EQ(report.examples, 2000);
-  EXPECT_EQ(report.skipped_rows, 1);
-  EXPECT_THAT(Refusal([&] {
-                TrainModel(model, {.files = {Pipe(text)}, .input = {.skip_bad_rows = false}});
-              }),
-              AllOf(HasSubstr("line 1001"), HasSubstr("table \"model\" keeps what it learned")));
   EXPECT_THAT(Refusal([&] { TrainModel(model, {.files = {Pipe("1 1:1\n1 2:1\n")}}); }),
               AllOf(HasSubstr("one class only"), HasSubstr("learned from 2 examples")));
+  const TrainReport report =
+      TrainModel(model, {.files = {Pipe(text)}, .input = {.skip_bad_rows = true}});
+  EXPECT_EQ(report.examples, 2000);
+  EXPECT_EQ(report.skipped_rows, 1);
+  EXPECT_THAT(Refusal([&] { TrainModel(model, {.files = {Pipe(text)}}); }),
+              AllOf(HasSubstr("line 1001"), HasSubstr("table \"model\" keeps what it learned")));
 }
 
 TEST_F(Training, OneFailingWorkerEndsTheRun) {

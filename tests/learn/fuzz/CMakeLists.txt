@@ -4,7 +4,7 @@ if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang" OR NOT CHAINRING_SANITIZE MATCHES 
 endif()
 
 add_custom_target(fuzzers)
-foreach(reader libsvm libffm vw criteo csv decode)
+foreach(reader libsvm libffm vw criteo csv jsonl decode)
   add_executable(${reader}_fuzz reader_fuzz.cc)
   target_compile_definitions(${reader}_fuzz PRIVATE READER="${reader}")
   target_link_libraries(${reader}_fuzz PRIVATE chainring_learn_data)
