@@ -177,8 +177,10 @@ TEST_F(Jobs, RequestsThatComeAgainOrLateChangeNothing) {
                                           Numbered(Finish(1, 1, 0)), Numbered(Forget(1, {1})),
                                           Numbered(TakeChunk(1))};
   for (const pb::Request& request : requests) {
-    const std::string first = Repeat(clients[1], request).SerializeAsString();
-    EXPECT_EQ(Repeat(clients[1], request).SerializeAsString(), first);
+    pb::Response first = Repeat(clients[1], request);
+    // By the time of a repeat, the worker may have pushed some of its chunk.
+    if (first.has_chunk()) first.mutable_chunk()->set_fresh(false);
+    EXPECT_EQ(Repeat(clients[1], request).SerializeAsString(), first.SerializeAsString());
   }
   EXPECT_TRUE(map().inputs.empty());
   EXPECT_EQ(StatusOf(Repeat(clients[1], requests[0])), Ok());
