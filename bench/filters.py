@@ -47,7 +47,8 @@ def train(program: Path, data: Path, flags: list[str]) -> Outcome:
         sys.exit(f"{data} has neither train.tsv nor train.libsvm; set --data")
     with tempfile.TemporaryDirectory(prefix="chainring-") as folder:
         command = [str(program), "train", str(rows), "--test", str(rows.with_stem("test"))]
-        command += ["--dir", folder, "--workers", "1", "--json", *flags]
+        # A given rate keeps the run with no filters from ending with an exact fit.
+        command += ["--dir", folder, "--workers", "1", "--lr", "0.1", "--json", *flags]
         run = subprocess.run(command, capture_output=True, text=True, check=False)
     if run.returncode != 0:
         sys.exit(f"{' '.join(command)} failed:\n{run.stderr}")
