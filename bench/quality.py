@@ -62,7 +62,9 @@ class Rows:
 def published(folder: Path) -> Iterator[tuple[Rows, Rows]]:
     files = [next(folder.glob(f"{part}.[lt]*")) for part in ("train", "test")]
     if files[0].suffix == ".libsvm":
-        train, train_labels, test, test_labels = module("sklearn.datasets").load_svmlight_files(files)
+        train, train_labels, test, test_labels = module("sklearn.datasets").load_svmlight_files(
+            files
+        )
     else:
         cells = [[line.split("\t") for line in file.read_text().splitlines()] for file in files]
         train_labels, test_labels = (np.array([int(row[0]) for row in part]) for part in cells)
@@ -84,7 +86,9 @@ def criteo_features(row: list[str]) -> dict[str, int]:
 def r_set(library: Path, name: str) -> tuple[Any, Any]:
     package, label, positives = R_SETS[name]
     frame = module("rdata").read_rda(library / package / "data" / f"{name}.rda")[name]
-    return frame.drop(columns=label).astype(float).to_numpy(), frame[label].isin(positives).to_numpy()
+    return frame.drop(columns=label).astype(float).to_numpy(), frame[label].isin(
+        positives
+    ).to_numpy()
 
 
 def bundled(name: str) -> tuple[Any, Any]:
@@ -92,7 +96,9 @@ def bundled(name: str) -> tuple[Any, Any]:
     return features, classes % 2 == 1
 
 
-def splits(load: Callable[[], tuple[Any, Any]], form: str, folder: Path) -> Iterator[tuple[Rows, Rows]]:
+def splits(
+    load: Callable[[], tuple[Any, Any]], form: str, folder: Path
+) -> Iterator[tuple[Rows, Rows]]:
     features, labels = load()
 
     def written(name: str, rows: Any) -> Rows:
@@ -101,7 +107,9 @@ def splits(load: Callable[[], tuple[Any, Any]], form: str, folder: Path) -> Iter
             module("sklearn.datasets").dump_svmlight_file(features[rows], labels[rows], str(path))
         else:
             header = ",".join(["label", *(f"x{i}" for i in range(features.shape[1]))])
-            np.savetxt(path, np.c_[labels[rows], features[rows]], "%.10g", ",", header=header, comments="")
+            np.savetxt(
+                path, np.c_[labels[rows], features[rows]], "%.10g", ",", header=header, comments=""
+            )
         return Rows(features[rows], labels[rows], path)
 
     for seed in range(SMALL_SPLITS if len(labels) < SMALL_ROWS else 1):
@@ -154,9 +162,15 @@ def vowpal_wabbit(train: Rows, test: Rows) -> Figures:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="the sets to run; by default all that are there")
-    parser.add_argument("--data", type=Path, help="holds a folder for each set, with train.* and test.*")
-    parser.add_argument("--r-library", type=Path, help="holds mlbench and kernlab, as /usr/lib/R/site-library does")
-    parser.add_argument("--form", choices=["csv", "libsvm"], default="csv", help="of the raw measurements")
+    parser.add_argument(
+        "--data", type=Path, help="holds a folder for each set, with train.* and test.*"
+    )
+    parser.add_argument(
+        "--r-library", type=Path, help="holds mlbench and kernlab, as /usr/lib/R/site-library does"
+    )
+    parser.add_argument(
+        "--form", choices=["csv", "libsvm"], default="csv", help="of the raw measurements"
+    )
     parser.add_argument("--program", type=Path, default=ROOT / "build/release/chainring")
     options = parser.parse_args()
     warnings.simplefilter("ignore")

@@ -16,7 +16,17 @@ from support import PATIENT, Case
 KEY_MAX = 2**64 - 1
 COMMANDS = [
     *("up", "manager", "server", "status", "drain", "verify", "revive", "table"),
-    *("table create", "table list", "table drop", "push", "pull", "train", "predict", "evaluate", "demo"),
+    *(
+        "table create",
+        "table list",
+        "table drop",
+        "push",
+        "pull",
+        "train",
+        "predict",
+        "evaluate",
+        "demo",
+    ),
     *("bench", "launch", "completion"),
 ]
 

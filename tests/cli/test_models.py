@@ -149,7 +149,9 @@ class Models(Case):
     def test_a_factorization_machine_follows_the_manuals_formula(self):
         def row():
             ids = self.random.sample(range(6), 5)
-            return f"{self.coin(ids[0] - 2)} " + " ".join(f"{i}:1" for i in ids) + f" 7:{900 + ids[0]}"
+            return (
+                f"{self.coin(ids[0] - 2)} " + " ".join(f"{i}:1" for i in ids) + f" 7:{900 + ids[0]}"
+            )
 
         self.train(self.file(row() for _ in range(2000)), "--model", "fm")
         exported = self.folder / "model.txt"
@@ -199,7 +201,9 @@ class Models(Case):
             done = self.cluster.run("train", self.write("a", b"PAR1\x15\x04"), check=False)
         self.assert_error(done, 2, "pip install pyarrow")
 
-    @unittest.skipUnless(os.environ.get("CHAINRING_TEST_FULL") == "1", "not for this run: it downloads pyarrow")
+    @unittest.skipUnless(
+        os.environ.get("CHAINRING_TEST_FULL") == "1", "not for this run: it downloads pyarrow"
+    )
     def test_parquet_reads_as_the_same_rows_in_text(self):
         tools = self.folder / "venv/bin"
         output("python3", "-m", "venv", tools.parent)
@@ -207,7 +211,7 @@ class Models(Case):
         self.enterContext(mock.patch.dict(os.environ, PATH=f"{tools}:{os.environ['PATH']}"))
         convert = "import sys, pyarrow.json as j, pyarrow.parquet as p\n"
         convert += "p.write_table(j.read_json(sys.argv[1]), sys.argv[2], row_group_size=100)"
-        for town in "a, \"b\"", ["a", "b"]:
+        for town in 'a, "b"', ["a", "b"]:
             xs = [self.random.gauss(0, 1) for _ in range(300)]
             rows = [{"town": town if x > 0 else None, "x": x, "y": bool(self.coin(x))} for x in xs]
             text, parquet = self.file(map(json.dumps, rows)), self.folder / "rows.parquet"
