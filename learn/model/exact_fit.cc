@@ -10,6 +10,7 @@
 #include "learn/formats/feature_hash.h"
 #include "learn/model/logistic.h"
 #include "learn/model/newton.h"
+#include "learn/model/scales.h"
 
 namespace cr::learn {
 namespace {
@@ -28,7 +29,6 @@ constexpr std::size_t kFolds = 5;
 constexpr std::size_t kRowsToValidate = 50;
 // With more features than this, one fold is as sure as all of them are with fewer.
 constexpr std::size_t kAllFoldsFeaturesMax = 350'000;
-constexpr std::size_t kMeasurementsMax = 1000;
 // Ids must explain this much of the log-likelihood, beyond what their number does.
 constexpr double kIdEvidenceLeast = 4;
 // These two are in units of one row's loss.
@@ -37,7 +37,8 @@ constexpr double kFinalTolerance = 1e-3;
 
 class Fitter {
  public:
-  Fitter(const Rows& rows, const Schema& schema, const std::function<void()>& between_steps)
+  Fitter(const Rows& rows, const Schema& schema, std::size_t count_least,
+         const std::function<void()>& between_steps)
       : between_steps_(between_steps) {
     index_.Index(rows);
     design_ = {
@@ -47,6 +48,8 @@ class Fitter {
       design_.targets.push_back(row.target / schema.label_scale);
       importances_.push_back(row.weight / schema.weight_scale);
     }
+    const std::vector<std::uint32_t> counts = index_.CountRows();
+    for (std::size_t j = 0; j < size(); ++j) rare_.push_back(j > 0 && counts[j] < count_least);
     FindSpreads();
     FindIds(schema);
     const std::size_t folds = rows.size() < kRowsToValidate             ? 0
@@ -76,9 +79,14 @@ class Fitter {
       ForEachFeature(r,
                      [&](std::uint32_t j, double value) { squares[j] += square * value * value; });
     }
-    return {{index_.keys().begin(), index_.keys().end()},
-            {weights.begin(), weights.end()},
-            {squares.begin(), squares.end()}};
+    Fit fit;
+    for (std::size_t j = 0; j < size(); ++j) {
+      if (rare_[j]) continue;
+      fit.keys.push_back(index_.keys()[j]);
+      fit.weights.push_back(static_cast<float>(weights[j]));
+      fit.squared_gradients.push_back(static_cast<float>(squares[j]));
+    }
+    return fit;
   }
 
  private:
@@ -177,6 +185,9 @@ class Fitter {
     for (const Ids& ids : ids_) {
       for (const std::uint32_t j : ids.features) penalties[j] = ids.penalty;
     }
+    for (std::size_t j = 0; j < size(); ++j) {
+      if (rare_[j]) penalties[j] = kLeftOutPenalty;
+    }
     return penalties;
   }
 
@@ -269,6 +280,7 @@ class Fitter {
   Design design_;
   Vector importances_;
   Vector spreads_;
+  std::vector<bool> rare_;
   std::vector<std::size_t> folds_;
   std::vector<Ids> ids_;
   Trial best_;
@@ -276,8 +288,9 @@ class Fitter {
 
 }  // namespace
 
-Fit FitExactly(const Rows& rows, const Schema& schema, const std::function<void()>& between_steps) {
-  return Fitter(rows, schema, between_steps).Run();
+Fit FitExactly(const Rows& rows, const Schema& schema, std::size_t count_least,
+               const std::function<void()>& between_steps) {
+  return Fitter(rows, schema, count_least, between_steps).Run();
 }
 
 }  // namespace cr::learn

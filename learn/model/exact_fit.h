@@ -24,7 +24,9 @@ struct Fit {
 };
 
 // Solves a regression with an L2 penalty, whose strength is chosen by cross-validation. `rows` are
-// scaled, and in random order. It calls `between_steps` often, which may throw.
-Fit FitExactly(const Rows& rows, const Schema& schema, const std::function<void()>& between_steps);
+// scaled, and in random order. A feature that fewer than `count_least` rows hold is left out. It
+// calls `between_steps` often, which may throw.
+Fit FitExactly(const Rows& rows, const Schema& schema, std::size_t count_least,
+               const std::function<void()>& between_steps);
 
 }  // namespace cr::learn

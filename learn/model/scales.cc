@@ -23,9 +23,6 @@ constexpr std::string_view kOthersName = "others";
 constexpr double kLinearValue = 32;
 constexpr std::size_t kScalesMax = 2000;  // They must fit in a table's attributes.
 constexpr std::size_t kTrackedKeysMax = 200'000;
-// With more features than this that have values, they are a vocabulary and not measurements. The
-// sizes of its values then mean something, as in tf-idf, and only the extreme ones are scaled.
-constexpr std::size_t kMeasurementsMax = 1000;
 constexpr double kUsualLeast = 0.2;
 constexpr double kUsualMost = 5;
 constexpr double kValuesToJudge = 8;

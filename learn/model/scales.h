@@ -26,6 +26,10 @@ struct Scale {
 using Scales = std::map<std::uint64_t, Scale>;
 inline constexpr std::uint64_t kAllOthers = kBiasKey;
 
+// With more features than this that have values, they are a vocabulary and not measurements. The
+// sizes of its values then mean something, as in tf-idf, and only the extreme ones are scaled.
+inline constexpr std::size_t kMeasurementsMax = 1000;
+
 // Each scale is an attribute of its own, so that several processes can add theirs.
 Attributes ToAttributes(const Scales& scales);
 // Throws InvalidArgument, naming `table`, if one is damaged.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "learn/model/scales.h"
 
@@ -62,6 +63,11 @@ Start Survey::StartFor(const Schema& schema) const {
   Scaler(schema, finder.Judge({})).Apply(rows);
   double squares = 0;
   for (const double value : rows.values) squares += value * value;
+  std::set<std::uint64_t> valued;
+  for (std::size_t i = 0; i < rows.keys.size() && valued.size() <= kMeasurementsMax; ++i) {
+    if (rows.values[i] != 1) valued.insert(rows.keys[i]);
+  }
+  start.measurements = valued.size() > 1 && valued.size() <= kMeasurementsMax;
   const double length = std::sqrt(1 + squares / static_cast<double>(rows.size()));
   start.lr = std::max(std::round(100 * kRateTimesLength / length) / 100, kRateLeast);
 

@@ -13,6 +13,9 @@ struct Start {
   // The score that suits the mean label. A rare class is far from 0, and steps that shrink would
   // take very long to get there.
   float bias = 0;
+  // The rows have a moderate number of features with values. Such features tend to move together,
+  // and small steps then take very long to tell them apart.
+  bool measurements = false;
 };
 
 // Sums up rows before any is learned. Not thread-safe.

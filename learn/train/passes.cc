@@ -12,6 +12,9 @@ using Phase = TrainProgress::Phase;
 
 constexpr std::size_t kRecordsPerBlock = 512;
 constexpr std::uint32_t kRowsPerPull = 2048;
+constexpr std::uint64_t kSampleSize = kExactFitSizeMax / 2;
+// A start that knew single rows would flatter the progressive metrics.
+constexpr std::size_t kSampleCountLeast = 100;
 
 }  // namespace
 
@@ -71,9 +74,12 @@ void FitRows(const RowStore& store, Model& model, const Schema& schema, const Sc
              std::uint64_t seed, const Team& team) {
   // A store that is larger than a cursor's window comes out in parts, but one batch spans them.
   Rows rows;
-  RowCursor(store, {.shuffle = true, .seed = seed}).Next(rows, kExactFitSizeMax);
+  const std::uint64_t size = store.rows() + store.features();
+  const bool all = size <= kExactFitSizeMax;
+  const std::uint64_t count = all ? store.rows() : 1 + kSampleSize * store.rows() / size;
+  RowCursor(store, {.shuffle = true, .seed = seed}).Next(rows, static_cast<std::uint32_t>(count));
   scaling.Apply(rows);
-  model.Replace(FitExactly(rows, schema, [&] {
+  model.Replace(FitExactly(rows, schema, all ? 0 : kSampleCountLeast, [&] {
     if (team.Quitting()) throw Stopped();
   }));
 }

@@ -16,7 +16,8 @@ void StoreRows(Reader& reader, Team& team, ProgressMeter& meter, SharedRowChecke
 // How well the model predicts them.
 Evaluation ScoreRows(const RowStore& store, Model& model, const Schema& schema,
                      const Scaling& scaling, Team& team, ProgressMeter& meter);
-// Gives a new model the best weights for all its rows. This one is part of the phase of training.
+// Gives a new model the best weights for all its rows; or, if they are not small, for the
+// frequent features of a sample, as a start. This one is part of the phase of training.
 void FitRows(const RowStore& store, Model& model, const Schema& schema, const Scaling& scaling,
              std::uint64_t seed, const Team& team);
 

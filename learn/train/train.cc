@@ -112,6 +112,9 @@ class Training {
     checker_.result().RequireRows(NameOf(plan_.inputs));
     RequireClasses(*reader.schema());
     Prepare(*reader.schema());
+    if (MayFit() && !FitsExactly(store) && start_.measurements) {
+      FitRows(store, model_, *schema_, *scaling_, options_.seed, team_);
+    }
 
     const auto total = static_cast<double>(store.rows()) * plan_.epochs;
     Learn(
@@ -177,9 +180,9 @@ class Training {
       checker_.result().RequireBothClasses(NameOf(plan_.inputs));
   }
 
+  bool MayFit() const { return created_ && plan_.may_fit_exactly && report_.factors == 0; }
   bool FitsExactly(const RowStore& store) const {
-    return created_ && plan_.may_fit_exactly && report_.factors == 0 &&
-           store.rows() + store.features() <= kExactFitSizeMax;
+    return MayFit() && store.rows() + store.features() <= kExactFitSizeMax;
   }
 
   void Fit(const RowStore& store) {
@@ -281,8 +284,8 @@ class Training {
     if (!stored_) survey_.SetUnits(*schema_);
     StoreTest();
     if (team_.Quitting()) throw Stopped();
-    const Start start = stored_ ? Start() : survey_.StartFor(*schema_);
-    created_ = model_.Prepare(*schema_, start);
+    if (!stored_) start_ = survey_.StartFor(*schema_);
+    created_ = model_.Prepare(*schema_, start_);
     if (std::optional<Schema> stored = model_.StoredSchema(); stored && stored != schema_) {
       notice_("another process of the group has set the model's input settings, which hold");
       schema_ = std::move(stored);
@@ -300,7 +303,7 @@ class Training {
       scaling_->Observe(first_rows_);
     }
     scaling_->Settle(/*untrained=*/!stored_);
-    if (created_ && start.bias != 0) model_.SetBias(start.bias);
+    if (created_ && start_.bias != 0) model_.SetBias(start_.bias);
     // A stream keeps bringing new keys, whose steps are large and which need many batches to learn.
     const bool endless = plan_.live || options_.follow;
     const bool grows = !options_.batch && !endless && model_.StepsShrink();
@@ -383,6 +386,7 @@ class Training {
   SharedRowChecker test_checker_;
   std::optional<RowStore> test_store_;
   Survey survey_;
+  Start start_;
   Rows first_rows_;
   std::optional<Scaling> scaling_;
   Learner::Options learning_;

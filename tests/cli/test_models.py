@@ -77,6 +77,25 @@ class Models(Case):
 
         self.assert_near_truth(rows, first=first)
 
+    def test_a_large_file_of_correlated_measurements(self):
+        samples = [(self.random.gauss(0, 2), self.random.gauss(0, 30)) for _ in range(3000)]
+        rest = " ".join(f"{key}:1" for key in range(3, 40))
+        rows = [(z, self.coin(z), f" 1:{x + z:.2f} 2:{x:.2f} {rest}") for z, x in samples]
+        best = -fmean(math.log(sigmoid(z if y else -z)) for z, y, _ in rows)
+        test = self.file(f"{y}{text}" for _, y, text in rows)
+        report = self.train(self.write("large", test.read_text() * 18), "--test", test)
+        self.assertFalse(report["exact"])
+        self.assertLess(report["test"]["log_loss"], best * 1.02)
+
+    def test_an_import_leaves_no_scale_of_the_model_before(self):
+        plain = self.file(["1 1:1", "0 2:1"] * 10)
+        self.train(plain)
+        expected, exported = self.predict(plain), self.folder / "plain.safetensors"
+        self.cluster.run("export", self.table[1], exported)
+        self.train(self.file(["1 1:500", "0 2:500"] * 10))
+        self.cluster.run("import", self.table[1], exported)
+        self.assertEqual(self.predict(plain), expected)
+
     def test_whole_numbers_are_quantities_or_ids(self):
         def rows(count):
             for _ in range(count):

@@ -64,6 +64,13 @@ ImportHistory::Attributes AttributesToTake(const Task& task, const TableSpec& ta
     task.Note(fmt::format("the attribute {} of table '{}' is replaced by the file's", Quoted(name),
                           table.name));
   }
+  // Under a scale or a loss that is left from another model, this one would predict wrongly.
+  for (const auto& [name, value] : table.attributes) {
+    const bool of_trainer = name.starts_with("scale.") || name.starts_with("input_") ||
+                            name == "model_version" || name == "loss" || name == "label_scale" ||
+                            name == "weight_scale";
+    if (of_trainer && taken.contains("feature_hash")) taken.try_emplace(name);
+  }
   return taken;
 }
 
