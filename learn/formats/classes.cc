@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <tuple>
 
 #include <fmt/core.h>
 
@@ -38,7 +39,9 @@ class ClassTally {
     std::vector<Class> all;
     all.reserve(size());
     for (const auto& [name, each] : classes_) all.push_back(each);
-    std::ranges::stable_sort(all, std::greater(), &Class::rows);
+    std::sort(all.begin(), all.end(), [](const Class& a, const Class& b) {
+      return std::tie(b.rows, a.text) < std::tie(a.rows, b.text);
+    });
     // A few stray labels are bad rows, and leave the two classes standing.
     if (size() > 2 && 50 * (rows_ - all[0].rows - all[1].rows) > all[1].rows) return {};
     std::string first = all[0].text;

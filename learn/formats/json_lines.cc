@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <tuple>
 
 #include <nlohmann/json.hpp>
 
@@ -56,7 +57,9 @@ class Flattener final : public nlohmann::json::json_sax_t {
         !nlohmann::json::sax_parse(text->data(), text->data() + text->size(), &flattener)) {
       throw BadRow{std::to_string(flattener.fault_at_), Quoted(record), flattener.problem_};
     }
-    std::ranges::stable_sort(flattener.members_, {}, &Member::folded_name);
+    std::ranges::sort(flattener.members_, {}, [](const Member& member) {
+      return std::tie(member.folded_name, member.cell);
+    });
     return std::move(flattener.members_);
   }
 

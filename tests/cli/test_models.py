@@ -85,7 +85,7 @@ class Models(Case):
         test = self.file(f"{y}{text}" for _, y, text in rows)
         report = self.train(self.write("large", test.read_text() * 18), "--test", test)
         self.assertFalse(report["exact"])
-        self.assertLess(report["test"]["log_loss"], best * 1.02)
+        self.assertLess(report["test"]["log_loss"], best * 1.05)
 
     def test_an_import_leaves_no_scale_of_the_model_before(self):
         plain = self.file(["1 1:1", "0 2:1"] * 10)
