@@ -75,9 +75,23 @@ std::string Quote(std::string text) {
   return text;
 }
 
-Status Refusal(const Json& answer) {
-  // A streaming call nests its error. gRPC's status codes are the same as Abseil's.
-  const Json& error = answer.at("error").is_object() ? answer.at("error") : answer;
+// Returns the error in an answer, or null. It has a "message", and gRPC's status code:
+//
+//                  a plain call                    a streaming call
+//   3.4 and 3.5    {"error": TEXT, "code": N}      {"error": {"grpc_code": N}}
+//   3.6            {"code": N}                     {"error": {"code": N}}
+const Json* ErrorIn(const Json& answer) {
+  const auto nested = answer.find("error");
+  if (nested != answer.end() && nested->is_object()) return &*nested;
+  if (!answer.contains("code")) return nullptr;
+  // 3.6 reports an unknown path in this form too, which must not pass for a lease that has ended.
+  const bool unknown_path = answer.at("code") == static_cast<int>(Code::kNotFound) &&
+                            answer.value("message", "") == "Not Found";
+  return unknown_path ? nullptr : &answer;
+}
+
+Status Refusal(const Json& error) {
+  // gRPC's status codes are the same as Abseil's.
   const Status status = FailureFromWire(error.value("code", error.value("grpc_code", 0U)),
                                         Quote(error.value("message", "")));
   const std::string message = MessageOf(status);
@@ -101,7 +115,7 @@ auto Interpret(const Result<Http::Answer>& answer, Parse parse) -> Result<declty
     // A streaming call may add an error of its own, on a second line.
     const std::string& body = answer->body;
     const Json json = Json::parse(body.begin(), std::find(body.begin(), body.end(), '\n'));
-    if (json.contains("error")) return Refusal(json);
+    if (const Json* error = ErrorIn(json)) return Refusal(*error);
     if (answer->status == 200) return parse(json);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): reported below.
   }

@@ -257,5 +257,29 @@ TEST_F(CompactionTest, AnEtcdThatHidesKeysKeepsAllHistory) {
   EXPECT_FALSE(Compacts(At("RESTRICTED_ETCD_URL")));
 }
 
+// The relay answers every request with the error that its path names, in that release's form.
+TEST(GatewayTest, EveryReleasesErrorsMeanTheSame) {
+  for (const char* release : {"3.4", "3.5", "3.6"}) {
+    SCOPED_TRACE(release);
+    const auto failing = [&](const char* error) {
+      Members members = At("RECORDED_ETCD_URL");
+      members.options.urls[0] += fmt::format("/{}/{}", release, error);
+      return Gateway(members, std::chrono::minutes(1), Always);
+    };
+    EXPECT_EQ(failing("compacted").Read("key").status().code(), Code::kOutOfRange);
+    EXPECT_EQ(failing("compacted").Compact(Revision{1}), Ok());
+    EXPECT_EQ(failing("no-lease").Revoke(LeaseId{1}), Ok());
+    EXPECT_EQ(failing("no-path").Revoke(LeaseId{1}).code(), Code::kFailedPrecondition);
+    EXPECT_EQ(failing("too-large").Commit({}).status().code(), Code::kInvalidArgument);
+    EXPECT_THAT(MessageOf(failing("full").Commit({}).status()), HasSubstr("its quota"));
+    EXPECT_THAT(MessageOf(failing("denied").Read("key").status()), HasSubstr("users and roles"));
+    for (const Status& status : {failing("no-leader").Read("key").status(),
+                                 failing("no-leader").Renew(LeaseId{1}).status()}) {
+      EXPECT_EQ(status.code(), Code::kUnavailable);
+      EXPECT_THAT(MessageOf(status), testing::EndsWith(": etcdserver: no leader"));
+    }
+  }
+}
+
 }  // namespace
 }  // namespace cr::membership::etcd
