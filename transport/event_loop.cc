@@ -10,6 +10,7 @@
 #include "core/base/limits.h"
 #include "core/base/log.h"
 #include "transport/stream/tls.h"
+#include "transport/verbs/cards.h"
 
 namespace cr::transport {
 namespace {
@@ -61,6 +62,7 @@ Result<std::unique_ptr<Loop>> Loop::Create(const Options& options) {
   }
   Result<std::unique_ptr<Reactor>> reactor = Reactor::Create();
   if (!reactor.ok()) return reactor.status();
+  if (options.kind != Kind::kTcp) CR_RETURN_IF_ERROR(TypeOfService().status());
   Options chosen = options;
   if (options.tls == nullptr && !options.secret.empty() && !options.plaintext) {
     Result<std::shared_ptr<const Tls>> tls = Tls::FromSecrets(options.secret, options.read_secret);

@@ -26,11 +26,13 @@ constexpr std::size_t kShortNameMax = 4;
 // These flags must be typed. Left in a file or a variable, they would do harm at a later start.
 constexpr auto kTypedOnly = std::to_array<std::string_view>(
     {"recover", "from-backup", "lost", "empty", "from", "discard", "stop-tracking", "flags-only"});
-// Variables that are read elsewhere: by the log, by launched commands, by builds and tests, and by
-// people's own scripts, to find the program. None of them is taken for a misspelt option.
+// Variables that are read elsewhere: by the log, by verbs, by launched commands, by builds and
+// tests, and by people's own scripts, to find the program. None of them is taken for a misspelt
+// option.
 constexpr auto kOtherVariables = std::to_array<std::string_view>(
-    {"log", "group-size", "rank", "require-verbs", "ps-lite", "sanitize", "tests", "werror", "bin",
-     "binary", "build-dir", "home", "path", "prefix", "repo", "root", "src", "version"});
+    {"log", "group-size", "rank", "rdma-tos", "require-verbs", "ps-lite", "sanitize", "tests",
+     "werror", "bin", "binary", "build-dir", "home", "path", "prefix", "repo", "root", "src",
+     "version"});
 
 struct Setting {
   std::string name;

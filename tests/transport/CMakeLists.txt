@@ -13,3 +13,6 @@ add_dependencies(transport_test transport_echo_server)
 chainring_test(verbs_steps
   SOURCES steps_test.cc
   LIBRARIES chainring_membership chainring_server chainring_worker)
+
+# A program of its own, because it replaces rdma-core for the whole process.
+chainring_test(cards SOURCES cards_test.cc fake_card.cc LIBRARIES chainring_transport)

@@ -35,6 +35,7 @@ Status Load(VerbsLibrary& library) {
   };
   find(verbs, "ibv_get_device_list", library.get_device_list);
   find(verbs, "ibv_free_device_list", library.free_device_list);
+  find(verbs, "ibv_query_device", library.query_device);
   find(verbs, "ibv_fork_init", library.fork_init);
   find(verbs, "ibv_get_async_event", library.get_async_event);
   find(verbs, "ibv_ack_async_event", library.ack_async_event);
@@ -42,7 +43,6 @@ Status Load(VerbsLibrary& library) {
   find(verbs, "ibv_wc_status_str", library.wc_status_str);
   find(verbs, "ibv_alloc_pd", library.alloc_pd);
   find(verbs, "ibv_dealloc_pd", library.dealloc_pd);
-  find(verbs, "ibv_reg_mr", library.reg_mr);
   find(verbs, "ibv_reg_mr_iova", library.reg_mr_iova);
   find(verbs, "ibv_dereg_mr", library.dereg_mr);
   find(verbs, "ibv_create_comp_channel", library.create_comp_channel);
@@ -60,6 +60,7 @@ Status Load(VerbsLibrary& library) {
   find(manager, "rdma_create_id", library.create_id);
   find(manager, "rdma_destroy_id", library.destroy_id);
   find(manager, "rdma_migrate_id", library.migrate_id);
+  find(manager, "rdma_set_option", library.set_option);
   find(manager, "rdma_bind_addr", library.bind_addr);
   find(manager, "rdma_listen", library.listen);
   find(manager, "rdma_resolve_addr", library.resolve_addr);

@@ -15,6 +15,7 @@ namespace cr::transport {
 struct VerbsLibrary {
   decltype(&ibv_get_device_list) get_device_list;
   decltype(&ibv_free_device_list) free_device_list;
+  decltype(&ibv_query_device) query_device;
   decltype(&ibv_fork_init) fork_init;
   decltype(&ibv_get_async_event) get_async_event;
   decltype(&ibv_ack_async_event) ack_async_event;
@@ -22,7 +23,6 @@ struct VerbsLibrary {
   decltype(&ibv_wc_status_str) wc_status_str;
   decltype(&ibv_alloc_pd) alloc_pd;
   decltype(&ibv_dealloc_pd) dealloc_pd;
-  decltype(&ibv_reg_mr) reg_mr;
   decltype(&ibv_reg_mr_iova) reg_mr_iova;
   decltype(&ibv_dereg_mr) dereg_mr;
   decltype(&ibv_create_comp_channel) create_comp_channel;
@@ -41,6 +41,7 @@ struct VerbsLibrary {
   decltype(&rdma_create_id) create_id;
   decltype(&rdma_destroy_id) destroy_id;
   decltype(&rdma_migrate_id) migrate_id;
+  decltype(&rdma_set_option) set_option;
   decltype(&rdma_bind_addr) bind_addr;
   decltype(&rdma_listen) listen;
   decltype(&rdma_resolve_addr) resolve_addr;

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/base/log.h"
+#include "transport/verbs/cards.h"
 
 namespace cr::transport {
 namespace {
@@ -92,8 +93,8 @@ Status VerbsMemory::Register(Device& device) {
 
   // No peer may write, so a frame cannot change once its checksum has passed.
   const std::uint64_t address = SecretAddress();
-  device.registration.reset(Rdma().reg_mr_iova(device.domain.get(), (*arena)->data(), size, address,
-                                               IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ));
+  device.registration = RegisterMemory(*device.domain, (*arena)->data(), size, address,
+                                       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
   if (device.registration == nullptr) {
     const int error = errno;
     if (!IsOverLockLimit(error)) return VerbsFailure("register memory", error);

@@ -10,6 +10,7 @@
 
 #include "transport/stream/address.h"
 #include "transport/stream/verbs_counts.h"
+#include "transport/verbs/cards.h"
 
 namespace cr::transport {
 namespace {
@@ -105,9 +106,10 @@ Status VerbsQueue::Open() {
                                  .max_send_sge = 1,
                                  .max_recv_sge = 1},
                          .qp_type = IBV_QPT_RC};
-  if (Rdma().create_qp(&id_, *domain, &shape) != 0) {
-    return failure("create a queue pair", errno);
+  if (const int error = CreateQueuePair(id_, **domain, shape); error != 0) {
+    return failure("create a queue pair", error);
   }
+  inline_bytes_max_ = shape.cap.max_inline_data;
 
   // The pool has pages of its own, kept out of forks: copy-on-write would leave the device with
   // stale pages.
@@ -115,7 +117,8 @@ Status VerbsQueue::Open() {
   if (memory == MAP_FAILED) return VerbsFailure("allocate buffers", errno);
   pool_ = {static_cast<std::byte*>(memory), Unmap{size}};
   if (madvise(memory, size, MADV_DONTFORK) != 0) return VerbsFailure("protect buffers", errno);
-  registration_.reset(Rdma().reg_mr(*domain, memory, size, IBV_ACCESS_LOCAL_WRITE));
+  registration_ = RegisterMemory(**domain, memory, size, reinterpret_cast<std::uintptr_t>(memory),
+                                 IBV_ACCESS_LOCAL_WRITE);
   if (registration_ == nullptr) return failure("register memory", errno);
 
   for (std::uint32_t slot = 0; slot < Credits::kReceiveSlots; ++slot) freed_.push_back(slot);
@@ -246,6 +249,7 @@ std::byte* VerbsQueue::AddSend(Batch& batch, MessageKind kind, std::size_t size)
   ibv_send_wr& send = batch.Add(ticket.number, IBV_WR_SEND,
                                 PartAt(slot, sizeof(MessageHeader) + size, *registration_));
   if (ticket.signalled) send.send_flags = IBV_SEND_SIGNALED;
+  if (sizeof(MessageHeader) + size <= inline_bytes_max_) send.send_flags |= IBV_SEND_INLINE;
   return slot + sizeof(MessageHeader);
 }
 
@@ -273,8 +277,9 @@ void VerbsQueue::Post(Batch& batch) {
   Count(VerbsCount::kPosts, 1);
   Count(requests[0].opcode == IBV_WR_SEND ? VerbsCount::kSends : VerbsCount::kReads,
         requests.size());
-  Count(VerbsCount::kSignalled,
-        std::ranges::count(requests, unsigned{IBV_SEND_SIGNALED}, &ibv_send_wr::send_flags));
+  Count(VerbsCount::kSignalled, std::ranges::count_if(requests, [](const ibv_send_wr& request) {
+          return (request.send_flags & IBV_SEND_SIGNALED) != 0;
+        }));
 }
 
 void VerbsQueue::SendControl() {

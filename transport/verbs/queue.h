@@ -101,6 +101,7 @@ class VerbsQueue {
   rdma_cm_id& id_;
   std::uint32_t slot_bytes_;
   std::uint32_t message_bytes_max_ = 0;
+  std::uint32_t inline_bytes_max_ = 0;
   bool one_sided_ = false;
   bool loans_forbidden_ = false;
   // The order matters: these are destroyed from last to first. Like all memory that the device

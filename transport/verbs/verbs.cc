@@ -1,9 +1,12 @@
 #include "transport/verbs/verbs.h"
 
+#include <algorithm>
 #include <cerrno>
+#include <span>
 #include <vector>
 
 #include "core/base/log.h"
+#include "transport/verbs/cards.h"
 #include "transport/verbs/library.h"
 #include "transport/verbs/memory.h"
 #include "transport/verbs/verbs_stream.h"
@@ -79,6 +82,8 @@ class Devices final : public Verbs {
                   "permissions in /dev/infiniband");
     }
     for (ibv_context** device = opened.get(); *device != nullptr; ++device) {
+      if (IsEfa(*(*device)->device)) continue;
+      (IsIwarp(*(*device)->device) ? has_iwarp_ : has_others_) = true;
       events_.push_back(std::make_unique<DeviceEvents>(**device));
       CR_RETURN_IF_ERROR(events_.back()->Watch(reactor));
     }
@@ -92,9 +97,32 @@ class Devices final : public Verbs {
   Result<std::unique_ptr<Acceptor>> Listen(const SocketAddress& address) override {
     Result<VerbsPtr<rdma_event_channel>> channel = NewEventChannel();
     if (!channel.ok()) return channel.status();
-    Result<VerbsPtr<rdma_cm_id>> id = NewId(**channel);
+    const Result<bool> iwarp = IsOnIwarp(**channel, address);
+    if (!iwarp.ok()) return iwarp.status();
+    Result<VerbsPtr<rdma_cm_id>> id = Bind(**channel, *iwarp ? IwarpAddress(address) : address);
     if (!id.ok()) return id.status();
+    CR_RETURN_IF_ERROR(ApplyTypeOfService(**id));
+    if (Rdma().listen(id->get(), kBacklog) != 0) return ListenFailure(errno);
+    return std::make_unique<VerbsAcceptor>(*std::move(channel), *std::move(id));
+  }
 
+ private:
+  Result<bool> IsOnIwarp(rdma_event_channel& channel, const SocketAddress& address) const {
+    if (!has_iwarp_ || !has_others_) return has_iwarp_;
+    if (address.wildcard()) {
+      return Fail(Code::kFailedPrecondition,
+                  "this machine has iWARP and other RDMA devices; for verbs, listen on the address "
+                  "of one");
+    }
+    const Result<VerbsPtr<rdma_cm_id>> probe = Bind(channel, address);
+    if (!probe.ok()) return probe.status();
+    return IsIwarp(*(*probe)->verbs->device);
+  }
+
+  static Result<VerbsPtr<rdma_cm_id>> Bind(rdma_event_channel& channel,
+                                           const SocketAddress& address) {
+    Result<VerbsPtr<rdma_cm_id>> id = NewId(channel);
+    if (!id.ok()) return id;
     SocketAddress local = address;
     const int error = Rdma().bind_addr(id->get(), local.get()) == 0 ? 0 : errno;
     // Binding a loopback address succeeds, but gives no device.
@@ -104,11 +132,9 @@ class Devices final : public Verbs {
                   "the address is on no RDMA device; for verbs, listen on one that is");
     }
     if (error != 0) return ListenFailure(error);
-    if (Rdma().listen(id->get(), kBacklog) != 0) return ListenFailure(errno);
-    return std::make_unique<VerbsAcceptor>(*std::move(channel), *std::move(id));
+    return id;
   }
 
- private:
   static Status ListenFailure(int error) {
     if (error != EADDRINUSE) return VerbsFailure("listen for verbs", error);
     return Fail(Code::kUnavailable,
@@ -116,6 +142,8 @@ class Devices final : public Verbs {
   }
 
   std::vector<std::unique_ptr<DeviceEvents>> events_;
+  bool has_iwarp_ = false;
+  bool has_others_ = false;
   // This reference keeps the arena registered while the process has no connection.
   std::shared_ptr<VerbsMemory> memory_ = VerbsMemory::Get();
 };
@@ -125,10 +153,16 @@ class Devices final : public Verbs {
 Result<std::unique_ptr<Verbs>> Verbs::Open(Reactor& reactor) {
   CR_RETURN_IF_ERROR(LoadVerbsLibrary());
   int count = 0;
-  if (ibv_device** list = Rdma().get_device_list(&count)) Rdma().free_device_list(list);
-  if (count == 0) {
+  const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> list(Rdma().get_device_list(&count),
+                                                                  Rdma().free_device_list);
+  if (list == nullptr || count == 0) {
     return Fail(Code::kFailedPrecondition,
                 "this machine has no RDMA device; check `rdma link` and ibverbs-providers");
+  }
+  if (std::ranges::all_of(std::span(list.get(), count),
+                          [](const ibv_device* device) { return IsEfa(*device); })) {
+    return Fail(Code::kFailedPrecondition,
+                "this machine's RDMA device is an AWS EFA, which has no reliable connections");
   }
   auto devices = std::make_unique<Devices>();
   CR_RETURN_IF_ERROR(devices->Watch(reactor));

@@ -5,9 +5,11 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <optional>
 
 #include "core/base/limits.h"
 #include "transport/stream/reactor.h"
+#include "transport/verbs/cards.h"
 #include "transport/verbs/queue.h"
 
 namespace cr::transport {
@@ -60,9 +62,8 @@ Status AddressFailure(int error) {
               "--transport tcp");
 }
 
-// iWARP gets no loans: it needs the target of a READ open to remote writes, which is never allowed.
 std::uint32_t FeaturesOf(const rdma_cm_id& id) {
-  return id.verbs->device->transport_type == IBV_TRANSPORT_IB ? kFetchesFeature : 0;
+  return SupportsLoans(*id.verbs) ? kFetchesFeature : 0;
 }
 
 // Credits guarantee a posted receive, so a SEND that finds none is a fault and is not retried.
@@ -85,15 +86,10 @@ class VerbsStream final : public Stream, private Reactor::Polled {
     if (queue_ != nullptr) Rdma().disconnect(id_.get());
   }
 
-  Status Dial(SocketAddress peer) {
+  Status Dial(const SocketAddress& peer) {
     CR_RETURN_IF_ERROR(OpenChannel());
-    Result<VerbsPtr<rdma_cm_id>> id = NewId(*channel_);
-    if (!id.ok()) return id.status();
-    id_ = *std::move(id);
-    if (Rdma().resolve_addr(id_.get(), nullptr, peer.get(), kResolveTimeoutMs) != 0) {
-      return AddressFailure(errno);
-    }
-    return Ok();
+    iwarp_peer_ = IwarpAddress(peer);
+    return Resolve(peer);
   }
 
   Status Answer(VerbsPtr<rdma_cm_id> id, const Offer& theirs) {
@@ -193,6 +189,24 @@ class VerbsStream final : public Stream, private Reactor::Polled {
     return Ok();
   }
 
+  Status Resolve(SocketAddress peer) {
+    Result<VerbsPtr<rdma_cm_id>> id = NewId(*channel_);
+    if (!id.ok()) return id.status();
+    id_ = *std::move(id);
+    CR_RETURN_IF_ERROR(ApplyTypeOfService(*id_));
+    if (Rdma().resolve_addr(id_.get(), nullptr, peer.get(), kResolveTimeoutMs) != 0) {
+      return AddressFailure(errno);
+    }
+    return Ok();
+  }
+
+  // Only now is the device known. If it is iWARP, the peer's port is another, which takes a new id.
+  Status OnAddressResolved() {
+    const std::optional<SocketAddress> other = std::exchange(iwarp_peer_, std::nullopt);
+    if (other && IsIwarp(*id_->verbs->device)) return Resolve(*other);
+    return Rdma().resolve_route(id_.get(), kResolveTimeoutMs) == 0 ? Ok() : AddressFailure(errno);
+  }
+
   Status OpenQueue(std::uint32_t slot_bytes) {
     Result<std::unique_ptr<VerbsQueue>> queue = VerbsQueue::Create(*id_, slot_bytes);
     if (!queue.ok()) return queue.status();
@@ -236,17 +250,19 @@ class VerbsStream final : public Stream, private Reactor::Polled {
 
   Status TakeEvents() {
     for (;;) {
-      const Result<VerbsPtr<rdma_cm_event>> event = NextEvent(*channel_);
+      Result<VerbsPtr<rdma_cm_event>> event = NextEvent(*channel_);
       if (!event.ok() || *event == nullptr) return event.status();
-      CR_RETURN_IF_ERROR(OnEvent(**event));
+      if ((*event)->event == RDMA_CM_EVENT_ADDR_RESOLVED) {
+        event->reset();  // An id cannot be destroyed while one of its events is held.
+        CR_RETURN_IF_ERROR(OnAddressResolved());
+      } else {
+        CR_RETURN_IF_ERROR(OnEvent(**event));
+      }
     }
   }
 
   Status OnEvent(const rdma_cm_event& event) {
     switch (event.event) {
-      case RDMA_CM_EVENT_ADDR_RESOLVED:
-        if (Rdma().resolve_route(id_.get(), kResolveTimeoutMs) != 0) return AddressFailure(errno);
-        return Ok();
       case RDMA_CM_EVENT_ROUTE_RESOLVED:
         return Connect();
       case RDMA_CM_EVENT_ESTABLISHED:
@@ -283,7 +299,8 @@ class VerbsStream final : public Stream, private Reactor::Polled {
 
   Reactor* reactor_ = nullptr;
   std::function<void()> on_ready_;
-  bool connecting_ = false;  // Whether this side dialled.
+  std::optional<SocketAddress> iwarp_peer_;  // Set until the device is known.
+  bool connecting_ = false;                  // Whether this side dialled.
   bool established_ = false;
   bool polled_ = false;
   Status failure_;
