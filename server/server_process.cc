@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <array>
 #include <filesystem>
 #include <mutex>
 #include <random>
@@ -110,6 +111,14 @@ Result<std::string> AddressToAdvertise(const ServerOptions& options, const std::
   return std::stoi(port) == 0 ? host + bound.substr(bound.rfind(':')) : address;
 }
 
+// Servers on one machine fail together, so the machine is their zone unless they are given another.
+std::string HostName() {
+  std::array<char, 256> name{};
+  const bool usable =
+      gethostname(name.data(), name.size() - 1) == 0 && CheckName("zone", name.data()).ok();
+  return usable ? name.data() : "";
+}
+
 Status CheckOptions(const ServerOptions& options) {
   if (options.threads == 0 || options.threads > kLanesMax) {
     return Fail(Code::kInvalidArgument, "--threads must be from 1 to {}, not {}", kLanesMax,
@@ -132,7 +141,7 @@ class Process final : public ServerProcess {
     Result<std::vector<std::string>> updaters = LoadPlugins(options.plugins);
     if (!updaters.ok()) return updaters.status();
     LaneOptions lane_options{.managers = options.managers,
-                             .zone = options.zone,
+                             .zone = options.zone.empty() ? HostName() : options.zone,
                              .pid = static_cast<std::uint32_t>(getpid()),
                              .updaters = *std::move(updaters)};
     observer_ = options.observer;

@@ -1,10 +1,13 @@
 #include "cli/commands/launch.h"
 
 #include <absl/strings/str_join.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <filesystem>
 #include <future>
+#include <mutex>
 #include <random>
 #include <thread>
 
@@ -16,6 +19,7 @@
 #include "cli/cluster/dmlc.h"
 #include "cli/cluster/launch_folder.h"
 #include "cli/cluster/subprocess.h"
+#include "cli/cluster/supervised_server.h"
 #include "cli/output/errors.h"
 #include "cli/output/terminal.h"
 #include "core/base/log.h"
@@ -27,10 +31,9 @@
 
 // The processes of a job learn of each other through three groups:
 //
-//   launch-command-*   The scheduler is its only member, and its name has a checksum of the
-//   command. launch-workers-*   The scheduler and the workers' launchers join it. A launcher leaves
-//   when its
-//                      command ends, or when it dies.
+//   launch-command-*   The scheduler is its only member. Its name has a checksum of the command.
+//   launch-workers-*   The scheduler and the workers' launchers join it. A launcher leaves when
+//                      its command ends, or when it dies.
 //   launch-over-*      The scheduler opens it at the end, and the servers join to show that they
 //                      have seen it.
 namespace cr::cli {
@@ -130,6 +133,7 @@ class Member {
   std::uint32_t JoinWorkers() {
     chainring::JoinOptions options{.size = job_.workers + 1,
                                    .timeout = std::max(TimeLeft(), kLauncherCloseTimeout)};
+    if (flags_.ranked) options.rank = flags_.ranked->rank;
     if (job_.role == DmlcJob::Role::kScheduler) options.rank = job_.workers;
     const std::string name = GroupName(Report().map, "workers");
     try {
@@ -270,7 +274,8 @@ void BeScheduler(const LaunchFlags& flags, ManagerFlags manager_flags, const Dml
     note_tables(member.LastMap());  // The job may have made a table since the last look.
     throw;
   }
-  member.JoinFarewell(GroupName(seen.map, "over"), heard() + 1);
+  // A launcher whose server is down at this moment must see the end too.
+  member.JoinFarewell(GroupName(seen.map, "over"), job.servers + 1);
   Stop(manager);
   folder.RemoveAtEnd(flags.dir.empty() && seen.map.tables.empty());
   // A rollback ends every session, which looks as if all workers had left.
@@ -291,10 +296,8 @@ void BeServer(const LaunchFlags& flags, ServerFlags server_flags, const DmlcJob&
   // Now if it can be, so that a mistake shows at once. A route takes the scheduler's name, which
   // may be known only once that runs.
   const std::optional<std::string> host = DmlcJob::NamedHost();
-  const ServerDaemon* running = nullptr;
-  Member member(flags, server_flags.access, job, [&] {
-    if (running != nullptr) ThrowIfEnded(*running);
-  });
+  std::function<void()> supervise = [] {};
+  Member member(flags, server_flags.access, job, [&] { supervise(); });
   RefuseSurplusServer(member, job);
   LaunchFolder folder = LaunchFolder::ForServer(
       flags.dir.empty() ? JobFolderName(member.Report().map.cluster) : flags.dir);
@@ -303,8 +306,13 @@ void BeServer(const LaunchFlags& flags, ServerFlags server_flags, const DmlcJob&
   server_flags.managers = {job.scheduler.ToString()};
   server_flags.listen = job.ListenAddress(own);
   server_flags.advertise = own.ToString();
-  const ServerDaemon server = StartServer(server_flags);
-  running = &server;
+  // The server has a process of its own, since many launchers end the job if this one dies.
+  SupervisedServer server(server_flags);
+  bool job_started = false;
+  supervise = [&] {
+    if (const std::optional<int> status = server.KeepRunning(job_started))
+      throw CommandFailed(*status);
+  };
   for (;; member.Pause()) {
     ClusterMap map;
     try {
@@ -313,12 +321,15 @@ void BeServer(const LaunchFlags& flags, ServerFlags server_flags, const DmlcJob&
       throw Failure("the scheduler at {} has been silent for {:g} s, so the job is over",
                     job.scheduler.ToString(), flags.timeout.count());
     }
+    const GroupInfo* workers = FindGroup(map, GroupName(map, "workers"));
+    job_started = job_started || (workers != nullptr && workers->started);
     folder.SayAtEnd(map.tables.empty() ? "" : "This server's rows are kept in " + folder.path());
     if (const GroupInfo* over = FindGroup(map, GroupName(map, "over"))) {
+      supervise = [] {};
       member.JoinFarewell(over->name, over->size);
       // So that the manager goes first, and does not take this stop for a failure.
       for (int i = 0; i < 10 && job.SchedulerListens(); ++i) member.Pause();
-      Stop(server);
+      if (const int status = server.Stop(); status != 0) throw CommandFailed(status);
       return folder.RemoveAtEnd(flags.dir.empty() && map.tables.empty());
     }
   }
@@ -341,12 +352,12 @@ std::uint32_t AdmitWorker(const LaunchFlags& flags, Member& member, const DmlcJo
 }
 
 void BeWorker(const LaunchFlags& flags, const AccessFlags& access, const DmlcJob& job) {
-  if (flags.command.empty()) throw BadUsage("a worker needs a command: launch -- COMMAND...");
   Member member(flags, access, job);
   const std::uint32_t rank = AdmitWorker(flags, member, job);
   std::vector<std::string> variables{"CHAINRING_MANAGER=" + job.scheduler.ToString(),
                                      fmt::format("CHAINRING_GROUP_SIZE={}", job.workers),
                                      fmt::format("CHAINRING_RANK={}", rank)};
+  if (flags.ranked) variables.push_back(fmt::format("DMLC_NUM_WORKER={}", job.workers));
   const auto add_file = [&](const std::string& name, const std::string& path) {
     variables.push_back(name + "=" +
                         (path.empty() ? "" : std::filesystem::absolute(path).string()));
@@ -368,16 +379,47 @@ void BeWorker(const LaunchFlags& flags, const AccessFlags& access, const DmlcJob
   if (status != 0) throw CommandFailed(status);
 }
 
+// Plays each role on a thread of its own. The first to fail stops the others, as a signal would, so
+// that the launcher learns of the failure and ends the ranks that are waiting for this one.
+void BeRank(const LaunchFlags& flags, const ManagerFlags& manager, const ServerFlags& server,
+            const RankedJob& ranked) {
+  using Role = DmlcJob::Role;
+  std::once_flag failed;
+  std::exception_ptr failure;
+  std::vector<std::jthread> roles;
+  const auto play = [&](std::function<void()> role) {
+    roles.emplace_back([&, role = std::move(role)] {
+      try {
+        role();
+      } catch (const std::exception&) {
+        std::call_once(failed, [&] {
+          failure = std::current_exception();
+          if (!StopRequested()) kill(getpid(), SIGTERM);
+        });
+      }
+    });
+  };
+  if (ranked.rank == 0) play([&] { BeScheduler(flags, manager, ranked.As(Role::kScheduler)); });
+  if (ranked.HasServer()) play([&] { BeServer(flags, server, ranked.As(Role::kServer)); });
+  play([&] { BeWorker(flags, manager.access, ranked.As(Role::kWorker)); });
+  roles.clear();
+  if (failure) std::rethrow_exception(failure);
+}
+
 }  // namespace
 
 void RunLaunch(const LaunchFlags& flags, const ManagerFlags& manager, const ServerFlags& server) {
-  const DmlcJob job = DmlcJob::FromEnvironment();
+  const DmlcJob job = flags.ranked ? flags.ranked->job : DmlcJob::FromEnvironment();
+  if (job.role == DmlcJob::Role::kWorker && flags.command.empty()) {
+    throw BadUsage("a worker needs a command: launch -- COMMAND...");
+  }
   // In every role, or the others would wait long for a scheduler that has refused to start.
   if (transport::Resolve(job.scheduler).ok()) {
     RefuseOpenDoor(manager.access, job.ListenAddress(job.scheduler));
   }
   RequireAuthorities(manager.access);
   CatchStopSignals(SecondSignal::kRecorded);
+  if (flags.ranked) return BeRank(flags, manager, server, *flags.ranked);
   switch (job.role) {
     case DmlcJob::Role::kScheduler:
       return BeScheduler(flags, manager, job);

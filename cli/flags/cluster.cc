@@ -96,6 +96,12 @@ class ClusterCommands {
     server_.threads = threads_.value_or(DefaultThreads(sharing, server_.memory_limit.bytes));
   }
 
+  void AddZone(const Parser& command) {
+    command.Option("--zone", "NAME",
+                   "Replicas go to different zones where they can (the host's name)",
+                   Store(server_.zone));
+  }
+
   static void AddMetrics(const Parser& command, std::string& address) {
     command.Option("--metrics", "HOST:PORT", "Serve /metrics, /healthz and /readyz here (nowhere)",
                    Store(address, ParseAddress));
@@ -194,8 +200,7 @@ class ClusterCommands {
                    Store(server_.listen, ParseAddress));
     command.Option("--advertise", "HOST:PORT", "Where others reach it, if not at --listen",
                    Store(server_.advertise, ParseAddress));
-    command.Option("--zone", "NAME", "Replicas go to different zones where they can",
-                   Store(server_.zone));
+    AddZone(command);
     command.Switch("--from-backup", "The folder is an old copy; take it. May cause a rollback",
                    [this] { server_.from_backup = true; });
     AddMetrics(command, server_.metrics);
@@ -211,13 +216,16 @@ class ClusterCommands {
   void DefineLaunch(const Parser& root) {
     const Parser command = root.Command(
         "launch",
-        "Be the scheduler, a server or a worker of a ps-lite launcher\n"
-        "DMLC_ROLE says which. A worker runs the command after --, with CHAINRING_MANAGER,\n"
-        "CHAINRING_GROUP_SIZE and CHAINRING_RANK set. The others end once all workers have.",
+        "Run a job and its cluster under srun, torchrun, mpirun or ps-lite\n"
+        "A worker runs the command after --, with CHAINRING_MANAGER, CHAINRING_GROUP_SIZE and\n"
+        "CHAINRING_RANK set. Every rank is a worker, unless DMLC_ROLE gives it one role.",
         "chainring launch --secret-file secret -- python3 train.py");
     command.Rest([this](std::vector<std::string> words) { launch_.command = std::move(words); });
     command.Option("--dir", "DIR", "Keep the tables here (a new ./chainring-job-ID)",
                    Store(launch_.dir));
+    command.Option("--servers", "N", "Ranks that also run a server (3, or one on each node)",
+                   Store(ranked_servers_, Between(1, kUint32Max)));
+    AddZone(command);
     command.Option("--start-timeout", "SECONDS", "How long to wait for all the others (600)",
                    [this](Text value) { launch_.start_timeout = ParseSeconds(value); });
     command.Option("--timeout", "SECONDS", "A server gives up on a silent scheduler (30)",
@@ -227,7 +235,13 @@ class ClusterCommands {
     AddClusterSettings(command);
     line_.AsStandalone(command, [this] {
       manager_.access = server_.access = access_;
-      ChooseShare(ServersOfJobHere());
+      launch_.ranked = RankedJob::FromEnvironment(ranked_servers_);
+      if (!launch_.ranked && Variable("DMLC_ROLE").empty()) {
+        throw BadUsage(
+            "DMLC_ROLE is not set; start this under srun, torchrun, mpirun or a launcher of "
+            "ps-lite");
+      }
+      ChooseShare(launch_.ranked ? launch_.ranked->servers_here : ServersOfJobHere());
       RunLaunch(launch_, manager_, server_);
     });
   }
@@ -238,7 +252,7 @@ class ClusterCommands {
   UpFlags up_;
   ManagerFlags manager_;
   ServerFlags server_;
-  std::optional<std::uint32_t> threads_, servers_sharing_cores_;
+  std::optional<std::uint32_t> threads_, servers_sharing_cores_, ranked_servers_;
   std::optional<std::uint64_t> memory_limit_;
 };
 

@@ -54,7 +54,9 @@ class Settings(Case):
                 run("table", "create", "t", "--dir", self.folder / "embedded")
             with variables(MANAGER=address):
                 status = json.loads(run("status", "--json").stdout)
-        self.assertEqual((status["arcs"], [s["zone"] for s in status["servers"]]), (4, [""]))
+        self.assertEqual(
+            (status["arcs"], [s["zone"] for s in status["servers"]]), (4, [os.uname().nodename])
+        )
 
     def test_mistakes_name_the_setting_its_place_and_the_near_miss(self):
         command = ["server", "--dir", self.folder / "new", "--manager", "127.0.0.1:1"]
