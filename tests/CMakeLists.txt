@@ -14,6 +14,6 @@ foreach(folder core transport storage replication membership server worker sim f
 endforeach()
 set_directory_properties(PROPERTIES LABELS "")
 
-foreach(folder etcd learn cli monitor bench examples pslite tools)
+foreach(folder etcd learn cli monitor bench examples launchers pslite tools)
   add_subdirectory(${folder})
 endforeach()

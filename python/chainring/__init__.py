@@ -116,6 +116,6 @@ _atexit.register(_exit.close_clients)
 if not _TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name == "torch":
-            return _importlib.import_module("chainring.torch")
+        if name in ("ray", "torch"):
+            return _importlib.import_module(f"chainring.{name}")
         raise AttributeError(f"module 'chainring' has no attribute {name!r}")
