@@ -147,9 +147,11 @@ class Fitter {
       }
       return;
     }
+    // Among measurements, a feature that is 0 or 1 is one more. Among ids it is not.
+    const bool all = 2 * std::count(measured.begin(), measured.end(), true) >= std::ssize(measured);
     const auto rows = static_cast<double>(design_.rows());
     for (std::size_t j = 1; j < size(); ++j) {
-      if (!measured[j] || squares[j] == 0) continue;
+      if (!(all || measured[j]) || squares[j] == 0) continue;
       const double variance = squares[j] / rows - (sums[j] / rows) * (sums[j] / rows);
       spreads_[j] = std::max(variance, 0.05 * squares[j] / counts[j]);
     }
