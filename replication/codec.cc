@@ -18,6 +18,7 @@ enum class Kind : std::uint32_t {
   kCaughtUp = 6,
   kVerifyRequest = 7,
   kCommitted = 8,
+  kReplayedDelta = 9,
   kFetchedDelta = 64,
   kFetchDone = 65,
   kProbeReply = 66,
@@ -56,12 +57,16 @@ Fields FieldsOf(const ForwardedDelta& in) {
 // Free memory counts down from kNoLimit, so that a chain with no limit spends no bytes on it.
 Fields FieldsOf(const Ack& in) {
   return {Kind::kAck,
-          {Epoch{}, in.held_through},
+          {Epoch{in.disk_full ? 1U : 0U}, in.held_through},
           static_cast<std::uint64_t>(kNoLimit - in.free_bytes_min)};
 }
 Fields FieldsOf(const Committed& in) { return {Kind::kCommitted, in.position}; }
 Fields FieldsOf(const CopyBegin& in) { return {Kind::kCopyBegin, in.start}; }
 Fields FieldsOf(const CopyPage& in) { return {Kind::kCopyPage, {}, 0, in.body}; }
+Fields FieldsOf(const ReplayedDelta& in) {
+  return {Kind::kReplayedDelta, in.delta.position, in.ends_page ? 1U : 0U, in.delta.body,
+          in.delta.checksum};
+}
 Fields FieldsOf(const PageAck&) { return {Kind::kPageAck}; }
 Fields FieldsOf(const CaughtUp& in) { return {Kind::kCaughtUp, in.position}; }
 Fields FieldsOf(const VerifyRequest& in) {
@@ -118,13 +123,16 @@ Result<Message> Decode(const pb::ChainMessage& header, Bytes body) {
       if (number > INT64_MAX) {
         return Fail(Code::kInvalidArgument, "an acknowledgement's free memory is out of range");
       }
-      return Message{epoch, Ack{position.index, kNoLimit - static_cast<std::int64_t>(number)}};
+      return Message{epoch, Ack{position.index, kNoLimit - static_cast<std::int64_t>(number),
+                                position.birth != Epoch{}}};
     case Kind::kCommitted:
       return Message{epoch, Committed{position}};
     case Kind::kCopyBegin:
       return Message{epoch, CopyBegin{position}};
     case Kind::kCopyPage:
       return Message{epoch, CopyPage{std::move(body)}};
+    case Kind::kReplayedDelta:
+      return Message{epoch, ReplayedDelta{{position, std::move(body), checksum}, number != 0}};
     case Kind::kPageAck:
       return Message{epoch, PageAck{}};
     case Kind::kCaughtUp:

@@ -77,6 +77,7 @@ struct Ack {
   static constexpr Direction kDirection = Direction::kUp;
   DeltaIndex held_through{};
   std::int64_t free_bytes_min = kNoLimit;  // Among those members.
+  bool disk_full = false;                  // Whether any of them has too little disk left.
 };
 // The head has committed the delta at `position`.
 struct Committed {
@@ -92,6 +93,12 @@ struct CopyBegin {
 struct CopyPage {
   static constexpr Direction kDirection = Direction::kDown;
   Bytes body;
+};
+// A joiner that has the complete state of an earlier position is sent the deltas since, in pages.
+struct ReplayedDelta {
+  static constexpr Direction kDirection = Direction::kDown;
+  Delta delta;
+  bool ends_page = false;
 };
 // A joiner returns the credit for one page.
 struct PageAck {
@@ -117,8 +124,8 @@ struct VerifyReply {
 
 struct Message {
   using Content = std::variant<FetchRequest, FetchedDelta, FetchDone, ProbeRequest, ProbeReply,
-                               ForwardedDelta, Ack, Committed, CopyBegin, CopyPage, PageAck,
-                               CaughtUp, VerifyRequest, VerifyReply>;
+                               ForwardedDelta, Ack, Committed, CopyBegin, CopyPage, ReplayedDelta,
+                               PageAck, CaughtUp, VerifyRequest, VerifyReply>;
 
   Epoch epoch{};  // The sender's current epoch. A delta's birth epoch is in its position.
   Content content;

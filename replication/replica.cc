@@ -11,6 +11,8 @@ namespace {
 // Pushes that arrive while the window is full share the next delta.
 constexpr std::uint64_t kDeltasInFlightMax = 2;
 constexpr int kPagesInFlightMax = 2;
+// The head asks again for digests that are dropped.
+constexpr std::size_t kUnfinishedDigestsMax = 4;
 
 Status OutOfPlace(std::string_view what) {
   return Fail(Code::kInvalidArgument, "{} is out of place in the chain", what);
@@ -53,7 +55,11 @@ void Replica::Reconfigure(const Chain& chain, ServerId self, Incarnation incarna
   fetching_from_.clear();
   pages_unacknowledged_ = 0;
   successor_holds_ = all_hold_ = ack_sent_ = std::nullopt;
-  if (successor_ == ServerId{}) downstream_free_bytes_ = kNoLimit;
+  unfinished_digests_.clear();
+  if (successor_ == ServerId{}) {
+    downstream_free_bytes_ = kNoLimit;
+    downstream_disk_full_ = false;
+  }
   if (!in_sync_) backlog_.Reset(position());
   if (!head_ || !was_serving) committed_ = {};
   if (!head_) return;
@@ -122,8 +128,7 @@ Status Replica::Handle(ServerId from, ProbeReply reply) {
       Send(successor_, ForwardedDelta{delta});
     });
     if (!successor_in_sync_) Reached(Probe::kCopySkipped);
-    Send(successor_, CaughtUp{position()});
-    downstream_ = Downstream::kStreaming;
+    EndCatchUp();
     return Ok();
   }
   if (successor_in_sync_) {
@@ -131,10 +136,15 @@ Status Replica::Handle(ServerId from, ProbeReply reply) {
                 "server {} is listed in sync, but its delta {} of epoch {} is not ours",
                 Raw(successor_), Raw(reply.position.index), Raw(reply.position.birth));
   }
+  pages_in_flight_ = 0;
+  if (reply.has_complete_state && host_.BeginReplay(reply.position)) {
+    Reached(Probe::kMissedDeltasReplayed);
+    downstream_ = Downstream::kReplaying;
+    return Ok();
+  }
   Reached(reply.has_complete_state ? Probe::kCopyBegun : Probe::kCopyToIncomplete);
   Send(successor_, CopyBegin{position()});
   host_.BeginCopy();
-  pages_in_flight_ = 0;
   downstream_ = Downstream::kCopying;
   return Ok();
 }
@@ -149,6 +159,7 @@ Status Replica::Handle(ServerId from, Ack ack) {
     return OutOfPlace("an acknowledgement");
   }
   downstream_free_bytes_ = ack.free_bytes_min;
+  downstream_disk_full_ = ack.disk_full;
   if (forwards_deltas()) successor_holds_ = ack.held_through;
   return Ok();
 }
@@ -181,6 +192,16 @@ Status Replica::Handle(ServerId from, const CopyPage& page) {
   if (from != predecessor_ || upstream_ != Upstream::kCopying) return OutOfPlace("a page");
   CR_RETURN_IF_ERROR(host_.Apply(page.body));
   ++pages_unacknowledged_;
+  return Ok();
+}
+
+Status Replica::Handle(ServerId from, ReplayedDelta replayed) {
+  if (from != predecessor_ || in_sync_ || !has_complete_state_ || upstream_ != Upstream::kWaiting) {
+    return OutOfPlace("a missed delta");
+  }
+  CR_RETURN_IF_ERROR(ApplyDelta(std::move(replayed.delta)));
+  backlog_.Reset(position());
+  if (replayed.ends_page) ++pages_unacknowledged_;
   return Ok();
 }
 
@@ -219,9 +240,11 @@ void Replica::OnLinkReset(ServerId peer) {
 }
 
 void Replica::EndTurn() {
-  for (; pages_unacknowledged_ > 0 && host_.ReadyForPages(); --pages_unacknowledged_) {
-    Send(predecessor_, PageAck{});
+  // Missed deltas get no Ack, so their credit keeps them from piling up before the disk.
+  if (owes_credit() && (has_complete_state_ ? held_ == position().index : host_.ReadyForPages())) {
+    for (; owes_credit(); --pages_unacknowledged_) Send(predecessor_, PageAck{});
   }
+  if (!unfinished_digests_.empty()) SendFinishedDigests();
   AdvanceCommit();
   if (serving() && all_hold_ && Raw(position().index) - Raw(*all_hold_) < kDeltasInFlightMax) {
     Cut();
@@ -229,8 +252,12 @@ void Replica::EndTurn() {
   }
   if (head_ || !all_hold_) return;
   const std::int64_t free = std::min(host_.FreeBytes(), downstream_free_bytes_);
-  if (all_hold_ == ack_sent_ && LevelOf(free) == memory_level_sent_) return;
-  Send(predecessor_, Ack{*all_hold_, free});
+  const bool full = disk_full();
+  if (all_hold_ == ack_sent_ && LevelOf(free) == memory_level_sent_ && full == disk_full_sent_) {
+    return;
+  }
+  Send(predecessor_, Ack{*all_hold_, free, full});
+  disk_full_sent_ = full;
   ack_sent_ = all_hold_;
   memory_level_sent_ = LevelOf(free);
 }
@@ -248,18 +275,41 @@ bool Replica::CanFeed() const { return feeding() && pages_in_flight_ < kPagesInF
 
 std::size_t Replica::Feed() {
   CR_CHECK(CanFeed());
+  if (replaying()) return Replay();
   if (host_.HasUncutChanges()) Reached(Probe::kCutBeforePage);
   Cut();
   std::optional<Bytes> page = host_.NextCopyPage();
   if (!page) {
-    Send(successor_, CaughtUp{position()});
-    downstream_ = Downstream::kStreaming;
+    EndCatchUp();
     return 0;
   }
   const std::size_t size = page->size();
   ++pages_in_flight_;
   Send(successor_, CopyPage{*std::move(page)});
   return size;
+}
+
+std::size_t Replica::Replay() {
+  std::vector<Delta> deltas = host_.NextMissedDeltas();
+  if (deltas.empty()) {
+    ProbeSuccessor();
+    return 0;
+  }
+  const Position last = deltas.back().position;
+  std::size_t size = 0;
+  for (Delta& delta : deltas) {
+    size += delta.body.size();
+    Send(successor_, ReplayedDelta{std::move(delta), &delta == &deltas.back()});
+  }
+  ++pages_in_flight_;
+  if (last == position()) EndCatchUp();
+  return size;
+}
+
+void Replica::EndCatchUp() {
+  Send(successor_, CaughtUp{position()});
+  downstream_ = Downstream::kStreaming;
+  announced_ = {};
 }
 
 void Replica::Verify(std::uint64_t id) {
@@ -270,7 +320,7 @@ void Replica::Verify(std::uint64_t id) {
 
 void Replica::AddDigest(VerifyRequest request) {
   if (successor_in_sync_ && downstream_ != Downstream::kStreaming) return;
-  Digest& own = request.digests.emplace_back(host_.MakeDigest());
+  Digest& own = request.digests.emplace_back(host_.BeginDigest(request.id));
   own.server = Raw(self_);
   own.index = Raw(position().index);
   if (successor_in_sync_) {
@@ -281,10 +331,26 @@ void Replica::AddDigest(VerifyRequest request) {
 }
 
 void Replica::ReturnDigests(VerifyReply reply) {
-  if (head_) {
-    host_.OnVerified(reply.id, reply.digests);
-  } else {
-    Send(predecessor_, std::move(reply));
+  if (unfinished_digests_.size() == kUnfinishedDigestsMax) {
+    unfinished_digests_.erase(unfinished_digests_.begin());
+  }
+  unfinished_digests_.push_back(std::move(reply));
+  SendFinishedDigests();
+}
+
+void Replica::SendFinishedDigests() {
+  for (VerifyReply& reply : std::exchange(unfinished_digests_, {})) {
+    const std::optional<std::uint64_t> rest = host_.FinishDigest(reply.id);
+    if (!rest) {
+      unfinished_digests_.push_back(std::move(reply));
+      continue;
+    }
+    for (Digest& digest : reply.digests) digest.contents += digest.server == Raw(self_) ? *rest : 0;
+    if (head_) {
+      host_.OnVerified(reply.id, reply.digests);
+    } else {
+      Send(predecessor_, std::move(reply));
+    }
   }
 }
 
@@ -344,7 +410,9 @@ void Replica::ProbeSuccessor() {
 
 void Replica::AdvanceCommit() {
   if (upstream_ == Upstream::kWaiting) return;
-  if (successor_ == ServerId{}) {
+  // A joiner counts for no commit, and cannot hold a new delta before it has those that it missed.
+  // Its CaughtUp comes after every delta that commits without it.
+  if (successor_ == ServerId{} || replaying()) {
     all_hold_ = held_;
   } else if (successor_holds_) {
     all_hold_ = std::min(held_, *successor_holds_);

@@ -26,15 +26,22 @@ class Host {
   // Empties the state for a copy. OnHeld must not follow for any earlier Hold. The disk keeps the
   // old copy until the new one is sealed, because the new copy's source may yet be lost.
   virtual void Wipe() = 0;
-  // False while the state from before a Wipe still takes memory that the pages will need.
+  // False while the host has no memory for more pages of a copy.
   virtual bool ReadyForPages() const = 0;
   // A copy is a pass over all clocks and rows. NextCopyPage returns nothing once the pass is over.
   virtual void BeginCopy() = 0;
   virtual std::optional<Bytes> NextCopyPage() = 0;
-  // Sets only `contents` and `tables`.
-  virtual Digest MakeDigest() const = 0;
+  // Returns whether the host has kept all deltas after `position`, which is behind its own. If so,
+  // NextMissedDeltas gives them in order, a page at a time, or none if it has since given them up.
+  virtual bool BeginReplay(Position position) = 0;
+  virtual std::vector<Delta> NextMissedDeltas() = 0;
+  // Sets only `contents` and `tables`, from what is in memory, and begins to digest the rest.
+  virtual Digest BeginDigest(std::uint64_t id) = 0;
+  // Returns what the rest adds to `contents`, once that is known.
+  virtual std::optional<std::uint64_t> FinishDigest(std::uint64_t id) = 0;
 
   virtual std::int64_t FreeBytes() const = 0;
+  virtual bool DiskFull() const = 0;
 
   virtual void Send(ServerId to, Message message) = 0;
   // Makes an applied delta as durable as the cluster's settings ask. Returns true if the delta
@@ -76,8 +83,11 @@ class Replica {
   // push would be applied again.
   void Cut();
 
-  // Whether this replica is copying its state to a joiner.
-  bool feeding() const { return downstream_ == Downstream::kCopying; }
+  // Whether this replica is sending a joiner its state, or the deltas that the joiner missed.
+  bool feeding() const { return downstream_ == Downstream::kCopying || replaying(); }
+  bool replaying() const { return downstream_ == Downstream::kReplaying; }
+  // Whether this joiner owes its predecessor the credit for a page.
+  bool owes_credit() const { return pages_unacknowledged_ > 0; }
   // Whether there is also credit for another page.
   bool CanFeed() const;
   // Sends the joiner its next page and returns the page's size. Requires CanFeed().
@@ -109,13 +119,15 @@ class Replica {
   Position known_committed() const { return known_committed_; }
   // The least free memory among the downstream members, as last reported.
   std::int64_t free_behind() const { return downstream_free_bytes_; }
+  // Whether this member, or one downstream, has too little disk left.
+  bool disk_full() const { return downstream_disk_full_ || host_.DiskFull(); }
 
  private:
   // Whether this replica has, in this epoch, everything that the upstream members have. A head has
   // caught up once it has fetched.
   enum class Upstream { kWaiting, kCopying, kCaughtUp };
   // What this replica is doing for its successor.
-  enum class Downstream { kIdle, kProbing, kCopying, kStreaming };
+  enum class Downstream { kIdle, kProbing, kCopying, kReplaying, kStreaming };
 
   Status Handle(ServerId from, FetchRequest request);
   Status Handle(ServerId from, FetchedDelta fetched);
@@ -127,6 +139,7 @@ class Replica {
   Status Handle(ServerId from, Committed committed);
   Status Handle(ServerId from, CopyBegin begin);
   Status Handle(ServerId from, const CopyPage& page);
+  Status Handle(ServerId from, ReplayedDelta replayed);
   Status Handle(ServerId from, PageAck ack);
   Status Handle(ServerId from, CaughtUp caught_up);
   Status Handle(ServerId from, VerifyRequest request);
@@ -139,6 +152,9 @@ class Replica {
   void AdvanceCommit();
   void AddDigest(VerifyRequest request);
   void ReturnDigests(VerifyReply reply);
+  void SendFinishedDigests();
+  std::size_t Replay();
+  void EndCatchUp();
   void Send(ServerId to, Message::Content content);
   bool FetchingFrom(ServerId member) const;
   bool takes_deltas() const { return has_complete_state_ || upstream_ == Upstream::kCopying; }
@@ -154,6 +170,7 @@ class Replica {
   Position known_committed_;
   Position announced_;
   std::int64_t downstream_free_bytes_ = kNoLimit;
+  bool downstream_disk_full_ = false;
 
   // This replica's place in the current epoch.
   Epoch epoch_{};
@@ -176,8 +193,10 @@ class Replica {
   std::optional<DeltaIndex> all_hold_;  // Held by this replica and by every member downstream.
   std::optional<DeltaIndex> ack_sent_;
   int memory_level_sent_ = 0;
-  int pages_in_flight_ = 0;       // Sent to the successor.
-  int pages_unacknowledged_ = 0;  // Received from the predecessor.
+  bool disk_full_sent_ = false;
+  std::vector<VerifyReply> unfinished_digests_;  // These lack the part on this member's disk.
+  int pages_in_flight_ = 0;                      // Sent to the successor.
+  int pages_unacknowledged_ = 0;                 // Received from the predecessor.
 };
 
 }  // namespace cr::replication

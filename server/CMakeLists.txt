@@ -1,7 +1,7 @@
 add_subdirectory(rows)
 
 chainring_library(server
-  FOLDERS . lane head head/admission reads frontend journal state
+  FOLDERS . lane head head/admission head/cold reads frontend journal state cold
   PUBLIC chainring_core chainring_replication chainring_rows chainring_storage chainring_transport
   PRIVATE PkgConfig::libxxhash absl::inlined_vector)
 set_source_files_properties(head/round_sum.cc PROPERTIES

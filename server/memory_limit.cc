@@ -11,6 +11,7 @@
 #include <cstdio>
 
 #include "core/base/buffer_pool.h"
+#include "server/cold/cold_layer.h"
 #include "server/rows/block.h"
 #include "storage/rocks_disk.h"
 #include "transport/shared_memory/quota.h"
@@ -22,6 +23,8 @@ using Clock = std::chrono::steady_clock;
 
 // A process with no rows takes about 25 MiB, most of it libraries.
 constexpr std::uint64_t kLimitMin = 48 * kMiB;
+// What a ColdStore takes, besides its cache, once it is in use: code, threads and buffers.
+constexpr std::int64_t kColdStoreBytes = 16 * kMiB;
 constexpr auto kReleaseInterval = std::chrono::milliseconds(250);
 
 // Rows stop growing this far below the limit. The rest is for short-lived memory: frames, deltas
@@ -30,38 +33,49 @@ std::int64_t Headroom(std::uint64_t limit) {
   return static_cast<std::int64_t>(std::min(limit / 4, 256 * kMiB + limit / 32));
 }
 
+// The rows that wait to be written to the ColdStore, in all lanes.
+std::uint64_t ColdLayersBytesMax(std::uint64_t limit) { return std::min(limit / 8, 512 * kMiB); }
+
+// Returns zero if the process's resident memory cannot be read.
+std::int64_t ResidentBytes() {
+  static const int statm = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
+  std::array<char, 128> text{};
+  std::int64_t pages = 0;
+  if (pread(statm, text.data(), text.size() - 1, 0) > 0)
+    std::sscanf(text.data(), "%*d %ld", &pages);
+  return pages * sysconf(_SC_PAGESIZE);
+}
+
 // Measures how much more memory rows may take. Thread-safe.
+//
+// The layers and the cache of cold rows count as if they were always full. They fill only once rows
+// move out, when it would be too late to make room for them.
 class Gauge {
  public:
-  explicit Gauge(std::uint64_t limit)
-      : headroom_(Headroom(limit)),
-        full_(static_cast<std::int64_t>(std::min<std::uint64_t>(limit, INT64_MAX / 4)) - headroom_),
-        statm_(open("/proc/self/statm", O_RDONLY | O_CLOEXEC)) {}
-  Gauge(const Gauge&) = delete;
-  ~Gauge() {
-    if (statm_ >= 0) close(statm_);
-  }
-
-  // Returns zero if the process's resident memory cannot be read.
-  std::int64_t Resident() const {
-    std::array<char, 128> text{};
-    std::int64_t pages = 0;
-    if (pread(statm_, text.data(), text.size() - 1, 0) > 0)
-      std::sscanf(text.data(), "%*d %ld", &pages);
-    return pages * sysconf(_SC_PAGESIZE);
-  }
+  Gauge(std::uint64_t limit, const storage::ColdStore& cold)
+      : limit_(static_cast<std::int64_t>(limit)),
+        headroom_(Headroom(limit)),
+        cold_reserve_(static_cast<std::int64_t>(ColdLayersBytesMax(limit) + ColdCacheBytes(limit))),
+        cold_(cold) {}
 
   std::int64_t Free() {
-    std::int64_t free = full_ - Used();
-    if (free < headroom_ / 4 && ReleaseIdle()) free = full_ - Used();
+    const std::int64_t full = limit_ - headroom_;
+    std::int64_t free = full - Used();
+    if (free < headroom_ / 4 && ReleaseIdle()) free = full - Used();
     return free > 0 ? free : std::min<std::int64_t>(free + headroom_ / 2, 0);
   }
 
  private:
   // Frames in shared memory have their own part of the headroom, and must not pass for rows.
   std::int64_t Used() const {
-    return Resident() -
-           static_cast<std::int64_t>(SpareBlockBytes() + transport::shared_memory::ResidentBytes());
+    const auto spare = static_cast<std::int64_t>(SpareBlockBytes());
+    const std::int64_t resident =
+        ResidentBytes() - static_cast<std::int64_t>(transport::shared_memory::ResidentBytes());
+    if (spare > 0 && resident > limit_ - headroom_) ReleaseSpareBlocks();
+    const std::size_t cache = cold_.CacheBytes();
+    const auto cold = static_cast<std::int64_t>(ColdLayerBytes() + cache);
+    const std::int64_t unopened = cache == 0 ? std::min(limit_ / 10, kColdStoreBytes) : 0;
+    return resident - spare + std::max<std::int64_t>(cold_reserve_ - cold, 0) + unopened;
   }
 
   // Freed memory that is kept for reuse must not pass for rows.
@@ -75,9 +89,10 @@ class Gauge {
     return true;
   }
 
+  const std::int64_t limit_;
   const std::int64_t headroom_;
-  const std::int64_t full_;
-  const int statm_;
+  const std::int64_t cold_reserve_;
+  const storage::ColdStore& cold_;
   std::atomic<Clock::time_point> released_;
 };
 
@@ -88,24 +103,35 @@ std::size_t DiskBufferBytes(std::uint64_t limit) {
   return std::min<std::size_t>(storage::kBufferBytes, Headroom(limit) / 24);
 }
 
-Status LimitMemory(std::uint64_t limit, std::uint32_t lanes, LaneOptions& options) {
+std::size_t ColdCacheBytes(std::uint64_t limit) {
+  return limit == 0 ? storage::kColdCacheBytes : limit / 16;
+}
+
+MemoryGauge MakeMemoryGauge(std::uint64_t limit, const storage::ColdStore& cold) {
+  if (limit == 0) return nullptr;
+  const auto gauge = std::make_shared<Gauge>(std::min<std::uint64_t>(limit, INT64_MAX / 4), cold);
+  return [gauge] { return gauge->Free(); };
+}
+
+Status LimitBuffers(std::uint64_t limit, std::uint32_t lanes, Tuning& tuning) {
+  if (limit == 0) return Ok();
   if (limit < kLimitMin) {
     return Fail(Code::kInvalidArgument, "--memory-limit must be at least {}M", kLimitMin / kMiB);
   }
-  const auto gauge = std::make_shared<Gauge>(limit);
-  if (gauge->Resident() == 0) {
-    return Fail(Code::kFailedPrecondition, "--memory-limit needs /proc/self/statm");
+  if (ResidentBytes() == 0) {
+    return Fail(Code::kFailedPrecondition, "a memory limit needs /proc/self/statm");
   }
-  options.memory = [gauge] { return gauge->Free(); };
-
   const auto headroom = static_cast<std::size_t>(Headroom(limit));
   LimitPool(headroom / 4);
   transport::shared_memory::LimitResidentBytes(headroom / 4);
-  Tuning& tuning = options.tuning;
-  tuning.held_bytes_max = std::min(tuning.held_bytes_max, headroom / 4 / lanes);
+  tuning.held_bytes_max = std::min(tuning.held_bytes_max, headroom / 2 / lanes);
   tuning.unread_bytes_max = std::min(tuning.unread_bytes_max, headroom / 4 / lanes);
   tuning.kept_bytes_max = std::min(tuning.kept_bytes_max, headroom / 8 / lanes);
+  tuning.kept_pull_bytes_max = std::min(tuning.kept_pull_bytes_max, headroom / 8 / lanes);
   tuning.slot_bytes_max = std::min(tuning.slot_bytes_max, headroom);
+  tuning.missed_memory_bytes_max = std::min(tuning.missed_memory_bytes_max, headroom / 8 / lanes);
+  tuning.transit_bytes = headroom / 8;
+  tuning.cold_batch_bytes = std::min<std::size_t>(ColdLayersBytesMax(limit) / 2 / lanes, 64 * kMiB);
   return Ok();
 }
 

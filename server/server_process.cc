@@ -12,6 +12,7 @@
 #include "core/base/limits.h"
 #include "core/base/log.h"
 #include "core/map/table_spec.h"
+#include "server/disk_limit.h"
 #include "server/frontend/lane_stats.h"
 #include "server/journal/migrations.h"
 #include "server/journal/recovery.h"
@@ -45,7 +46,8 @@ using OpenedDisk = Result<std::unique_ptr<storage::Disk>>;
 
 OpenedDisk OpenDisk(const ServerOptions& options) {
   return storage::OpenRocksDisk(options.dir, storage::Role::kServer,
-                                DiskBufferBytes(options.memory_limit), StoreMigrations());
+                                DiskBufferBytes(options.memory_limit), StoreMigrations(),
+                                ColdCacheBytes(options.memory_limit));
 }
 
 Result<Store> Load(OpenedDisk disk, const ServerOptions& options) {
@@ -146,9 +148,7 @@ class Process final : public ServerProcess {
                              .updaters = *std::move(updaters)};
     observer_ = options.observer;
     if (observer_) lane_options.clock = SteadyNow;
-    if (options.memory_limit != 0) {
-      CR_RETURN_IF_ERROR(LimitMemory(options.memory_limit, options.threads, lane_options));
-    }
+    CR_RETURN_IF_ERROR(LimitBuffers(options.memory_limit, options.threads, lane_options.tuning));
     std::vector<transport::Loop*> loops;
     for (std::uint32_t lane = 0; lane < options.threads; ++lane) {
       Result<std::unique_ptr<transport::Loop>> loop = transport::Loop::Create(options.transport);
@@ -170,6 +170,8 @@ class Process final : public ServerProcess {
     if (!store.ok()) return store.status();
     disk_ = std::move(store->disk);
     logs_ = std::move(store->logs);
+    lane_options.memory = MakeMemoryGauge(options.memory_limit, *disk_->cold());
+    lane_options.disk_full = MakeDiskGauge(options.dir);
     lane_options.address = address_;
     lane_options.verbs = listener_->verbs();
     for (std::uint32_t lane = 0; lane < options.threads; ++lane) {

@@ -33,11 +33,9 @@ Status Shutdown::Finish(storage::Disk& disk, storage::DeltaLogs& logs) {
   bool all_written = true;
   for (const LaneProgress& progress : lanes_) {
     CR_CHECK(progress.lane->ended().has_value());
-    const Status& ended = *progress.lane->ended();
-    outcome.Update(ended);
-    // A lane that the manager refused has still written all that it had, and after a failed write
-    // the mark fails too. But a lane that met damage has dropped its writes on a disk that works.
-    all_written = all_written && ended.code() != Code::kDataLoss;
+    outcome.Update(*progress.lane->ended());
+    // A lane that the manager refused has still written all that it had.
+    all_written = all_written && !progress.lane->dropped_writes();
   }
   if (all_written) outcome.Update(MarkCleanStop(disk, logs));
   return outcome;

@@ -2,8 +2,8 @@ chainring_find_pc(libisal libisal-dev)
 chainring_find_pc(rocksdb librocksdb-dev)
 
 chainring_library(storage
-  SOURCES fast_crc.cc file_log.cc log_file.cc map_log.cc migration.cc rocks_disk.cc rocks_folder.cc
-          rocks_store.cc system_file.cc
+  SOURCES fast_crc.cc file_log.cc job_threads.cc log_file.cc map_log.cc migration.cc
+          rocks_cold_store.cc rocks_disk.cc rocks_folder.cc rocks_store.cc system_file.cc
   PUBLIC chainring_core
   PRIVATE PkgConfig::libisal PkgConfig::rocksdb PkgConfig::libxxhash)
 

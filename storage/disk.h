@@ -38,6 +38,15 @@ struct WriteBatch {
   bool empty() const { return erases.empty() && puts.empty() && !sync; }
 };
 
+class ColdStore;
+
+// Each kind of job has threads of its own, so that no kind waits for another.
+enum class Job : std::uint8_t {
+  kLookup,     // Requests wait for these.
+  kScan,       // These may be long.
+  kColdWrite,  // These run one at a time, in the order given.
+};
+
 // An ordered store of checksummed values. After any crash it holds a prefix of the batches written,
 // except that it may lack one that only put pages, unless a later batch has erased pages.
 class Disk {
@@ -48,7 +57,16 @@ class Disk {
   // once the batch would survive the death of the process. After one failure every write fails.
   virtual void Write(WriteBatch batch, std::function<void(const Status&)> done) = 0;
 
-  // The methods below are for start-up and shutdown. They block.
+  // The store of cold rows in the same folder. Only a server's Disk has one.
+  virtual ColdStore* cold() { return nullptr; }
+  // Thread-safe, and never blocks. Runs `step`, which may block, until it returns false, and then
+  // destroys it and runs `done`, on any thread. Only a server's Disk runs jobs.
+  virtual void RunInBackground(Job /*kind*/, std::function<bool()> /*step*/,
+                               std::function<void()> /*done*/) {
+    CheckFailed("this Disk runs no jobs", __FILE__, __LINE__);
+  }
+
+  // The methods below block. They are for start-up, shutdown and background jobs.
 
   virtual Status WriteNow(WriteBatch batch) = 0;
 

@@ -16,6 +16,8 @@
 
 #include "core/base/log.h"
 #include "core/base/types.h"
+#include "storage/job_threads.h"
+#include "storage/rocks_cold_store.h"
 #include "storage/rocks_folder.h"
 #include "storage/rocks_store.h"
 
@@ -102,11 +104,12 @@ class Reclaimer {
 
 class RocksDisk final : public Disk {
  public:
-  RocksDisk(std::unique_ptr<Folder> folder, std::unique_ptr<RocksStore> store, Progress progress,
-            std::size_t buffer_bytes)
+  RocksDisk(std::unique_ptr<Folder> folder, std::unique_ptr<RocksStore> store,
+            std::unique_ptr<ColdStore> cold, Progress progress, std::size_t buffer_bytes)
       : buffer_bytes_(buffer_bytes),
         folder_(std::move(folder)),
         store_(std::move(store)),
+        cold_(std::move(cold)),
         reclaimer_(*store_),
         lost_writes_(progress.lost_writes),
         progress_(progress),
@@ -127,6 +130,12 @@ class RocksDisk final : public Disk {
       queue_.push_back({std::move(batch), std::move(done)});
     }
     wake_.notify_one();
+  }
+
+  ColdStore* cold() override { return cold_.get(); }
+
+  void RunInBackground(Job kind, std::function<bool()> step, std::function<void()> done) override {
+    jobs_[Raw(kind)].Run(std::move(step), std::move(done));
   }
 
   Status WriteNow(WriteBatch batch) override {
@@ -216,6 +225,11 @@ class RocksDisk final : public Disk {
   const std::size_t buffer_bytes_;
   const std::unique_ptr<Folder> folder_;
   const std::unique_ptr<RocksStore> store_;
+  const std::unique_ptr<ColdStore> cold_;
+  // By Job. A disk serves several reads at once, so even one core gets more than one thread.
+  std::array<JobThreads, 3> jobs_{
+      JobThreads("cold-lookup", std::clamp(2 * std::thread::hardware_concurrency(), 2U, 32U)),
+      JobThreads("cold-scan", 1), JobThreads("cold-writer", 1)};
   Reclaimer reclaimer_;
   const bool lost_writes_;
   Progress progress_;  // Only the writer thread uses this.
@@ -232,13 +246,17 @@ class RocksDisk final : public Disk {
 
 Result<std::unique_ptr<Disk>> OpenRocksDisk(const std::string& dir, Role role,
                                             std::size_t buffer_bytes,
-                                            std::span<const MigrationStep> migrations) {
+                                            std::span<const MigrationStep> migrations,
+                                            std::size_t cold_cache_bytes) {
   Result<std::unique_ptr<Folder>> opened = Folder::Open(dir, role);
   CR_RETURN_IF_ERROR(opened.status());
   Folder& folder = **opened;
   Result<std::unique_ptr<RocksStore>> store = RocksStore::Open(folder, buffer_bytes);
   CR_RETURN_IF_ERROR(store.status());
   if (folder.is_new()) CR_RETURN_IF_ERROR(folder.FinishCreation());
+  Result<std::unique_ptr<ColdStore>> cold = std::unique_ptr<ColdStore>();
+  if (role == Role::kServer) cold = OpenRocksColdStore(dir, cold_cache_bytes);
+  CR_RETURN_IF_ERROR(cold.status());
 
   // Without the record of what was reported, nothing shows that the store has all of it.
   const std::optional<Progress> before = folder.ReadProgress();
@@ -247,8 +265,8 @@ Result<std::unique_ptr<Disk>> OpenRocksDisk(const std::string& dir, Role role,
   // RocksDB has flushed and synced all that it recovered.
   const Progress progress{groups, groups, lost_writes};
   CR_RETURN_IF_ERROR(folder.WriteProgress(progress, /*sync=*/lost_writes));
-  auto disk =
-      std::make_unique<RocksDisk>(*std::move(opened), *std::move(store), progress, buffer_bytes);
+  auto disk = std::make_unique<RocksDisk>(*std::move(opened), *std::move(store), *std::move(cold),
+                                          progress, buffer_bytes);
   CR_RETURN_IF_ERROR(disk->MigrateToCurrentVersion(migrations));
   return disk;
 }

@@ -24,6 +24,7 @@ struct Progress {
 //   LOCK       empty
 //   PROGRESS   a Progress, the boot that wrote it, and a checksum
 //   rocksdb/
+//   cold/      a server's cold rows, once it has any
 //   deltas/    a server's logs, which file_log.h describes
 class Folder {
  public:

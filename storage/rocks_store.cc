@@ -12,8 +12,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdarg>
-#include <cstdio>
 #include <cstring>
 #include <mutex>
 #include <optional>
@@ -22,7 +20,7 @@
 #include <vector>
 
 #include "core/base/limits.h"
-#include "core/base/log.h"
+#include "storage/rocks_common.h"
 #include "storage/system_file.h"
 
 // The values of kLog and kPages go into RocksDB's blob files, each written once. Compaction sees
@@ -91,21 +89,6 @@ class Checksummer {
                                                                   &XXH3_freeState};
 };
 
-// Replaces RocksDB's own log files. Every error that matters also comes back as a status.
-class DebugLogger final : public rocksdb::Logger {
- public:
-  DebugLogger() : Logger(rocksdb::InfoLogLevel::WARN_LEVEL) {}
-
-  using Logger::Logv;
-  void LogHeader(const char*, va_list) override {}
-  void Logv(const char* format, va_list arguments) override {
-    if (!LogEnabled(LogLevel::kDebug)) return;
-    std::array<char, 512> line{};
-    std::vsnprintf(line.data(), line.size(), format, arguments);
-    cr::Log(LogLevel::kDebug, "rocksdb: {}", line.data());
-  }
-};
-
 // RocksDB stops at a damaged record, but replays straight past a log file that is missing or was
 // cut between records. This filter stops the replay at the first gap in the groups' numbers.
 class GapFilter final : public rocksdb::WalFilter {
@@ -165,7 +148,7 @@ rocksdb::DBOptions DatabaseOptions(const std::string& path) {
 
 rocksdb::ColumnFamilyDescriptor Family(Space space, std::size_t buffer_bytes) {
   rocksdb::ColumnFamilyOptions options;
-  rocksdb::BlockBasedTableOptions table;
+  rocksdb::BlockBasedTableOptions table = PinnedTableOptions();
   table.no_block_cache = true;  // Everything is read once, at start-up.
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
   options.compression = rocksdb::kNoCompression;
@@ -399,17 +382,7 @@ class Store final : public RocksStore {
   }
 
   Status Translate(std::string_view verb, const rocksdb::Status& status) const {
-    if (status.ok()) return Ok();
-    if (status.IsNoSpace()) return DiskFull(dir_);
-    std::string cause = status.ToString();
-    std::replace(cause.begin(), cause.end(), '\n', ' ');
-    // A store is incomplete if a file is missing, or if its manifest has lost a column family.
-    const bool incomplete = status.IsPathNotFound() || status.IsNotFound() ||
-                            (verb == "open" && status.IsInvalidArgument());
-    if (status.IsCorruption() || incomplete) {
-      return Fail(Code::kDataLoss, "the store in the folder {} is damaged: {}", dir_, cause);
-    }
-    return Fail(Code::kFailedPrecondition, "cannot {} the folder {}: {}", verb, dir_, cause);
+    return storage::Translate(verb, dir_, status);
   }
 
   Status ReadGroups(rocksdb::DB& db) {

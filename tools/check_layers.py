@@ -39,6 +39,7 @@ LAYERS = {
         "frontend",
         "journal",
         "state",
+        "cold",
         "rows",
         "updaters",
         "include",

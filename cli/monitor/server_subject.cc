@@ -19,6 +19,8 @@ void Add(const server::LaneCounts& lane, server::LaneCounts& sum) {
   sum.resends += lane.resends;
   sum.clients_dropped += lane.clients_dropped;
   sum.copy_bytes += lane.copy_bytes;
+  sum.rows_moved_in += lane.rows_moved_in;
+  sum.rows_moved_out += lane.rows_moved_out;
 }
 
 void Add(const LaneStats::Table& lane, LaneStats::Table& sum) {
@@ -35,6 +37,7 @@ LaneStats Sum(std::span<const std::shared_ptr<const LaneStats>> lanes) {
     sum.manager_connected = sum.manager_connected && lane->manager_connected;
     Add(lane->counts, sum.counts);
     for (const auto& [name, table] : lane->tables) Add(table, sum.tables[name]);
+    sum.cold_rows += lane->cold_rows;
     sum.clients += lane->clients;
     sum.parked_pulls += lane->parked_pulls;
     sum.unread_bytes += lane->unread_bytes;
@@ -62,6 +65,10 @@ void WriteCounts(const server::LaneCounts& counts, Exposition& page) {
   page.Counter({"stalled_clients_total", "Connections that were closed for not reading."},
                counts.clients_dropped);
   page.Counter({"copy_sent_bytes_total", "Rows sent to new replicas."}, counts.copy_bytes);
+  page.Counter({"rows_moved_in_total", "Rows that requests to arcs led here read from disk."},
+               counts.rows_moved_in);
+  page.Counter({"rows_moved_out_total", "Rows of arcs led here that moved out of memory."},
+               counts.rows_moved_out);
 }
 
 void WriteTable(const std::string& name, const LaneStats::Table& table, Exposition& page) {
@@ -116,10 +123,13 @@ void ServerSubject::Write(Exposition& page) const {
              InSeconds(sum.lag));
   page.Gauge({"disk_wait_seconds", "For how long writes have been under way with none finishing."},
              InSeconds(sum.disk_wait));
+  page.Gauge({"cold_rows", "The rows of this server's replicas that are on disk only."},
+             sum.cold_rows);
   if (memory_limit_ == 0) return;
   page.Gauge({"memory_limit_bytes", "The --memory-limit, given or found."}, memory_limit_);
-  page.Gauge({"memory_free_bytes", "How much rows may still grow. At 0 or less, none are added."},
-             sum.free_bytes);
+  page.Gauge(
+      {"memory_free_bytes", "How much rows may still grow. At 0 or less, rows move to disk."},
+      sum.free_bytes);
 }
 
 }  // namespace cr::cli

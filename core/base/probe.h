@@ -46,6 +46,14 @@ enum class Probe : std::uint8_t {
   kUpdatesHeldBack,
   kForeignMapRefused,
   kHeadInDoubt,
+  kRowMovedOut,
+  kRowMovedIn,
+  kRowsFetched,
+  kColdRowsCopied,
+  kColdRowErased,
+  kMissedDeltasReplayed,
+  kMissedDeltasRead,
+  kCheckpointOfChanges,
   kArcStartedEmpty,
 };
 
@@ -84,6 +92,14 @@ inline constexpr std::array<std::string_view, Raw(Probe::kArcStartedEmpty) + 1> 
     "updates held back from a revived chain",
     "map of an unknown manager refused",
     "pull refused by a head that is cut off",
+    "row moved to disk",
+    "row moved into memory",
+    "cold rows fetched for a request",
+    "cold rows copied to a joiner",
+    "cold row erased",
+    "missed deltas replayed",
+    "missed deltas read from disk",
+    "checkpoint of changes only",
     "arc started empty",
 };
 

@@ -57,6 +57,8 @@ struct LaneCounts {
   std::uint64_t resends = 0;
   std::uint64_t clients_dropped = 0;
   std::uint64_t copy_bytes = 0;
+  std::uint64_t rows_moved_in = 0;
+  std::uint64_t rows_moved_out = 0;
 };
 
 struct LaneStats {
@@ -74,6 +76,7 @@ struct LaneStats {
 
   LaneCounts counts;
   std::map<std::string, Table> tables;  // The published tables, by name.
+  std::uint64_t cold_rows = 0;
   std::uint64_t clients = 0;
   std::uint64_t parked_pulls = 0;
   std::uint64_t unread_bytes = 0;

@@ -319,6 +319,7 @@ Status Requests::OnQuery(ConnectionId connection, const Frame& frame) {
   if (ArcState* state = sink_.LedState(arc)) BindRuns(read.runs, *state, map_);
   if (scan.first() > scan.last() || !Decode(scan.after(), read.after)) return Malformed("scan");
   read.since = scan.since();
+  read.scan_id = scan.id();
   if (frame.read_only) NeverPark(read);
   SubmitRead(arc, std::move(read));
   return Ok();

@@ -109,6 +109,7 @@ struct Read : PullFields {
   std::span<TableRun> runs;
   std::shared_ptr<const void> memory;  // This keeps `runs` and their keys alive.
   std::optional<KeyRange> scan;
+  std::uint64_t scan_id = 0;
   std::uint32_t since = 0;  // If not 0, a scan gives the changes since this export.
   std::optional<CapturePage> capture;
   std::size_t answer_bytes = 0;  // This is exact for a pull, and otherwise an estimate.

@@ -2,30 +2,34 @@
 
 #include <utility>
 
+#include "core/base/limits.h"
 #include "core/base/probe.h"
 
 namespace cr::server {
 namespace {
 
-const Origin& OriginOf(const std::variant<Write, Read>& slice) {
-  return std::visit([](const auto& either) -> const Origin& { return either.origin; }, slice);
-}
+// Buffers take a member over its limit for moments, which must cost no snapshot and no token.
+constexpr Duration kOverLimitMax = std::chrono::seconds(10);
 
 }  // namespace
 
-Head::Head(ArcId arc, ArcState& state, replication::Replica& replica, const Shared& shared)
+Head::Head(ArcId arc, ArcState& state, replication::Replica& replica, const Shared& shared,
+           ColdReader::Wake wake)
     : state_(state),
       replica_(replica),
       map_(shared.map),
       replies_(shared.replies),
       commits_(replica, replies_),
-      reader_(state, map_, replies_, shared.counters, commits_),
-      captures_(state, map_, shared.tuning.page_bytes),
-      retention_(arc, state, map_, captures_, shared.tuning.tombstones_min),
+      fetcher_(state, map_, shared.cold_reader, shared.counters, std::move(wake)),
+      fetch_queue_(state, map_, fetcher_),
+      spiller_(state, map_, shared.tuning, shared.counters),
+      reader_(state, map_, replies_, shared.counters, commits_, fetcher_),
+      captures_(state, map_, replies_, commits_, fetcher_, shared.tuning.page_bytes),
+      retention_(arc, state, map_, captures_, fetcher_, shared.tuning),
       row_writer_(state, captures_, retention_),
       applier_(state, map_, row_writer_, commits_, reader_, shared.counters, shared.overflowed),
-      rounds_(state, map_, replies_, applier_),
-      admission_(state, map_, shared.memory, replica),
+      rounds_(state, map_, replies_, applier_, fetcher_),
+      admission_(state, map_, shared.memory, replica, spiller_),
       order_(arc, rounds_, reader_, replies_, shared.missing_pushes),
       verifications_(replica, replies_) {}
 
@@ -34,8 +38,12 @@ void Head::OnWrite(Write write) {
     Reached(Probe::kSliceWhileFetching);
     OwnRuns(write);
     deferred_.emplace_back(std::move(write));
-    return;
+  } else if (fetch_queue_.Pass(write)) {
+    RunWrite(std::move(write));
   }
+}
+
+void Head::RunWrite(Write write) {
   const bool sequential = write.sequential_table != TableId{};
   const TableSpec* spec = sequential ? map_.Find(write.sequential_table) : nullptr;
   if (sequential && spec == nullptr) return replies_.Refuse(write.origin, TableDropped());
@@ -70,19 +78,13 @@ void Head::OnRead(Read read) {
   if (!serving_) {
     OwnRuns(read);
     deferred_.emplace_back(std::move(read));
-  } else if (read.capture) {
-    ServeCapturePage(std::move(read));
-  } else {
-    reader_.OnRead(std::move(read));
+  } else if (fetch_queue_.Pass(read)) {
+    RunRead(std::move(read));
   }
 }
 
-void Head::ServeCapturePage(Read read) {
-  if (commits_.ReserveAnswer(read.origin, read.answer_bytes) == Admission::kRetryLater) {
-    return replies_.Resend(read.origin);
-  }
-  std::optional<Outcome> page = captures_.NextPage(read);
-  page ? commits_.Hold(*std::move(page)) : replies_.Resend(read.origin);
+void Head::RunRead(Read read) {
+  read.capture ? captures_.OnRead(std::move(read)) : reader_.OnRead(std::move(read));
 }
 
 void Head::OnVerify(const Origin& origin) {
@@ -95,48 +97,71 @@ void Head::OnVerified(std::uint64_t number, std::span<const replication::Digest>
 
 void Head::OnMapChanged(std::span<const SessionId> ended) {
   if (!serving_) return;
-  retention_.ForgetDroppedTables();
-  admission_.ForgetDroppedTables();
+  retention_.OnMapChanged();
+  admission_.OnMapChanged();
   for (const SessionId session : ended) state_.DropSession(session);
   rounds_.OnMapChanged();
   reader_.RetryAll();
 }
 
 void Head::OnClientGone(ConnectionId connection) {
+  fetch_queue_.OnClientGone(connection);
   captures_.OnClientGone(connection);
   reader_.OnClientGone(connection);
   rounds_.OnClientGone(connection);
   commits_.OnClientGone(connection);
   // While the replica cannot fetch, each reconnection would otherwise add another set of slices.
   std::erase_if(deferred_,
-                [&](const Slice& slice) { return OriginOf(slice).connection == connection; });
+                [&](const AnySlice& slice) { return OriginOf(slice).connection == connection; });
 }
 
-void Head::OnTick(Duration elapsed) {
+bool Head::ChainKeepsUp() const { return commits_.lag() < kPingInterval; }
+
+void Head::OnTick(Duration elapsed, bool digesting) {
   admission_.OnTick(elapsed);
   commits_.OnTick(elapsed);
   if (serving_) {
     const std::int64_t free_bytes = admission_.ChainFreeBytes();
-    captures_.OnTick(elapsed, /*over_limit=*/free_bytes < 0);
-    retention_.OnTick(elapsed, free_bytes);
+    stuck_over_limit_ =
+        free_bytes < 0 && spiller_.MovableBytes() == 0 ? stuck_over_limit_ + elapsed : Duration{};
+    const bool out_of_memory = stuck_over_limit_ >= kOverLimitMax;
+    spiller_.OnTick(elapsed, free_bytes, ChainKeepsUp());
+    captures_.OnTick(elapsed, out_of_memory);
+    retention_.OnTick(elapsed, out_of_memory, ChainKeepsUp());
   }
-  reader_.OnTick();
+  fetch_queue_.OnTick();
+  reader_.OnTick(elapsed);
   rounds_.OnTick();
-  verifications_.OnTick();
+  verifications_.OnTick(digesting);
 }
 
 void Head::BeforeCut() {
-  if (serving_ || !replica_.serving()) return;
+  if (!serving_ && replica_.serving()) BeginServing();
+  if (!serving_) return;
+  if (fetcher_.TakeWakeUp()) ResumeAfterFetch();
+  spiller_.EndTurn(admission_.ChainFreeBytes());
+}
+
+void Head::ResumeAfterFetch() {
+  // Reads that were parked are older than any slice in the queue.
+  reader_.RetryFetching();
+  rounds_.RetryFetching();
+  captures_.RetryFetching();
+  fetch_queue_.Resume([this](AnySlice slice) {
+    if (Write* write = std::get_if<Write>(&slice)) return RunWrite(std::move(*write));
+    RunRead(std::move(std::get<Read>(slice)));
+  });
+  retention_.Resume(ChainKeepsUp());
+}
+
+void Head::BeginServing() {
   serving_ = true;
   std::vector<SessionId> ended = state_.Sessions();
   std::erase_if(ended, [&](SessionId session) { return map_.Find(session) != nullptr; });
   OnMapChanged(ended);
-  for (Slice& slice : std::exchange(deferred_, {})) {
-    std::visit([&](auto& either) { BindRuns(either.runs, state_, map_); }, slice);
+  for (AnySlice& slice : std::exchange(deferred_, {})) {
+    Rebind(slice, state_, map_);
     if (Write* write = std::get_if<Write>(&slice)) {
-      for (TableRun& run : write->runs) {
-        if (run.spec == nullptr) write->Refuse(run, TableDropped());
-      }
       OnWrite(std::move(*write));
     } else {
       OnRead(std::move(std::get<Read>(slice)));
@@ -151,10 +176,12 @@ void Head::AfterCommit() {
 
 void Head::Resign() {
   commits_.RedirectAll();
+  fetch_queue_.RedirectAll(replies_);
+  captures_.RedirectAll();
   rounds_.RedirectAll();
   reader_.RedirectAll();
   verifications_.RedirectAll();
-  for (const Slice& slice : std::exchange(deferred_, {})) replies_.NotHead(OriginOf(slice));
+  for (const AnySlice& slice : std::exchange(deferred_, {})) replies_.NotHead(OriginOf(slice));
 }
 
 }  // namespace cr::server

@@ -2,7 +2,6 @@
 
 #include <set>
 #include <span>
-#include <variant>
 #include <vector>
 
 #include "replication/replica.h"
@@ -10,6 +9,8 @@
 #include "server/frontend/replies.h"
 #include "server/head/admission/write_admission.h"
 #include "server/head/captures.h"
+#include "server/head/cold/fetch_queue.h"
+#include "server/head/cold/spiller.h"
 #include "server/head/retention.h"
 #include "server/head/rounds.h"
 #include "server/head/row_writer.h"
@@ -25,8 +26,9 @@ namespace cr::server {
 // Serves clients' slices on one arc, for as long as this server leads the arc's chain. The head
 // owns one object for each job, and passes slices and events to them.
 //
-// A write goes through WriteOrder, WriteAdmission, Rounds (in a sequential table) and WriteApplier.
-// A read goes to the Reader. The answers of both wait in the CommitQueue.
+// Every slice first passes the FetchQueue. A write then goes through WriteOrder, WriteAdmission,
+// Rounds (in a sequential table) and WriteApplier. A read goes to the Reader. The answers of both
+// wait in the CommitQueue.
 class Head {
  public:
   // The objects that all heads of a lane share. They must outlive the head.
@@ -38,9 +40,12 @@ class Head {
     LaneMemory& memory;
     OverflowCounts& overflowed;
     std::set<ArcId>& missing_pushes;  // The arcs that lack a push which was once acknowledged.
+    ColdReader& cold_reader;
   };
 
-  Head(ArcId arc, ArcState& state, replication::Replica& replica, const Shared& shared);
+  // `wake` must give the arc a turn, and must stay usable after the head has gone.
+  Head(ArcId arc, ArcState& state, replication::Replica& replica, const Shared& shared,
+       ColdReader::Wake wake);
 
   // Slices must have passed the checks of Requests.
   void OnWrite(Write write);
@@ -51,10 +56,11 @@ class Head {
   // Call this after a change to tables, sessions or groups, with the sessions that have ended.
   void OnMapChanged(std::span<const SessionId> ended);
   void OnClientGone(ConnectionId connection);
-  void OnTick(Duration elapsed);
+  // `digesting` says that this member is still reading its disk for a `verify`.
+  void OnTick(Duration elapsed, bool digesting = false);
 
-  // Call these before and after Replica::EndTurn. The first serves the slices that arrived while
-  // the replica was fetching, and the second sends the answers that have committed.
+  // Call these before and after Replica::EndTurn. The first serves the slices that waited for the
+  // replica or for the disk, and moves rows out. The second sends the answers that have committed.
   void BeforeCut();
   void AfterCommit();
 
@@ -66,9 +72,12 @@ class Head {
   const CommitQueue& commits() const { return commits_; }
 
  private:
-  using Slice = std::variant<Write, Read>;
-
-  void ServeCapturePage(Read read);
+  // The slice's rows must be in memory.
+  void RunWrite(Write write);
+  void RunRead(Read read);
+  void BeginServing();
+  void ResumeAfterFetch();
+  bool ChainKeepsUp() const;
 
   ArcState& state_;
   const replication::Replica& replica_;
@@ -77,6 +86,9 @@ class Head {
 
   // Each of these may refer to those declared before it.
   CommitQueue commits_;
+  RowFetcher fetcher_;
+  FetchQueue fetch_queue_;
+  Spiller spiller_;
   Reader reader_;
   Captures captures_;
   Retention retention_;
@@ -90,7 +102,9 @@ class Head {
   // A new head defers all slices until its replica has fetched every committed delta. Serving
   // earlier could apply a retry twice, or show rows that lack an acknowledged push.
   bool serving_ = false;
-  std::vector<Slice> deferred_;
+  std::vector<AnySlice> deferred_;
+  // How long some member has been over its limit while the arc has had no row to move out.
+  Duration stuck_over_limit_{};
 };
 
 }  // namespace cr::server

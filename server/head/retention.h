@@ -4,6 +4,7 @@
 
 #include "server/head/captures.h"
 #include "server/head/table_retention.h"
+#include "server/state/tuning.h"
 
 namespace cr::server {
 
@@ -11,10 +12,14 @@ namespace cr::server {
 // erases rows, and its erasures travel in deltas, so replicas cannot disagree on what has expired.
 class Retention {
  public:
-  // `tombstones_min` is for a table on all arcs together.
   Retention(ArcId arc, ArcState& state, const ClusterMap& map, Captures& captures,
-            std::size_t tombstones_min)
-      : arc_(arc), state_(state), map_(map), captures_(captures), tombstones_min_(tombstones_min) {}
+            RowFetcher& fetcher, const Tuning& tuning)
+      : arc_(arc),
+        state_(state),
+        map_(map),
+        captures_(captures),
+        fetcher_(fetcher),
+        tuning_(tuning) {}
 
   // Report each change to a table to ForTable() if the table NeedsStamps, and otherwise to
   // OnUnstampedChange. An incremental export would silently miss a change that went to neither.
@@ -23,16 +28,20 @@ class Retention {
     TableRetention::OnUnstampedChange(state_, shard, spec);
   }
 
-  // `free_bytes` is the least free memory in the chain.
-  void OnTick(Duration elapsed, std::int64_t free_bytes);
-  void ForgetDroppedTables();
+  // `out_of_memory` says that some member is over its limit, and that no row is left to move out.
+  void OnTick(Duration elapsed, bool out_of_memory, bool chain_keeps_up);
+  // Call this after a wake-up of the fetcher.
+  void Resume(bool chain_keeps_up);
+  // Forgets the tables that were dropped, or whose retention has changed.
+  void OnMapChanged();
 
  private:
   const ArcId arc_;
   ArcState& state_;
   const ClusterMap& map_;
   Captures& captures_;
-  const std::size_t tombstones_min_;
+  RowFetcher& fetcher_;
+  const Tuning& tuning_;
   std::map<TableId, TableRetention> tables_;
 };
 

@@ -47,7 +47,7 @@ std::optional<Blocker> RoundSlots::BlockerOf(const Slot& slot, const GroupInfo& 
 }
 
 std::optional<Round> RoundSlots::TakeReady(const ArcState& state, const Shard& shard,
-                                           const ClusterMap& map) {
+                                           const ClusterMap& map, BringIn bring_in) {
   // The slots of one round share a blocker, so it is looked for once for consecutive ones.
   std::optional<RangeIteration> checked;
   std::optional<Blocker> blocker;
@@ -59,6 +59,18 @@ std::optional<Round> RoundSlots::TakeReady(const ArcState& state, const Shard& s
     if (blocker) {
       slot.wait.SetBlocker(*blocker);
       continue;
+    }
+    std::vector<TableRun> runs;
+    for (const WorkerInfo& worker : group->workers) {
+      const Slot* part = SlotEnding(worker.session, *checked);
+      if (part == nullptr || shard.summary.cold_rows == 0) continue;
+      for (const Write& write : part->writes) {
+        runs.insert(runs.end(), write.runs.begin(), write.runs.end());
+      }
+    }
+    if (!bring_in(runs)) {
+      slot.wait.SetBlocker({});
+      return std::nullopt;
     }
     Round round;
     for (const WorkerInfo& worker : group->workers) {
@@ -72,7 +84,7 @@ std::optional<Round> RoundSlots::TakeReady(const ArcState& state, const Shard& s
 
 void RoundSlots::OnTick() {
   for (auto& [session, slot] : slots_) {
-    if (slot.ends() && slot.wait.Tick())
+    if (slot.ends() && slot.wait.blocker() != Blocker{} && slot.wait.Tick())
       replies_.Waiting(slot.writes.back().origin, slot.wait.blocker());
   }
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <map>
 #include <optional>
 #include <vector>
@@ -26,8 +28,11 @@ class RoundSlots {
   // Empties the session's slot, and answers its slices with RESEND.
   void SendBack(SessionId session);
 
-  // Removes and returns a round that no rank can add to any more, if there is one.
-  std::optional<Round> TakeReady(const ArcState& state, const Shard& shard, const ClusterMap& map);
+  // Removes and returns a round that no rank can add to any more, if there is one, and if
+  // `bring_in` says that the rows of its runs are in memory.
+  using BringIn = absl::FunctionRef<bool(std::span<const TableRun>)>;
+  std::optional<Round> TakeReady(const ArcState& state, const Shard& shard, const ClusterMap& map,
+                                 BringIn bring_in);
 
   // Empties each slot whose last slice satisfies `drop`, and calls `answer` for all its slices.
   template <typename Drop, typename Answer>

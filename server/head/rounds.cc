@@ -31,8 +31,22 @@ void Rounds::OnWrite(Write write, const TableSpec& spec, Shard& shard) {
 }
 
 void Rounds::ApplyReadyRounds(RoundSlots& slots, const TableSpec& spec, Shard& shard) {
-  while (std::optional<Round> round = slots.TakeReady(state_, shard, map_)) {
+  auto waiting = fetches_.extract(shard.table);
+  RowFetcher::Fetch fetch = waiting ? std::move(waiting.mapped()) : nullptr;
+  const auto bring_in = [&](std::span<const TableRun> runs) {
+    if (fetcher_.MoveIn(runs, fetch)) return true;
+    fetches_[shard.table] = fetch;
+    return false;
+  };
+  while (std::optional<Round> round = slots.TakeReady(state_, shard, map_, bring_in)) {
     applier_.ApplyRound(*std::move(round), spec, shard);
+  }
+}
+
+void Rounds::RetryFetching() {
+  for (auto& [table, slots] : tables_) {
+    if (!fetches_.contains(table)) continue;
+    ApplyReadyRounds(slots, *map_.Find(table), state_.Open(table, map_));
   }
 }
 
@@ -46,6 +60,7 @@ void Rounds::OnMapChanged() {
           replies_.Refuse(origin, dropped ? TableDropped() : SessionEnded());
         });
     if (dropped) {
+      fetches_.erase(entry->first);
       entry = tables_.erase(entry);
       continue;
     }

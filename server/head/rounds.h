@@ -11,8 +11,9 @@ namespace cr::server {
 // can add to its iteration, and then all the slots of that iteration are applied as one update.
 class Rounds {
  public:
-  Rounds(ArcState& state, const ClusterMap& map, Replies& replies, WriteApplier& applier)
-      : state_(state), map_(map), replies_(replies), applier_(applier) {}
+  Rounds(ArcState& state, const ClusterMap& map, Replies& replies, WriteApplier& applier,
+         RowFetcher& fetcher)
+      : state_(state), map_(map), replies_(replies), applier_(applier), fetcher_(fetcher) {}
 
   // Whether the predecessor of `write` is the last slice in its session's slot.
   bool ContinuesSlot(const Write& write) const;
@@ -21,6 +22,8 @@ class Rounds {
 
   // Refuses the slots of dropped tables and ended sessions, and applies the rounds that are ready.
   void OnMapChanged();
+  // Call this after a wake-up of the fetcher.
+  void RetryFetching();
   void OnClientGone(ConnectionId connection);
   void OnTick();
   // Answers every waiting slice with NOT_HEAD.
@@ -33,7 +36,9 @@ class Rounds {
   const ClusterMap& map_;
   Replies& replies_;
   WriteApplier& applier_;
+  RowFetcher& fetcher_;
   std::map<TableId, RoundSlots> tables_;
+  std::map<TableId, RowFetcher::Fetch> fetches_;  // Of the rounds that wait only for cold rows.
 };
 
 }  // namespace cr::server

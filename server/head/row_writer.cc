@@ -1,6 +1,7 @@
 #include "server/head/row_writer.h"
 
 #include "server/head/full_rows.h"
+#include "server/state/row_moves.h"
 #include "server/updaters/plugins.h"
 
 namespace cr::server {
@@ -32,7 +33,7 @@ Result<std::vector<Key>> RowWriter::Apply(WriteKind kind, const TableRun& run) {
   }
   const bool update = kind == WriteKind::kUpdate;
   Rows& rows = *run.shard->rows;
-  return WriteRows(*run.spec, *run.shard, {&run.keys, 1}, update, [&] {
+  return WriteRows(*run.spec, *run.shard, {&run.keys, 1}, run.hints, update, [&] {
     if (update) return rows.Update(run.keys, run.values.data(), run.hints);
     if (kind == WriteKind::kSet) {
       rows.Set(run.keys, run.values.data());
@@ -48,14 +49,16 @@ Result<std::vector<Key>> RowWriter::Apply(const Round& round, const TableSpec& s
   for (const std::vector<Write>& rank : round) {
     for (const Write& write : rank) parts.push_back(write.keys());
   }
-  return WriteRows(spec, shard, parts, /*runs_updater=*/true,
+  // Every ring and every timing gives a round the same iteration, and so the same rounding.
+  shard.rows->SeedRounding(round[0].back().ends->iteration);
+  return WriteRows(spec, shard, parts, {}, /*runs_updater=*/true,
                    [&] { return UpdateWithSum(round, spec, *shard.rows); });
 }
 
 template <typename Change>
 Result<std::vector<Key>> RowWriter::WriteRows(const TableSpec& spec, Shard& shard,
-                                              std::span<const Keys> parts, bool runs_updater,
-                                              Change change) {
+                                              std::span<const Keys> parts, RowHints hints,
+                                              bool runs_updater, Change change) {
   Rows& rows = *shard.rows;
   state_.NoteChange(shard);
   for (const Keys& keys : parts) captures_.BeforeWrite(shard.table, rows, keys);
@@ -66,11 +69,13 @@ Result<std::vector<Key>> RowWriter::WriteRows(const TableSpec& spec, Shard& shar
 
   TableRetention& retention = retention_.ForTable(shard.table, spec, shard);
   for (const Keys& keys : parts) {
+    retention.MarkWritten(spec, keys, hints);
+    if (!spec.retention.erases()) continue;
     // Only stored rows get stamps, and a new row that would have overflowed was never made.
-    if (overflowed->empty() && !keys.list.empty()) {
-      retention.OnWritten(spec, keys.list);
+    if (overflowed->empty()) {
+      retention.StampWritten(spec, keys.list);
     } else {
-      retention.OnWritten(spec, FullRows::StoredKeys(rows, keys));
+      retention.StampWritten(spec, FullRows::StoredKeys(rows, keys));
     }
   }
   return overflowed;
@@ -81,13 +86,14 @@ void RowWriter::Erase(const TableSpec& spec, Shard& shard, Keys keys) {
   captures_.BeforeWrite(shard.table, *shard.rows, keys);
   if (!NeedsStamps(spec)) {
     retention_.OnUnstampedChange(spec, shard);
-    return shard.rows->Erase(keys);
+    return EraseRows(state_, shard, keys);
   }
-  const std::vector<Key> stored = FullRows::StoredKeys(*shard.rows, keys);
-  shard.rows->Erase(keys);
   TableRetention& retention = retention_.ForTable(shard.table, spec, shard);
+  const std::vector<Key> stored =
+      spec.dense() ? std::vector<Key>() : FullRows::StoredKeys(*shard.rows, keys);
+  EraseRows(state_, shard, keys);
   // Erasing a row of a dense table only resets it, which counts as a write.
-  spec.dense() ? retention.OnWritten(spec, stored) : retention.OnErased(spec, stored);
+  spec.dense() ? retention.MarkWritten(spec, keys, {}) : retention.OnErased(spec, stored);
 }
 
 }  // namespace cr::server

@@ -22,10 +22,12 @@ class RowWriter {
   Result<std::vector<Key>> Apply(const Round& round, const TableSpec& spec, Shard& shard);
 
  private:
-  // `change` writes the rows of `parts`, and returns the keys that overflowed.
+  // `change` writes the rows of `parts`, and returns the keys that overflowed. Only a single part
+  // may have hints.
   template <typename Change>
   Result<std::vector<Key>> WriteRows(const TableSpec& spec, Shard& shard,
-                                     std::span<const Keys> parts, bool runs_updater, Change change);
+                                     std::span<const Keys> parts, RowHints hints, bool runs_updater,
+                                     Change change);
   void Erase(const TableSpec& spec, Shard& shard, Keys keys);
 
   ArcState& state_;

@@ -1,7 +1,6 @@
 #include "server/head/table_retention.h"
 
 #include <algorithm>
-#include <functional>
 
 #include "core/base/limits.h"
 #include "core/base/probe.h"
@@ -21,29 +20,34 @@ Duration ExpiryDelayMax(const TableSpec& spec) {
 }
 
 // Records that changes since `last_export`, and since all earlier exports, may have no stamp.
-void MarkChangesForgotten(ArcState& state, Shard& shard, std::uint64_t last_export) {
+void MarkChangesForgotten(ArcState& state, Shard& shard, const TableSpec& spec,
+                          std::uint64_t last_export) {
   Stamps& stamps = state.StampsOf(shard);
   if (stamps.summary().forgotten >= last_export) return;
   stamps.SetSummary({stamps.summary().clock, last_export});
+  shard.DropUselessMarks(spec);
   state.NoteChange(shard);
 }
 
 }  // namespace
 
 void TableRetention::OnUnstampedChange(ArcState& state, Shard& shard, const TableSpec& spec) {
-  if (spec.exports.last != 0) MarkChangesForgotten(state, shard, spec.exports.last);
+  if (spec.exports.last != 0) MarkChangesForgotten(state, shard, spec, spec.exports.last);
 }
 
-TableRetention::TableRetention(ArcState& state, Shard& shard, const Bounds& bounds,
-                               BeforeErase before_erase)
+TableRetention::TableRetention(ArcState& state, Shard& shard, const TableSpec& spec,
+                               const Bounds& bounds, RowFetcher& fetcher, BeforeErase before_erase)
     : state_(state),
       shard_(shard),
       rows_(*shard.rows),
       stamps_(state.StampsOf(shard)),
+      retention_(spec.retention),
+      erasing_round_(spec.erasing_round),
       bounds_(bounds),
+      fetcher_(fetcher),
       before_erase_(std::move(before_erase)),
       now_(stamps_.summary().clock),
-      stamps_peak_(stamps_.size()) {}
+      cap_(shard, fetcher, bounds.rows_max, bounds.page_bytes) {}
 
 std::uint64_t TableRetention::FirstTrackedExport(const TableSpec& spec) const {
   if (!spec.exports.tracks()) return UINT64_MAX;
@@ -58,20 +62,15 @@ Duration TableRetention::AdvanceClock() {
   return time;
 }
 
-void TableRetention::OnWritten(const TableSpec& spec, std::span<const Key> keys) {
-  if (keys.empty() || !(spec.retention.erases() || RecordsChanges(spec))) return;
-  stamps_.Put(keys, {AdvanceClock(), spec.exports.last});
-  rows_peak_ = std::max(rows_peak_, rows_.RowCount());
-  if (spec.retention.max_rows != 0) {
-    write_counts_.Add(spec, keys, rows_.RowCount(), bounds_.rows_max);
-    Evict(spec);
-  }
-  // When memory is full, a row that reuses an erased row's memory also displaces a tombstone, or
-  // the stamps would keep growing.
-  if (memory_full_ && stamps_.size() > stamps_peak_ && stamps_.size() > rows_.RowCount()) {
-    TrimTombstones(stamps_.size() - rows_.RowCount() - 1);
-  }
-  stamps_peak_ = std::max(stamps_peak_, stamps_.size());
+void TableRetention::MarkWritten(const TableSpec& spec, Keys keys, RowHints hints) {
+  if (RecordsChanges(spec)) rows_.Mark(keys, MarkOfExport(spec.exports.last), hints);
+}
+
+void TableRetention::StampWritten(const TableSpec& spec, std::span<const Key> keys) {
+  if (keys.empty()) return;
+  stamps_.Put(keys, {AdvanceClock()});
+  if (retention_.max_rows != 0) cap_.OnWritten(spec, keys);
+  Evict(spec);
 }
 
 void TableRetention::OnErased(const TableSpec& spec, std::span<const Key> keys) {
@@ -79,54 +78,30 @@ void TableRetention::OnErased(const TableSpec& spec, std::span<const Key> keys) 
   rows_peak_ = std::max(rows_peak_, rows_.RowCount() + keys.size());
   const Duration time = AdvanceClock();
   if (!RecordsChanges(spec)) {
-    MarkChangesForgotten(state_, shard_, spec.exports.last);
+    MarkChangesForgotten(state_, shard_, spec, spec.exports.last);
     return stamps_.Remove(keys);
   }
   stamps_.Put(keys, {time, spec.exports.last, true});
-  // An arc keeps about as many tombstones as it has had rows.
+  // An arc keeps about as many tombstones as it has had rows in memory.
   TrimTombstones(std::max(bounds_.tombstones_min, rows_peak_));
 }
 
 void TableRetention::Erase(const TableSpec& spec, std::span<const Key> keys) {
   if (keys.empty()) return;
   before_erase_(Keys::List(keys));
-  rows_.Erase(Keys::List(keys));
+  EraseRows(state_, shard_, Keys::List(keys));
   OnErased(spec, keys);
 }
 
 void TableRetention::Evict(const TableSpec& spec) {
-  while (rows_.RowCount() > bounds_.rows_max) {
-    const std::size_t excess = rows_.RowCount() - bounds_.rows_max;
-    // FindOldest visits all stamps, so each call collects candidates for many evictions.
-    if (oldest_.empty()) FindOldest(excess + bounds_.rows_max / 8);
-    if (oldest_.empty()) return;
-    std::vector<Key> victims;
-    for (; !oldest_.empty() && victims.size() < excess; oldest_.pop_back()) {
-      const auto [time, key] = oldest_.back();
-      const std::optional<Stamp> stamp = stamps_.Find(key);
-      if (stamp && stamp->time == time && !stamp->erased) victims.push_back(key);
-    }
-    Reached(Probe::kRowEvicted);
-    Erase(spec, victims);
-  }
-}
-
-void TableRetention::FindOldest(std::size_t count) {
-  std::vector<std::pair<Duration, Key>> all;
-  stamps_.VisitAll([&](Key key, const Stamp& stamp) {
-    if (!stamp.erased) all.emplace_back(stamp.time, key);
-  });
-  write_counts_.Spare(all, bounds_.rows_max);
-  const auto end = all.begin() + static_cast<std::ptrdiff_t>(std::min(count, all.size()));
-  std::nth_element(all.begin(), end, all.end());
-  std::sort(all.begin(), end, std::greater());
-  oldest_.assign(all.begin(), end);
+  if (retention_.max_rows == 0 || lacks_stamps()) return;
+  cap_.Enforce([&](std::span<const Key> keys) { Erase(spec, keys); });
 }
 
 // With more than `bound` tombstones, this drops those of the oldest exports. If nobody exports any
 // more, that drops them all, and the table makes no new ones.
 void TableRetention::TrimTombstones(std::uint64_t bound) {
-  if (stamps_.size() <= rows_.RowCount() + bound) return;
+  if (stamps_.size() <= (retention_.erases() ? rows_.RowCount() : 0) + bound) return;
   std::vector<std::pair<std::uint32_t, Key>> tombstones;
   stamps_.VisitAll([&](Key key, const Stamp& stamp) {
     if (stamp.erased) tombstones.emplace_back(stamp.last_export, key);
@@ -146,15 +121,70 @@ void TableRetention::TrimTombstones(std::uint64_t bound) {
 }
 
 void TableRetention::ForgetChanges(const TableSpec& spec) {
-  if (RecordsChanges(spec)) MarkChangesForgotten(state_, shard_, spec.exports.last);
+  if (RecordsChanges(spec)) MarkChangesForgotten(state_, shard_, spec, spec.exports.last);
 }
 
-void TableRetention::OnTick(const TableSpec& spec, Duration elapsed, bool memory_full) {
+void TableRetention::OnTick(const TableSpec& spec, Duration elapsed, bool chain_keeps_up) {
   now_ += elapsed;
-  memory_full_ = memory_full;
-  const bool expires = spec.retention.ttl != Duration{} && rows_.RowCount() > 0;
+  if (!spec.exports.tracks() && rows_.HasMarks()) {
+    MarkChangesForgotten(state_, shard_, spec, spec.exports.last);
+  }
+  if (lacks_stamps()) return StampNextRows();
+  const bool expires = retention_.ttl != Duration{} && shard_.RowCount() > 0;
   if (expires && now_ - stamps_.summary().clock >= ExpiryDelayMax(spec) / 5) AdvanceClock();
+  SweepStamps(spec);
+  if (shard_.summary.cold_rows != 0 && !cold_sweep_.running() &&
+      ExpiredBefore() > shard_.summary.stamped_from &&
+      (cold_cutoff_ == Duration{} || ExpiredBefore() - cold_cutoff_ >= ExpiryDelayMax(spec) / 3)) {
+    cold_cutoff_ = ExpiredBefore();
+    cold_sweep_.Start();
+  }
+  Resume(spec, chain_keeps_up);
+}
 
+void TableRetention::Resume(const TableSpec& spec, bool chain_keeps_up) {
+  chain_keeps_up ? ExpireColdRows(spec) : cold_sweep_.Pause();
+  Evict(spec);
+}
+
+// The rows from before a table began to erase rows age from now on.
+void TableRetention::StampNextRows() {
+  if (!stamping_) {
+    stamping_.emplace();
+    const Duration time = AdvanceClock();
+    state_.ChangeSummary(shard_).stamped_from = time;
+  }
+  ByteWriter page;
+  if (!rows_.NextPage(*stamping_, bounds_.page_bytes, page)) {
+    state_.ChangeSummary(shard_).erasing_round = erasing_round_;
+    return;
+  }
+  const Duration from = shard_.summary.stamped_from;
+  for (const Key key : Rows::KeysIn(page.Finish().span())) {
+    const Stamp stamp = stamps_.Find(key).value_or(Stamp{});
+    if (stamp.erased || stamp.time < from) stamps_.Put({&key, 1}, {from, stamp.last_export});
+  }
+  state_.NoteChange(shard_);
+}
+
+// A stamp has the time of the tick before its write, so one tick is added: no row expires early.
+Duration TableRetention::ExpiredBefore() const {
+  return retention_.ttl == Duration{} ? Duration{} : now_ - retention_.ttl - kPingInterval;
+}
+
+void TableRetention::ExpireColdRows(const TableSpec& spec) {
+  if (!cold_sweep_.running()) return;
+  std::vector<Key> expired;
+  cold_sweep_.Step(shard_, cold_cutoff_, bounds_.page_bytes, fetcher_,
+                   [&](Key key, Duration, const ColdRecord& record) {
+                     if (MoveIn(state_, shard_, spec, key, record)) expired.push_back(key);
+                   });
+  if (!expired.empty()) Reached(Probe::kColdRowErased);
+  Erase(spec, expired);
+}
+
+void TableRetention::SweepStamps(const TableSpec& spec) {
+  const bool expires = retention_.ttl != Duration{} && rows_.RowCount() > 0;
   const Duration period = ExpiryDelayMax(spec) / 4;
   if (!sweep_ || (sweep_->done && now_ - sweep_->began >= period)) {
     if (!expires && swept_for_ == FirstTrackedExport(spec)) return;
@@ -171,9 +201,7 @@ void TableRetention::OnTick(const TableSpec& spec, Duration elapsed, bool memory
 }
 
 bool TableRetention::SweepPage(const TableSpec& spec) {
-  // A stamp has the time of the tick before its write, so one tick is added: no row expires early.
-  const Duration ttl = spec.retention.ttl;
-  const Duration expired_before = ttl == Duration{} ? Duration{} : now_ - ttl - kPingInterval;
+  const Duration expired_before = ExpiredBefore();
   const std::uint64_t first_tracked = FirstTrackedExport(spec);
   std::vector<Key> expired;
   std::vector<Key> obsolete;
@@ -188,7 +216,7 @@ bool TableRetention::SweepPage(const TableSpec& spec) {
     }
   });
   if (!obsolete.empty()) state_.NoteChange(shard_);
-  MarkChangesForgotten(state_, shard_, latest_obsolete);
+  MarkChangesForgotten(state_, shard_, spec, latest_obsolete);
   stamps_.Remove(obsolete);
   if (!expired.empty()) Reached(Probe::kRowExpired);
   Erase(spec, expired);

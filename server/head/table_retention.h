@@ -2,22 +2,21 @@
 
 #include <functional>
 #include <optional>
-#include <utility>
 #include <vector>
 
-#include "server/head/write_counts.h"
+#include "server/head/row_cap.h"
 #include "server/state/arc_state.h"
 
 namespace cr::server {
 
-// Whether the table's writes have to be stamped, for expiry, eviction or incremental exports.
+// Whether the table's writes have to be noted, for expiry, eviction or incremental exports.
 inline bool NeedsStamps(const TableSpec& spec) {
   return spec.retention.erases() || spec.exports.tracks();
 }
 
-// Maintains the stamps of one table at a head: stamps written rows, erases expired and excess rows,
-// and bounds the tombstones. All that matters is in the replicated stamps, so a new head can carry
-// on from those alone.
+// Maintains the stamps and marks of one table at a head: notes written rows, erases expired and
+// excess rows, and bounds the tombstones. All that matters is replicated, so a new head can carry
+// on. The object is replaced when the table's retention changes.
 class TableRetention {
  public:
   // This is called with the rows that are about to be erased.
@@ -26,19 +25,29 @@ class TableRetention {
   struct Bounds {
     std::uint64_t rows_max = 0;  // This arc's share of `max_rows`.
     std::uint64_t tombstones_min = 0;
+    std::size_t page_bytes = 0;
   };
 
   // Call this for each write or erasure in a table that does not need stamps.
   static void OnUnstampedChange(ArcState& state, Shard& shard, const TableSpec& spec);
 
-  TableRetention(ArcState& state, Shard& shard, const Bounds& bounds, BeforeErase before_erase);
+  TableRetention(ArcState& state, Shard& shard, const TableSpec& spec, const Bounds& bounds,
+                 RowFetcher& fetcher, BeforeErase before_erase);
+  bool IsFor(const TableSpec& spec) const {
+    return spec.retention == retention_ && spec.erasing_round == erasing_round_;
+  }
 
-  // Each of `keys` must have a row now.
-  void OnWritten(const TableSpec& spec, std::span<const Key> keys);
+  // Marks those of `keys` that have rows, if the table's changes are tracked.
+  void MarkWritten(const TableSpec& spec, Keys keys, RowHints hints);
+  // This is for a table that erases rows. Each of `keys` must have a row in memory now.
+  void StampWritten(const TableSpec& spec, std::span<const Key> keys);
   // Each of `keys` must have had a row until now.
   void OnErased(const TableSpec& spec, std::span<const Key> keys);
-  // `memory_full` says that some member of the chain has no memory to spare.
-  void OnTick(const TableSpec& spec, Duration elapsed, bool memory_full);
+
+  // Cold rows expire only while `chain_keeps_up`, or their erasures could pile up in memory.
+  void OnTick(const TableSpec& spec, Duration elapsed, bool chain_keeps_up);
+  // Call this after a wake-up of the fetcher.
+  void Resume(const TableSpec& spec, bool chain_keeps_up);
   // Stops tracking the changes since all exports so far, to save memory. Their tokens then fail.
   void ForgetChanges(const TableSpec& spec);
 
@@ -48,28 +57,34 @@ class TableRetention {
   bool RecordsChanges(const TableSpec& spec) const {
     return spec.exports.last >= FirstTrackedExport(spec);
   }
+  // No row is erased by age before every row has a stamp of this round.
+  bool lacks_stamps() const {
+    return retention_.erases() && shard_.summary.erasing_round != erasing_round_;
+  }
   Duration AdvanceClock();
   void Erase(const TableSpec& spec, std::span<const Key> keys);
   void Evict(const TableSpec& spec);
-  void FindOldest(std::size_t count);
   void TrimTombstones(std::uint64_t bound);
+  void StampNextRows();
+  Duration ExpiredBefore() const;
+  void SweepStamps(const TableSpec& spec);
   // Returns whether the sweep has more pages.
   bool SweepPage(const TableSpec& spec);
+  void ExpireColdRows(const TableSpec& spec);
 
   ArcState& state_;
   Shard& shard_;
   Rows& rows_;
   Stamps& stamps_;
+  const RetentionSpec retention_;
+  const std::uint32_t erasing_round_;
   const Bounds bounds_;
+  RowFetcher& fetcher_;
   const BeforeErase before_erase_;
   Duration now_;
-  std::uint64_t rows_peak_ = 0;
-  std::uint64_t stamps_peak_;
-  bool memory_full_ = false;
-
-  // The candidates for eviction that FindOldest last found, with the oldest at the back.
-  std::vector<std::pair<Duration, Key>> oldest_;
-  WriteCounts write_counts_;
+  std::uint64_t rows_peak_ = 0;  // Of the rows in memory.
+  RowCap cap_;
+  std::optional<Rows::Cursor> stamping_;
 
   // A pass over the stamps, spread over time.
   struct Sweep {
@@ -82,6 +97,9 @@ class TableRetention {
   };
   std::optional<Sweep> sweep_;
   std::uint64_t swept_for_ = 0;  // FirstTrackedExport() when the last sweep began.
+
+  AgeSearch cold_sweep_;
+  Duration cold_cutoff_{};  // That of the last sweep of the cold rows.
 };
 
 }  // namespace cr::server

@@ -20,9 +20,10 @@ void Verifications::OnVerified(std::uint64_t number, std::span<const replication
   if (auto entry = pending_.extract(number)) replies_.Verified(entry.mapped().origin, digests);
 }
 
-void Verifications::OnTick() {
+void Verifications::OnTick(bool digesting) {
   for (auto entry = pending_.begin(); entry != pending_.end();) {
-    if (++entry->second.ticks < kTicksMax) {
+    entry->second.ticks += digesting ? -3 : 1;
+    if (entry->second.ticks < kTicksMax) {
       ++entry;
       continue;
     }

@@ -18,7 +18,8 @@ class Verifications {
   // The replica must be serving.
   void Start(const Origin& origin);
   void OnVerified(std::uint64_t number, std::span<const replication::Digest> digests);
-  void OnTick();
+  // The others take about as long to read their disks as this member does, which extends the wait.
+  void OnTick(bool digesting);
   // Answers every waiting query with NOT_HEAD.
   void RedirectAll();
 

@@ -50,6 +50,7 @@ void FailIfOverflowed(Write& write, Keys keys, std::span<const Key> overflowed,
 void WriteApplier::ApplyWrite(Write write, Shard& shard) {
   for (const TableRun& run : write.runs) {
     if (run.keys.count == 0) continue;
+    run.shard->rows->SeedRounding(Raw(write.session) + Raw(write.sequence));
     Result<std::vector<Key>> overflowed = row_writer_.Apply(write.kind, run);
     if (!overflowed.ok()) {
       write.NoteFailure(overflowed.status());

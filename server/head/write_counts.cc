@@ -15,11 +15,10 @@ constexpr std::size_t kSketchBytesMin = 256 * kKiB;
 
 }  // namespace
 
-void WriteCounts::Add(const TableSpec& spec, std::span<const Key> keys, std::uint64_t rows,
-                      std::uint64_t rows_max) {
+void WriteCounts::Add(const TableSpec& spec, std::span<const Key> keys, std::uint64_t rows) {
   if (!sketch_) {
-    if (rows < rows_max / 2 || spec.updater.name == "sum" || spec.updater.name == "assign") return;
-    sketch_.emplace(std::max<std::size_t>(kSketchBytesPerRow * rows_max, kSketchBytesMin));
+    if (spec.updater.name == "sum" || spec.updater.name == "assign") return;
+    sketch_.emplace(std::max<std::size_t>(kSketchBytesPerRow * rows, kSketchBytesMin));
   }
   for (const Key key : keys) sketch_->Add(key);
 }

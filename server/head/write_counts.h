@@ -18,9 +18,8 @@ class WriteCounts {
   // A row's last write, and its key.
   using Age = std::pair<Duration, Key>;
 
-  // Counts a write, unless the table takes no gradients or is less than half full.
-  void Add(const TableSpec& spec, std::span<const Key> keys, std::uint64_t rows,
-           std::uint64_t rows_max);
+  // Counts a write, unless the table takes no gradients. The first call makes room for `rows`.
+  void Add(const TableSpec& spec, std::span<const Key> keys, std::uint64_t rows);
   // Removes the most often written rows from the candidates for eviction, up to four fifths of
   // `rows_max`. The last fifth stays for new rows, so that they can prove themselves.
   void Spare(std::vector<Age>& candidates, std::uint64_t rows_max) const;

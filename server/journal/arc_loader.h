@@ -14,11 +14,12 @@ class ArcLoader {
  public:
   ArcLoader(storage::Disk& disk, const ClusterMap& map) : disk_(disk), map_(map) {}
 
-  // Loads the manifests that lie under the prefix, and their pages.
-  Status LoadCheckpoints(std::string_view manifest_prefix);
+  // These load the manifests of this format or of format 1, and their pages.
+  Status LoadCheckpoints();
+  Status LoadCheckpointsOfFormat1();
   // Returns false if the delta should apply but does not, which shows that the log is damaged.
   bool Replay(std::uint64_t record, const storage::LoggedDelta& delta);
-  // Fails if the store is sound but needs other plugins.
+  // Fails if the store is sound but needs other plugins, or if its cold rows cannot be read.
   Status Finish();
 
   std::map<ArcId, StoredArc>& arcs() { return arcs_; }
@@ -27,18 +28,22 @@ class ArcLoader {
  private:
   // Returns null if the ring has no such arc.
   StoredArc* Find(ArcId arc);
-  bool Apply(const Bytes& body, StoredArc& stored);
+  void TakeManifest(std::string_view key, const std::optional<Manifest>& manifest);
+  void LoadPages();
+  // Gives the arc the cold rows that its manifest names.
+  void OpenColdRows(ArcId arc, StoredArc& stored);
+  bool Apply(const Bytes& body, StoredArc& stored, ArcState::ColdRecords cold_records);
   void MarkDamaged(ArcId arc, StoredArc& stored);
 
   storage::Disk& disk_;
   const ClusterMap& map_;
   std::map<ArcId, StoredArc> arcs_;
   std::set<ArcId> damaged_;
-  Status plugin_error_;
+  Status error_;  // One that is no damage to an arc.
 };
 
-// Writes the pages of a complete arc, and gives it a manifest that names them, which the caller
-// must store in a batch that erases pages. Blocks.
+// Writes the pages and cold rows of a complete arc, and gives it a manifest that names them, which
+// the caller must store in a batch that erases pages. Blocks.
 Status WriteCheckpoint(storage::Disk& disk, ArcId arc, StoredArc& stored, std::uint64_t generation,
                        std::uint64_t log_from);
 

@@ -6,9 +6,9 @@
 namespace cr::server {
 namespace {
 
-// A round begins once the log is this many times the data. It writes a byte of pages for every
-// three bytes that are logged meanwhile, if the disk allows. So the disk holds at most about ten
-// times the data, and checkpoints add a fifth to what is written.
+// A round begins once the log is this many times what the round would write. It writes a byte of
+// pages for every three bytes that are logged meanwhile, if the disk allows. So the disk holds at
+// most about ten times the data, and checkpoints add a fifth to what is written.
 constexpr std::uint64_t kLogToDataRatio = 5;
 constexpr std::uint64_t kLogBytesPerPageByte = 3;
 // A round also advances with time, so that it ends when nothing is logged.

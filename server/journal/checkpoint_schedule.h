@@ -21,8 +21,8 @@ class CheckpointSchedule {
   // Asks for a round soon, however short the log is.
   void RequestRound() { round_requested_ = true; }
 
-  // RoundIsDue needs the size of the lane's data, which costs a look at every arc. So call it only
-  // if RoundMayBeDue, and call BeginRound if it returns true.
+  // RoundIsDue needs the size of the round's pages, which costs a look at every arc. So call it
+  // only if RoundMayBeDue, and call BeginRound if it returns true.
   bool RoundMayBeDue() const { return !first_record_ && log_bytes_ >= check_at_log_bytes_; }
   bool RoundIsDue(std::uint64_t data_bytes);
   void BeginRound(std::uint64_t first_record);

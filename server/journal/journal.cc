@@ -65,12 +65,11 @@ void Journal::SetRecording(Entry& entry, bool recording) {
 }
 
 bool Journal::Hold(Entry& entry, const replication::Delta& delta) {
-  // The checkpoint that seals a joiner's copy will include this delta.
-  if (!entry.recording_) return true;
-  if (logs_deltas()) {
+  // The checkpoint that seals a joiner's copy will include a delta that is not recorded.
+  if (entry.recording_ && logs_deltas()) {
     Append(entry, delta);
     if (durability_ == Durability::kFsync) writer_.SyncLog();
-  } else if (unwritten_durability_records_ == 0) {
+  } else if ((!entry.recording_ || unwritten_durability_records_ == 0) && !cold_backlogged()) {
     return true;
   }
   holds_.push_back({&entry, entry.wipes_, delta.position.index});
@@ -139,7 +138,11 @@ void Journal::MarkIncomplete(Entry& entry) {
   entry.seal_epoch_.reset();
   entry.needs_log_ = false;
   entry.manifest_ = {.complete = 0};
-  entry.source_->state().Clear();
+  ArcState& state = entry.source_->state();
+  if (!entry.old_ || entry.old_->cold != state.cold()) DiscardColdRows(*state.cold());
+  state.Clear(std::make_shared<ColdRows>(
+      ColdCopy{entry.arc_, Generation(identity_.incarnation, ++passes_)}));
+  NoteColdChanges(entry);
   SetRecording(entry, false);
 }
 
@@ -149,7 +152,10 @@ void Journal::Wipe(Entry& entry, Position position, Position committed) {
     Reached(Probe::kOldCopyKept);
     LogChanges(entry);
     NoteCommitted(entry, committed);
-    Entry::OldCopy& old = entry.old_.emplace(Entry::OldCopy{entry.manifest_, position, committed});
+    const std::shared_ptr<ColdRows> cold = entry.source_->state().cold();
+    if (cold->unfrozen_bytes() > 0) StoreColdChanges();
+    Entry::OldCopy& old =
+        entry.old_.emplace(Entry::OldCopy{entry.manifest_, position, committed, {}, cold});
     if (old.manifest.start == position) {
       old.manifest.log_from = kNoLog;
       PutManifest(entry.arc_, old.manifest, writer_.batch(Order::kBetweenDeltas));
@@ -163,7 +169,7 @@ void Journal::Wipe(Entry& entry, Position position, Position committed) {
 
 void Journal::Erase(Entry& entry) {
   StoreFinishedManifests();
-  entry.old_.reset();
+  DropOldCopy(entry);
   MarkIncomplete(entry);
   PutManifest(entry.arc_, entry.manifest_, writer_.batch(Order::kBetweenDeltas));
 }
@@ -172,16 +178,18 @@ Status Journal::RestoreOldCopy(Entry& entry, const ClusterMap& map) {
   Entry::OldCopy old = *std::exchange(entry.old_, std::nullopt);
   MarkIncomplete(entry);
   ArcState& state = entry.source_->state();
+  state.Clear(old.cold);
+  entry.needs_full_pass_ = true;
   const auto apply = [&](const Bytes& page) { return state.Apply(page, map).ok(); };
   if (old.state) {
     state = *std::move(old.state);
     std::vector<TableId> tables;
     for (const auto& [table, shard] : state.shards()) tables.push_back(table);
     for (const TableId table : tables) state.OnTableChanged(table, map);
-  } else if (!ReadPages(disk_, entry.arc_, old.manifest, apply)) {
-    writer_.Fail(Fail(Code::kDataLoss,
-                      "the old copy of arc {} is damaged on disk; start the server again",
-                      Raw(entry.arc_)));
+  } else if (!ReadPages(disk_, entry.arc_, old.manifest, state, apply)) {
+    writer_.Fail(cr::Fail(Code::kDataLoss,
+                          "the old copy of arc {} is damaged on disk; start the server again",
+                          Raw(entry.arc_)));
     return failure();
   }
   entry.manifest_ = old.manifest;
@@ -200,6 +208,7 @@ Status Journal::RestoreOldCopy(Entry& entry, const ClusterMap& map) {
 void Journal::StartEmpty(Entry& entry, Position position) {
   Erase(entry);
   entry.manifest_ = {1, identity_.incarnation, 0, 0, writer_.EndRecord(), position, position};
+  entry.manifest_.cold_generation = entry.source_->state().cold()->copy().generation;
   entry.logged_ = position;
   SetRecording(entry, true);
   PutManifest(entry.arc_, entry.manifest_, writer_.batch(Order::kBetweenDeltas));
@@ -217,6 +226,7 @@ void Journal::SetStarts(const Starts& starts) {
 
 void Journal::Compact(Entry& entry) {
   entry.needs_log_ = entry.recording_;
+  entry.needs_full_pass_ = true;
   schedule_.RequestRound();
 }
 
@@ -231,6 +241,7 @@ void Journal::OnTick(Duration elapsed) {
 }
 
 void Journal::Work() {
+  if (cold_writes_ == 0 && unfrozen_bytes_ >= tuning_.cold_batch_bytes) StoreColdChanges();
   WriteBehind();
   Checkpoint();
 }
@@ -258,7 +269,7 @@ void Journal::Checkpoint() {
     if (!pass_ && !BeginPass()) return;
     Entry& entry = *pass_->entry;
     entry.source_->Settle();
-    const ArcState& state = pass_->of_old_copy ? *entry.old_->state : entry.source_->state();
+    ArcState& state = pass_->of_old_copy ? *entry.old_->state : entry.source_->state();
     std::optional<Bytes> page = state.NextPage(pass_->cursor, tuning_.page_bytes);
     if (!page) {
       pass_->of_old_copy ? EndPassOfOldCopy() : EndPass();
@@ -267,6 +278,7 @@ void Journal::Checkpoint() {
     const std::size_t bytes = page->size();
     schedule_.OnPageWritten(bytes);
     Manifest& manifest = pass_->manifest;
+    manifest.bytes += bytes;
     writer_.PutPage(PageKey(Raw(entry.arc_), manifest.generation, manifest.pages++),
                     *std::move(page));
     unstored_page_bytes_ += bytes;
@@ -283,10 +295,26 @@ void Journal::Enqueue(Entry& entry, bool urgent) {
   checkpoint_queue_.insert(urgent ? checkpoint_queue_.begin() : checkpoint_queue_.end(), &entry);
 }
 
+// Segments cost disk and time at a start, so all of them may take at most twice the arc's size.
+bool Journal::TakesPassOfChanges(const Entry& entry) {
+  const Manifest& manifest = entry.manifest_;
+  if (!entry.complete() || entry.needs_full_pass_ || manifest.generation == 0 ||
+      manifest.earlier.back().generation != 0) {
+    return false;
+  }
+  const ArcState& state = entry.source_->state();
+  const std::uint64_t unsaved = state.UnsavedBytes();
+  return unsaved < state.ImageBytes() / 2 && manifest.bytes + unsaved <= 2 * state.ImageBytes();
+}
+
 bool Journal::BeginPass() {
   if (schedule_.RoundMayBeDue()) {
     std::uint64_t data_bytes = 0;
-    for (auto& [arc, entry] : entries_) data_bytes += entry.source_->state().ImageBytes();
+    for (auto& [arc, entry] : entries_) {
+      if (!entry.needs_log_) continue;
+      const ArcState& state = entry.source_->state();
+      data_bytes += TakesPassOfChanges(entry) ? state.UnsavedBytes() : state.ImageBytes();
+    }
     if (schedule_.RoundIsDue(data_bytes)) {
       schedule_.BeginRound(writer_.EndRecord());
       for (auto& [arc, entry] : entries_) {
@@ -306,22 +334,13 @@ bool Journal::BeginPass() {
       pass_ = Pass{
           .entry = &entry,
           .manifest = {1, old.manifest.lossless_since, Generation(identity_.incarnation, ++passes_),
-                       0, kNoLog, old.position, old.position},
+                       0, kNoLog, old.position, old.position, old.cold->copy().generation,
+                       old.cold->frozen_through().value_or(Position{})},
           .of_old_copy = true};
       return true;
     }
     if (!entry.needs_log_ && !entry.seal_epoch_) continue;  // The arc was wiped while it waited.
-    LogChanges(entry);
-    entry.logged_ = entry.source_->Settle();
-    entry.needs_log_ = false;
-    SetRecording(entry, true);
-    pass_ = Pass{&entry,
-                 {1,
-                  {},
-                  Generation(identity_.incarnation, ++passes_),
-                  0,
-                  writer_.EndRecord(),
-                  entry.logged_}};
+    BeginPassOf(entry);
     return true;
   }
 
@@ -333,6 +352,28 @@ bool Journal::BeginPass() {
   return false;
 }
 
+void Journal::BeginPassOf(Entry& entry) {
+  LogChanges(entry);
+  entry.logged_ = entry.source_->Settle();
+  entry.needs_log_ = false;
+  SetRecording(entry, true);
+  ArcState& state = entry.source_->state();
+  pass_ = Pass{&entry,
+               {.generation = Generation(identity_.incarnation, ++passes_),
+                .log_from = writer_.EndRecord(),
+                .start = entry.logged_,
+                .cold_generation = state.cold()->copy().generation}};
+  if (TakesPassOfChanges(entry)) {
+    Reached(Probe::kCheckpointOfChanges);
+    std::ranges::copy(entry.manifest_.Segments(), pass_->manifest.earlier.begin());
+    pass_->manifest.bytes = entry.manifest_.bytes;
+    pass_->cursor.unsaved_only = true;
+  } else {
+    entry.needs_full_pass_ = false;
+    state.MarkAllSaved();
+  }
+}
+
 void Journal::EndPass() {
   Entry& entry = *pass_->entry;
   // The pages may show any delta up to now.
@@ -342,7 +383,7 @@ void Journal::EndPass() {
   const bool sealing = !entry.complete();
   // The stored commit belongs to the old copy, so it goes in the batch that replaces that copy.
   if (sealing) PutCommitted(entry.arc_, {}, writer_.batch(Order::kAfterEarlierDeltas));
-  entry.old_.reset();
+  DropOldCopy(entry);
   entry.manifest_ = pass_->manifest;
   pass_.reset();
   unstored_manifests_.insert(entry.arc_);
@@ -352,10 +393,15 @@ void Journal::EndPass() {
 
 void Journal::StoreFinishedManifests() {
   if (unstored_manifests_.empty()) return;
-  // Pages are no consistent cut without the deltas that they may show.
+  // Pages are no consistent cut without the deltas that they may show. And the deltas that a
+  // manifest gives up may be the only record of rows that have moved out.
+  StoreColdChanges();
   storage::WriteBatch& batch = writer_.batch(Order::kAfterEarlierDeltas);
   for (const ArcId arc : std::exchange(unstored_manifests_, {})) {
-    PutManifest(arc, entries_.at(arc).manifest_, batch);
+    Entry& entry = entries_.at(arc);
+    entry.manifest_.cold_through =
+        entry.source_->state().cold()->frozen_through().value_or(Position{});
+    PutManifest(arc, entry.manifest_, batch);
   }
   unstored_page_bytes_ = 0;
 }
@@ -375,14 +421,20 @@ void Journal::EndPassOfOldCopy() {
   if (entry.seal_epoch_) Enqueue(entry, true);
 }
 
+void Journal::ReleaseHolds(const std::vector<PendingHold>& holds) {
+  for (const PendingHold& hold : holds) {
+    if (hold.entry->wipes_ == hold.wipes) hold.entry->source_->OnHeld(hold.index);
+  }
+}
+
 void Journal::Flush() {
   if (!holds_.empty()) {
-    writer_.ThenLogged([holds = std::exchange(holds_, {})] {
-      for (const PendingHold& hold : holds) {
-        if (hold.entry->wipes_ == hold.wipes) hold.entry->source_->OnHeld(hold.index);
-      }
+    writer_.ThenLogged([this, holds = std::exchange(holds_, {})] {
+      if (!cold_backlogged()) return ReleaseHolds(holds);
+      holds_behind_cold_.insert(holds_behind_cold_.end(), holds.begin(), holds.end());
     });
   }
+  if (!cold_erases_.empty()) writer_.WriteCold({.erases = std::exchange(cold_erases_, {})}, {});
   writer_.Flush();
 }
 

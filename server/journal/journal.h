@@ -8,6 +8,7 @@
 #include "replication/message.h"
 #include "server/journal/checkpoint_schedule.h"
 #include "server/journal/lane_writer.h"
+#include "server/journal/missed_deltas.h"
 #include "server/journal/stored_lane.h"
 #include "server/state/tuning.h"
 #include "storage/map_log.h"
@@ -15,7 +16,7 @@
 namespace cr::server {
 
 // Keeps a lane's arcs on disk: logs their deltas, or writes them behind, and checkpoints them in
-// the background so that the log can be dropped.
+// the background so that the log can be dropped. journal_cold.cc has the methods on cold rows.
 class Journal {
  public:
   // An arc, as the journal sees it.
@@ -48,6 +49,7 @@ class Journal {
       // The rows stay in memory until they have a checkpoint that needs no log. An old copy that
       // needed the log would keep the lane from ever dropping it.
       std::optional<ArcState> state;
+      std::shared_ptr<ColdRows> cold;
     };
 
     bool old_copy_unsaved() const { return old_ && old_->manifest.log_from != kNoLog; }
@@ -60,7 +62,9 @@ class Journal {
     // pages to replay them on.
     bool recording_ = false;
     bool needs_log_ = false;  // Its last checkpoint alone no longer gives the arc.
+    bool needs_full_pass_ = false;
     bool queued_ = false;
+    std::size_t unfrozen_bytes_ = 0;  // Its part of the Journal's.
     std::uint64_t wipes_ = 0;  // Writes from before a wipe say nothing about the state after it.
     std::optional<Epoch> seal_epoch_;
     std::optional<OldCopy> old_;
@@ -104,6 +108,19 @@ class Journal {
   void StartEmpty(Entry& entry, Position position);
   // Asks for a checkpoint soon, which frees the disk that a dropped table took.
   void Compact(Entry& entry);
+  // Asks for a checkpoint of every arc soon, which frees the log.
+  void ShortenLog() { schedule_.RequestRound(); }
+
+  // Call this after the arc's cold records may have changed.
+  void NoteColdChanges(Entry& entry);
+  // Call this before the state forgets a dropped table, and before the OnMap that drops it.
+  void DropColdRows(Entry& entry, TableId table);
+  // Whether rows move out faster than the disk takes them. No delta then counts as held, which
+  // slows the whole chain down to this disk.
+  bool cold_backlogged() const {
+    return cold_writes_ > 0 && unfrozen_bytes_ >= tuning_.cold_batch_bytes;
+  }
+  MissedDeltas::Lane& missed_deltas() { return missed_deltas_; }
 
   void OnTick(Duration elapsed);
   // Does some checkpointing and write-behind, which may cut deltas.
@@ -113,6 +130,7 @@ class Journal {
 
   // Writes what is only in memory, and calls `done` once all is synced.
   void Finish(std::function<void()> done);
+  void Fail(const Status& failure) { writer_.Fail(failure); }
   const Status& failure() const { return writer_.failure(); }
   Duration disk_wait() const { return writer_.waited(); }
 
@@ -140,13 +158,23 @@ class Journal {
   void WriteBehind();
   void Checkpoint();
   void Enqueue(Entry& entry, bool urgent);
+  // Whether the arc's next pass may write only the rows that have changed.
+  static bool TakesPassOfChanges(const Entry& entry);
   bool BeginPass();
+  void BeginPassOf(Entry& entry);
   void EndPass();
   void EndPassOfOldCopy();
   void StoreFinishedManifests();
   void MarkLossless(Entry& entry, Order order);
   void MarkIncomplete(Entry& entry);
   void ReportSealed(Entry& entry);
+  void ReleaseHolds(const std::vector<PendingHold>& holds);
+
+  // Writes all arcs' changes to their cold records, after the deltas that made them.
+  void StoreColdChanges();
+  // Erases a copy's records once this turn's manifests are stored.
+  void DiscardColdRows(const ColdRows& cold);
+  void DropOldCopy(Entry& entry);
 
   const Identity identity_;
   const std::uint32_t lane_;
@@ -156,6 +184,13 @@ class Journal {
   storage::MapLog map_log_;
   std::map<ArcId, Entry> entries_;
   std::vector<PendingHold> holds_;
+  MissedDeltas::Lane missed_deltas_{disk_, writer_, tuning_};
+
+  // Cold rows.
+  std::size_t unfrozen_bytes_ = 0;
+  int cold_writes_ = 0;
+  std::vector<PendingHold> holds_behind_cold_;
+  std::vector<storage::ColdStore::Range> cold_erases_;
 
   std::optional<Durability> durability_;
   int unwritten_durability_records_ = 0;

@@ -31,14 +31,32 @@ void LaneWriter::Queue<Content>::OnTick(Duration elapsed) {
 storage::WriteBatch& LaneWriter::batch(Order order) {
   if (batch_holds_pages_) EndBatch();
   if (order == Order::kAfterEarlierDeltas || order == Order::kBetweenDeltas) {
-    if (records_.unsynced || !record_.content.deltas.empty()) SyncLog();
-    EndRecord();
-    batch_.awaits = records_.synced_by;
+    batch_.awaits_records = SyncEarlierDeltas();
+    batch_.awaits_cold = cold_.pushed();
   }
   if (order == Order::kBeforeLaterDeltas || order == Order::kBetweenDeltas) {
     batch_precedes_deltas_ = batch_.content.sync = true;
   }
   return batch_.content;
+}
+
+std::uint64_t LaneWriter::SyncEarlierDeltas() {
+  if (records_.unsynced || !record_.content.deltas.empty()) SyncLog();
+  EndRecord();
+  return records_.synced_by;
+}
+
+void LaneWriter::WriteCold(ColdWrite content, Action then) {
+  Write<ColdWrite> write;
+  if (!content.layers.empty()) write.awaits_records = SyncEarlierDeltas();
+  if (!content.erases.empty()) {
+    batch(Order::kNone).sync = true;
+    EndBatch();
+    write.awaits_batches = batches_.pushed();
+  }
+  write.content = std::move(content);
+  if (then) write.actions.push_back(std::move(then));
+  cold_.Push(std::move(write), /*needs_sync=*/false);
 }
 
 // Pages need no order against the deltas, since nothing reads a page that no manifest names. They
@@ -53,7 +71,7 @@ std::size_t LaneWriter::Append(storage::LoggedDelta delta, MapVersion map_versio
   CR_CHECK(delta.body.size() % kAlignment == 0);
   if (batch_precedes_deltas_) EndBatch();
   const std::size_t bytes = storage::StoredBytes(delta);
-  record_.awaits = batches_before_deltas_;
+  record_.awaits_batches = batches_before_deltas_;
   record_.content.map_version = map_version;
   record_.content.deltas.push_back(std::move(delta));
   return bytes;
@@ -92,25 +110,44 @@ void LaneWriter::OnTick(Duration elapsed) {
 void LaneWriter::Flush() {
   EndBatch();
   // An action may stand for a delta that is held with no record, which keeps the same order.
-  if (!record_.actions.empty()) record_.awaits = batches_before_deltas_;
+  if (!record_.actions.empty()) record_.awaits_batches = batches_before_deltas_;
   EndRecord();
   BeginWrites();
 }
 
+template <typename Content>
+LaneWriter::Write<Content>* LaneWriter::TakeNext(Queue<Content>& queue) {
+  if (queue.begun == queue.pushed()) return nullptr;
+  Write<Content>& write = queue.writes[queue.begun - queue.finished];
+  if (write.awaits_records > records_.finished || write.awaits_batches > batches_.finished ||
+      write.awaits_cold > cold_.finished) {
+    return nullptr;
+  }
+  ++queue.begun;
+  return &write;
+}
+
 void LaneWriter::BeginWrites() {
   if (!failure_.ok()) return;
-  for (; records_.begun < records_.pushed(); ++records_.begun) {
-    Write<storage::LogRecord>& write = records_.writes[records_.begun - records_.finished];
-    if (write.awaits > batches_.finished) break;
-    log_.Append(std::move(write.content), write.sync,
+  while (Write<storage::LogRecord>* write = TakeNext(records_)) {
+    log_.Append(std::move(write->content), write->sync,
                 [this](const Status& status) { OnWritten(records_, status); });
   }
-  for (; batches_.begun < batches_.pushed(); ++batches_.begun) {
-    Write<storage::WriteBatch>& write = batches_.writes[batches_.begun - batches_.finished];
-    if (write.awaits > records_.finished) break;
-    disk_.Write(std::move(write.content),
+  while (Write<storage::WriteBatch>* write = TakeNext(batches_)) {
+    disk_.Write(std::move(write->content),
                 [this](const Status& status) { OnWritten(batches_, status); });
   }
+  // These go one at a time, since a write that outlasted a failed one would hide the gap.
+  Write<ColdWrite>* const write = cold_.begun == cold_.finished ? TakeNext(cold_) : nullptr;
+  if (write == nullptr) return;
+  const auto status = std::make_shared<Status>();
+  disk_.RunInBackground(
+      storage::Job::kColdWrite,
+      [status, store = disk_.cold(), content = std::move(write->content)] {
+        *status = server::WriteCold(*store, content);
+        return false;
+      },
+      [this, status] { OnWritten(cold_, *status); });
 }
 
 template <typename Content>

@@ -5,20 +5,22 @@
 #include <optional>
 #include <vector>
 
+#include "server/cold/cold_write.h"
 #include "server/journal/store_format.h"
 #include "storage/delta_log.h"
 
 namespace cr::server {
 
-// Gathers what a lane writes in one turn: its deltas into one record of its log, and the rest into
-// batches for the Disk. Each of the two keeps its own writes in order, but a crash cuts them off
-// independently. So a write that depends on the other one is held back until that one has synced.
+// Gathers what a lane writes in one turn: its deltas into one record of its log, its cold rows for
+// the ColdStore, and the rest into batches for the Disk. Each of the three keeps its own writes in
+// order, but a crash cuts them off independently. So a write that depends on another store is held
+// back until that store has synced.
 class LaneWriter {
  public:
   // How a change to the Disk is ordered against the deltas.
   enum class Order {
     kNone,
-    kAfterEarlierDeltas,  // The change is written only once those are synced.
+    kAfterEarlierDeltas,  // The change is written only once those, and their cold rows, are synced.
     kBeforeLaterDeltas,   // Those are written only once the change is synced.
     kBetweenDeltas,       // Both.
   };
@@ -30,6 +32,10 @@ class LaneWriter {
   // The batch to add a change to, before any other call.
   storage::WriteBatch& batch(Order order);
   void PutPage(std::string key, Bytes page);
+
+  // Layers are written once the earlier deltas are synced, and erasures once the earlier changes to
+  // the Disk are. `then` may be null, and never runs after a failed write.
+  void WriteCold(ColdWrite content, Action then);
 
   // Adds a delta to the current record. Returns the bytes that the delta adds to the log.
   std::size_t Append(storage::LoggedDelta delta, MapVersion map_version);
@@ -59,11 +65,14 @@ class LaneWriter {
   struct Write {
     Content content;
     bool sync = false;
-    std::uint64_t awaits = 0;  // How many writes of the other queue must finish before it begins.
+    // How many writes of the other queues must finish before it begins.
+    std::uint64_t awaits_records = 0;
+    std::uint64_t awaits_batches = 0;
+    std::uint64_t awaits_cold = 0;
     std::vector<Action> actions;
   };
 
-  // The writes to one of the two stores. The counts run over the writer's life.
+  // The writes to one of the stores. The counts run over the writer's life.
   template <typename Content>
   struct Queue {
     // `needs_sync` says whether the content must reach the disk by itself in time.
@@ -79,7 +88,12 @@ class LaneWriter {
     Duration waited{};
   };
 
+  // Returns how many records must finish before all deltas so far are synced.
+  std::uint64_t SyncEarlierDeltas();
   void EndBatch();
+  // Returns the queue's next write, and counts it as begun, if it may begin.
+  template <typename Content>
+  Write<Content>* TakeNext(Queue<Content>& queue);
   void BeginWrites();
   template <typename Content>
   void OnWritten(Queue<Content>& queue, const Status& status);
@@ -92,10 +106,11 @@ class LaneWriter {
   Write<storage::WriteBatch> batch_;
   bool batch_holds_pages_ = false;
   bool batch_precedes_deltas_ = false;
-  std::uint64_t batches_before_deltas_ = 0;  // The `awaits` of the next record.
+  std::uint64_t batches_before_deltas_ = 0;  // The `awaits_batches` of the next record.
 
   Queue<storage::LogRecord> records_;
   Queue<storage::WriteBatch> batches_;
+  Queue<ColdWrite> cold_;
   Status failure_;
 };
 

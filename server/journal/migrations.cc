@@ -82,7 +82,7 @@ Status CheckpointWithNumberedRows(storage::Disk& disk) {
   const Result<MapCache> cache = ReadNewestMap(disk, identity.lanes);
   if (!cache.ok()) return cache.status();
   ArcLoader loader(disk, cache->map());
-  CR_RETURN_IF_ERROR(loader.LoadCheckpoints(format_1::kManifestPrefix));
+  CR_RETURN_IF_ERROR(loader.LoadCheckpointsOfFormat1());
   const bool log_sound = ReplayOldLog(disk, loader);
   CR_RETURN_IF_ERROR(loader.Finish());
 

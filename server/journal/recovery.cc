@@ -8,6 +8,7 @@
 #include "core/base/limits.h"
 #include "core/base/log.h"
 #include "core/base/probe.h"
+#include "server/cold/cold_write.h"
 #include "server/journal/arc_loader.h"
 #include "server/journal/format_1.h"
 #include "server/journal/store_reader.h"
@@ -32,7 +33,7 @@ class Loader {
   Status Load(bool is_new) {
     CR_RETURN_IF_ERROR(
         ScanRecords<std::uint64_t>(disk_, kMigratedKey, [&](auto, auto) { migrated_ = true; }));
-    CR_RETURN_IF_ERROR(loader_.LoadCheckpoints(kManifestPrefix));
+    CR_RETURN_IF_ERROR(loader_.LoadCheckpoints());
     for (std::uint32_t lane = 0; lane < last_.lanes; ++lane) {
       // From its first identity on, a store has its logs, and a missing one is damage.
       CR_RETURN_IF_ERROR(is_new || migrated_ ? logs_.OfLane(lane).Reset(0) : ReplayLog(lane));
@@ -74,6 +75,7 @@ class Loader {
         {Space::kMeta, std::string(kDurabilityPrefix), KeyAfter(kDurabilityPrefix)});
     batch.puts.push_back(PutRecord(std::string(kIdentityKey), identity));
     batch.puts.push_back(PutRecord(std::string(kStartsKey), starts));
+    batch.erases.push_back({Space::kPages, std::string(kMissedPrefix), KeyAfter(kMissedPrefix)});
     if (migrated_) {
       batch.erases.push_back({Space::kLog, "", KeyAfter("")});
       for (const std::string_view prefix : {format_1::kManifestPrefix, kMigratedKey}) {
@@ -85,6 +87,16 @@ class Loader {
       PutCommitted(arc, arcs_.at(arc).committed, batch);
     }
     return disk_.WriteNow(std::move(batch));
+  }
+
+  // Call this once the manifests of damaged arcs are stored.
+  Status EraseUnusedColdRows() {
+    return EraseUnwanted(*disk_.cold(), [&](const ColdCopy& copy, TableId table) {
+      const auto found = arcs_.find(copy.arc);
+      return found != arcs_.end() && found->second.manifest.complete != 0 &&
+             found->second.manifest.cold_generation == copy.generation &&
+             (table == TableId{} || cache_.map().Find(table) != nullptr);
+    });
   }
 
   bool logs_usable() const { return !log_damaged_ && !log_behind_; }
@@ -229,6 +241,7 @@ Result<std::vector<std::shared_ptr<StoredLane>>> LoadStore(storage::Disk& disk,
   std::shift_right(starts->recent.begin(), starts->recent.end(), 1);
   starts->recent.front() = options.start;
   CR_RETURN_IF_ERROR(loader.StoreIdentity(identity, *starts));
+  CR_RETURN_IF_ERROR(loader.EraseUnusedColdRows());
 
   identity.lanes = lanes;
   if (lanes != last.lanes || !loader.logs_usable() || disk_lost_writes)

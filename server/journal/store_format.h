@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <string>
+#include <vector>
 
 #include "core/map/cluster_map.h"
 #include "storage/disk.h"
@@ -8,7 +10,7 @@
 
 // What a server keeps in its Disk, in storage::kStoreFormatVersion. Structs are stored as they lie
 // in memory. An arc's state is its manifest's pages, and then the deltas that descend from it in
-// the storage::DeltaLog of its lane.
+// the storage::DeltaLog of its lane. server/cold/cold_keys.h has the layout of its cold rows.
 namespace cr::server {
 
 // Which server a store belongs to. It lies in Space::kMeta, at kIdentityKey.
@@ -42,6 +44,23 @@ inline constexpr std::string_view kDurabilityPrefix = "durability/";
 // Describes an arc's checkpoint, in Space::kMeta. An arc with no manifest has the default one: it
 // is complete, has no pages, and is replayed from the log's start.
 struct Manifest {
+  // The pages of one pass.
+  struct Segment {
+    std::uint64_t generation = 0;
+    std::uint64_t pages = 0;
+  };
+
+  // In the order in which they apply. The first has all rows, and each later one those that
+  // changed.
+  std::vector<Segment> Segments() const {
+    std::vector<Segment> all;
+    for (const Segment& segment : earlier) {
+      if (segment.generation != 0) all.push_back(segment);
+    }
+    all.push_back({generation, pages});
+    return all;
+  }
+
   std::uint64_t complete = 1;
   // The arc is lossless, with all that this server ever acknowledged, if this is not before the
   // store's tainted_at.
@@ -51,6 +70,10 @@ struct Manifest {
   std::uint64_t log_from = 0;  // Earlier records are of no use, and may be of another history.
   Position start;              // Where the arc was when the first page was read.
   Position through;            // Pages are no consistent cut until the log is replayed to here.
+  std::uint64_t cold_generation = 0;
+  Position cold_through;             // The ColdStore must be at least here, or it has lost changes.
+  std::array<Segment, 7> earlier{};  // Those before the last pass. Unused ones are zero.
+  std::uint64_t bytes = 0;           // Of all segments.
 };
 inline constexpr std::string_view kManifestPrefix = "checkpoint/";
 // The `log_from` of an old copy that is kept while a new one arrives: the log is the new copy's.
@@ -65,6 +88,9 @@ inline std::string PageKey(std::uint32_t arc, std::uint64_t generation = 0,
                            std::uint64_t page = 0) {
   return storage::MakeKey("", arc, generation, page);
 }
+
+// Space::kPages also holds the deltas that are kept for an absent member, until the next start.
+inline constexpr std::string_view kMissedPrefix = "missed/";
 
 // No two passes share a generation, even if the first was cut short by a crash. Pass 0 is for a
 // checkpoint at the start, and kMigrationPass for one after the incarnation has ended.
@@ -87,8 +113,9 @@ inline void PutCommitted(ArcId arc, Position committed, storage::WriteBatch& bat
 // Makes `manifest` the arc's, and erases the pages that it does not name. The erasure also makes
 // the Disk keep those that it names.
 inline void PutManifest(ArcId arc, const Manifest& manifest, storage::WriteBatch& batch) {
+  const Manifest::Segment first = manifest.Segments().front();
   const std::string end =
-      manifest.pages == 0 ? PageKey(Raw(arc) + 1) : PageKey(Raw(arc), manifest.generation);
+      first.generation == 0 ? PageKey(Raw(arc) + 1) : PageKey(Raw(arc), first.generation);
   batch.erases.push_back({storage::Space::kPages, PageKey(Raw(arc)), end});
   batch.puts.push_back(PutRecord(storage::MakeKey(kManifestPrefix, Raw(arc)), manifest));
 }

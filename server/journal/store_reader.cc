@@ -36,18 +36,23 @@ Result<MapCache> ReadNewestMap(storage::Disk& disk, std::uint32_t lanes) {
   return newest;
 }
 
-bool ReadPages(storage::Disk& disk, ArcId arc, const Manifest& manifest,
+bool ReadPages(storage::Disk& disk, ArcId arc, const Manifest& manifest, ArcState& state,
                const std::function<bool(const Bytes&)>& apply) {
-  if (manifest.pages == 0) return true;
-  std::uint64_t applied = 0;
-  const Status scanned = disk.Scan(storage::Space::kPages, PageKey(Raw(arc), manifest.generation),
-                                   PageKey(Raw(arc), manifest.generation, manifest.pages),
-                                   [&](std::string_view, const Result<Bytes>& page) {
-                                     const bool good = page.ok() && apply(*page);
-                                     applied += good ? 1 : 0;
-                                     return good;
-                                   });
-  return scanned.ok() && applied == manifest.pages;
+  for (const auto [generation, pages] : manifest.Segments()) {
+    // Each segment has every session, and says nothing of those that have ended.
+    state.ForgetSessions();
+    std::uint64_t applied = 0;
+    const Status scanned = disk.Scan(storage::Space::kPages, PageKey(Raw(arc), generation),
+                                     PageKey(Raw(arc), generation, pages),
+                                     [&](std::string_view, const Result<Bytes>& page) {
+                                       const bool good = page.ok() && apply(*page);
+                                       applied += good ? 1 : 0;
+                                       return good;
+                                     });
+    if (!scanned.ok() || applied != pages) return false;
+  }
+  state.MarkAllSaved();
+  return true;
 }
 
 }  // namespace cr::server

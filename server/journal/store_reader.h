@@ -5,6 +5,7 @@
 
 #include "core/map/map_cache.h"
 #include "server/journal/store_format.h"
+#include "server/state/arc_state.h"
 
 // Reads the records that store_format.h defines. Every function here blocks.
 namespace cr::server {
@@ -35,9 +36,9 @@ Result<Starts> ReadStarts(storage::Disk& disk);
 // every table in the store.
 Result<MapCache> ReadNewestMap(storage::Disk& disk, std::uint32_t lanes);
 
-// Gives `apply` the pages of an arc's checkpoint in order, until `apply` returns false. Returns
-// whether every page was read and applied.
-bool ReadPages(storage::Disk& disk, ArcId arc, const Manifest& manifest,
+// Gives `apply` the pages of an arc's checkpoint in order, until `apply` returns false. `apply`
+// must apply them to `state`. Returns whether every page was read and applied.
+bool ReadPages(storage::Disk& disk, ArcId arc, const Manifest& manifest, ArcState& state,
                const std::function<bool(const Bytes&)>& apply);
 
 }  // namespace cr::server

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <optional>
 #include <set>
 #include <vector>
@@ -7,6 +8,7 @@
 #include "replication/replica.h"
 #include "server/head/head.h"
 #include "server/journal/journal.h"
+#include "server/lane/copy_source.h"
 #include "server/lane/peers.h"
 
 namespace cr::server {
@@ -22,12 +24,14 @@ struct ArcContext {
   Peers& peers;
   Replies& replies;
   RequestCounters& counters;
+  ColdReader& cold_reader;
   LaneMemory memory;
 
   std::vector<Arc*> touched;  // The arcs that need EndTurn in this turn.
   OverflowCounts overflowed;
   std::uint32_t copies_sent = 0;
   bool news_for_manager = false;
+  bool disk_full = false;
   // This process as a member of chains. It is empty until the manager has accepted this start, so
   // that a server on a copied folder never takes itself for the original.
   Member self;
@@ -53,6 +57,12 @@ class Arc final : private replication::Host, private Journal::Source {
   // Passes news of commits to the disk and down the chain. Returns whether there was any.
   bool AnnounceCommits();
 
+  // Returns whether the joiner's next page is at hand, and otherwise reads it from the disk. The
+  // replica must be feeding.
+  bool PrepareNextPage();
+  // Whether that page has been read, and so takes memory until it is sent.
+  bool next_page_is_read() const { return copy_.next_is_read() || missed_.next_is_in_memory(); }
+
   const replication::Replica& replica() const { return replica_; }
   Head* head() { return head_ ? &*head_ : nullptr; }
   bool leads() const { return head_.has_value(); }
@@ -67,10 +77,14 @@ class Arc final : private replication::Host, private Journal::Source {
   Bytes TakeUncutChanges() override { return state_.TakeDelta(context_.delta_slab); }
   Status Apply(const Bytes& body) override;
   void Wipe() override;
-  bool ReadyForPages() const override { return !entry_.old_copy_in_memory(); }
+  bool ReadyForPages() const override;
   void BeginCopy() override;
-  std::optional<Bytes> NextCopyPage() override;
-  replication::Digest MakeDigest() const override;
+  std::optional<Bytes> NextCopyPage() override { return copy_.NextPage(); }
+  bool BeginReplay(Position position) override;
+  std::vector<replication::Delta> NextMissedDeltas() override { return missed_.NextDeltas(); }
+  replication::Digest BeginDigest(std::uint64_t id) override;
+  std::optional<std::uint64_t> FinishDigest(std::uint64_t id) override;
+  bool DiskFull() const override { return context_.disk_full; }
   std::int64_t FreeBytes() const override { return context_.memory.free_bytes(); }
   void Send(ServerId to, replication::Message message) override;
   bool Hold(const replication::Delta& delta) override;
@@ -83,6 +97,10 @@ class Arc final : private replication::Host, private Journal::Source {
   void OnSealed(Epoch epoch) override;
   void OnOldCopySaved() override { Touch(); }
 
+  ColdReader::Wake Waker() {
+    return [this] { Touch(); };
+  }
+  void KeepMissedDeltas(const Chain& chain);
   void Resign();
   // Makes an incomplete arc usable, after an operator has revived the chain from this server.
   // Returns false if the disk failed.
@@ -95,7 +113,11 @@ class Arc final : private replication::Host, private Journal::Source {
   replication::Replica replica_;
   Journal::Entry& entry_;
   std::optional<Head> head_;
-  ArcState::Pass copy_;
+  CopySource copy_;
+  MissedDeltas missed_;
+  bool members_absent_ = false;
+  Duration since_credit_{};  // Since this joiner last owed no credit for pages.
+  std::deque<std::pair<std::uint64_t, std::shared_ptr<ColdDigest>>> cold_digests_;  // By request.
   std::optional<Epoch> sealed_;
   bool touched_ = false;
 };

@@ -13,6 +13,7 @@ LaneStats CollectArcStats(const ArcTable& arcs, const ArcContext& context) {
   std::map<TableId, std::uint64_t> memory_bytes;
   for (const auto& [id, arc] : arcs) {
     for (const auto& [table, shard] : arc->contents().shards()) {
+      stats.cold_rows += shard.summary.cold_rows;
       memory_bytes[table] +=
           shard.rows->MemoryBytes() + (shard.stamps ? shard.stamps->MemoryBytes() : 0);
     }

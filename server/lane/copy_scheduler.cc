@@ -20,7 +20,8 @@ std::uint64_t CopyScheduler::SendPages() {
   std::erase_if(copying_, [](const Arc* arc) { return !arc->replica().feeding(); });
   std::uint64_t sent_bytes = 0;
   for (Arc* arc : copying_) {
-    while (allowance_bytes_ > 0 && arc->replica().CanFeed()) {
+    while ((allowance_bytes_ > 0 || arc->next_page_is_read()) && arc->replica().CanFeed() &&
+           arc->PrepareNextPage()) {
       const std::size_t bytes = arc->Touch().Feed();
       allowance_bytes_ -= static_cast<double>(bytes);
       sent_bytes += bytes;

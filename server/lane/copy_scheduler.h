@@ -20,7 +20,7 @@ class CopyScheduler {
 
  private:
   std::vector<Arc*> copying_;
-  double allowance_bytes_ = 0;  // The last page sent may take this below zero.
+  double allowance_bytes_ = 0;  // Pages that have been read may take this below zero.
 };
 
 }  // namespace cr::server

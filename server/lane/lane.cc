@@ -45,12 +45,15 @@ class LaneImpl final : public Lane, private MapFollower::Owner, private Peers::S
         network_(network),
         follower_(network, *this, std::move(stored.map)),
         journal_(disk, stored, options_.tuning),
+        cold_reader_(disk),
         peers_(network, map(), stored.identity.disk, lane_, options_.tuning.fragment_bytes, *this),
         counters_(options_.clock),
         reply_budget_(network, options_.tuning.unread_bytes_max),
         replies_(network, map(), options_.tuning, reply_budget_, counters_),
-        context_{map(),  stored.identity, options_.tuning, journal_,
-                 peers_, replies_,        counters_,       LaneMemory(options_.memory)},
+        context_{
+            map(),     stored.identity, options_.tuning,
+            journal_,  peers_,          replies_,
+            counters_, cold_reader_,    LaneMemory(options_.memory, options_.tuning.transit_bytes)},
         manager_(options_, lane_, network, context_, arcs_, provenance_),
         router_(map(), context_.self, arcs_, manager_, peers_, replies_),
         requests_(map(), replies_, counters_, router_) {
@@ -104,7 +107,8 @@ class LaneImpl final : public Lane, private MapFollower::Owner, private Peers::S
     if (now_ >= announce_at_) AnnounceCommits();
     router_.OnTick();
     const int level = replication::LevelOf(context_.memory.free_bytes());
-    const bool level_changed = std::exchange(memory_level_, level) != level;
+    const bool disk_changed = MeasureDisk();
+    const bool level_changed = std::exchange(memory_level_, level) != level || disk_changed;
     for (const auto& [id, arc] : arcs_) {
       arc->OnTick(elapsed);
       if (level_changed) arc->Touch();
@@ -123,6 +127,7 @@ class LaneImpl final : public Lane, private MapFollower::Owner, private Peers::S
   }
 
   void OnTurnEnd() override {
+    if (!cold_reader_.failure().ok()) journal_.Fail(cold_reader_.failure());
     if (!journal_.failure().ok() && !ended_) {
       // After a failed write, going on would acknowledge deltas that the disk does not hold. The
       // chains carry on without this server.
@@ -135,6 +140,7 @@ class LaneImpl final : public Lane, private MapFollower::Owner, private Peers::S
     // The loop goes by index, because an arc's EndTurn may append to the list.
     for (std::size_t i = 0; i < context_.touched.size(); ++i) context_.touched[i]->EndTurn();
     context_.touched.clear();
+    cold_reader_.Flush();
     peers_.Flush();
     replies_.Flush();
     counters_.EndTurn();
@@ -147,6 +153,7 @@ class LaneImpl final : public Lane, private MapFollower::Owner, private Peers::S
   bool HandedOver() const override { return stopped_ || manager_.HandedOver(); }
   void Stop() override { Shutdown(Ok()); }
   const std::optional<Status>& ended() const override { return ended_; }
+  bool dropped_writes() const override { return !journal_.failure().ok(); }
 
   LaneStats CollectStats() override {
     caught_up_ = caught_up_ || (manager_.accepted() && InSyncWherePlaced(context_, lane_));
@@ -171,6 +178,20 @@ class LaneImpl final : public Lane, private MapFollower::Owner, private Peers::S
   // A server whose disk hangs answers every ping, yet holds up every chain that it is in.
   bool DiskHangs() const {
     return journal_.disk_wait() > kFailureTimeoutsForADisk * map().settings().failure_timeout;
+  }
+
+  // Returns whether the disk has become full, or has room again.
+  bool MeasureDisk() {
+    if (!options_.disk_full) return false;
+    const bool full = options_.disk_full();
+    if (std::exchange(context_.disk_full, full) == full) return false;
+    if (full) journal_.ShortenLog();
+    context_.news_for_manager = true;
+    if (lane_ != 0) return true;
+    Log(full ? LogLevel::kWarning : LogLevel::kInfo, "{}",
+        full ? "the disk is nearly full; pushes are refused until there is room"
+             : "the disk has room again");
+    return true;
   }
 
   void OnMap(const MapChanges& changes, const Bytes& update) override {
@@ -383,6 +404,7 @@ class LaneImpl final : public Lane, private MapFollower::Owner, private Peers::S
   Network& network_;
   MapFollower follower_;
   Journal journal_;
+  ColdReader cold_reader_;
   Peers peers_;
   RequestCounters counters_;
   ReplyBudget reply_budget_;

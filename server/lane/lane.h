@@ -25,6 +25,7 @@ struct LaneOptions {
   Tuning tuning;
   std::vector<std::string> updaters;  // The updaters that the server's plugins provide.
   MemoryGauge memory;
+  std::function<bool()> disk_full;  // Whether the disk has too little left. It may be null.
   std::function<Duration()> clock;  // This only times requests, and may be null.
 };
 
@@ -53,6 +54,8 @@ class Lane : public Node {
   // This is set once the lane has nothing more to do: to ok after Stop, or else to the error that
   // ended the lane.
   virtual const std::optional<Status>& ended() const = 0;
+  // Whether the lane ended with writes that it will never make, because its disk failed.
+  virtual bool dropped_writes() const = 0;
 };
 
 }  // namespace cr::server

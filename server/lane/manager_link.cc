@@ -211,6 +211,8 @@ void ManagerLink::SendHeartbeat() {
     listed_overflows_ = context_.overflowed;
   }
   heartbeat.set_memory_bytes(usage_.memory_bytes());
+  heartbeat.set_movable_bytes(usage_.movable_bytes());
+  heartbeat.set_disk_full(context_.disk_full);
   if (context_.memory.free_bytes() != replication::kNoLimit)
     heartbeat.set_free_bytes(context_.memory.free_bytes());
   OutFrame frame = MakeFrame(FrameType::kHeartbeat, context_.map.version, heartbeat);

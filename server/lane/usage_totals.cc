@@ -11,12 +11,13 @@ bool UsageTotals::Update(const ArcTable& arcs, const ClusterMap& map) {
   bool changed = anew;
   if (anew) {
     rows_.clear();
-    memory_bytes_ = 0;
+    memory_bytes_ = movable_bytes_ = 0;
   }
   for (const auto& [id, arc] : arcs) {
     const auto add = [&, leads = arc->leads()](TableId table, const ShardUsage& before,
                                                const ShardUsage& now) {
       memory_bytes_ += now.bytes - before.bytes;
+      movable_bytes_ += now.movable_bytes - before.movable_bytes;
       if (!leads || now.rows == before.rows || map.Find(table)->dense()) return;
       rows_[table] += now.rows - before.rows;
       changed = true;

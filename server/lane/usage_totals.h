@@ -17,6 +17,7 @@ class UsageTotals {
   // For each table, the rows on the arcs that the lane leads.
   const std::map<TableId, std::uint64_t>& rows() const { return rows_; }
   std::uint64_t memory_bytes() const { return memory_bytes_; }
+  std::uint64_t movable_bytes() const { return movable_bytes_; }
 
  private:
   void CountDenseRows(ArcId arc, const ClusterMap& map);
@@ -24,6 +25,7 @@ class UsageTotals {
   MapVersion counted_under_{};
   std::map<TableId, std::uint64_t> rows_;
   std::uint64_t memory_bytes_ = 0;
+  std::uint64_t movable_bytes_ = 0;
 };
 
 }  // namespace cr::server

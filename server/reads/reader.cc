@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/reads/scan_changes.h"
-
 namespace cr::server {
 namespace {
 
@@ -69,18 +67,6 @@ class GroupLag {
   std::optional<Blocker> slowest_base_;
 };
 
-void ScanRows(const Read& read, Outcome& outcome) {
-  const TableRun& run = read.runs[0];
-  ByteWriter out;
-  const Result<std::size_t> rows =
-      read.since == 0
-          ? run.shard->rows->Scan(*read.scan, run.keys.count, out)
-          : ScanChanges(*run.shard, *run.spec, read.since, *read.scan, run.keys.count, out);
-  outcome.refusal = rows.status();
-  outcome.rows = static_cast<std::uint32_t>(rows.value_or(0));
-  outcome.payload = out.Finish();
-}
-
 void PullRows(const Read& read, Replies& replies, Outcome& outcome) {
   if (read.answer_bytes == 0) return;
   const TableRun& first = read.runs[0];
@@ -101,10 +87,12 @@ void PullRows(const Read& read, Replies& replies, Outcome& outcome) {
 }  // namespace
 
 void Reader::OnRead(Read read) {
-  if (const std::optional<Blocker> blocker = TryServe(read)) Park(std::move(read), *blocker);
+  Fetches fetches;
+  const std::optional<Blocker> blocker = TryServe(read, fetches, RowsInMemory::kAll);
+  if (blocker) Park(std::move(read), std::move(fetches), *blocker);
 }
 
-std::optional<Blocker> Reader::TryServe(const Read& read) {
+std::optional<Blocker> Reader::TryServe(Read& read, Fetches& fetches, RowsInMemory in_memory) {
   const GroupInfo* group = read.clock.empty() ? nullptr : map_.GroupOf(read.worker);
   const bool dropped = std::ranges::find(read.runs, nullptr, &TableRun::spec) != read.runs.end();
   if (dropped || (group == nullptr && !read.clock.empty())) {
@@ -112,6 +100,7 @@ std::optional<Blocker> Reader::TryServe(const Read& read) {
     return std::nullopt;
   }
   if (const std::optional<Blocker> blocker = MissingPush(read, state_, map_)) return blocker;
+  if (read.scan) return TryScan(read, fetches.of_scan);
 
   Outcome outcome{read.origin, Ok(), true};
   std::optional<GroupLag> lags;
@@ -123,32 +112,44 @@ std::optional<Blocker> Reader::TryServe(const Read& read) {
       outcome.staleness = std::max(outcome.staleness, lag.iterations);
     }
   }
+  if (in_memory != RowsInMemory::kAll && !fetcher_.MoveIn(read.runs, fetches.of_pull)) return kDisk;
   if (commits_.ReserveAnswer(outcome.origin, read.answer_bytes) == Admission::kRetryLater) {
     replies_.Resend(outcome.origin);
     return std::nullopt;
   }
-  if (read.scan) {
-    ScanRows(read, outcome);
-  } else {
-    for (const TableRun& run : read.runs) {
-      TableCounts& counts = counters_.ForTable(run.table);
-      counts.rows_pulled += run.keys.count;
-      if (lags && run.spec->mode != Mode::kEventual) {
-        counts.staleness.Observe(outcome.staleness == 0 ? 0 : lags->Of(run).iterations);
-      }
+  for (const TableRun& run : read.runs) {
+    TableCounts& counts = counters_.ForTable(run.table);
+    counts.rows_pulled += run.keys.count;
+    if (lags && run.spec->mode != Mode::kEventual) {
+      counts.staleness.Observe(outcome.staleness == 0 ? 0 : lags->Of(run).iterations);
     }
-    PullRows(read, replies_, outcome);
   }
+  PullRows(read, replies_, outcome);
   commits_.HoldDiscardable(std::move(outcome));
   return std::nullopt;
 }
 
-void Reader::Park(Read read, const Blocker& blocker) {
-  if (replies_.MoveCharge(read.origin, Quota::kParkedPulls) == Admission::kRetryLater) {
+// The answer's memory is reserved first, so that no page is read from the disk in vain.
+std::optional<Blocker> Reader::TryScan(Read& read, OrderedScan::DiskRead& disk_read) {
+  if (read.origin.reserved == 0 &&
+      commits_.ReserveAnswer(read.origin, read.answer_bytes) == Admission::kRetryLater) {
+    replies_.Resend(read.origin);
+    return std::nullopt;
+  }
+  Outcome outcome{read.origin, Ok(), true};
+  if (!scans_.Serve(read, disk_read, outcome)) return kDisk;
+  commits_.HoldDiscardable(std::move(outcome));
+  return std::nullopt;
+}
+
+void Reader::Park(Read read, Fetches fetches, const Blocker& blocker) {
+  // The disk answers whatever other slices do, so a wait for it cannot fill a quota for good.
+  if (blocker != kDisk &&
+      replies_.MoveCharge(read.origin, Quota::kParkedPulls) == Admission::kRetryLater) {
     return replies_.Resend(read.origin);
   }
   OwnRuns(read);
-  parked_.push_back({std::move(read)});
+  parked_.push_back({std::move(read), std::move(fetches)});
   parked_.back().wait.SetBlocker(blocker);
 }
 
@@ -159,8 +160,10 @@ void Reader::RetryIf(Predicate selects) {
   for (Parked& parked : parked_) {
     if (selects(parked.wait.blocker())) {
       BindRuns(parked.read.runs, state_, map_);
-      const std::optional<Blocker> blocker = TryServe(parked.read);
+      const std::optional<Blocker> blocker =
+          TryServe(parked.read, parked.fetches, RowsInMemory::kUnknown);
       if (!blocker) continue;
+      if (*blocker != kDisk) parked.fetches = {};
       parked.wait.SetBlocker(*blocker);
     }
     if (&*kept != &parked) *kept = std::move(parked);
@@ -177,9 +180,11 @@ void Reader::RetryAll() {
   RetryIf([](const Blocker&) { return true; });
 }
 
-void Reader::OnTick() {
+void Reader::OnTick(Duration elapsed) {
+  scans_.OnTick(elapsed);
   for (Parked& parked : parked_) {
-    if (parked.wait.Tick()) replies_.Waiting(parked.read.origin, parked.wait.blocker());
+    if (parked.wait.blocker() != kDisk && parked.wait.Tick())
+      replies_.Waiting(parked.read.origin, parked.wait.blocker());
   }
 }
 

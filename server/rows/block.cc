@@ -36,15 +36,17 @@ class Arena {
     const std::lock_guard lock(mutex_);
     if (open_.empty()) {
       if (unused_.empty()) MapRegion();
-      open_.emplace(unused_.back(), kAllFree);
+      open_.emplace(unused_.back(), FreePages{kAllFree});
       unused_.pop_back();
     }
-    if (spare_pages_ > 0) --spare_pages_;
     // Always from the lowest chunk, which gives the others a chance to drain.
-    auto& [chunk, free] = *open_.begin();
-    std::byte* page = chunk + std::countr_zero(free) * kPageBytes;
-    free &= free - 1;
-    if (free == 0) open_.erase(open_.begin());
+    auto& [chunk, pages] = *open_.begin();
+    const int number = std::countr_zero(pages.spare != 0 ? pages.spare : pages.free);
+    std::byte* page = chunk + number * kPageBytes;
+    if (pages.spare != 0) --spare_pages_;
+    pages.free &= ~(1U << number);
+    pages.spare &= ~(1U << number);
+    if (pages.free == 0) open_.erase(open_.begin());
     return page;
   }
 
@@ -52,14 +54,16 @@ class Arena {
     const std::size_t offset = reinterpret_cast<std::uintptr_t>(page) % kChunkBytes;
     std::byte* chunk = page - offset;
     const std::lock_guard lock(mutex_);
-    std::uint32_t& free = open_[chunk];
-    free |= std::uint32_t{1} << (offset / kPageBytes);
+    FreePages& pages = open_[chunk];
+    pages.free |= 1U << (offset / kPageBytes);
+    pages.spare |= 1U << (offset / kPageBytes);
     ++spare_pages_;
     // The last open chunk stays, or one page going to and fro would clear a chunk each time.
-    if (free != kAllFree || open_.size() == 1) return;
+    if (pages.free != kAllFree || open_.size() == 1) return;
+    spare_pages_ -= std::popcount(pages.spare);
     open_.erase(chunk);
-    spare_pages_ -= std::min(spare_pages_, kChunkBytes / kPageBytes);
     madvise(chunk, kChunkBytes, MADV_DONTNEED);
+    madvise(chunk, kChunkBytes, MADV_HUGEPAGE);
     unused_.push_back(chunk);
   }
 
@@ -68,11 +72,29 @@ class Arena {
     return spare_pages_ * kPageBytes;
   }
 
+  void ReleaseSpare() {
+    const std::lock_guard lock(mutex_);
+    for (auto& [chunk, pages] : open_) {
+      // The kernel would otherwise fill the holes again, to make a huge page.
+      if (pages.spare != 0) madvise(chunk, kChunkBytes, MADV_NOHUGEPAGE);
+      for (; pages.spare != 0; pages.spare &= pages.spare - 1) {
+        madvise(chunk + std::countr_zero(pages.spare) * kPageBytes, kPageBytes, MADV_DONTNEED);
+      }
+    }
+    spare_pages_ = 0;
+  }
+
  private:
   static constexpr std::size_t kChunkBytes = 32 * kPageBytes;
   static constexpr std::uint32_t kAllFree = ~std::uint32_t{0};
   // Addresses are reserved many chunks at a time, since a process may have only so many mappings.
   static constexpr std::size_t kRegionChunks = 32;
+
+  // A bit for each page of a chunk.
+  struct FreePages {
+    std::uint32_t free = 0;
+    std::uint32_t spare = 0;  // Those of `free` that were in use, and so are resident.
+  };
 
   void MapRegion() {
     std::size_t size = (kRegionChunks + 1) * kChunkBytes;
@@ -87,9 +109,9 @@ class Arena {
   }
 
   std::mutex mutex_;
-  std::map<std::byte*, std::uint32_t> open_;  // Chunks with free pages, and a bit for each.
-  std::vector<std::byte*> unused_;            // Chunks that take no memory.
-  std::size_t spare_pages_ = 0;               // Those of `open_` that were once in use, or fewer.
+  std::map<std::byte*, FreePages> open_;  // Chunks with free pages.
+  std::vector<std::byte*> unused_;        // Chunks that take no memory.
+  std::size_t spare_pages_ = 0;
 };
 
 std::byte* Allocate(std::size_t size) {
@@ -100,6 +122,8 @@ std::byte* Allocate(std::size_t size) {
 }  // namespace
 
 std::size_t SpareBlockBytes() { return Arena::Get().SpareBytes(); }
+
+void ReleaseSpareBlocks() { Arena::Get().ReleaseSpare(); }
 
 Block::Block(std::size_t size) : memory_(Allocate(size), Release{size}) {}
 

@@ -32,6 +32,8 @@ class Block {
 
 // Memory of that arena that is resident and free.
 std::size_t SpareBlockBytes();
+// Returns that memory to the kernel, which splits the huge pages that it lies in.
+void ReleaseSpareBlocks();
 
 // Divides by a number that is fixed at run time, with one multiplication. Exact while the product
 // of the dividend and the divisor is under 2^63.

@@ -4,13 +4,13 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <utility>
 #include <vector>
 
 #include "core/base/floats.h"
 #include "core/base/limits.h"
 #include "server/rows/change_set.h"
 #include "server/rows/stores.h"
-#include "server/updaters/initializer.h"
 
 namespace cr::server {
 namespace {
@@ -23,9 +23,9 @@ constexpr std::size_t kPageRowsMax = kPageBytes / sizeof(float);
 // and for a pull. They are numbered in the order of their making, and stay until the table goes.
 class DenseRows final : public Rows {
  public:
-  DenseRows(const TableSpec& spec, Key first, std::uint64_t count)
+  DenseRows(const TableSpec& spec, Key first, std::uint64_t count, Initializer initializer)
       : updater_(Updater::Shared(spec.updater, spec.dim)),
-        initializer_(spec),
+        initializer_(std::move(initializer)),
         dim_(spec.dim),
         width_(updater_->width()),
         first_(first),
@@ -122,8 +122,25 @@ class DenseRows final : public Rows {
     return {!new_pages.empty(), new_pages.size() * PageBytes()};
   }
 
-  std::size_t Scan(KeyRange, std::size_t, ByteWriter&) const override {
-    CheckFailed("a dense table is pulled by range, not scanned", __FILE__, __LINE__);
+  void Mark(Keys keys, ExportMark mark, RowHints) override {
+    ForPieces(keys, [&](Place place, std::size_t, std::size_t rows) {
+      const auto found = numbers_.find(place.page_key);
+      if (found == numbers_.end()) return;
+      const Piece piece{found->second, place.row, rows};
+      for (std::size_t i = 0; i < rows; ++i) marks_.Set(FirstMark(piece) + i, mark);
+      NoteChanged(piece);
+    });
+  }
+
+  bool HasMarks() const override { return marks_.any(); }
+  void ForgetMarks() override { marks_ = {}; }
+
+  void OfferKeys(MarkFilter filter, LeastKeys& least) const override {
+    for (std::size_t page = 0; page < pages_.size(); ++page) {
+      for (std::size_t row = 0; row < RowsOf(pages_[page]); ++row) {
+        if (filter.Takes(marks_.At(FirstMark({page, row, 1})))) least.Offer(pages_[page].key + row);
+      }
+    }
   }
 
   void Track(Tracker tracker, bool on) override {
@@ -145,6 +162,7 @@ class DenseRows final : public Rows {
       changes->Drain(
           [&](std::uint32_t word, std::uint64_t bits) { AppendPieces(word, bits, pieces); });
     }
+    for (const Piece& piece : pieces) pages_[piece.page].unsaved = true;
     WriteImage(pieces, out);
   }
 
@@ -168,6 +186,27 @@ class DenseRows final : public Rows {
     return true;
   }
 
+  // Here the cursor counts pages.
+  bool NextUnsavedPage(Cursor& cursor, std::size_t bytes_max, ByteWriter& out) override {
+    if (cursor.next == 0) cursor.end = pages_.size();
+    std::vector<Piece> pieces;
+    for (; cursor.next < cursor.end && pieces.size() * PageBytes() < bytes_max; ++cursor.next) {
+      Page& page = pages_[cursor.next];
+      if (std::exchange(page.unsaved, false)) pieces.push_back({cursor.next, 0, RowsOf(page)});
+    }
+    if (pieces.empty()) return false;
+    WriteImage(pieces, out);
+    return true;
+  }
+
+  void MarkAllSaved() override {
+    for (Page& page : pages_) page.unsaved = false;
+  }
+
+  std::uint64_t UnsavedBytes() const override {
+    return std::ranges::count(pages_, true, &Page::unsaved) * PageBytes();
+  }
+
   bool Valid(std::span<const std::byte> bytes) const override {
     const std::optional<Image> image = Parse(bytes);
     return image && FindNotFinite(image->floats) == image->floats.size();
@@ -185,6 +224,8 @@ class DenseRows final : public Rows {
                   auto* floats = const_cast<float*>(image->floats.data());
                   Copy(updater_->View(floats, image->rows, done, rows), View(piece));
                   NoteChanged(Tracker::kWriteBehind, piece);
+                  pages_[piece.page].unsaved = true;
+                  ApplyMarks(*image, done, piece);
                   done += rows;
                 });
     }
@@ -217,7 +258,7 @@ class DenseRows final : public Rows {
   }
 
   std::uint64_t MemoryBytes() const override {
-    std::uint64_t bytes = sizeof(*this) + pages_.size() * PageBytes() +
+    std::uint64_t bytes = sizeof(*this) + pages_.size() * PageBytes() + marks_.MemoryBytes() +
                           pages_.capacity() * sizeof(Page) +
                           numbers_.capacity() * (sizeof(decltype(numbers_)::value_type) + 1);
     for (const std::unique_ptr<ChangeSet>& changes : changes_) {
@@ -232,6 +273,7 @@ class DenseRows final : public Rows {
 
     Key key;  // Of its first row.
     Block memory;
+    bool unsaved = false;
   };
   // Where a row is, or would be if its page were made.
   struct Place {
@@ -248,6 +290,7 @@ class DenseRows final : public Rows {
     std::span<const Run> runs;
     std::size_t rows = 0;
     std::span<const float> floats;
+    std::span<const ExportMark> marks;
   };
 
   std::size_t PageBytes() const { return page_rows_.value() * width_ * sizeof(float); }
@@ -255,6 +298,9 @@ class DenseRows final : public Rows {
     return std::min(page_rows_.value(), first_ + count_ - page.key);
   }
   Key KeyOf(const Piece& piece) const { return pages_[piece.page].key + piece.row; }
+  std::size_t FirstMark(const Piece& piece) const {
+    return piece.page * page_rows_.value() + piece.row;
+  }
   Batch View(const Piece& piece) const {
     return updater_->View(pages_[piece.page].floats(), page_rows_.value(), piece.row, piece.rows);
   }
@@ -400,6 +446,19 @@ class DenseRows final : public Rows {
       Copy(View(piece), updater_->View(floats, rows, done, piece.rows));
       done += piece.rows;
     }
+    if (!marks_.any()) return;
+    ExportMark* mark = out.Extend<ExportMark>(rows).data();
+    for (const Piece& piece : pieces) {
+      for (std::size_t i = 0; i < piece.rows; ++i) *mark++ = marks_.At(FirstMark(piece) + i);
+    }
+  }
+
+  // The piece starts at row `first` of the image.
+  void ApplyMarks(const Image& image, std::size_t first, const Piece& piece) {
+    if (image.marks.empty() && !marks_.any()) return;
+    for (std::size_t i = 0; i < piece.rows; ++i) {
+      marks_.Set(FirstMark(piece) + i, image.marks.empty() ? 0 : image.marks[first + i]);
+    }
   }
 
   std::optional<Image> Parse(std::span<const std::byte> bytes) const {
@@ -415,6 +474,7 @@ class DenseRows final : public Rows {
       image.rows += run.rows();
     }
     image.floats = reader.GetArray<float>(image.rows, width_);
+    if (!reader.done()) image.marks = reader.GetArray<ExportMark>(image.rows);
     if (!reader.done()) return {};
     return image;
   }
@@ -430,13 +490,16 @@ class DenseRows final : public Rows {
   std::vector<Page> pages_;
   absl::flat_hash_map<Key, std::size_t> numbers_;      // Of pages, by their first keys.
   std::array<std::unique_ptr<ChangeSet>, 2> changes_;  // By Tracker; null while it is off.
+  ExportMarks marks_;
 };
 
 }  // namespace
 
-std::unique_ptr<Rows> CreateDenseRows(const TableSpec& spec, std::optional<KeyRange> keys) {
-  if (!keys) return std::make_unique<DenseRows>(spec, 0, 0);
-  return std::make_unique<DenseRows>(spec, keys->first, keys->last - keys->first + 1);
+std::unique_ptr<Rows> CreateDenseRows(const TableSpec& spec, std::optional<KeyRange> keys,
+                                      Initializer initializer) {
+  return std::make_unique<DenseRows>(spec, keys ? keys->first : 0,
+                                     keys ? keys->last - keys->first + 1 : 0,
+                                     std::move(initializer));
 }
 
 }  // namespace cr::server

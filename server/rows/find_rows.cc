@@ -23,7 +23,7 @@ struct Displaced {
 // Returns null for a run that can have no numbered row.
 const SparseRows* Searchable(const RowSearch& run) {
   if (run.rows == nullptr || !run.rows->sparse()) return nullptr;
-  const auto* rows = static_cast<const SparseRows*>(run.rows);
+  const auto* rows = static_cast<const SparseRows*>(&run.rows->stored());
   return rows->pages().size() > 0 ? rows : nullptr;
 }
 

@@ -5,55 +5,47 @@
 #include <utility>
 #include <vector>
 
-#include "core/base/bytes.h"
-#include "core/base/copy_row.h"
 #include "core/base/types.h"
 
 namespace cr::server {
 
-// Picks the least keys of a range from all those offered, and writes them as Rows::Scan does.
+// All the keys, ascending, that some set has from a range's start up to `through`.
+struct KeyPrefix {
+  std::vector<Key> keys;
+  Key through = 0;
+};
+
+// Picks the least keys of a range from all those offered.
 class LeastKeys {
  public:
-  // `rows_max` is not zero.
-  LeastKeys(KeyRange range, std::size_t rows_max) : range_(range), rows_max_(rows_max) {}
+  // `count` is not zero.
+  LeastKeys(KeyRange range, std::size_t count) : range_(range), count_(count) {}
 
   // Up to twice as many as wanted are collected, then the greater half is dropped.
-  void Offer(Key key, const float* weights) {
+  void Offer(Key key) {
     if (key < range_.first || key > range_.last) return;
-    least_.emplace_back(key, weights);
-    if (least_.size() < 2 * rows_max_) return;
-    const auto last = least_.begin() + static_cast<std::ptrdiff_t>(rows_max_ - 1);
-    std::nth_element(least_.begin(), last, least_.end());
-    range_.last = last->first;
-    least_.resize(rows_max_);
+    least_.push_back(key);
+    if (least_.size() == 2 * count_) Trim();
   }
 
-  std::size_t Write(std::size_t dim, ByteWriter& out) {
-    Finish();
-    Key* keys = out.Extend<Key>(least_.size()).data();
-    for (const auto& [key, weights] : least_) *keys++ = key;
-    float* to = out.Extend<float>(least_.size() * dim).data();
-    for (const auto& [key, weights] : least_) CopyRow(weights, dim, std::exchange(to, to + dim));
-    return least_.size();
-  }
-
-  std::vector<Key> TakeKeys() {
-    Finish();
-    std::vector<Key> keys;
-    keys.reserve(least_.size());
-    for (const auto& [key, weights] : least_) keys.push_back(key);
-    return keys;
+  // Gives fewer keys than wanted if the range has no more, or if some were offered twice.
+  KeyPrefix Take() {
+    if (least_.size() > count_) Trim();
+    std::sort(least_.begin(), least_.end());
+    return {{least_.begin(), std::unique(least_.begin(), least_.end())}, range_.last};
   }
 
  private:
-  void Finish() {
-    std::sort(least_.begin(), least_.end());
-    least_.resize(std::min(least_.size(), rows_max_));
+  void Trim() {
+    const auto last = least_.begin() + static_cast<std::ptrdiff_t>(count_ - 1);
+    std::nth_element(least_.begin(), last, least_.end());
+    range_.last = *last;
+    least_.resize(count_);
   }
 
   KeyRange range_;
-  std::size_t rows_max_;
-  std::vector<std::pair<Key, const float*>> least_;
+  std::size_t count_;
+  std::vector<Key> least_;
 };
 
 }  // namespace cr::server

@@ -38,9 +38,7 @@ void RowIndex::Insert(const RowPages& pages, RowNumber number, std::size_t rows_
   if (load_ == 0) load_ = kLoadMin + static_cast<std::uint32_t>(hash % (kLoadMax - kLoadMin + 1));
   if (rebuild_ == nullptr) {
     if (100 * pages.size() <= table_.buckets() * load_) return;
-    const std::size_t buckets = NextBuckets(table_.buckets(), 100 * rows_expected / load_ + 1);
-    const std::size_t end = std::max<std::size_t>(pages.end(), buckets * TagTable::kBucketEntries);
-    rebuild_ = std::make_unique<Rebuild>(Rebuild{TagTable(buckets, end)});
+    BeginRebuild(pages, NextBuckets(table_.buckets(), 100 * rows_expected / load_ + 1));
   } else if (number < rebuild_->end) {
     rebuild_->table.Insert(hash, number);
   }
@@ -53,9 +51,25 @@ void RowIndex::Remove(const RowPages& pages, RowNumber number) {
   if (rebuild_ != nullptr && number < rebuild_->end) rebuild_->table.Remove(hash, number);
 }
 
+void RowIndex::EndRemovals(const RowPages& pages) {
+  // A table of less than a page is not worth the work.
+  if (rebuild_ == nullptr && table_.buckets() > TagTable::kPageBuckets &&
+      300 * pages.size() < table_.buckets() * load_) {
+    BeginRebuild(pages,
+                 std::max(TagTable::kPageBuckets, NextBuckets(100 * pages.size() / load_ + 1, 0)));
+  }
+  if (rebuild_ != nullptr) ContinueRebuild(pages);
+  EndBatch(pages);
+}
+
+void RowIndex::BeginRebuild(const RowPages& pages, std::size_t buckets) {
+  const std::size_t end = std::max<std::size_t>(pages.end(), buckets * TagTable::kBucketEntries);
+  rebuild_ = std::make_unique<Rebuild>(Rebuild{TagTable(buckets, end)});
+}
+
 void RowIndex::ContinueRebuild(const RowPages& pages) {
-  TagTable& larger = rebuild_->table;
-  if (!larger.AddPage()) return;
+  TagTable& rebuilt = rebuild_->table;
+  if (!rebuilt.AddPage()) return;
 
   constexpr std::size_t kBatch = 64;
   std::array<RowNumber, kBatch> numbers;
@@ -66,14 +80,14 @@ void RowIndex::ContinueRebuild(const RowPages& pages) {
     for (; count < kBatch && next < pages.end(); ++count, next = pages.NextHeld(next + 1)) {
       numbers[count] = next;
       hashes[count] = HashOf(pages, next);
-      __builtin_prefetch(&larger.bucket(larger.Home(hashes[count])));
+      __builtin_prefetch(&rebuilt.bucket(rebuilt.Home(hashes[count])));
     }
-    for (std::size_t i = 0; i < count; ++i) larger.Insert(hashes[i], numbers[i]);
+    for (std::size_t i = 0; i < count; ++i) rebuilt.Insert(hashes[i], numbers[i]);
     done += count;
   }
   rebuild_->end = next;
   if (next < pages.end()) return;
-  table_ = std::move(larger);
+  table_ = std::move(rebuilt);
   rebuild_.reset();
 }
 

@@ -36,6 +36,10 @@ class RowIndex {
     if (rebuild_ != nullptr) FinishShortRebuild(pages);
   }
 
+  // Call this after a batch of removals. It moves on towards a smaller table, if most of this one
+  // is empty.
+  void EndRemovals(const RowPages& pages);
+
   std::size_t MemoryBytes() const;
 
  private:
@@ -44,6 +48,7 @@ class RowIndex {
     RowNumber end = 0;  // The table holds the rows under this number.
   };
 
+  void BeginRebuild(const RowPages& pages, std::size_t buckets);
   void ContinueRebuild(const RowPages& pages);
   void FinishShortRebuild(const RowPages& pages);
 

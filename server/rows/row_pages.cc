@@ -33,6 +33,17 @@ RowNumber RowPages::SkipFree(RowNumber number) const {
   return end_;
 }
 
+RowNumber RowPages::LastHeldBefore(RowNumber number) const {
+  for (std::uint64_t end = std::min(number, end_); end > 0;) {
+    const std::uint64_t last = end - 1;
+    const std::uint64_t bits = held_[last / 64] << (63 - last % 64);
+    if (bits != 0) return static_cast<RowNumber>(last - std::countl_zero(bits));
+    const std::uint64_t page = page_rows_.Quotient(last);
+    end = std::min(last / 64 * 64, pages_[page] == nullptr ? page * page_rows_.value() : last);
+  }
+  return kNoRow;
+}
+
 RowNumber RowPages::LeastFree() {
   if (size_ == end_) return end_;
   while (full_[full_words_] == kAllBits) ++full_words_;
@@ -42,7 +53,9 @@ RowNumber RowPages::LeastFree() {
 
 float* RowPages::Add(RowNumber number, Key key) {
   CR_CHECK(number < numbers_max_);
-  MakeRoomFor(number);
+  const std::size_t page = page_rows_.Quotient(number);
+  MakeRoomFor(number, page);
+  ++page_sizes_[page];
   end_ = std::max(end_, number + 1);
   ++size_;
   const std::size_t word = number / 64;
@@ -59,11 +72,16 @@ void RowPages::Remove(RowNumber number) {
   full_[word / 64] &= ~Bit(word);
   full_words_ = std::min(full_words_, word / 64);
   --size_;
+  const std::size_t page = page_rows_.Quotient(number);
+  if (--page_sizes_[page] > 0) return;
+  pages_[page] = nullptr;
+  if (page == 0) first_page_ = {};
+  later_pages_.erase(page);
 }
 
-void RowPages::MakeRoomFor(RowNumber number) {
-  const std::size_t page = page_rows_.Quotient(number);
+void RowPages::MakeRoomFor(RowNumber number, std::size_t page) {
   pages_.Cover(page + 1);
+  page_sizes_.Cover(page + 1);
   held_.Cover(number / 64 + 1);
   full_.Cover(number / 64 / 64 + 1);
   if (page == 0) {
@@ -71,7 +89,7 @@ void RowPages::MakeRoomFor(RowNumber number) {
       GrowFirstPage(std::min<std::size_t>(2 * number + 1, page_rows_.value()));
     }
   } else if (pages_[page] == nullptr) {
-    pages_[page] = later_pages_.emplace_back(page_rows_.value() * entry_bytes_).data();
+    pages_[page] = (later_pages_[page] = Block(page_rows_.value() * entry_bytes_)).data();
   }
 }
 
@@ -83,9 +101,9 @@ void RowPages::GrowFirstPage(std::size_t rows) {
 }
 
 std::size_t RowPages::MemoryBytes() const {
-  return first_page_.size() + later_pages_.size() * page_rows_.value() * entry_bytes_ +
-         later_pages_.capacity() * sizeof(Block) + pages_.MemoryBytes() + held_.MemoryBytes() +
-         full_.MemoryBytes();
+  constexpr std::size_t kMapNodeBytes = 64;
+  return capacity() * entry_bytes_ + later_pages_.size() * kMapNodeBytes + pages_.MemoryBytes() +
+         page_sizes_.MemoryBytes() + held_.MemoryBytes() + full_.MemoryBytes();
 }
 
 }  // namespace cr::server

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <vector>
+#include <map>
 
 #include "core/base/types.h"
 #include "server/rows/block.h"
@@ -13,7 +13,7 @@
 namespace cr::server {
 
 // Sparse rows by number. Each is an entry of a key and then the row's floats, with no padding. A
-// page is allocated with its first row, so numbers may come in any order.
+// page is allocated with its first row and freed with its last, so numbers may come in any order.
 class RowPages {
  public:
   explicit RowPages(std::size_t row_floats);
@@ -37,6 +37,8 @@ class RowPages {
 
   // The least number from `number` on that is held, or end() if there is none.
   RowNumber NextHeld(RowNumber number) const { return Holds(number) ? number : SkipFree(number); }
+  // The greatest number under `number` that is held, or kNoRow.
+  RowNumber LastHeldBefore(RowNumber number) const;
   // The least number that is not held. It follows from the rows alone, so a follower that becomes
   // head has no list of free numbers to build.
   RowNumber LeastFree();
@@ -49,6 +51,10 @@ class RowPages {
   std::size_t entry_bytes() const { return entry_bytes_; }
   // How many numbers are held.
   std::size_t size() const { return size_; }
+  // How many rows the allocated pages can hold.
+  std::size_t capacity() const {
+    return first_page_.size() / entry_bytes_ + later_pages_.size() * page_rows_.value();
+  }
   // Past the greatest number that was ever held.
   RowNumber end() const { return end_; }
   RowNumber numbers_max() const { return numbers_max_; }
@@ -56,7 +62,7 @@ class RowPages {
 
  private:
   RowNumber SkipFree(RowNumber number) const;
-  void MakeRoomFor(RowNumber number);
+  void MakeRoomFor(RowNumber number, std::size_t page);
   void GrowFirstPage(std::size_t rows);
 
   RowNumber end_ = 0;
@@ -69,7 +75,8 @@ class RowPages {
   ZeroedArray<std::uint64_t> full_;  // A bit for each word of `held_` that has all its bits.
   std::size_t full_words_ = 0;       // So many words of `full_`, at least, have all their bits.
   Block first_page_;
-  std::vector<Block> later_pages_;  // In the order of their making.
+  std::map<std::size_t, Block> later_pages_;
+  ZeroedArray<std::uint16_t> page_sizes_;  // How many rows each page holds.
 };
 
 }  // namespace cr::server

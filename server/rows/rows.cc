@@ -12,9 +12,13 @@
 namespace cr::server {
 
 std::unique_ptr<Rows> Rows::Create(const TableSpec& spec, Ring ring, ArcId arc) {
-  if (spec.dense()) return CreateDenseRows(spec, ring.DenseKeys(arc, spec.dense_size));
-  return CreateSparseRows(spec);
+  const std::optional<KeyRange> dense_keys = ring.DenseKeys(arc, spec.dense_size);
+  if (spec.dtype != Precision::kFp32) return CreateNarrowRows(spec, dense_keys);
+  if (spec.dense()) return CreateDenseRows(spec, dense_keys, Initializer(spec));
+  return CreateSparseRows(spec, Initializer(spec));
 }
+
+void Rows::Unpack(const float* stored_row, float* row) const { CopyRow(stored_row, width(), row); }
 
 std::vector<Key> Rows::KeysIn(std::span<const std::byte> image) {
   ByteReader reader(image);

@@ -11,6 +11,8 @@
 #include "core/map/ring.h"
 #include "core/map/table_spec.h"
 #include "core/wire/keys.h"
+#include "server/rows/export_marks.h"
+#include "server/rows/least_keys.h"
 
 namespace cr::server {
 
@@ -51,9 +53,19 @@ class Rows {
  public:
   // `spec` is normalized. A dense table takes memory only for the pages that are written.
   static std::unique_ptr<Rows> Create(const TableSpec& spec, Ring ring, ArcId arc);
+  Rows(const Rows&) = delete;
   virtual ~Rows() = default;
 
   bool sparse() const { return sparse_; }
+
+  // The store that holds the rows as images show them. That is this object itself, unless the table
+  // has narrow weights, which lie two to a float in a store of their own.
+  Rows& stored() const { return *stored_; }
+  // Turns a row of stored() into one of width() floats.
+  virtual void Unpack(const float* stored_row, float* row) const;
+  // Narrow weights are rounded by chance, as this number, the key and the column decide. Give each
+  // update its own.
+  virtual void SeedRounding(std::uint64_t /*seed*/) {}
 
   // Before a call that will touch only a few rows, these two fetch the object, and then what the
   // object points to on the way to any row.
@@ -94,9 +106,13 @@ class Rows {
   };
   virtual Growth GrowthOf(Keys keys) const = 0;
 
-  // Sparse tables only. Writes the `rows_max` least stored keys of the range, ascending, as one
-  // array, and then their weights as another. Returns how many. Extra memory follows `rows_max`.
-  virtual std::size_t Scan(KeyRange range, std::size_t rows_max, ByteWriter& out) const = 0;
+  // Gives the mark to those of the keys that are stored. Images carry the marks; digests leave them
+  // out, since a replica whose map is ahead may keep marks that the others have forgotten.
+  virtual void Mark(Keys keys, ExportMark mark, RowHints hints) = 0;
+  virtual bool HasMarks() const = 0;
+  virtual void ForgetMarks() = 0;
+  // Offers the key of every stored row that the filter takes.
+  virtual void OfferKeys(MarkFilter filter, LeastKeys& least) const = 0;
 
   // Both trackers start off. Switching one off forgets what it had.
   virtual void Track(Tracker tracker, bool on) = 0;
@@ -113,6 +129,13 @@ class Rows {
     std::uint64_t end = 0;  // Set by the first call.
   };
   virtual bool NextPage(Cursor& cursor, std::size_t bytes_max, ByteWriter& out) const = 0;
+
+  // The rows near any that TakeChanges has written or Apply has changed count as unsaved. These
+  // pages hold the unsaved rows and erasures, which then count as saved.
+  virtual bool NextUnsavedPage(Cursor& cursor, std::size_t bytes_max, ByteWriter& out) = 0;
+  virtual void MarkAllSaved() = 0;
+  // About what a pass of such pages would write.
+  virtual std::uint64_t UnsavedBytes() const = 0;
 
   // The keys of the rows in an image that NextPage wrote.
   static std::vector<Key> KeysIn(std::span<const std::byte> image);
@@ -136,9 +159,11 @@ class Rows {
   virtual std::uint64_t MemoryBytes() const = 0;
 
  protected:
-  explicit Rows(bool sparse = false) : sparse_(sparse) {}
+  explicit Rows(bool sparse = false) : stored_(this), sparse_(sparse) {}
+  explicit Rows(Rows* stored) : stored_(stored), sparse_(stored->sparse_) {}
 
  private:
+  Rows* stored_;
   bool sparse_;
 };
 

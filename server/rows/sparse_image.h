@@ -46,6 +46,7 @@ struct SparseImage {
     }
     image.keys = reader.GetArray<Key>(made);
     image.rows = reader.GetArray<float>(made + header.changed, width);
+    if (!reader.done()) image.marks = reader.GetArray<ExportMark>(made + header.changed);
     if (!reader.done()) return {};
     return image;
   }
@@ -54,8 +55,9 @@ struct SparseImage {
   std::span<const RowNumber> changed;
   std::span<const RowNumber> erased;
   std::span<const NumberRun> made;
-  std::span<const Key> keys;    // Of the rows that are made.
-  std::span<const float> rows;  // Those that are made, and then those that changed.
+  std::span<const Key> keys;          // Of the rows that are made.
+  std::span<const float> rows;        // Those that are made, and then those that changed.
+  std::span<const ExportMark> marks;  // In the same order. Left out, they are all zero.
 };
 
 }  // namespace cr::server

@@ -5,8 +5,6 @@
 #include <utility>
 #include <vector>
 
-#include "server/rows/least_keys.h"
-
 namespace cr::server {
 namespace {
 
@@ -36,11 +34,11 @@ void ForFields(const Updater& updater, float* const* rows, const Batch& batch, V
 
 }  // namespace
 
-std::unique_ptr<Rows> CreateSparseRows(const TableSpec& spec) {
-  return std::make_unique<SparseRows>(spec);
+std::unique_ptr<Rows> CreateSparseRows(const TableSpec& spec, Initializer initializer) {
+  return std::make_unique<SparseRows>(spec, std::move(initializer));
 }
 
-SparseRows::SparseRows(const TableSpec& spec)
+SparseRows::SparseRows(const TableSpec& spec, Initializer initializer)
     : Rows(true),
       dim_(spec.dim),
       updater_(Updater::Shared(spec.updater, spec.dim)),
@@ -49,7 +47,8 @@ SparseRows::SparseRows(const TableSpec& spec)
       row_prefetcher_(width_),
       narrow_(IsNarrow(*updater_)),
       pages_(width_),
-      initializer_(spec) {}
+      unsaved_(pages_.entry_bytes()),
+      initializer_(std::move(initializer)) {}
 
 void Rows::PrefetchSelf() const { PrefetchRow(this, SparseRows::kHotBytes / sizeof(float)); }
 
@@ -215,6 +214,24 @@ void SparseRows::Erase(std::span<const Key> keys, Writer writer) {
   ForRows(keys, {}, RowPrefetcher(0), [&](std::size_t, RowNumber number, float*) {
     if (number != kNoRow) Remove(number, writer);
   });
+  index_.EndRemovals(pages_);
+}
+
+void SparseRows::Locate(std::span<const Key> keys, RowHints hints, RowNumber* numbers) const {
+  ForRows(keys, hints, RowPrefetcher(0),
+          [numbers](std::size_t i, RowNumber number, float*) { numbers[i] = number; });
+}
+
+RowNumber SparseRows::Insert(Key key, const float* row, ExportMark mark) {
+  const RowNumber number = pages_.LeastFree();
+  CopyFinite(row, width_, Add(number, key, Writer::kHead));
+  marks_.Set(number, mark);
+  return number;
+}
+
+void SparseRows::Remove(std::span<const RowNumber> numbers) {
+  for (const RowNumber number : numbers) Remove(number, Writer::kHead);
+  index_.EndRemovals(pages_);
 }
 
 void SparseRows::Get(Keys keys, bool* stored, float* rows) const {
@@ -230,21 +247,22 @@ Rows::Growth SparseRows::GrowthOf(Keys keys) const {
   ForRows(keys.list, {}, RowPrefetcher(0),
           [&](std::size_t, RowNumber number, float*) { absent += number == kNoRow ? 1 : 0; });
   constexpr std::size_t kIndexBytes = 8;  // Of a row, rounded up.
-  // After a restart or a copy, a page whose rows were all erased is not allocated.
-  const std::size_t allocated =
-      std::min<std::size_t>(pages_.end(), pages_.MemoryBytes() / pages_.entry_bytes());
-  const std::size_t reused = std::min(absent, allocated - std::min(allocated, pages_.size()));
+  const std::size_t reused = std::min(absent, pages_.capacity() - pages_.size());
   return {absent > 0, (absent - reused) * (pages_.entry_bytes() + kIndexBytes)};
 }
 
-std::size_t SparseRows::Scan(KeyRange range, std::size_t rows_max, ByteWriter& out) const {
-  rows_max = std::min(rows_max, pages_.size());
-  if (rows_max == 0) return 0;
-  LeastKeys least(range, rows_max);
+void SparseRows::Mark(Keys keys, ExportMark mark, RowHints hints) {
+  ForRows(keys.list, hints, RowPrefetcher(0), [&](std::size_t, RowNumber number, float*) {
+    if (number == kNoRow || marks_.At(number) == mark) return;
+    marks_.Set(number, mark);
+    NoteChanged(number, Writer::kHead);
+  });
+}
+
+void SparseRows::OfferKeys(MarkFilter filter, LeastKeys& least) const {
   for (RowNumber n = pages_.NextHeld(0); n < pages_.end(); n = pages_.NextHeld(n + 1)) {
-    least.Offer(RowPages::KeyAt(pages_.At(n)), RowPages::RowAt(pages_.At(n)));
+    if (filter.Takes(marks_.At(n))) least.Offer(RowPages::KeyAt(pages_.At(n)));
   }
-  return least.Write(dim_, out);
 }
 
 void SparseRows::NumberInKeyOrder() {
@@ -279,10 +297,12 @@ float* SparseRows::Add(RowNumber number, Key key, Writer writer, std::size_t row
 void SparseRows::Remove(RowNumber number, Writer writer) {
   index_.Remove(pages_, number);
   pages_.Remove(number);
+  marks_.Set(number, 0);
   NoteRekeyed(number, writer);
 }
 
 void SparseRows::NoteRekeyed(RowNumber number, Writer writer) {
+  unsaved_.Add(number);
   ForTrackers(writer, [&](Changes& changes) {
     std::vector<NumberRun>& runs = changes.rekeyed;
     if (!runs.empty() && runs.back().end() == number) {
@@ -296,7 +316,8 @@ void SparseRows::NoteRekeyed(RowNumber number, Writer writer) {
 }
 
 std::uint64_t SparseRows::MemoryBytes() const {
-  std::uint64_t bytes = sizeof(*this) + pages_.MemoryBytes() + index_.MemoryBytes();
+  std::uint64_t bytes = sizeof(*this) + pages_.MemoryBytes() + index_.MemoryBytes() +
+                        unsaved_.MemoryBytes() + marks_.MemoryBytes();
   for (const Changes& changes : changes_) {
     bytes += changes.changed.MemoryBytes() + changes.rekeyed.capacity() * sizeof(NumberRun);
   }

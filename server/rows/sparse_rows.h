@@ -13,7 +13,7 @@
 #include "server/rows/row_pages.h"
 #include "server/rows/sparse_image.h"
 #include "server/rows/stores.h"
-#include "server/updaters/initializer.h"
+#include "server/rows/unsaved_blocks.h"
 
 namespace cr::server {
 
@@ -24,10 +24,20 @@ class alignas(kCacheLineBytes) SparseRows final : public Rows {
   // The start of the object, which every call reads.
   static constexpr std::size_t kHotBytes = 4 * kCacheLineBytes;
 
-  explicit SparseRows(const TableSpec& spec);
+  SparseRows(const TableSpec& spec, Initializer initializer);
+  // The store of a sparse table.
+  static SparseRows& Of(const Rows& rows) { return static_cast<SparseRows&>(rows.stored()); }
 
   const RowPages& pages() const { return pages_; }
   const RowIndex& index() const { return index_; }
+
+  ExportMark MarkAt(RowNumber number) const { return marks_.At(number); }
+
+  // These three move rows to and from the disk. Locate gives kNoRow for a key that is absent, and
+  // Insert takes only such a key.
+  void Locate(std::span<const Key> keys, RowHints hints, RowNumber* numbers) const;
+  RowNumber Insert(Key key, const float* row, ExportMark mark);
+  void Remove(std::span<const RowNumber> numbers);
 
   void PrefetchLists() const override;
   std::size_t LocateChanged(std::span<const std::byte> bytes,
@@ -41,13 +51,19 @@ class alignas(kCacheLineBytes) SparseRows final : public Rows {
   void Get(Keys keys, bool* stored, float* rows) const override;
   void Put(Keys keys, const float* rows) override { Put(keys.list, rows, Writer::kHead); }
   Growth GrowthOf(Keys keys) const override;
-  std::size_t Scan(KeyRange range, std::size_t rows_max, ByteWriter& out) const override;
+  void Mark(Keys keys, ExportMark mark, RowHints hints) override;
+  bool HasMarks() const override { return marks_.any(); }
+  void ForgetMarks() override { marks_ = {}; }
+  void OfferKeys(MarkFilter filter, LeastKeys& least) const override;
   void NumberInKeyOrder() override;
 
   void Track(Tracker tracker, bool on) override;
   bool HasChanges(Tracker tracker) const override;
   void TakeChanges(Tracker tracker, ByteWriter& out) override;
   bool NextPage(Cursor& cursor, std::size_t bytes_max, ByteWriter& out) const override;
+  bool NextUnsavedPage(Cursor& cursor, std::size_t bytes_max, ByteWriter& out) override;
+  void MarkAllSaved() override { unsaved_.Clear(); }
+  std::uint64_t UnsavedBytes() const override { return unsaved_.Rows() * pages_.entry_bytes(); }
   bool Valid(std::span<const std::byte> bytes) const override;
   void Apply(std::span<const std::byte> bytes) override;
   std::uint64_t Digest() const override;
@@ -120,6 +136,7 @@ class alignas(kCacheLineBytes) SparseRows final : public Rows {
                   std::span<const NumberRun> made, ByteWriter& out) const;
   void ApplyMade(const SparseImage& image);
   void ApplyChanged(const SparseImage& image);
+  void ApplyMarks(const SparseImage& image);
 
   // The members that every call reads come first, so that they share few cache lines.
   std::array<bool, 2> tracking_{};  // By Tracker.
@@ -132,6 +149,8 @@ class alignas(kCacheLineBytes) SparseRows final : public Rows {
   RowIndex index_;
   RowPages pages_;
   std::array<Changes, 2> changes_;  // By Tracker.
+  UnsavedBlocks unsaved_;
+  ExportMarks marks_;
   const Initializer initializer_;
 };
 

@@ -69,6 +69,7 @@ void SparseRows::TakeChanges(Tracker tracker, ByteWriter& out) {
   changes.rekeyed.clear();
   if (changes.rekeyed.capacity() > kKeptRunsMax) changes.rekeyed.shrink_to_fit();
   WriteImage(changed, erased, made, out);
+  unsaved_.Add(changed);
   if (changed.size() > kKeptNumbersMax) changed = std::vector<RowNumber>();
 }
 
@@ -88,6 +89,23 @@ bool SparseRows::NextPage(Cursor& cursor, std::size_t bytes_max, ByteWriter& out
   if (made.empty()) return false;
   cursor.next = next;
   WriteImage({}, {}, made, out);
+  return true;
+}
+
+bool SparseRows::NextUnsavedPage(Cursor& cursor, std::size_t bytes_max, ByteWriter& out) {
+  if (cursor.next == 0) cursor.end = pages_.end();
+  std::vector<RowNumber> erased;
+  std::vector<NumberRun> made;
+  for (std::size_t bytes = 0; cursor.next < cursor.end && bytes < bytes_max;) {
+    const RowNumber first = unsaved_.TakeNext(cursor.next);
+    cursor.next = first + unsaved_.block_rows();
+    for (RowNumber n = first; n < std::min<std::uint64_t>(cursor.next, pages_.end()); ++n) {
+      pages_.Holds(n) ? Append(n, made) : erased.push_back(n);
+      bytes += pages_.Holds(n) ? pages_.entry_bytes() : sizeof(n);
+    }
+  }
+  if (made.empty() && erased.empty()) return false;
+  WriteImage({}, erased, made, out);
   return true;
 }
 
@@ -142,6 +160,13 @@ void SparseRows::WriteImage(std::span<const RowNumber> changed, std::span<const 
   ForNumbers(changed, [row, width](std::size_t i, const float* held) {
     CopyRow(held, width, row + i * width);
   });
+
+  if (!marks_.any()) return;
+  ExportMark* mark = out.Extend<ExportMark>(made_rows + changed.size()).data();
+  for (const NumberRun run : made) {
+    for (RowNumber number = run.first; number < run.end(); ++number) *mark++ = marks_.At(number);
+  }
+  for (const RowNumber number : changed) *mark++ = marks_.At(number);
 }
 
 std::size_t SparseRows::LocateChanged(std::span<const std::byte> bytes,
@@ -183,6 +208,20 @@ void SparseRows::Apply(std::span<const std::byte> bytes) {
   }
   if (!image->made.empty()) ApplyMade(*image);
   ApplyChanged(*image);
+  if (marks_.any() || !image->marks.empty()) ApplyMarks(*image);
+  if (!image->erased.empty()) index_.EndRemovals(pages_);
+}
+
+void SparseRows::ApplyMarks(const SparseImage& image) {
+  std::size_t i = 0;
+  const auto set = [&](RowNumber number) {
+    if (pages_.Holds(number)) marks_.Set(number, image.marks.empty() ? 0 : image.marks[i]);
+    ++i;
+  };
+  for (const NumberRun run : image.made) {
+    for (RowNumber number = run.first; number < run.end(); ++number) set(number);
+  }
+  for (const RowNumber number : image.changed) set(number);
 }
 
 void SparseRows::ApplyMade(const SparseImage& image) {
@@ -211,6 +250,7 @@ void SparseRows::ApplyChanged(const SparseImage& image) {
   const bool all_held = ForNumbers(numbers, [rows, width](std::size_t i, float* held) {
     CopyRow(rows + i * width, width, held);
   });
+  unsaved_.Add(numbers);
   if (all_held) return NoteChanged(numbers, Writer::kImage);
   for (const RowNumber number : numbers) {
     if (pages_.Holds(number)) NoteChanged(number, Writer::kImage);

@@ -14,17 +14,20 @@
 #include "core/base/copy_row.h"
 #include "server/rows/block.h"
 #include "server/rows/rows.h"
+#include "server/updaters/initializer.h"
 #include "server/updaters/updater.h"
 
 namespace cr::server {
 
-std::unique_ptr<Rows> CreateSparseRows(const TableSpec& spec);
-// `keys` are the arc's, if it has any.
-std::unique_ptr<Rows> CreateDenseRows(const TableSpec& spec, std::optional<KeyRange> keys);
+std::unique_ptr<Rows> CreateSparseRows(const TableSpec& spec, Initializer initializer);
+// `keys` are those of a dense table on the arc, if it has any.
+std::unique_ptr<Rows> CreateDenseRows(const TableSpec& spec, std::optional<KeyRange> keys,
+                                      Initializer initializer);
+std::unique_ptr<Rows> CreateNarrowRows(const TableSpec& spec, std::optional<KeyRange> keys);
 
 // Every image starts with a layout and a width; sparse_image.h has the rest for sparse rows. A
 // dense image is this header and then, each padded to kAlignment, `count` runs, the first field of
-// all their rows, the second field, and so on.
+// all their rows, the second field, and so on. An ExportMark for each row may follow.
 //
 // A run is 64 bits: its first key in the low kRunKeyBits, and its length less one above them. A
 // dense table sends an erased row as a row.

@@ -38,8 +38,29 @@ struct RefusalHeader {
 
 constexpr std::size_t kGuessedBytesMax = 24 * kKiB;
 
-// This value of SectionHeader::sessions marks a section with no records, whose image holds stamps.
+// These values of SectionHeader::sessions mark a section with no records, and say what its image
+// is: one of stamps, a ShardSummary, or a block of cold records.
 constexpr std::uint32_t kStampsSection = ~std::uint32_t{0};
+constexpr std::uint32_t kSummarySection = kStampsSection - 1;
+constexpr std::uint32_t kColdSection = kStampsSection - 2;
+constexpr std::uint32_t kSessionsPerSectionMax = kColdSection - 1;
+
+void WriteSection(TableId table, std::uint32_t kind, std::span<const std::byte> image,
+                  ByteWriter& out) {
+  out.Put(SectionHeader{table, kind, image.size()});
+  out.PutArray(image);
+}
+
+void WriteSummary(const Shard& shard, ByteWriter& out) {
+  static_assert(std::has_unique_object_representations_v<ShardSummary>);
+  WriteSection(shard.table, kSummarySection, std::as_bytes(std::span(&shard.summary, 1)), out);
+}
+
+bool ValidSummary(std::span<const std::byte> image) {
+  ByteReader in(image);
+  const auto summary = in.Get<ShardSummary>();
+  return in.done() && summary.stamped_from >= Duration{};
+}
 
 // Writes a section with no records, whose image `write` makes. Returns what `write` returns.
 template <typename Write>
@@ -58,11 +79,13 @@ Status CheckPlugin(const TableSpec& spec, const Rows& rows, std::span<const std:
                 spec.name, spec.updater.name);
   }
   const std::size_t width = ByteReader(image).Get<ImageHeader>().width;
-  if (width < spec.dim || width == rows.width()) return Ok();
+  const std::size_t state = rows.width() - spec.dim;
+  const std::size_t weights = rows.stored().width() - state;
+  if (width < weights || width == weights + state) return Ok();
   return Fail(Code::kFailedPrecondition,
               "rows of table '{}' have {} floats of state, but this --plugin's updater {} has {}; "
               "give the plugin that made them",
-              spec.name, width - spec.dim, spec.updater.name, rows.width() - spec.dim);
+              spec.name, width - weights, spec.updater.name, state);
 }
 
 void WriteRecord(SessionId session, const SessionRecord* record, ByteWriter& out) {
@@ -82,13 +105,22 @@ void WriteRecord(SessionId session, const SessionRecord* record, ByteWriter& out
   }
 }
 
+// Writes all of a shard but its rows and stamps.
 void WriteAllRecords(const Shard& shard, ByteWriter& out) {
+  if (shard.summary != ShardSummary{}) WriteSummary(shard, out);
   if (shard.sessions.empty()) return;
   out.Put(SectionHeader{shard.table, static_cast<std::uint32_t>(shard.sessions.size()), 0});
   for (const auto& [session, record] : shard.sessions) WriteRecord(session, &record, out);
 }
 
 void WriteSections(Shard& shard, Tracker tracker, ByteWriter& out) {
+  if (shard.summary != ShardSummary{}) {
+    const ColdChanges changes = std::exchange(shard.cold_changes[Raw(tracker)], {});
+    if (changes.summary) WriteSummary(shard, out);
+    for (const Bytes& block : changes.blocks) {
+      WriteSection(shard.table, kColdSection, block.span(), out);
+    }
+  }
   if (Stamps* stamps = shard.stamps.get(); stamps != nullptr && stamps->HasChanges(tracker)) {
     WriteImageSection(shard.table, kStampsSection, out, [&] {
       stamps->TakeChanges(tracker, out);
@@ -117,8 +149,10 @@ void WriteSections(Shard& shard, Tracker tracker, ByteWriter& out) {
 }
 
 ShardUsage UsageOf(const Shard& shard) {
-  return {shard.rows->RowCount(),
-          shard.rows->MemoryBytes() + (shard.stamps ? shard.stamps->MemoryBytes() : 0)};
+  const std::uint64_t bytes =
+      shard.rows->MemoryBytes() + (shard.stamps ? shard.stamps->MemoryBytes() : 0);
+  const bool movable = shard.rows->sparse() && shard.rows->RowCount() > 0;
+  return {shard.RowCount(), bytes, movable ? bytes : 0};
 }
 
 // A record as it lies in a body.
@@ -132,15 +166,18 @@ struct SectionView {
   Shard* shard = nullptr;  // Null if the table was dropped.
   std::span<const std::byte> image;
   std::uint32_t records = 0;
-  bool stamps = false;
+  std::uint32_t kind = 0;  // Zero for a section of records and rows.
+
+  bool has_rows() const { return shard != nullptr && kind == 0 && !image.empty(); }
 };
 
 void PrefetchChangedRows(std::span<const SectionView> sections) {
   std::array<const void*, 512> addresses;
   std::size_t count = 0;
   for (const SectionView& section : sections) {
-    if (section.shard == nullptr || section.stamps || section.image.empty()) continue;
-    count += section.shard->rows->LocateChanged(section.image, std::span(addresses).subspan(count));
+    if (!section.has_rows()) continue;
+    count += section.shard->rows->stored().LocateChanged(section.image,
+                                                         std::span(addresses).subspan(count));
   }
   PrefetchBurst({addresses.data(), count});
 }
@@ -164,7 +201,14 @@ const SessionRecord* Shard::Find(SessionId session) const {
   return found == sessions.end() ? nullptr : &found->second;
 }
 
-ArcState::ArcState(ArcId arc) : arc_(arc), common_(std::make_unique<Shard>()) {}
+void Shard::DropUselessMarks(const TableSpec& spec) const {
+  if (stamps->summary().forgotten >= spec.exports.last) rows->ForgetMarks();
+}
+
+ArcState::ArcState(ArcId arc)
+    : arc_(arc),
+      cold_(std::make_shared<ColdRows>(ColdCopy{arc})),
+      common_(std::make_unique<Shard>()) {}
 
 Iteration ArcState::ClockOf(const WorkerInfo& worker, const Shard& shard, KeyRange range) const {
   const auto clock_in = [&](const Shard& where) {
@@ -185,6 +229,7 @@ Shard& ArcState::Create(TableId table, const ClusterMap& map) {
   shard.sequential = spec.mode == Mode::kSequential;
   for (const Tracker tracker : kTrackers) shard.rows->Track(tracker, tracking_[Raw(tracker)]);
   ListAsChanged(shard, kUnmeasured);
+  if (spec.retention.erases()) StampsOf(shard);
   return shard;
 }
 
@@ -203,8 +248,10 @@ bool ArcState::OnTableChanged(TableId table, const ClusterMap& map) {
   Shard* const shard = found->second;
   if (const TableSpec* spec = map.Find(table)) {
     shard->rows->Reconfigure(spec->updater);
+    if (spec->retention.erases()) StampsOf(*shard);
     return false;
   }
+  cold_->DropTable(table);
   for (std::vector<Shard*>& list : changed_) std::erase(list, shard);
   std::erase(stamped_, shard);
   index_.erase(found);
@@ -213,10 +260,40 @@ bool ArcState::OnTableChanged(TableId table, const ClusterMap& map) {
   return true;
 }
 
-void ArcState::Clear() {
+void ArcState::Clear(std::shared_ptr<ColdRows> cold) {
   const std::array<bool, 2> tracking = tracking_;
   *this = ArcState(arc_);
   tracking_ = tracking;
+  cold_ = std::move(cold);
+}
+
+std::vector<TableId> ArcState::TablesWithColdRecords() const {
+  std::vector<TableId> tables;
+  for (const auto& [table, shard] : shards_) {
+    if (shard.summary.has_cold_records != 0) tables.push_back(table);
+  }
+  return tables;
+}
+
+ShardSummary& ArcState::ChangeSummary(Shard& shard) {
+  NoteChange(shard);
+  for (const Tracker tracker : kTrackers) {
+    shard.cold_changes[Raw(tracker)].summary = tracking(tracker);
+  }
+  return shard.summary;
+}
+
+void ArcState::AddColdRecords(Shard& shard, Bytes block) {
+  ChangeSummary(shard).has_cold_records = 1;
+  for (const Tracker tracker : kTrackers) {
+    if (tracking(tracker)) shard.cold_changes[Raw(tracker)].blocks.push_back(block);
+  }
+  cold_->Add(shard.table, std::move(block));
+}
+
+void ArcState::ForgetSessions() {
+  common_->sessions.clear();
+  for (auto& [table, shard] : shards_) shard.sessions.clear();
 }
 
 SessionRecord& ArcState::Change(Shard& shard, SessionId session) {
@@ -259,6 +336,7 @@ void ArcState::Track(Tracker tracker, bool on) {
   const auto forget = [&](Shard& shard) {
     shard.listed[Raw(tracker)] = false;
     shard.changed[Raw(tracker)].clear();
+    shard.cold_changes[Raw(tracker)] = {};
     for (auto& [session, record] : shard.sessions) record.listed[Raw(tracker)] = false;
   };
   changed_[Raw(tracker)].clear();
@@ -294,7 +372,7 @@ Bytes ArcState::TakeDelta(BodySlab& slab) {
   return slab.Finish(out);
 }
 
-std::optional<Bytes> ArcState::NextPage(Pass& pass, std::size_t bytes_max) const {
+std::optional<Bytes> ArcState::NextPage(Pass& pass, std::size_t bytes_max) {
   ByteWriter out;
   if (!std::exchange(pass.clocks_done, true)) {
     // A table that is created during the pass needs no pages: all of its rows are in the deltas.
@@ -311,23 +389,49 @@ std::optional<Bytes> ArcState::NextPage(Pass& pass, std::size_t bytes_max) const
     if (found == shards_.end()) continue;
     const Shard& shard = found->second;
     if (!pass.rows_done) {
-      const auto rows = [&] { return shard.rows->NextPage(pass.cursor, bytes_max, out); };
+      const auto rows = [&] {
+        return pass.unsaved_only ? shard.rows->NextUnsavedPage(pass.cursor, bytes_max, out)
+                                 : shard.rows->NextPage(pass.cursor, bytes_max, out);
+      };
       if (WriteImageSection(table, 0, out, rows)) return out.Finish();
       out = ByteWriter();
       pass.rows_done = true;
       pass.cursor = {};
     }
     if (shard.stamps == nullptr) continue;
-    const auto stamps = [&] { return shard.stamps->NextPage(pass.cursor, bytes_max, out); };
+    const auto stamps = [&] {
+      return shard.stamps->NextPage(pass.cursor, pass.unsaved_only, bytes_max, out);
+    };
     if (!WriteImageSection(table, kStampsSection, out, stamps)) {
-      pass = {true, {pass.tables.begin(), pass.tables.end() - 1}};
+      pass = {pass.unsaved_only, true, {pass.tables.begin(), pass.tables.end() - 1}};
     }
     return out.Finish();
   }
   return std::nullopt;
 }
 
-Status ArcState::Apply(const Bytes& body, const ClusterMap& map) {
+Bytes ArcState::ColdPage(TableId table, const Bytes& block) {
+  ByteWriter out(sizeof(SectionHeader) + block.size());
+  WriteSection(table, kColdSection, block.span(), out);
+  return out.Finish();
+}
+
+void ArcState::MarkAllSaved() {
+  for (auto& [table, shard] : shards_) {
+    shard.rows->MarkAllSaved();
+    if (shard.stamps) shard.stamps->MarkAllSaved();
+  }
+}
+
+std::uint64_t ArcState::UnsavedBytes() const {
+  std::uint64_t bytes = 0;
+  for (const auto& [table, shard] : shards_) {
+    bytes += shard.rows->UnsavedBytes() + (shard.stamps ? shard.stamps->UnsavedBytes() : 0);
+  }
+  return bytes;
+}
+
+Status ArcState::Apply(const Bytes& body, const ClusterMap& map, ColdRecords cold_records) {
   const auto malformed = [this] {
     return Fail(Code::kDataLoss, "changes to arc {} are malformed", Raw(arc_));
   };
@@ -338,8 +442,7 @@ Status ArcState::Apply(const Bytes& body, const ClusterMap& map) {
     const auto header = in.Get<SectionHeader>();
     SectionView& section = sections.emplace_back();
     bool valid = in.ok();
-    section.stamps = header.sessions == kStampsSection;
-    section.records = section.stamps ? 0 : header.sessions;
+    (header.sessions > kSessionsPerSectionMax ? section.kind : section.records) = header.sessions;
     for (std::uint32_t i = 0; i < section.records && valid; ++i) {
       valid = ReadRecord(in, records.emplace_back());
     }
@@ -347,7 +450,7 @@ Status ArcState::Apply(const Bytes& body, const ClusterMap& map) {
     valid = valid && in.ok();
     if (header.table == TableId{}) {
       section.shard = common_.get();
-      valid = valid && !section.stamps && section.image.empty();
+      valid = valid && section.kind == 0 && section.image.empty();
     } else if (const auto open = index_.find(header.table); open != index_.end()) {
       section.shard = open->second;
     } else if (valid && map.Find(header.table) != nullptr) {
@@ -361,14 +464,19 @@ Status ArcState::Apply(const Bytes& body, const ClusterMap& map) {
   for (const auto step : {&Rows::PrefetchSelf, &Rows::PrefetchLists}) {
     if (sections.size() <= 2) break;
     for (const SectionView& section : sections) {
-      if (section.shard != nullptr && !section.image.empty()) (*section.shard->rows.*step)();
+      if (section.has_rows()) (*section.shard->rows.*step)();
     }
   }
   for (const SectionView& section : sections) {
     Shard* const shard = section.shard;
     if (shard == nullptr) continue;
-    if (section.stamps) {
+    if (section.kind == kStampsSection) {
       if (!StampsOf(*shard).Valid(section.image)) return malformed();
+    } else if (section.kind != 0) {
+      const bool valid = section.kind == kSummarySection
+                             ? ValidSummary(section.image)
+                             : ValidBlock(section.image, shard->rows->stored().width());
+      if (!valid || !shard->rows->sparse()) return malformed();
     } else if (!section.image.empty()) {
       if (const TableSpec* spec = shard->plugin ? map.Find(shard->table) : nullptr) {
         CR_RETURN_IF_ERROR(CheckPlugin(*spec, *shard->rows, section.image));
@@ -399,7 +507,25 @@ Status ArcState::Apply(const Bytes& body, const ClusterMap& map) {
       ListAsChanged(shard, session, &record, Tracker::kWriteBehind);
     }
     if (section.image.empty()) continue;
-    section.stamps ? shard.stamps->Apply(section.image) : shard.rows->Apply(section.image);
+    if (section.kind == 0) {
+      shard.rows->Apply(section.image);
+    } else if (section.kind == kStampsSection) {
+      const std::uint64_t forgotten = shard.stamps->summary().forgotten;
+      shard.stamps->Apply(section.image);
+      if (shard.stamps->summary().forgotten != forgotten) {
+        shard.DropUselessMarks(*map.Find(shard.table));
+      }
+    } else if (section.kind == kSummarySection) {
+      shard.summary = ByteReader(section.image).Get<ShardSummary>();
+      shard.cold_changes[Raw(Tracker::kWriteBehind)].summary = tracking(Tracker::kWriteBehind);
+    } else if (cold_records == ColdRecords::kApply) {
+      // The block is copied, or it would pin its frame until the disk has it.
+      const Bytes block = Bytes::Copy(section.image);
+      cold_->Add(shard.table, block);
+      if (tracking(Tracker::kWriteBehind)) {
+        shard.cold_changes[Raw(Tracker::kWriteBehind)].blocks.push_back(block);
+      }
+    }
     ListAsChanged(shard, Raw(Tracker::kWriteBehind));
     ListAsChanged(shard, kUnmeasured);
   }
@@ -434,6 +560,14 @@ std::uint64_t ArcState::ImageBytes() const {
   std::uint64_t bytes = 0;
   for (const auto& [table, shard] : shards_) {
     bytes += shard.rows->ImageBytes() + (shard.stamps ? shard.stamps->ImageBytes() : 0);
+  }
+  return bytes;
+}
+
+std::uint64_t ArcState::ColdBytes() const {
+  std::uint64_t bytes = 0;
+  for (const auto& [table, shard] : shards_) {
+    bytes += shard.summary.cold_rows * (sizeof(Key) + shard.rows->stored().width() * sizeof(float));
   }
   return bytes;
 }

@@ -16,7 +16,14 @@ constexpr std::uint32_t kMask = (1U << kBits) - 1;
 constexpr Duration kClockMax{std::int64_t{1} << (2 * kBits - 1)};
 constexpr std::size_t kVisitBytes = 256 * kKiB;
 
-std::array<float, kFloats> Pack(const Stamp& stamp) {
+const TableSpec& SpecOfStamps() {
+  static const TableSpec spec{.dim = kFloats, .updater = {"assign"}};
+  return spec;
+}
+
+}  // namespace
+
+std::array<float, kFloats> PackStamp(const Stamp& stamp) {
   const auto part = [](std::uint64_t bits) {
     return std::bit_cast<float>(static_cast<std::uint32_t>(bits) & kMask);
   };
@@ -24,25 +31,19 @@ std::array<float, kFloats> Pack(const Stamp& stamp) {
   return {part(time), part(time >> kBits), part(stamp.last_export << 1 | (stamp.erased ? 1 : 0))};
 }
 
-Stamp Unpack(const float* row) {
-  const auto part = [row](int i) { return std::bit_cast<std::uint32_t>(row[i]) & kMask; };
+Stamp UnpackStamp(const float* floats) {
+  const auto part = [floats](int i) { return std::bit_cast<std::uint32_t>(floats[i]) & kMask; };
   return {Duration(std::int64_t{part(1)} << kBits | part(0)), part(2) >> 1, (part(2) & 1) != 0};
 }
 
-std::unique_ptr<Rows> NoStamps() {
-  return CreateSparseRows({.dim = kFloats, .updater = {"assign"}});
-}
-
-}  // namespace
-
-Stamps::Stamps() : rows_(NoStamps()) {}
+Stamps::Stamps() : rows_(CreateSparseRows(SpecOfStamps(), Initializer(SpecOfStamps()))) {}
 
 void Stamps::SetSummary(const Summary& summary) {
   if (std::exchange(summary_, summary) != summary) summary_changed_ = tracking_;
 }
 
 void Stamps::Put(std::span<const Key> keys, const Stamp& stamp) {
-  const std::vector<std::array<float, kFloats>> rows(keys.size(), Pack(stamp));
+  const std::vector<std::array<float, kFloats>> rows(keys.size(), PackStamp(stamp));
   if (!keys.empty()) rows_->Put(Keys::List(keys), rows[0].data());
 }
 
@@ -54,7 +55,7 @@ std::optional<Stamp> Stamps::Find(Key key) const {
   std::array<float, kFloats> row{};
   bool stored = false;
   rows_->Get(Keys::List({&key, 1}), &stored, row.data());
-  return stored ? std::optional(Unpack(row.data())) : std::nullopt;
+  return stored ? std::optional(UnpackStamp(row.data())) : std::nullopt;
 }
 
 bool Stamps::VisitPage(Rows::Cursor& cursor, const Visit& visit) const {
@@ -63,7 +64,7 @@ bool Stamps::VisitPage(Rows::Cursor& cursor, const Visit& visit) const {
   const Bytes page = out.Finish();
   const SparseImage image = SparseImage::Parse(page.span(), kFloats).value();
   for (std::size_t i = 0; i < image.keys.size(); ++i) {
-    visit(image.keys[i], Unpack(&image.rows[i * kFloats]));
+    visit(image.keys[i], UnpackStamp(&image.rows[i * kFloats]));
   }
   return true;
 }
@@ -89,12 +90,13 @@ void Stamps::TakeChanges(Tracker tracker, ByteWriter& out) {
   summary_changed_[Raw(tracker)] = false;
   out.Put(summary_);
   if (rows_->HasChanges(tracker)) rows_->TakeChanges(tracker, out);
-  ReleaseIfEmpty();
 }
 
-bool Stamps::NextPage(Rows::Cursor& cursor, std::size_t bytes_max, ByteWriter& out) const {
+bool Stamps::NextPage(Rows::Cursor& cursor, bool unsaved_only, std::size_t bytes_max,
+                      ByteWriter& out) {
   out.Put(summary_);
-  return rows_->NextPage(cursor, bytes_max, out);
+  return unsaved_only ? rows_->NextUnsavedPage(cursor, bytes_max, out)
+                      : rows_->NextPage(cursor, bytes_max, out);
 }
 
 bool Stamps::Valid(std::span<const std::byte> image) const {
@@ -108,23 +110,12 @@ void Stamps::Apply(std::span<const std::byte> image) {
   summary_ = ByteReader(image).Get<Summary>();
   summary_changed_[Raw(Tracker::kWriteBehind)] = tracking_[Raw(Tracker::kWriteBehind)];
   if (image.size() > sizeof(Summary)) rows_->Apply(image.subspan(sizeof(Summary)));
-  ReleaseIfEmpty();
 }
 
 std::uint64_t Stamps::Digest() const {
   const std::uint64_t summary =
       summary_ == Summary{} ? 0 : RowDigest(std::as_bytes(std::span(&summary_, 1)));
   return summary + rows_->Digest();
-}
-
-// A store of rows never gives memory back, so an empty one is replaced: it may never fill again.
-void Stamps::ReleaseIfEmpty() {
-  if (size() > 0 || MemoryBytes() < kPageBytes) return;
-  for (const Tracker tracker : kTrackers) {
-    if (rows_->HasChanges(tracker)) return;
-  }
-  rows_ = NoStamps();
-  for (const Tracker tracker : kTrackers) rows_->Track(tracker, tracking_[Raw(tracker)]);
 }
 
 }  // namespace cr::server

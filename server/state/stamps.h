@@ -18,8 +18,13 @@ struct Stamp {
   bool erased = false;            // Whether the stamp is a tombstone.
 };
 
-// The stamps of one table on one arc, for a table that erases rows by age or tracks changes for
-// exports. They are kept as rows of their own, and so are replicated and stored as rows are.
+// A stamp is stored as three finite floats.
+std::array<float, 3> PackStamp(const Stamp& stamp);
+Stamp UnpackStamp(const float* floats);
+
+// The stamps of one table on one arc: those of the rows in memory, in a table that erases rows by
+// age, and the tombstones of a table that tracks changes for exports. They are kept as rows of
+// their own, and so are replicated and stored as rows are.
 class Stamps {
  public:
   // This struct is stored and sent as it lies in memory.
@@ -54,7 +59,9 @@ class Stamps {
   bool HasChanges(Tracker tracker) const;
   void TakeChanges(Tracker tracker, ByteWriter& out);
   // Always writes an image, even at the end of the pass, so that every pass holds the summary.
-  bool NextPage(Rows::Cursor& cursor, std::size_t bytes_max, ByteWriter& out) const;
+  bool NextPage(Rows::Cursor& cursor, bool unsaved_only, std::size_t bytes_max, ByteWriter& out);
+  void MarkAllSaved() { rows_->MarkAllSaved(); }
+  std::uint64_t UnsavedBytes() const { return rows_->UnsavedBytes(); }
   bool Valid(std::span<const std::byte> image) const;
   void Apply(std::span<const std::byte> image);
   void NumberInKeyOrder() { rows_->NumberInKeyOrder(); }
@@ -63,8 +70,6 @@ class Stamps {
   std::uint64_t MemoryBytes() const { return rows_->MemoryBytes(); }
 
  private:
-  void ReleaseIfEmpty();
-
   std::unique_ptr<Rows> rows_;
   Summary summary_;
   // Both arrays are indexed by Tracker.

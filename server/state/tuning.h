@@ -22,6 +22,16 @@ struct Tuning {
   std::size_t slot_bytes_max = std::size_t{4} << 30;
   // A table may keep this many tombstones, however few rows it has.
   std::size_t tombstones_min = std::size_t{1} << 18;
+  // A lane writes the rows that have moved out once they take this much. As much again may wait.
+  std::size_t cold_batch_bytes = std::size_t{32} << 20;
+  // A shard may keep this much in memory, however full the chain is.
+  std::size_t hot_bytes_min = std::size_t{4} << 10;
+  // The rows that a full server can have in uncommitted deltas.
+  std::size_t transit_bytes = 0;
+  // The deltas that a lane holds in memory for members that are, or may soon be, absent.
+  std::size_t missed_memory_bytes_max = std::size_t{32} << 20;
+  // An arc keeps this much on disk for an absent member, however small it is.
+  std::size_t missed_bytes_min = std::size_t{1} << 20;
   // The answers that all clients have yet to read.
   std::size_t unread_bytes_max = std::size_t{256} << 20;
 };

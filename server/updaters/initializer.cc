@@ -74,6 +74,10 @@ void FillNormal(RowBits bits, double mean, double deviation, std::size_t dim, fl
 }  // namespace
 
 void Initializer::Fill(Key first, std::size_t rows, float* out) const {
+  if (derive_) {
+    for (std::size_t row = 0; row < rows; ++row) derive_(first + row, out + row * dim_);
+    return;
+  }
   switch (spec_.kind) {
     case InitializerKind::kZeros:
       std::fill_n(out, rows * dim_, 0.0F);

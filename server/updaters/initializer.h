@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <utility>
 
 #include "core/map/table_spec.h"
 
@@ -14,14 +16,18 @@ class Initializer {
  public:
   explicit Initializer(const TableSpec& spec)
       : spec_(spec.initializer), seed_(spec.seed), dim_(spec.dim) {}
+  // Rows of `dim` floats that are derived from those of another Initializer.
+  using Derive = std::function<void(Key, float*)>;
+  Initializer(std::size_t dim, Derive derive) : dim_(dim), derive_(std::move(derive)) {}
 
   // Writes `dim` weights for each of `rows` keys from `first`.
   void Fill(Key first, std::size_t rows, float* out) const;
 
  private:
   InitializerSpec spec_;
-  std::uint64_t seed_;
+  std::uint64_t seed_ = 0;
   std::size_t dim_;
+  Derive derive_;
 };
 
 }  // namespace cr::server

@@ -39,6 +39,8 @@ TEST(ChainCodec, EveryMessageKeepsItsWireFormAndComesBackTheSame) {
       {ProbeReply{position, true}, "66 9 3 4 1 0"},
       {Ack{position.index, kNoLimit}, "67 9 0 4 0 0"},
       {Ack{position.index, -1}, "67 9 0 4 4611686018427387905 0"},
+      {Ack{position.index, kNoLimit, true}, "67 9 1 4 0 0"},
+      {ReplayedDelta{{position, body, Checksum(body.span())}, true}, "9 9 3 4 1 8"},
       {PageAck{}, "68 9 0 0 0 0"},
       {VerifyReply{5, {{1, 2, 3, 4}, {5, 6, 7, 8}}}, "69 9 0 0 5 64"},
   };
@@ -86,7 +88,7 @@ TEST(ChainCodec, RefusesWhatNoMemberSends) {
     header.set_checksum(Checksum(body.span()));
     return MessageOf(Decode(header, body).status());
   };
-  for (const std::uint32_t kind : {0U, 9U, 63U, 70U, UINT32_MAX}) {
+  for (const std::uint32_t kind : {0U, 10U, 63U, 70U, UINT32_MAX}) {
     EXPECT_THAT(refusal(kind, 0, 0), HasSubstr("no chain message is of kind"));
   }
   EXPECT_THAT(refusal(67, UINT64_MAX, 0), HasSubstr("out of range"));

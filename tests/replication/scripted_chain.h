@@ -53,6 +53,9 @@ class FakeServer final : public Host {
 
   // A test sets these.
   bool slow_disk = false;
+  bool disk_full = false;
+  bool keeps_missed = false;
+  std::optional<std::uint64_t> disk_digest = 0;
   bool old_copy_in_memory = false;
   std::int64_t free_bytes = kNoLimit;
 
@@ -82,16 +85,32 @@ class FakeServer final : public Host {
     copied_through_ = row->first;
     return Bytes::Copy(std::string{row->first, row->second});
   }
-  Digest MakeDigest() const override { return {.contents = rows.size()}; }
+  bool BeginReplay(Position position) override {
+    replayed_ = position.index;
+    return keeps_missed;
+  }
+  std::vector<Delta> NextMissedDeltas() override {
+    if (!keeps_missed) return {};
+    replayed_ = Next(replayed_);
+    return {history_.at(replayed_)};
+  }
+  Digest BeginDigest(std::uint64_t) override { return {.contents = rows.size()}; }
+  std::optional<std::uint64_t> FinishDigest(std::uint64_t) override { return disk_digest; }
+  bool DiskFull() const override { return disk_full; }
   std::int64_t FreeBytes() const override { return free_bytes; }
   void Send(ServerId to, Message message) override { outbox.push_back({to, std::move(message)}); }
-  bool Hold(const Delta&) override { return !slow_disk; }
+  bool Hold(const Delta& delta) override {
+    history_[delta.position.index] = delta;
+    return !slow_disk;
+  }
   void OnCaughtUp(Epoch epoch) override { caught_up_in = epoch; }
   void OnVerified(std::uint64_t request, std::span<const Digest> digests) override {
     verified[request].assign(digests.begin(), digests.end());
   }
 
   char copied_through_ = 0;
+  std::map<DeltaIndex, Delta> history_;
+  DeltaIndex replayed_{};
 };
 
 // Four servers, whose messages arrive only when a test says so.

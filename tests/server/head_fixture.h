@@ -15,6 +15,17 @@
 
 namespace cr::server {
 
+// Rows that move out of a lone head stay in its layers, so no test of it reads a disk.
+class EmptyDisk final : public storage::Disk {
+ public:
+  void Write(storage::WriteBatch, std::function<void(const Status&)>) override { ADD_FAILURE(); }
+  Status WriteNow(storage::WriteBatch) override { return Fail(Code::kInternal, "no disk"); }
+  Status Scan(storage::Space, std::string_view, std::string_view, const Visitor&) override {
+    return Ok();
+  }
+  bool LostWrites() const override { return false; }
+};
+
 // One head with no cluster around it. Its replica is the only member of its chain, and its disk
 // holds a delta only when a test calls Commit, so the test decides when each write commits.
 //
@@ -191,6 +202,9 @@ class HeadTest : public testing::Test, private Network, private replication::Hos
   Replies replies_{*this, map_, tuning_, reply_budget_, counters_};
   std::int64_t free_bytes_ = replication::kNoLimit;
   LaneMemory memory_{[this] { return free_bytes_; }};
+  bool disk_full_ = false;
+  EmptyDisk disk_;
+  ColdReader cold_reader_{disk_};
   OverflowCounts overflowed_;
   std::set<ArcId> missing_pushes_;
   std::map<Ticket, SessionId> blockers_;  // Whom each slice was last said to wait for.
@@ -205,9 +219,10 @@ class HeadTest : public testing::Test, private Network, private replication::Hos
     const Position position = deltas_.empty() ? Position{} : deltas_.back().position;
     replica_.emplace(static_cast<Host&>(*this), position, position, true);
     state_.Track(Tracker::kDelta, true);
-    head_.emplace(
-        ArcId{}, state_, *replica_,
-        Head::Shared{map_, tuning_, replies_, counters_, memory_, overflowed_, missing_pushes_});
+    head_.emplace(ArcId{}, state_, *replica_,
+                  Head::Shared{map_, tuning_, replies_, counters_, memory_, overflowed_,
+                               missing_pushes_, cold_reader_},
+                  [] {});
   }
 
   Ticket Charge(Origin& origin) {
@@ -257,7 +272,11 @@ class HeadTest : public testing::Test, private Network, private replication::Hos
   bool ReadyForPages() const override { return true; }
   void BeginCopy() override {}
   std::optional<Bytes> NextCopyPage() override { return std::nullopt; }
-  replication::Digest MakeDigest() const override { return {}; }
+  bool BeginReplay(Position) override { return false; }
+  std::vector<replication::Delta> NextMissedDeltas() override { return {}; }
+  replication::Digest BeginDigest(std::uint64_t) override { return {}; }
+  std::optional<std::uint64_t> FinishDigest(std::uint64_t) override { return 0; }
+  bool DiskFull() const override { return disk_full_; }
   void OnCaughtUp(Epoch) override {}
   void OnVerified(std::uint64_t, std::span<const replication::Digest>) override {}
 

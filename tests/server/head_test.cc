@@ -66,16 +66,14 @@ TEST_F(HeadWrites, AGapThatTheClientHadAcknowledgedIsReportedAsALoss) {
 }
 
 TEST_F(HeadWrites, ARefusalIsReplicatedUntilTheClientConfirmsIt) {
-  free_bytes_ = -1;
-  memory_.Measure();
+  disk_full_ = true;
   const Ticket refused = Send(Push(kAlice, 1, 1));
   EXPECT_EQ(AnswerTo(refused), "none");
   Commit();
   EXPECT_EQ(AnswerTo(refused), "RESOURCE_EXHAUSTED");
 
-  // The next head has the memory, and must still refuse the retry.
-  free_bytes_ = replication::kNoLimit;
-  memory_.Measure();
+  // The next head has the disk, and must still refuse the retry.
+  disk_full_ = false;
   FailOver();
   Send(Push(kAlice, 2, 10));
   Commit();

@@ -16,10 +16,12 @@ endif()
 
 chainring_test(sim_scenarios
   SOURCES bad_peer_test.cc chain_scenarios_test.cc disk_scenarios_test.cc log_scenarios_test.cc
-          retention_scenarios_test.cc shutdown_scenarios_test.cc stalled_clients_test.cc
+          shutdown_scenarios_test.cc stalled_clients_test.cc
           calls/filter_scenarios_test.cc calls/group_scenarios_test.cc
           calls/many_tables_scenarios_test.cc calls/order_scenarios_test.cc
           calls/overflow_scenarios_test.cc
+          growth/catch_up_scenarios_test.cc growth/cold_scenarios_test.cc
+          growth/retention_scenarios_test.cc
           operations/copy_scenarios_test.cc operations/old_copy_scenarios_test.cc
           operations/silent_loss_scenarios_test.cc operations/slow_server_scenarios_test.cc
   LIBRARIES sim)

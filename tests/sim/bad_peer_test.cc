@@ -259,20 +259,24 @@ TEST_F(BadPeer, ReadersReadsAreNeverParked) {
 }
 
 TEST_F(BadPeer, StampOfAKeyBeyondADenseTableIsLeftOutOfItsChanges) {
-  constexpr Key kStamped = 0x123456;
+  constexpr Key kStamped = Key{1} << 40;
   Begin({}, {.dense_size = 100'000'000});
-  AwaitOk(client().node().manager().BeginExport(table(), 1));
+  const TableId sparse = cluster().CreateTable({});
+  for (const TableId id : {table(), sparse}) AwaitOk(client().node().manager().BeginExport(id, 1));
+  AwaitOk(client().Write(sparse, {kStamped}, {1}));
+  // The section with the sparse table's tombstone is passed off as the dense table's.
+  int forged = 0;
   world().tap = [&](Machine from, Machine, Frame& frame) {
-    const Key key = kStamped;
     std::string payload(frame.payload.text());
-    const std::size_t at =
-        payload.find(std::string_view(reinterpret_cast<const char*>(&key), sizeof(key)));
+    const std::size_t at = payload.find(std::string_view("\2\0\0\0\xff\xff\xff\xff", 8));
     if (from != a().machine || at == std::string::npos) return;
-    payload[at + 4] = 1;
+    payload[at] = 1;
     frame.payload = Bytes::Copy(payload);
     RenewChecksums(frame);
+    ++forged;
   };
-  AwaitOk(Push(1, kStamped));
+  AwaitOk(client().Write(sparse, {kStamped}, {}, nullptr, WriteKind::kErase));
+  ASSERT_EQ(forged, 1);
   AwaitOk(Push(1));
   world().tap = nullptr;
   Remove(a());

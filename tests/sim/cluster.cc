@@ -37,7 +37,14 @@ Server::Server(World& world, const server::Tuning& tuning)
       world_(world),
       options_{.address = fmt::format("machine{}:7401", Raw(machine)),
                .tuning = tuning,
-               .memory = [this] { return free_bytes; }} {}
+               .memory = [this] { return MeasureMemory(); },
+               .disk_full = [this] { return disk_nearly_full; }} {}
+
+std::int64_t Server::MeasureMemory() {
+  if (!memory_wavers || free_bytes != replication::kNoLimit) return free_bytes;
+  const auto phase = (world_.now() / 40ms + Raw(machine)) % 5;
+  return phase == 0 ? -1 : phase < 4 ? 0 : 1 << 20;
+}
 
 void Server::Start() {
   if (running()) return;
@@ -264,6 +271,7 @@ Server& Cluster::AddServer() {
   Server& server = servers.emplace_back(world, options_.tuning);
   server.threads = options_.threads;
   server.free_bytes = options_.free_bytes;
+  server.memory_wavers = options_.memory_wavers;
   if (options_.zones > 0) server.zone = fmt::format("zone{}", servers.size() % options_.zones);
   server.Start();
   return server;

@@ -56,6 +56,9 @@ class Server {
   bool from_backup = false;
   std::string manager_address{kManagerAddress};
   std::int64_t free_bytes = replication::kNoLimit;  // What its memory gauge shows.
+  // If this is set, the gauge instead keeps changing between over, full and nearly full.
+  bool memory_wavers = false;
+  bool disk_nearly_full = false;
 
  private:
   struct Thread {
@@ -64,6 +67,7 @@ class Server {
     std::unique_ptr<server::Lane> lane;
   };
 
+  std::int64_t MeasureMemory();
   void WakeLanes();
   void StepShutdown(std::uint32_t lane);
   void Kill(bool silent);
@@ -160,7 +164,8 @@ struct ClusterOptions {
   server::Tuning tuning;
   worker::NodeOptions client;
   FilterSpec filters;  // Of every table that has none. A sequential one gets the lossless ones.
-  std::int64_t free_bytes = replication::kNoLimit;  // Of every server.
+  std::int64_t free_bytes = replication::kNoLimit;  // Of every server, as is the next.
+  bool memory_wavers = false;
 };
 
 // The production state machines, on simulated machines. Waits throw Violation if they do not end.

@@ -225,8 +225,12 @@ class Migration : public Scenario {
     const auto move = [&](std::string_view key, const std::optional<server::Manifest>& manifest) {
       batch.erases.push_back({Space::kMeta, std::string(key), storage::KeyAfter(key)});
       const auto arc = storage::KeySuffix<std::uint32_t>(key);
-      batch.puts.push_back(
-          PutRecord(storage::MakeKey(server::format_1::kManifestPrefix, arc), manifest.value()));
+      const server::Manifest& now = manifest.value();
+      ASSERT_EQ(now.Segments().size(), 1);
+      batch.puts.push_back(server::PutRecord(
+          storage::MakeKey(server::format_1::kManifestPrefix, arc),
+          server::format_1::Manifest{now.complete, now.lossless_since, now.generation, now.pages,
+                                     now.log_from, now.start, now.through}));
     };
     ASSERT_EQ(server::ScanRecords<server::Manifest>(disk, server::kManifestPrefix, move), Ok());
     const auto copy = [&](std::uint64_t number, const storage::LogRecord& record) {

@@ -59,6 +59,10 @@ ClusterOptions ChooseCluster(Random& random, bool sequential) {
   options.client.credit_slices = random.Pick({2U, 128U});
   options.tuning.tombstones_min = random.Pick({1U, 1000U});
   if (random.OneIn(8)) options.free_bytes = 256 << 10;
+  options.memory_wavers = random.OneIn(2);
+  options.tuning.cold_batch_bytes = random.Pick({1U, 2'000U, 1'000'000U});
+  options.tuning.hot_bytes_min = random.Pick({0U, 40U});
+  options.tuning.missed_bytes_min = random.Pick({2'000U, 1'000'000U});
   if (random.OneIn(2)) return options;
 
   options.filters = {.keys = !random.OneIn(4), .zeros = random.OneIn(2), .lz4 = random.OneIn(2)};
@@ -94,8 +98,12 @@ void AwaitDone(Cluster& cluster, Workload& workload) {
 std::uint64_t RunSeed(std::uint64_t seed, Tally& tally) {
   Random random(seed);
   const bool sequential = random.OneIn(3);
-  Cluster cluster(ChooseCluster(random, sequential));
-  const GroupOptions options = ChooseGroup(random);
+  const ClusterOptions chosen = ChooseCluster(random, sequential);
+  Cluster cluster(chosen);
+  // Dense rows cannot move to disk, so a server that is often full would refuse them.
+  const bool may_be_dense = !chosen.memory_wavers;
+  GroupOptions options = ChooseGroup(random);
+  options.dense = options.dense && may_be_dense;
 
   std::vector<std::unique_ptr<Workload>> loads;
   std::vector<Client*> clients;
@@ -108,7 +116,7 @@ std::uint64_t RunSeed(std::uint64_t seed, Tally& tally) {
     loads.push_back(std::move(load));
   };
   const std::uint32_t edits = random.Between(5, 20);
-  add(EditRows(cluster, edits, random.OneIn(3)), false);
+  add(EditRows(cluster, edits, random.OneIn(3) && may_be_dense), false);
   add(sequential ? TrainInLockstep(cluster, options) : CountPushes(cluster, options), !sequential);
   if (!sequential && random.OneIn(3))
     add(ShareChunks(cluster, options.workers, random.Between(2, 8)), true);
@@ -127,11 +135,17 @@ std::uint64_t RunSeed(std::uint64_t seed, Tally& tally) {
 
   Nemesis nemesis(cluster, clients, mortal, tally);
   const std::size_t tables = cluster.map().tables.size();
-  try {
+  // The manager rightly gives no copy to a server that is full with no row to move out.
+  const auto heal = [&] {
+    for (Server& server : cluster.servers) server.memory_wavers = false;
     nemesis.Heal();
+    for (Server& server : cluster.servers) server.memory_wavers = chosen.memory_wavers;
+  };
+  try {
+    heal();
     for (const auto& load : loads) AwaitDone(cluster, *load);
     // A client may be the first to show a loss, and a server then turn out to hold it back.
-    nemesis.Heal();
+    heal();
     for (const auto& load : loads) load->CheckFinal();
   } catch (const Violation& violation) {
     if (nemesis.unwitnessed()) {

@@ -25,14 +25,16 @@ class RetainRowsWorkload final : public Workload {
         ring_(cluster.map().ring()),
         retention_{.ttl = keeps == Keeps::kRecent ? kTtl : Duration{},
                    .max_rows = keeps == Keeps::kFew ? 3 * ring_.arcs() : 0},
+        evicts_late_(keeps == Keeps::kFew && cluster.servers.front().memory_wavers),
         table_(cluster.CreateTable({.retention = retention_})),
         client_(cluster.AddClient()),
         steps_left_(steps),
         history_(1) {
     const std::int64_t free = cluster.servers.front().free_bytes;
     const auto dim = static_cast<std::uint32_t>(free / sizeof(float) + 1);
-    const TableId too_wide =
-        free == replication::kNoLimit ? TableId{} : cluster.CreateTable({.dim = dim});
+    const TableId too_wide = free == replication::kNoLimit
+                                 ? TableId{}
+                                 : cluster.CreateTable({.dim = dim, .dense_size = 1});
     cluster.AwaitOk(client_, client_.node().connected());
     cluster.AwaitOk(client_, client_.node().manager().Sync());
     if (too_wide != TableId{}) {
@@ -58,16 +60,24 @@ class RetainRowsWorkload final : public Workload {
   void CheckFinal() override {
     if (failed_ || RolledBack(cluster_.map())) return;
     const bool expires = retention_.ttl != Duration{};
-    if (expires) cluster_.world.RunFor(kTtl + kExpirySlack);
+    if (expires || evicts_late_) cluster_.world.RunFor(kTtl + kExpirySlack);
     reading_ = true;
     Export();
     cluster_.Await([&] { return Done(); }, "the last export");
-    Require(failed_ || exported_ == (expires ? Table() : history_.back()),
+    Require(failed_ || !evicts_late_ || exported_.size() <= retention_.max_rows,
+            "{} rows are over the table's cap", exported_.size());
+    Require(failed_ || Fits(exported_, expires ? Table() : history_.back()),
             "an export and its increments come to {} rows that are not the table's",
             exported_.size());
   }
 
  private:
+  // Cold rows are evicted a little after the write that displaces them, so the model cannot tell
+  // which rows are gone. It then evicts none, and checks the values of those that are there.
+  bool Fits(const Table& seen, const Table& model) const {
+    return evicts_late_ ? std::ranges::includes(model, seen) : seen == model;
+  }
+
   // `next` gets whether it succeeded, which only `may_be` excuses it from.
   template <typename Next>
   void Then(const worker::OpPtr& op, Next next, Code may_be = Code::kOk) {
@@ -100,7 +110,7 @@ class RetainRowsWorkload final : public Workload {
         const auto found = history_.back().find(key);
         const float expected = found == history_.back().end() ? 0 : found->second;
         const bool may_be_gone =
-            retention_.ttl != Duration{} && cluster_.world.now() - began >= kTtl;
+            evicts_late_ || (retention_.ttl != Duration{} && cluster_.world.now() - began >= kTtl);
         Require(rows[0] == expected || (may_be_gone && rows[0] == 0),
                 "retained key {} is {}, not {}", key, rows[0], expected);
         client_.Later(random_.UpTo(5ms), [this] { Write(); });
@@ -120,7 +130,8 @@ class RetainRowsWorkload final : public Workload {
       rows[key] = value;
       order.push_back(key);
     }
-    if (retention_.max_rows != 0 && order.size() > retention_.max_rows / ring_.arcs()) {
+    if (retention_.max_rows != 0 && !evicts_late_ &&
+        order.size() > retention_.max_rows / ring_.arcs()) {
       rows.erase(order.front());
       order.erase(order.begin());
     }
@@ -159,7 +170,7 @@ class RetainRowsWorkload final : public Workload {
       if (page.rows > 0) return Capture(arc, id, number + 1, from);
       const auto matches = [&](Table rows) {
         std::erase_if(rows, [&](const auto& row) { return ring_.ArcOfSparse(row.first) != arc; });
-        return rows == captured_;
+        return Fits(captured_, rows);
       };
       Require(std::any_of(history_.begin() + static_cast<std::ptrdiff_t>(from), history_.end(),
                           matches),
@@ -202,6 +213,7 @@ class RetainRowsWorkload final : public Workload {
   Random random_;
   const Ring ring_;
   const RetentionSpec retention_;
+  const bool evicts_late_;
   const TableId table_;
   Client& client_;
   std::uint32_t steps_left_;

@@ -18,6 +18,8 @@ class Scenario : public ::testing::Test {
   void Begin(ClusterOptions options = {}, const TableSpec& spec = {}) {
     SetDefaultLogLevel(LogLevel::kOff);
     if (!options.settings.arcs) options.settings.arcs = 1;
+    // A scenario slows copies down to watch one, so a member that returns must take one.
+    if (options.settings.copy_bytes_per_second) options.tuning.missed_memory_bytes_max = 0;
     cluster_ = std::make_unique<Cluster>(options);
     table_ = cluster().CreateTable(spec);
     client_ = &Connect();

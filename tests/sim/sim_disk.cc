@@ -23,6 +23,23 @@ void SimDisk::Schedule() {
   });
 }
 
+void SimDisk::Later(const bool& stalled, std::function<void()> work) {
+  const Duration delay = world_.random().UpTo(stalled || world_.random().OneIn(8) ? 20ms : 500us);
+  world_.After(delay, [this, &stalled, alive = std::weak_ptr(process_), work = std::move(work)] {
+    if (alive.expired()) return;
+    stalled ? Later(stalled, work) : work();
+  });
+}
+
+void SimDisk::RunInBackground(storage::Job kind, std::function<bool()> step,
+                              std::function<void()> done) {
+  Later(jobs_stalled_[Raw(kind)], [this, kind, step = std::move(step), done = std::move(done)] {
+    while (step()) {
+    }
+    Later(reports_stalled_[Raw(kind)], done);
+  });
+}
+
 Status SimDisk::WriteNow(storage::WriteBatch batch) {
   failed_ = failed_ || full_;
   if (failed_) return Fail(Code::kResourceExhausted, "the disk is full");
@@ -75,6 +92,8 @@ void SimDisk::Crash() {
   pending_.resize(stalled_ ? 0 : world_.random().Below(pending_.size() + 1));
   for (Pending& write : std::exchange(pending_, {})) WriteNow(std::move(write.batch)).IgnoreError();
   scheduled_.reset();
+  process_ = std::make_shared<bool>();
+  jobs_stalled_ = reports_stalled_ = {};
   stalled_ = logs_stalled_ = failed_ = false;
 }
 
@@ -108,13 +127,14 @@ void SimDisk::CopyFrom(const SimDisk& other) {
   Crash();
   unsynced_.clear();
   current_ = synced_ = other.current_;
+  cold_.values = other.cold_.values;
   lost_writes_ = false;
   for (auto& [lane, log] : logs_) log.CopyFrom(SimLog(world_));
   for (const auto& [lane, log] : other.logs_) OfLane(lane).CopyFrom(log);
 }
 
 void SimDisk::Fill(bool full) {
-  full_ = full;
+  full_ = cold_.full = full;
   for (auto& [lane, log] : logs_) log.Fill(full);
 }
 
@@ -138,6 +158,7 @@ void SimDisk::Stall(bool stalled) {
 
 void SimDisk::StallAllButLogs(bool stalled) {
   stalled_ = stalled;
+  jobs_stalled_.fill(stalled);
   scheduled_.reset();
   Schedule();
 }

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "storage/disk.h"
+#include "tests/sim/sim_cold_store.h"
 #include "tests/sim/sim_log.h"
 #include "tests/sim/world.h"
 
@@ -22,6 +23,10 @@ class SimDisk final : public storage::Disk, public storage::DeltaLogs {
   Status WriteNow(storage::WriteBatch batch) override;
   Status Scan(storage::Space space, std::string_view begin, std::string_view end,
               const Visitor& visit) override;
+  SimColdStore* cold() override { return &cold_; }
+  // A job runs after one delay, and reports after another, so that its result can be out of date.
+  void RunInBackground(storage::Job kind, std::function<bool()> step,
+                       std::function<void()> done) override;
   bool LostWrites() const override { return lost_writes_; }
   SimLog& OfLane(std::uint32_t lane) override;
 
@@ -39,6 +44,9 @@ class SimDisk final : public storage::Disk, public storage::DeltaLogs {
 
   void Stall(bool stalled);
   void StallAllButLogs(bool stalled);
+  // These hold back the jobs of one kind before they run, or after.
+  void StallJobs(storage::Job kind, bool stalled) { jobs_stalled_[Raw(kind)] = stalled; }
+  void StallReports(storage::Job kind, bool stalled) { reports_stalled_[Raw(kind)] = stalled; }
   void Fill(bool full);
 
   bool failed() const;
@@ -56,9 +64,15 @@ class SimDisk final : public storage::Disk, public storage::DeltaLogs {
 
   static void Apply(const storage::WriteBatch& batch, Contents& contents);
   void Schedule();
+  // Runs `work` after a delay and once `stalled` is false, unless the process has died by then.
+  void Later(const bool& stalled, std::function<void()> work);
 
   World& world_;
   std::map<std::uint32_t, SimLog> logs_;
+  SimColdStore cold_;
+  std::shared_ptr<bool> process_ = std::make_shared<bool>();
+  std::array<bool, 3> jobs_stalled_{};
+  std::array<bool, 3> reports_stalled_{};
   Contents current_;
   Contents synced_;
   std::vector<storage::WriteBatch> unsynced_;

@@ -110,10 +110,14 @@ void PushStream::Send(Item& item, Tickets follows) {
          keys, out);
 }
 
-void PushStream::Rewind() {
-  while (next_ != items_.begin()) scope_.outbox.Retire((--next_)->ticket);
-  slices_out_ = 0;
-  bytes_out_ = 0;
+void PushStream::Rewind() { RewindTo(items_.begin()); }
+
+void PushStream::RewindTo(Position item) {
+  while (next_ != item) {
+    scope_.outbox.Retire((--next_)->ticket);
+    --slices_out_;
+    bytes_out_ -= next_->slice.bytes();
+  }
   blocker_ = {};
 }
 
@@ -145,8 +149,12 @@ Stream::AnswerOutcome PushStream::OnAnswer(const pb::Answer& answer, Payload /*p
       blocker_ = {SessionId{answer.blocker()}, answer.clock()};
       return AnswerOutcome::kContinue;
     case pb::Answer::NOT_HEAD:
-    case pb::Answer::RESEND:
       Rewind();
+      return AnswerOutcome::kPause;
+    case pb::Answer::RESEND:
+      // Earlier slices keep their tickets. A busy head sends a slice back sooner than it can
+      // acknowledge those before it, so giving them up too could starve the arc for good.
+      RewindTo(Find(answer.ticket()));
       return AnswerOutcome::kPause;
     case pb::Answer::KEYS_UNKNOWN:
       if (!Find(answer.ticket())->keys_left_out) return AnswerOutcome::kMalformed;

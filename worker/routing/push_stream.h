@@ -55,6 +55,8 @@ class PushStream final : public Stream {
 
   Sequence Confirmed() const { return items_.empty() ? last_ : items_.front().previous; }
   Position Find(std::uint64_t ticket);
+  // Gives up the tickets of `item` and of all later slices.
+  void RewindTo(Position item);
   bool MaySend(const Item& item) const;
   // The unanswered slices that `item` follows, or nothing if it has to wait for one of them.
   std::optional<Tickets> PullsBefore(const Item& item) const;

@@ -1,20 +1,13 @@
 #include "server/head/admission/chain_memory.h"
 
-#include "server/head/table_retention.h"
-
 namespace cr::server {
 namespace {
 
-constexpr std::uint64_t kIndexBytesMax = 32;
-constexpr std::uint64_t kStampBytes = 32;
-// Looking keys up costs as much as writing them, so it is skipped while this many such writes fit.
+// A write's rows can be far larger than the write, by their state or by a dense table's pages.
 constexpr std::uint64_t kWritesThatFit = 4096;
 // A head may always allocate this much, an arc's share of a default sketch. Otherwise a full server
 // that became a head could not count keys, and so could not reuse the memory of erased rows.
 constexpr std::uint64_t kHeadBytesAlwaysAllowed = 256 * kKiB;
-// While less than this is in transit, even a full chain takes one more write of any size, so that
-// updates never stop. That write uses the headroom which servers keep for buffers.
-constexpr std::uint64_t kTransitBytesMin = kMiB;
 // A member holds a delta in transit in a buffer of up to twice its size, and twice more in RocksDB.
 constexpr std::uint64_t kTransitCopies = 4;
 // A delta in transit for this long is stuck, and must no longer hold back the lane's other arcs.
@@ -27,17 +20,8 @@ ChainMemory::~ChainMemory() {
   while (!transit_.empty()) EndOldestTransit();
 }
 
-Rows::Growth ChainMemory::EstimateGrowth(Keys keys, const TableSpec& spec,
-                                         const Shard& shard) const {
-  if (FreeBytes() == replication::kNoLimit || keys.count == 0) return {};
-  const std::uint64_t stamp_bytes = NeedsStamps(spec) ? keys.count * kStampBytes : 0;
-  const std::uint64_t bytes_max =
-      keys.count * (kIndexBytesMax + shard.rows->width() * sizeof(float)) + stamp_bytes;
-  if (!spec.dense() && std::cmp_less(bytes_max * kWritesThatFit, FreeBytes()))
-    return {true, bytes_max};
-  Rows::Growth growth = shard.rows->GrowthOf(keys);
-  if (growth.bytes > 0) growth.bytes += stamp_bytes;
-  return growth;
+bool ChainMemory::HasPlentyFor(std::uint64_t bytes) const {
+  return std::cmp_less(std::max<std::uint64_t>(bytes, kPageBytes) * kWritesThatFit, FreeBytes());
 }
 
 bool ChainMemory::NeedsFreshReport(const Rows::Growth& growth) const {
@@ -48,7 +32,7 @@ bool ChainMemory::NeedsFreshReport(const Rows::Growth& growth) const {
 
 bool ChainMemory::Congested(std::uint64_t bytes) const {
   if (FreeBytes() == replication::kNoLimit) return false;
-  if (stuck_.bytes == 0 && lane_.in_transit_bytes < kTransitBytesMin) return false;
+  if (stuck_.bytes == 0 && lane_.in_transit_bytes < lane_.TransitAllowance()) return false;
   const std::uint64_t transit = lane_.in_transit_bytes + stuck_.bytes + bytes;
   return std::cmp_greater(kTransitCopies * transit + lane_.unconfirmed_bytes,
                           FreeBytes() / lane_.competing_lanes);
@@ -77,10 +61,7 @@ void ChainMemory::OnTick(Duration elapsed) {
 
 bool ChainMemory::TryReserve(const Rows::Growth& growth) {
   if (!growth.adds_rows) return true;
-  if (std::cmp_greater(growth.bytes, FreeBytes())) {
-    lane_.NoteRefusal(growth.bytes);
-    return false;
-  }
+  if (std::cmp_greater(growth.bytes, FreeBytes())) return false;
   lane_.NoteGrowth(growth.bytes);
   if (growth.bytes == 0 || replica_.free_behind() == replication::kNoLimit) return true;
   const DeltaIndex index = Next(replica_.position().index);

@@ -22,8 +22,12 @@ class ChainMemory {
   // Returns the least free memory in the chain, with the meanings that MemoryGauge gives it.
   std::int64_t FreeBytes() const { return std::min(lane_.free_bytes(), replica_.free_behind()); }
 
-  // Returns what a write to `keys` would add. Far from the limit this is only an upper bound.
-  Rows::Growth EstimateGrowth(Keys keys, const TableSpec& spec, const Shard& shard) const;
+  // Whether the chain is so far from its limit that a write of `bytes` needs no accounting.
+  bool HasPlentyFor(std::uint64_t bytes) const;
+  // Returns what a write to `keys` would add that cannot move to disk.
+  static Rows::Growth PinnedGrowth(Keys keys, const Shard& shard) {
+    return shard.rows->sparse() ? Rows::Growth{} : shard.rows->GrowthOf(keys);
+  }
   // Whether `growth` fits the followers' last report, but perhaps not together with the writes
   // admitted since then. The next acknowledgement will tell.
   bool NeedsFreshReport(const Rows::Growth& growth) const;
@@ -34,6 +38,8 @@ class ChainMemory {
   [[nodiscard]] bool TryReserve(const Rows::Growth& growth);
   // Counts memory that only the head needs, if it fits.
   [[nodiscard]] bool TryReserveAtHead(std::uint64_t bytes);
+  void NoteGrowth(std::uint64_t bytes) { lane_.NoteGrowth(bytes); }
+  void NoteRefusal(std::uint64_t bytes) { lane_.NoteRefusal(bytes); }
   // Counts rows that the next delta will carry, until that delta commits.
   void NoteInTransit(std::uint64_t bytes);
 

@@ -12,8 +12,8 @@
 namespace cr::server {
 
 // Returns how many more bytes of rows the whole server may take. At 0 the server is full, and a new
-// row may only reuse the memory of an erased one. Below 0 the server is over its limit, and takes
-// no new row at all. A server with no limit has a null gauge.
+// row may only take the place of another. Below 0 the server must give memory back. A server with
+// no limit has a null gauge.
 using MemoryGauge = std::function<std::int64_t()>;
 
 // Returns how many lanes may be writing to one server at once: at most all the lanes of the
@@ -33,7 +33,10 @@ inline std::int64_t CompetingLanes(const ClusterMap& map) {
 // A lane's view of its server's memory limit.
 class LaneMemory {
  public:
-  explicit LaneMemory(MemoryGauge gauge) : gauge_(std::move(gauge)) { Measure(); }
+  explicit LaneMemory(MemoryGauge gauge, std::uint64_t transit_bytes = 0)
+      : transit_bytes_(transit_bytes), gauge_(std::move(gauge)) {
+    Measure();
+  }
 
   std::int64_t free_bytes() const { return free_bytes_; }
   void Measure() {
@@ -42,7 +45,17 @@ class LaneMemory {
   }
   // Notes that rows may have grown by `bytes`. The gauge is read only after enough growth.
   void NoteGrowth(std::uint64_t bytes) {
-    if ((unmeasured_bytes_ += bytes) >= kUnmeasuredBytesMax) Measure();
+    unmeasured_bytes_ += bytes;
+    if (std::cmp_greater_equal(unmeasured_bytes_,
+                               std::max(kUnmeasuredBytesMin, free_bytes_ / 256))) {
+      Measure();
+    }
+  }
+
+  // While less than this is in transit, even a full chain takes one more write of any size, so that
+  // updates never stop. That write uses the headroom which servers keep for buffers.
+  std::uint64_t TransitAllowance() const {
+    return std::max<std::uint64_t>(kMiB, transit_bytes_ / competing_lanes);
   }
 
   // Notes that a push was refused because its rows would have taken `bytes`.
@@ -68,9 +81,10 @@ class LaneMemory {
   std::int64_t competing_lanes = 1;
 
  private:
-  static constexpr std::uint64_t kUnmeasuredBytesMax = 256 * kKiB;
+  static constexpr std::int64_t kUnmeasuredBytesMin = 256 * kKiB;
   static constexpr Duration kRefusalRemembered = std::chrono::minutes(10);
 
+  std::uint64_t transit_bytes_;
   MemoryGauge gauge_;
   std::int64_t free_bytes_ = replication::kNoLimit;
   std::uint64_t unmeasured_bytes_ = 0;

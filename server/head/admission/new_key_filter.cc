@@ -45,8 +45,12 @@ void NewKeyFilter::Filter(Write& write, TableRun& run) {
   write.rewritten.push_back(memory.Share());
 }
 
-void NewKeyFilter::ForgetDroppedTables() {
-  std::erase_if(sketches_, [&](const auto& entry) { return map_.Find(entry.first) == nullptr; });
+void NewKeyFilter::OnMapChanged() {
+  std::erase_if(sketches_, [&](const auto& entry) {
+    const TableSpec* spec = map_.Find(entry.first);
+    return spec == nullptr || spec->retention.admit_after == 0 ||
+           spec->retention.sketch_bytes / map_.settings().arcs != entry.second.bytes_asked();
+  });
 }
 
 }  // namespace cr::server

@@ -19,7 +19,8 @@ class NewKeyFilter {
   // Counts the keys that have no row, and removes from `run` those that are still too rare.
   void Filter(Write& write, TableRun& run);
 
-  void ForgetDroppedTables();
+  // Forgets the sketches that no table needs at their size any more.
+  void OnMapChanged();
 
  private:
   const ClusterMap& map_;

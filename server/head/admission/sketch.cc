@@ -15,7 +15,8 @@ std::size_t CounterOf(std::uint64_t hash, std::size_t i) { return 16 * i + (hash
 
 }  // namespace
 
-Sketch::Sketch(std::size_t bytes) : lines_(std::max<std::size_t>(bytes / sizeof(Line), 1)) {}
+Sketch::Sketch(std::size_t bytes)
+    : bytes_asked_(bytes), lines_(std::max<std::size_t>(bytes / sizeof(Line), 1)) {}
 
 std::size_t Sketch::LineOf(std::uint64_t hash) const {
   return static_cast<std::size_t>(__uint128_t{hash} * lines_.size() >> 64);

@@ -15,6 +15,7 @@ namespace cr::server {
 class Sketch {
  public:
   explicit Sketch(std::size_t bytes);
+  std::size_t bytes_asked() const { return bytes_asked_; }
 
   // Counts the key once more. Returns at least its count since the last halving, up to 255.
   std::uint32_t Add(Key key);
@@ -27,6 +28,7 @@ class Sketch {
 
   std::size_t LineOf(std::uint64_t hash) const;
 
+  std::size_t bytes_asked_;
   std::vector<Line> lines_;
   std::size_t added_ = 0;
 };

@@ -26,7 +26,17 @@ Admission WriteAdmission::AdmitWrite(Write& write) {
                            "a row of table '{}' has {} floats with its state, not {}",
                            run.spec->name, width, run.values.size() / run.keys.count));
   }
-  const bool limited = memory_.FreeBytes() != replication::kNoLimit;
+  std::uint64_t bytes = 0;
+  for (const TableRun& run : write.runs) {
+    if (run.keys.count > 0) bytes += DeltaBytes(run);
+  }
+  if (bytes > 0 && replica_.disk_full()) {
+    write.Refuse(Fail(Code::kResourceExhausted,
+                      "a server's disk is nearly full, so pushes are refused; free space there, "
+                      "erase rows or drop a table, and push again"));
+  }
+  memory_.NoteGrowth(bytes);
+  const bool limited = !memory_.HasPlentyFor(bytes);
   // A rank is never held back: it would wait for a commit that needs its own push, a deadlock.
   const bool may_wait = limited && write.sequential_table == TableId{};
   if (may_wait && MustWait(write)) return Admission::kRetryLater;
@@ -60,7 +70,7 @@ bool WriteAdmission::MustWait(const Write& write) const {
   std::uint64_t delta_bytes = 0;
   for (const TableRun& run : write.runs) {
     if (run.keys.count == 0) continue;
-    growth.bytes += memory_.EstimateGrowth(run.keys, *run.spec, *run.shard).bytes;
+    growth.bytes += ChainMemory::PinnedGrowth(run.keys, *run.shard).bytes;
     delta_bytes += DeltaBytes(run);
   }
   return delta_bytes > 0 && (memory_.NeedsFreshReport(growth) || memory_.Congested(delta_bytes));
@@ -68,17 +78,20 @@ bool WriteAdmission::MustWait(const Write& write) const {
 
 void WriteAdmission::AdmitRows(Write& write, TableRun& run) {
   // Without a sketch nothing can be counted, so the write may change only rows that exist.
-  const bool has_sketch = memory_.TryReserveAtHead(new_keys_.NewSketchBytes(write, run));
+  const std::uint64_t sketch_bytes = new_keys_.NewSketchBytes(write, run);
+  const bool has_sketch = memory_.TryReserveAtHead(sketch_bytes) || spiller_.MakeRoom(sketch_bytes);
   if (has_sketch) new_keys_.Filter(write, run);
-  if (has_sketch ? memory_.TryReserve(memory_.EstimateGrowth(run.keys, *run.spec, *run.shard))
+  const Rows::Growth growth = ChainMemory::PinnedGrowth(run.keys, *run.shard);
+  if (has_sketch ? memory_.TryReserve(growth) || spiller_.MakeRoom(growth.bytes)
                  : !run.shard->rows->GrowthOf(run.keys).adds_rows) {
     return;
   }
   Reached(Probe::kNoRoomForRows);
+  memory_.NoteRefusal(growth.bytes);
   write.Refuse(run, Fail(Code::kResourceExhausted,
-                         "a server is at its memory limit, so table '{}' takes no new rows; add "
-                         "servers, raise --memory-limit, or erase rows",
-                         run.spec->name));
+                         "a server is at its memory limit, so table '{}' takes no new rows: its {} "
+                         "cannot move to disk; add servers, raise --memory-limit, or drop a table",
+                         run.spec->name, has_sketch ? "dense rows" : "counts of new keys"));
 }
 
 }  // namespace cr::server

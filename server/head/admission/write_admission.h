@@ -3,6 +3,7 @@
 #include "server/frontend/slices.h"
 #include "server/head/admission/chain_memory.h"
 #include "server/head/admission/new_key_filter.h"
+#include "server/head/cold/spiller.h"
 #include "server/state/arc_state.h"
 
 namespace cr::server {
@@ -12,8 +13,13 @@ namespace cr::server {
 class WriteAdmission {
  public:
   WriteAdmission(ArcState& state, const ClusterMap& map, LaneMemory& lane_memory,
-                 const replication::Replica& replica)
-      : state_(state), map_(map), memory_(lane_memory, replica), new_keys_(map) {}
+                 const replication::Replica& replica, Spiller& spiller)
+      : state_(state),
+        map_(map),
+        replica_(replica),
+        memory_(lane_memory, replica),
+        spiller_(spiller),
+        new_keys_(map) {}
 
   // kRetryLater is backpressure: the write consumes nothing, and the client must send it again.
   // An admitted write must consume its sequence. A run may have lost the keys that its table does
@@ -24,7 +30,7 @@ class WriteAdmission {
 
   void AfterCommit() { memory_.AfterCommit(); }
   void OnTick(Duration elapsed) { memory_.OnTick(elapsed); }
-  void ForgetDroppedTables() { new_keys_.ForgetDroppedTables(); }
+  void OnMapChanged() { new_keys_.OnMapChanged(); }
 
  private:
   void LimitClockSegments(Write& write);
@@ -34,7 +40,9 @@ class WriteAdmission {
 
   ArcState& state_;
   const ClusterMap& map_;
+  const replication::Replica& replica_;
   ChainMemory memory_;
+  Spiller& spiller_;
   NewKeyFilter new_keys_;
 };
 

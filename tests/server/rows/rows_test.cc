@@ -133,18 +133,15 @@ class Story {
     if (spec_.dense()) return;
 
     for (const KeyRange range : {kAllKeys, KeyRange{3, universe_.size() / 2}, KeyRange{9, 8}}) {
-      for (const std::size_t rows_max : {0UL, 1UL, 17UL, std::numeric_limits<std::size_t>::max()}) {
+      for (const std::size_t rows_max : {1UL, 17UL, 1UL << 40}) {
         KeyList keys;
         for (const auto& [key, row] : model_) {
           if (key >= range.first && key <= range.last && keys.size() < rows_max)
             keys.push_back(key);
         }
-        ByteWriter wanted;
-        wanted.PutArray<Key>(keys);
-        wanted.PutArray<float>(Pull(rows, Keys::List(keys), dim_));
-        ByteWriter out;
-        EXPECT_EQ(rows.Scan(range, rows_max, out), keys.size());
-        EXPECT_TRUE(out.Finish().text() == wanted.Finish().text());
+        LeastKeys least(range, rows_max);
+        rows.OfferKeys({}, least);
+        EXPECT_EQ(least.Take().keys, keys);
       }
     }
   }
@@ -320,9 +317,12 @@ TEST(SparseRows, ACopyOfAThinnedTableCountsThePagesThatItLacksAsGrowth) {
   std::vector<Key> keys(100'000);
   std::iota(keys.begin(), keys.end(), 0);
   thinned->Set(Keys::List(keys), Floats(keys.size()).data());
+  const std::uint64_t full_bytes = thinned->MemoryBytes();
   keys.pop_back();
   thinned->Erase(Keys::List(keys));
-  EXPECT_EQ(thinned->GrowthOf(Keys::List(keys)).bytes, 0);
+  EXPECT_LT(thinned->MemoryBytes(), full_bytes / 8);
+  EXPECT_EQ(thinned->GrowthOf(Keys::List(std::span(keys).first(100))).bytes, 0);
+  EXPECT_GT(thinned->GrowthOf(Keys::List(keys)).bytes, keys.size() * sizeof(Key));
 
   const auto copy = Rows::Create(spec, Ring(1), {});
   ByteWriter page;

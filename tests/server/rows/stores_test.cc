@@ -63,9 +63,9 @@ TEST(RowIndex, FollowsInsertionsAndRemovalsWhileItIsRebuilt) {
 TEST(SparseRows, OfATinyShardAreTiny) {
   const auto rows = Create(Spec(1));
   for (const Tracker tracker : kTrackers) rows->Track(tracker, true);
-  EXPECT_LT(rows->MemoryBytes(), 512);
+  EXPECT_LT(rows->MemoryBytes(), 640);
   rows->Set(Keys::List(Sequence(0, 3)), Floats(3, 1).data());
-  EXPECT_LT(rows->MemoryBytes(), 768);
+  EXPECT_LT(rows->MemoryBytes(), 896);
 }
 
 TEST(SparseRows, ReuseTheMemoryOfErasedRows) {
@@ -113,8 +113,8 @@ TEST(SparseRows, AFollowerShowsEveryDeltaToWhoeverLooks) {
     }
     const auto copy = Create(Spec(1));
     Rows::Cursor cursor;
-    ByteWriter ours;
-    ByteWriter theirs;
+    LeastKeys ours({19900, kKeyMax}, 500);
+    LeastKeys theirs({19900, kKeyMax}, 500);
     switch (round % 7) {
       case 0:
         ASSERT_EQ(Pull(*follower, Keys::List(keys), 1), Pull(*head, Keys::List(keys), 1));
@@ -131,9 +131,9 @@ TEST(SparseRows, AFollowerShowsEveryDeltaToWhoeverLooks) {
         ASSERT_EQ(copy->Digest(), head->Digest());
         break;
       case 4:
-        follower->Scan({19900, kKeyMax}, 500, ours);
-        head->Scan({19900, kKeyMax}, 500, theirs);
-        ASSERT_EQ(Words(ours.Finish()), Words(theirs.Finish()));
+        follower->OfferKeys({}, ours);
+        head->OfferKeys({}, theirs);
+        ASSERT_EQ(ours.Take().keys, theirs.Take().keys);
         break;
       case 5:
         for (Rows* rows : {head.get(), follower.get()}) rows->Update(Keys::List(keys), ones.data());

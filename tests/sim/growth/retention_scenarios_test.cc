@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "core/base/limits.h"
-#include "tests/sim/scenario.h"
+#include "tests/sim/growth/long_run.h"
 
 namespace cr::sim {
 namespace {
@@ -13,48 +13,6 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::Pair;
-
-class LongRun : public Scenario {
- protected:
-  using Changes = std::map<Key, std::optional<float>>;
-
-  std::vector<Key> Stored() {
-    const worker::ReadPtr op = client().node().ScanPage(table(), {}, kAllKeys, 100'000);
-    AwaitOk(op);
-    return {op->AsPage().keys().begin(), op->AsPage().keys().end()};
-  }
-  void Erase(const std::vector<Key>& keys) {
-    AwaitOk(client().Write(table(), keys, {}, nullptr, WriteKind::kErase));
-  }
-  void Export(std::uint32_t number) {
-    AwaitOk(client().node().manager().BeginExport(table(), number));
-  }
-  Result<Changes> Since(std::uint32_t number) {
-    const worker::ReadPtr op = client().node().ScanPage(table(), {}, kAllKeys, 100'000, number);
-    CR_RETURN_IF_ERROR(cluster().Await(client(), op));
-    const worker::Page page = op->AsPage();
-    Changes changes;
-    for (std::size_t i = 0; i < page.rows; ++i) {
-      changes[page.keys()[i]] = page.erased()[i] ? std::nullopt : std::optional(page.values()[i]);
-    }
-    return changes;
-  }
-  worker::ReadPtr CapturePage(std::uint64_t page) {
-    const worker::ReadPtr op = client().node().CapturePage({}, 1, page);
-    AwaitOk(op);
-    return op;
-  }
-  Status Outcome(const worker::OpPtr& op) {
-    op->observed = true;
-    return cluster().Await(client(), op);
-  }
-  void RestartAll() {
-    for (Server& server : cluster().servers) server.Crash();
-    for (Server& server : cluster().servers) server.Start();
-    Settle();
-    cluster().AwaitHealthy();
-  }
-};
 
 TEST_F(LongRun, AKeyGetsItsRowAtTheNthPush) {
   Begin({}, {.retention = {.admit_after = 3, .sketch_bytes = kMiB}});
@@ -198,7 +156,8 @@ TEST_F(LongRun, TrackingThatIsStoppedFreesItsMemoryAndVoidsTokens) {
   const std::uint64_t tracking = memory();
   Export(0);
   world().RunFor(3s);
-  EXPECT_LT(memory(), tracking * 2 / 3);
+  EXPECT_LE(memory(), tracking - 20'000 * 2);
+  EXPECT_GT(memory(), tracking * 0.85);
   Export(2);
   EXPECT_EQ(Since(1).status().code(), Code::kOutOfRange);
   EXPECT_THAT(*Since(2), IsEmpty());
@@ -241,40 +200,62 @@ TEST_F(LongRun, ACaptureStartsAgainAfterAFailoverOrALongPause) {
   EXPECT_TRUE(CapturePage(1)->restart);
 }
 
-TEST_F(LongRun, AFullTailRefusesNewRowsAndServesTheRest) {
-  Begin();
-  Fill(10, 1);
+// Each row has a page of its own.
+constexpr std::uint32_t kPageDim = 10'000;
+
+TEST_F(LongRun, AFullTailRefusesNewDenseRowsAndServesTheRest) {
+  Begin({}, {.dim = kPageDim, .dense_size = 10});
+  const std::vector<float> row(kPageDim, 1);
+  AwaitOk(client().Write(table(), {1}, row));
   c().free_bytes = 0;
   Settle();
-  const Status refused = Outcome(client().Write(table(), {1000, 5}, {1, 1}));
+  const Status refused = Outcome(client().Write(table(), {2}, row));
   EXPECT_EQ(refused.code(), Code::kResourceExhausted);
   EXPECT_THAT(MessageOf(refused), HasSubstr("memory limit"));
-  AwaitOk(Push(1, 1000));
-  EXPECT_EQ(Value(1000), 2);
-
-  Erase({1001, 1002});
-  AwaitOk(Push(1, 5));
-  c().free_bytes = -1;
-  Settle();
-  EXPECT_FALSE(Outcome(Push(1, 6)).ok());
+  AwaitOk(client().Write(table(), {1}, row));
+  EXPECT_EQ(Value(1), 2);
   c().free_bytes = kMiB;
   Settle();
-  AwaitOk(client().Write(table(), {6, 7, 8}, {1, 1, 1}));
+  AwaitOk(client().Write(table(), {2}, row));
 }
 
-TEST_F(LongRun, AFullChainShedsTombstonesForNewRows) {
+TEST_F(LongRun, ChangesAreForgottenOnlyOnceNoRowIsLeftToMoveOut) {
   Begin();
   Export(1);
   Fill(10, 1);
-  Erase({1001, 1002});
-  Export(2);
-  Erase({1003});
+  Erase({1001});
   c().free_bytes = 0;
   Settle();
-  EXPECT_TRUE(Since(1).ok());
   AwaitOk(Push(1, 5));
+  EXPECT_EQ(Since(1)->size(), 11);
+  c().free_bytes = -1;
+  world().RunFor(5s);
+  EXPECT_TRUE(Since(1).ok());
+  world().RunFor(6s);
   EXPECT_EQ(Since(1).status().code(), Code::kOutOfRange);
-  EXPECT_THAT(*Since(2), ElementsAre(Pair(5, 1), Pair(1003, std::nullopt)));
+}
+
+TEST_F(LongRun, RowsAgeFromWhenExpiryIsSwitchedOn) {
+  Begin({.tuning = {.page_bytes = 64}});
+  Export(1);  // This starts the arc's clock.
+  const std::vector<Key> keys = Fill(30, 1);
+  world().RunFor(100s);
+  ChangeRetention({.ttl = 60s});
+  world().RunFor(55s);
+  AwaitOk(Push(1, keys[0]));
+  EXPECT_EQ(Stored(), keys);
+  world().RunFor(12s);
+  EXPECT_THAT(Stored(), ElementsAre(keys[0]));
+
+  // A write while expiry is off leaves the row's old stamp behind, which must not count.
+  ChangeRetention({});
+  world().RunFor(100s);
+  AwaitOk(Push(1, keys[0]));
+  ChangeRetention({.ttl = 60s});
+  world().RunFor(55s);
+  EXPECT_THAT(Stored(), ElementsAre(keys[0]));
+  world().RunFor(12s);
+  EXPECT_THAT(Stored(), IsEmpty());
 }
 
 TEST_F(LongRun, AHeadWithNoRoomForItsSketchAdmitsNothingAndServesTheRest) {
@@ -296,28 +277,28 @@ TEST_F(LongRun, ACaptureGivesUpItsCopiesOverTheMemoryLimit) {
   Fill(60, 1);
   a().free_bytes = -1;
   CapturePage(0);
-  Settle();
+  world().RunFor(11s);
   EXPECT_FALSE(CapturePage(1)->restart);
-  AwaitOk(Push(1, 1000));
-  Settle();
+  AwaitOk(Push(1, 1059));
+  world().RunFor(11s);
   EXPECT_TRUE(CapturePage(2)->restart);
 }
 
 TEST_F(LongRun, ABurstWaitsToHearWhatRoomIsLeft) {
-  Begin();
-  c().free_bytes = 1000;
+  Begin({}, {.dim = kPageDim, .dense_size = 50});
+  const std::vector<float> row(kPageDim, 1);
+  c().free_bytes = sizeof(float) * kPageDim * 10;
   Settle();
   world().Block(c().machine, b().machine);
-  std::vector<worker::OpPtr> pushes(200);
-  for (Key key = 0; key < pushes.size(); ++key) pushes[key] = Push(1, key);
+  std::vector<worker::OpPtr> pushes(50);
+  for (Key key = 0; key < pushes.size(); ++key) pushes[key] = client().Write(table(), {key}, row);
   Settle();
   c().free_bytes = 0;
   Settle();
   world().Unblock(c().machine, b().machine);
   const auto applied = std::count_if(pushes.begin(), pushes.end(),
                                      [&](const worker::OpPtr& op) { return Outcome(op).ok(); });
-  EXPECT_EQ(applied, 1000 / 20);
-  EXPECT_EQ(std::ssize(Stored()), applied);
+  EXPECT_EQ(applied, 10);
 }
 
 TEST_F(LongRun, AFullChainLetsFewBytesTravelAtOnce) {

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include <algorithm>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "server/cold/cold_reader.h"
+#include "server/frontend/request_counters.h"
+#include "server/frontend/slices.h"
+
+namespace cr::server {
+
+// Gets the cold rows that a request needs, so that the request can then run in a step that cannot
+// block.
+//
+// A caller keeps a Fetch, which starts as null, and calls again after each wake-up until the call
+// returns true. The first look-up that is ready suffices, whatever has moved meanwhile.
+class RowFetcher {
+ public:
+  using Fetch = std::shared_ptr<ColdLookup>;
+  using Runs = std::span<const TableRun>;
+
+  // `wake` must give the arc a turn, and must stay usable after the fetcher has gone.
+  RowFetcher(ArcState& state, const ClusterMap& map, ColdReader& reader, RequestCounters& counters,
+             ColdReader::Wake wake);
+
+  static bool MayBeCold(const TableRun& run) {
+    return run.shard != nullptr && run.shard->summary.cold_rows != 0 && !run.keys.list.empty();
+  }
+  static bool MayBeCold(Runs runs) {
+    return std::ranges::any_of(runs, [](const TableRun& run) { return MayBeCold(run); });
+  }
+
+  // Returns true if it knows every cold row of the runs, and has then called
+  // `found(run, index of the key, record)` for each. The runs must be bound.
+  using Found = absl::FunctionRef<void(const TableRun&, std::size_t, const ColdRecord&)>;
+  [[nodiscard]] bool Find(Runs runs, Fetch& fetch, Found found);
+  // Does the same, and moves those rows into memory. Only a head may call this. Rows move out only
+  // between requests, so the caller then has them all.
+  [[nodiscard]] bool MoveIn(Runs runs, Fetch& fetch);
+
+  // As ColdReader::ReadRange.
+  std::shared_ptr<ColdRange> ReadRange(const Shard& shard, KeyRange range, std::size_t count,
+                                       ColdReader::Wanted wanted);
+
+  // Whether some read has become ready since the last call.
+  bool TakeWakeUp() { return std::exchange(*woken_, false); }
+
+ private:
+  struct Absent {
+    const TableRun* run;
+    std::size_t index;
+    std::optional<RecordFloats> record;  // Nothing, if only the disk can tell.
+  };
+
+  void ListAbsent(const TableRun& run, const ColdLookup* lookup);
+  Fetch LookUpAbsent();
+
+  ArcState& state_;
+  const ClusterMap& map_;
+  ColdReader& reader_;
+  RequestCounters& counters_;
+  const std::shared_ptr<bool> woken_ = std::make_shared<bool>();
+  const ColdReader::Wake wake_;
+  std::vector<Absent> absent_;
+};
+
+}  // namespace cr::server
