@@ -130,13 +130,11 @@ CapacityEstimate CapacityEstimator::Estimate() const {
   CapacityEstimate estimate;
   std::map<ServerId, ServerRegistry::Memory> memories;
   bool any_limit = false;
-  bool any_movable = false;
   for (const auto& [id, info] : map.servers) {
     if (!info.up) continue;
     if (const std::optional<ServerRegistry::Memory> memory = registry_.MemoryOf(id)) {
       memories[id] = *memory;
       any_limit |= memory->free_bytes.has_value();
-      any_movable |= memory->movable_bytes != 0;
       if (memory->disk_full) estimate.disk_full.insert(id);
     } else {
       estimate.unknown.insert(id);
@@ -145,8 +143,14 @@ CapacityEstimate CapacityEstimator::Estimate() const {
   // A chain that took in a server with a full disk would refuse pushes.
   for (const ServerId id : estimate.disk_full) estimate.by_server[id].copies = 0;
   if (!any_limit) return estimate;
-  if (any_movable) {
-    for (auto& [id, memory] : memories) memory = WithoutMovable(memory);
+  // A server that has just moved all its rows out reports none as movable, so the map decides.
+  const auto dense = [](const auto& table) { return table.second.spec.dense(); };
+  if (!std::ranges::all_of(map.tables, dense)) {
+    const bool all_sparse = std::ranges::none_of(map.tables, dense);
+    for (auto& [id, memory] : memories) {
+      if (all_sparse) memory.movable_bytes = memory.used_bytes;
+      memory = WithoutMovable(memory);
+    }
   }
 
   std::map<ServerId, Memberships> memberships = MembershipsOf(map);

@@ -122,12 +122,11 @@ TEST_F(Limits, CopiesThatOverflowAreGivenUpAndNotBegunWithoutEnd) {
 
 TEST_F(Limits, AServerWhoseRowsCanMoveToDiskTakesItsShareEvenWhileOverItsLimit) {
   StartWithRows(3);
-  for (StageServer& each : servers) each.movable = true;
+  ASSERT_EQ(StatusOf(Call(AddClient(), CreateTable("sparse"))), Ok());
   Kill(1);
   StageServer& small = AddServer();
   small.arc_bytes = kArcBytes;
   small.memory_limit = -5 * kArcBytes;
-  small.movable = true;
   small.copies = false;
   small.disk_wait = 5s;
   Run(30s);
@@ -150,7 +149,12 @@ TEST_F(Limits, RowsThatCannotMoveStillFillAServerBesideOthersThatCan) {
   constexpr std::int64_t kDenseBytes = std::int64_t{100} << 20;
   StartWithRows(3);
   for (StageServer& each : servers) each.arc_bytes = kDenseBytes;
+  StageClient& client = AddClient();
+  for (const TableSpec& spec : {TableSpec{"sparse"}, TableSpec{.name = "dense", .dense_size = 9}}) {
+    ASSERT_EQ(StatusOf(Call(client, CreateTable(spec))), Ok());
+  }
   server(1).movable = true;
+  server(1).memory_limit = 15 * kDenseBytes;
   server(2).memory_limit = 16 * kDenseBytes;
   Run(1s);
   EXPECT_THAT(Report().problems(), ElementsAre(HasSubstr("server 2: full")));
