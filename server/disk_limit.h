@@ -1,12 +1,15 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <string>
 
 namespace cr::server {
 
-// Returns a thread-safe test of whether the file system of `dir` has too little left for more
-// pushes. What is left then goes to the checkpoints and compactions that free space.
-std::function<bool()> MakeDiskGauge(std::string dir);
+// A thread-safe test of whether a file system has too little left for more pushes, if the work that
+// frees space must first write `needed` bytes.
+using DiskGauge = std::function<bool(std::uint64_t needed, bool was_full)>;
+
+DiskGauge MakeDiskGauge(std::string dir);
 
 }  // namespace cr::server

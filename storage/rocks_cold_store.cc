@@ -1,6 +1,7 @@
 #include "storage/rocks_cold_store.h"
 
 #include <rocksdb/cache.h>
+#include <rocksdb/convenience.h>
 #include <rocksdb/db.h>
 #include <rocksdb/filter_policy.h>
 #include <rocksdb/sst_file_writer.h>
@@ -9,6 +10,8 @@
 #include <chrono>
 #include <filesystem>
 #include <fstream>
+#include <mutex>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -91,7 +94,14 @@ class Store final : public ColdStore {
         cache_(rocksdb::NewLRUCache(cache_bytes, /*num_shard_bits=*/2, false,
                                     /*high_pri_pool_ratio=*/0.9)),
         options_(OptionsWith(cache_)) {}
-  ~Store() override { delete db_.load(); }
+  ~Store() override {
+    closing_ = true;
+    if (tidier_.joinable()) {
+      db().DisableManualCompaction();
+      tidier_.join();
+    }
+    delete db_.load();
+  }
 
   Status OpenIfPresent() {
     std::error_code error;
@@ -125,19 +135,22 @@ class Store final : public ColdStore {
     if (db_ == nullptr || ranges.empty()) return Ok();
     rocksdb::WriteBatch batch;
     for (const Range& range : ranges) {
+      // This needs no room on the disk, so it comes first.
+      const rocksdb::Slice begin(range.begin);
+      const rocksdb::Slice end(range.end);
+      CR_RETURN_IF_ERROR(Check(
+          "tidy",
+          rocksdb::DeleteFilesInRange(&db(), db().DefaultColumnFamily(), &begin, &end, false)));
       CR_RETURN_IF_ERROR(Check("write to", batch.DeleteRange(range.begin, range.end)));
     }
     rocksdb::WriteOptions unlogged;
     unlogged.disableWAL = true;
     CR_RETURN_IF_ERROR(Check("write to", db().Write(unlogged, &batch)));
     CR_RETURN_IF_ERROR(Check("write to", db().Flush({})));
-    // An idle store would otherwise never give the space back.
-    for (const Range& range : ranges) {
-      const rocksdb::Slice begin(range.begin);
-      const rocksdb::Slice end(range.end);
-      CR_RETURN_IF_ERROR(
-          Check("tidy", db().SuggestCompactRange(db().DefaultColumnFamily(), &begin, &end)));
-    }
+    // An idle store would otherwise never give back the files that the ranges share with others.
+    const std::scoped_lock lock(mutex_);
+    untidy_.insert(untidy_.end(), ranges.begin(), ranges.end());
+    if (!std::exchange(tidying_, true)) tidier_ = std::jthread([this] { Tidy(); });
     return Ok();
   }
 
@@ -212,6 +225,27 @@ class Store final : public ColdStore {
     return Translate(verb, dir_, status);
   }
 
+  std::optional<Range> NextUntidy() {
+    const std::scoped_lock lock(mutex_);
+    tidying_ = !untidy_.empty() && !closing_;
+    if (!tidying_) return std::nullopt;
+    Range range = std::move(untidy_.back());
+    untidy_.pop_back();
+    return range;
+  }
+
+  // A failure here loses nothing, and the next write meets its cause.
+  void Tidy() {
+    rocksdb::CompactRangeOptions options;
+    options.exclusive_manual_compaction = false;
+    options.allow_write_stall = true;
+    while (const std::optional<Range> range = NextUntidy()) {
+      const rocksdb::Slice begin(range->begin);
+      const rocksdb::Slice end(range->end);
+      db().CompactRange(options, &begin, &end).PermitUncheckedError();
+    }
+  }
+
   void AwaitCompaction() const {
     const auto property = [this](const std::string& name) {
       std::string value;
@@ -228,6 +262,12 @@ class Store final : public ColdStore {
   const std::shared_ptr<rocksdb::Cache> cache_;
   const rocksdb::Options options_;
   std::atomic<rocksdb::DB*> db_ = nullptr;
+
+  std::mutex mutex_;  // It guards the next two.
+  std::vector<Range> untidy_;
+  bool tidying_ = false;
+  std::atomic<bool> closing_ = false;
+  std::jthread tidier_;
 };
 
 }  // namespace

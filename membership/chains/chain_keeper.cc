@@ -211,17 +211,19 @@ void ChainKeeper::CancelCopies(StepState& step) {
   for (const ArcId arc : step.unsettled) {
     const std::vector<Member>& members = map().chain(arc).members;
     const ServerId tail = members.back().server;
-    if (members.back().in_sync || !step.capacity.over.contains(tail) ||
-        step.capacity.Of(tail).Fits(arc)) {
+    const bool lacks_memory =
+        step.capacity.over.contains(tail) && !step.capacity.Of(tail).Fits(arc);
+    if (members.back().in_sync || !(lacks_memory || step.capacity.disk_full.contains(tail)))
       continue;
-    }
     ++cancelled[tail];
     SetMembers(step, arc, {members.begin(), members.end() - 1});
   }
   for (const auto& [server, copies] : cancelled) {
     LogEvent({.name = kLeaves.first, .server = server, .level = LogLevel::kWarning},
              fmt::format("server {} is removed from {}", Raw(server), Count(copies, "chain")),
-             "it went over its --memory-limit while joining");
+             step.capacity.disk_full.contains(server)
+                 ? "its disk filled up while it joined"
+                 : "it went over its --memory-limit while joining");
     estimator_.OnCopiesCancelled(server, copies, step.capacity);
   }
 }

@@ -14,6 +14,9 @@ namespace {
 constexpr std::size_t kKeysPerJob = 1024;
 // After this many records a scan lets other scans have a turn.
 constexpr std::size_t kRecordsPerStep = 4096;
+// A read keeps layers in memory and cannot be cancelled, so it ends after this many unwanted
+// records.
+constexpr std::size_t kPassedOverMax = 4 * kRecordsPerStep;
 
 using Cursor = storage::ColdStore::Cursor;
 
@@ -160,9 +163,13 @@ std::shared_ptr<ColdRange> ColdReader::ReadRange(const ColdRows& cold, const Col
       if (!found.Add(storage::KeySuffix<Key>(at->key()), at->value(), table.width)) {
         return WrongWidth();
       }
-      if (wanted && !wanted({found.At(found.keys.size() - 1), table.width})) found.DropLast();
-      if (found.keys.size() < count) continue;
-      read->range_.last = found.keys.back();
+      const Key examined = found.keys.back();
+      if (wanted && !wanted({found.At(found.keys.size() - 1), table.width})) {
+        found.DropLast();
+        ++read->passed_over_;
+      }
+      if (found.keys.size() < count && read->passed_over_ < kPassedOverMax) continue;
+      read->range_.last = examined;
       return false;
     }
     return true;

@@ -84,6 +84,7 @@ class ColdRange {
   const TableId table_;
   KeyRange range_;
   RecordList found_;
+  std::size_t passed_over_ = 0;
   bool ready_ = false;
 };
 
@@ -115,7 +116,7 @@ class ColdReader {
   void Begin(std::shared_ptr<ColdLookup> lookup, Wake wake);
   void Flush();
 
-  // Reads until the disk has given `count` wanted records, which is not zero.
+  // Reads until the disk has given `count` wanted records, which is not zero, or many others.
   std::shared_ptr<ColdRange> ReadRange(const ColdRows& cold, const ColdTable& table, KeyRange range,
                                        std::size_t count, Wanted wanted, Wake wake);
   std::shared_ptr<ColdDigest> Digest(const ColdRows& cold, std::span<const TableId> tables,

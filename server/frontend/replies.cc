@@ -135,6 +135,7 @@ void Replies::Finish(Outcome outcome) {
   }
   answer.set_payload_bytes(static_cast<std::uint32_t>(outcome.payload.size()));
   answer.set_rows(outcome.rows);
+  answer.set_resume_at(outcome.resume_at);
   answer.set_table(Raw(outcome.table));
   answer.set_width(outcome.width);
   answer.set_restart(outcome.restart);

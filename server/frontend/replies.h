@@ -33,6 +33,7 @@ struct Outcome {
   TableId table{};      // Only a capture sets this field and the next two.
   std::uint32_t width = 0;
   bool restart = false;
+  Key resume_at = 0;  // Only a scan sets this.
 };
 
 // Gathers a turn's answers into one frame for each client, and enforces each client's quotas.

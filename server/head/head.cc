@@ -129,6 +129,7 @@ void Head::OnTick(Duration elapsed, bool digesting) {
     captures_.OnTick(elapsed, out_of_memory);
     retention_.OnTick(elapsed, out_of_memory, ChainKeepsUp());
   }
+  fetcher_.set_pulls_move_rows(!replica_.disk_full());
   fetch_queue_.OnTick();
   reader_.OnTick(elapsed);
   rounds_.OnTick();

@@ -307,6 +307,26 @@ bool Journal::TakesPassOfChanges(const Entry& entry) {
   return unsaved < state.ImageBytes() / 2 && manifest.bytes + unsaved <= 2 * state.ImageBytes();
 }
 
+std::uint64_t Journal::BytesToShortenLog() const {
+  std::uint64_t growth = 0;
+  std::uint64_t replaced_max = 0;  // An arc's old pages go only once its new ones are stored.
+  bool has_cold_rows = false;
+  for (const auto& [arc, entry] : entries_) {
+    if (!entry.needs_log_) continue;
+    const ArcState& state = entry.source_->state();
+    has_cold_rows |= state.cold()->frozen_through().has_value();
+    if (TakesPassOfChanges(entry)) {
+      growth += state.UnsavedBytes();
+      continue;
+    }
+    const std::uint64_t replaced =
+        std::min<std::uint64_t>(state.ImageBytes(), entry.manifest_.bytes);
+    growth += state.ImageBytes() - replaced;
+    replaced_max = std::max(replaced_max, replaced);
+  }
+  return growth + replaced_max + (has_cold_rows ? 16 * tuning_.cold_batch_bytes : 0);
+}
+
 bool Journal::BeginPass() {
   if (schedule_.RoundMayBeDue()) {
     std::uint64_t data_bytes = 0;

@@ -110,6 +110,8 @@ class Journal {
   void Compact(Entry& entry);
   // Asks for a checkpoint of every arc soon, which frees the log.
   void ShortenLog() { schedule_.RequestRound(); }
+  // Returns the room on the disk that this takes at its peak, with a compaction of cold rows.
+  std::uint64_t BytesToShortenLog() const;
 
   // Call this after the arc's cold records may have changed.
   void NoteColdChanges(Entry& entry);

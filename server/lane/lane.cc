@@ -183,9 +183,15 @@ class LaneImpl final : public Lane, private MapFollower::Owner, private Peers::S
   // Returns whether the disk has become full, or has room again.
   bool MeasureDisk() {
     if (!options_.disk_full) return false;
-    const bool full = options_.disk_full();
+    // Counting visits every shard, so it is done seldom.
+    if (now_ >= count_disk_needs_at_) {
+      count_disk_needs_at_ = now_ + std::chrono::milliseconds(500);
+      disk_needs_ = journal_.BytesToShortenLog() * context_.identity.lanes;
+    }
+    const bool full = options_.disk_full(disk_needs_, context_.disk_full);
     if (std::exchange(context_.disk_full, full) == full) return false;
-    if (full) journal_.ShortenLog();
+    // Another program may have taken the room for that.
+    if (full && !options_.disk_full(disk_needs_ / 2, false)) journal_.ShortenLog();
     context_.news_for_manager = true;
     if (lane_ != 0) return true;
     Log(full ? LogLevel::kWarning : LogLevel::kInfo, "{}",
@@ -420,6 +426,8 @@ class LaneImpl final : public Lane, private MapFollower::Owner, private Peers::S
   MapVersion rollback_{};
   Duration now_{};
   Duration announce_at_{};
+  Duration count_disk_needs_at_{};
+  std::uint64_t disk_needs_ = 0;
   int memory_level_ = 0;
   std::map<ConnectionId, Accepted> accepted_;
   bool caught_up_ = false;

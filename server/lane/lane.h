@@ -25,7 +25,7 @@ struct LaneOptions {
   Tuning tuning;
   std::vector<std::string> updaters;  // The updaters that the server's plugins provide.
   MemoryGauge memory;
-  std::function<bool()> disk_full;  // Whether the disk has too little left. It may be null.
+  std::function<bool(std::uint64_t needed, bool was_full)> disk_full;  // A DiskGauge, or null.
   std::function<Duration()> clock;  // This only times requests, and may be null.
 };
 

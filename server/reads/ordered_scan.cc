@@ -40,8 +40,12 @@ std::optional<OrderedPage> OrderedScan::NextPage(const Shard& shard, KeyRange ra
     });
     OrderedPage page = Merge(shard, range, rows_max, filter, cold);
     page.memory_ = std::exchange(disk_read.range, nullptr);
-    // Erasures that the disk lacked may have left too few.
     if (page.keys_.size() == rows_max || cold.through == range.last) return page;
+    if (filter.since != 0) {
+      page.resume_at_ = cold.through + 1;
+      return page;
+    }
+    // Erasures that the disk lacked have left too few.
   }
   disk_read.count = std::max(rows_max, 2 * disk_read.count);
   disk_read.range = fetcher.ReadRange(shard, range, disk_read.count, wanted);

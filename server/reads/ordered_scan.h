@@ -14,6 +14,8 @@ class OrderedPage {
   // In a scan of changes, these include the keys that have been erased.
   const std::vector<Key>& keys() const { return keys_; }
   bool erased(std::size_t i) const { return erased_[i]; }
+  // If this is not 0, the page is short only because few rows have changed up to this key.
+  Key resume_at() const { return resume_at_; }
 
   // These write `dim` floats for each key, or those of its full row. The latter is not for a scan
   // of changes.
@@ -25,6 +27,7 @@ class OrderedPage {
 
   std::vector<Key> keys_;
   std::vector<bool> erased_;
+  Key resume_at_ = 0;
   std::vector<std::pair<std::size_t, const float*>> cold_;  // By index of the key.
   std::shared_ptr<ColdRange> memory_;
 };
@@ -43,8 +46,8 @@ class OrderedScan {
   };
 
   // Returns the first `rows_max` rows of the range that the filter takes, or nothing if the caller
-  // must try again after a wake-up. Fewer rows mean that the range has no more. A dense shard needs
-  // a filter with `since`, and a range on its arc.
+  // must try again after a wake-up. Fewer rows and no `resume_at` mean that the range has no
+  // more. A dense shard needs a filter with `since`, and a range on its arc.
   std::optional<OrderedPage> NextPage(const Shard& shard, KeyRange range, std::size_t rows_max,
                                       MarkFilter filter, RowFetcher& fetcher, DiskRead& disk_read);
 

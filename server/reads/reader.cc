@@ -67,7 +67,8 @@ class GroupLag {
   std::optional<Blocker> slowest_base_;
 };
 
-void PullRows(const Read& read, Replies& replies, Outcome& outcome) {
+void PullRows(const Read& read, Replies& replies, Outcome& outcome,
+              absl::FunctionRef<void(float*)> complete) {
   if (read.answer_bytes == 0) return;
   const TableRun& first = read.runs[0];
   const bool filtered = read.runs.size() == 1 && first.spec->filters.any();
@@ -78,6 +79,7 @@ void PullRows(const Read& read, Replies& replies, Outcome& outcome) {
     if (run.keys.count > 0) run.shard->rows->Pull(run.keys, next, run.hints);
     next += run.keys.count * run.spec->dim;
   }
+  complete(buffer.values);
   outcome.payload = std::move(buffer.bytes);
   if (!filtered) return;
   outcome.filter = {first.table, read.exact, read.kept_rows, read.keep_rows};
@@ -112,7 +114,11 @@ std::optional<Blocker> Reader::TryServe(Read& read, Fetches& fetches, RowsInMemo
       outcome.staleness = std::max(outcome.staleness, lag.iterations);
     }
   }
-  if (in_memory != RowsInMemory::kAll && !fetcher_.MoveIn(read.runs, fetches.of_pull)) return kDisk;
+  const bool moves = fetcher_.pulls_move_rows();
+  if (moves ? in_memory != RowsInMemory::kAll && !fetcher_.MoveIn(read.runs, fetches.of_pull)
+            : !fetcher_.Find(read.runs, fetches.of_pull)) {
+    return kDisk;
+  }
   if (commits_.ReserveAnswer(outcome.origin, read.answer_bytes) == Admission::kRetryLater) {
     replies_.Resend(outcome.origin);
     return std::nullopt;
@@ -124,7 +130,9 @@ std::optional<Blocker> Reader::TryServe(Read& read, Fetches& fetches, RowsInMemo
       counts.staleness.Observe(outcome.staleness == 0 ? 0 : lags->Of(run).iterations);
     }
   }
-  PullRows(read, replies_, outcome);
+  PullRows(read, replies_, outcome, [&](float* pulled) {
+    if (!moves) fetcher_.FillIn(read.runs, fetches.of_pull, pulled);
+  });
   commits_.HoldDiscardable(std::move(outcome));
   return std::nullopt;
 }

@@ -27,7 +27,7 @@ class Reader {
         scans_(fetcher) {}
 
   // `read` must have passed the checks of Requests, and must not be a capture's page. The rows
-  // of a pull must be in memory now.
+  // of a pull must be in memory now, if pulls move rows.
   void OnRead(Read read);
 
   // Call this after the session's sequence or clock has advanced.

@@ -74,6 +74,19 @@ bool RowFetcher::MoveIn(Runs runs, Fetch& fetch) {
   return found;
 }
 
+void RowFetcher::FillIn(Runs runs, Fetch& fetch, float* pulled) {
+  std::vector<float> row;
+  for (const TableRun& run : runs) {
+    const std::size_t dim = run.spec->dim;
+    CR_CHECK(Find({&run, 1}, fetch, [&](const TableRun&, std::size_t i, const ColdRecord& record) {
+      row.resize(run.shard->rows->width());
+      run.shard->rows->Unpack(record.row(), row.data());
+      std::copy_n(row.data(), dim, pulled + i * dim);
+    }));
+    pulled += run.keys.count * dim;
+  }
+}
+
 std::shared_ptr<ColdRange> RowFetcher::ReadRange(const Shard& shard, KeyRange range,
                                                  std::size_t count, ColdReader::Wanted wanted) {
   return reader_.ReadRange(*state_.cold(), ColdTableOf(shard), range, count, std::move(wanted),

@@ -39,9 +39,19 @@ class RowFetcher {
   // `found(run, index of the key, record)` for each. The runs must be bound.
   using Found = absl::FunctionRef<void(const TableRun&, std::size_t, const ColdRecord&)>;
   [[nodiscard]] bool Find(Runs runs, Fetch& fetch, Found found);
+  [[nodiscard]] bool Find(Runs runs, Fetch& fetch) {
+    return Find(runs, fetch, [](const TableRun&, std::size_t, const ColdRecord&) {});
+  }
   // Does the same, and moves those rows into memory. Only a head may call this. Rows move out only
   // between requests, so the caller then has them all.
   [[nodiscard]] bool MoveIn(Runs runs, Fetch& fetch);
+
+  // Writes the cold rows into what a pull of the runs gave. Find must just have succeeded.
+  void FillIn(Runs runs, Fetch& fetch, float* pulled);
+
+  // A move is logged, so while a disk of the chain is full, pulls must leave rows where they are.
+  bool pulls_move_rows() const { return pulls_move_rows_; }
+  void set_pulls_move_rows(bool move) { pulls_move_rows_ = move; }
 
   // As ColdReader::ReadRange.
   std::shared_ptr<ColdRange> ReadRange(const Shard& shard, KeyRange range, std::size_t count,
@@ -67,6 +77,7 @@ class RowFetcher {
   const std::shared_ptr<bool> woken_ = std::make_shared<bool>();
   const ColdReader::Wake wake_;
   std::vector<Absent> absent_;
+  bool pulls_move_rows_ = true;
 };
 
 }  // namespace cr::server

@@ -40,13 +40,15 @@ bool Scans::Serve(const Read& read, OrderedScan::DiskRead& disk_read, Outcome& o
   const std::optional<OrderedPage> page =
       entry->second.scan.NextPage(*run.shard, *read.scan, run.keys.count,
                                   {read.since, run.spec->exports.last}, fetcher_, disk_read);
-  if (read.scan_id == 0 || (page && page->keys().size() < run.keys.count)) scans_.erase(entry);
+  const bool ended = page && page->keys().size() < run.keys.count && page->resume_at() == 0;
+  if (read.scan_id == 0 || ended) scans_.erase(entry);
   if (scans_.size() > kScansMax) {
     scans_.erase(
         std::ranges::max_element(scans_, {}, [](const auto& each) { return each.second.idle; }));
   }
   if (!page) return false;
   outcome.rows = static_cast<std::uint32_t>(page->keys().size());
+  outcome.resume_at = page->resume_at();
   outcome.payload = Encode(*page, run, read.since != 0);
   return true;
 }

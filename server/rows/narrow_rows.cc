@@ -214,7 +214,8 @@ class NarrowRows final : public Rows {
 }  // namespace
 
 std::unique_ptr<Rows> CreateNarrowRows(const TableSpec& spec, std::optional<KeyRange> keys) {
-  const std::shared_ptr<const Updater> updater = Updater::Shared(spec.updater, spec.dim, spec.dtype);
+  const std::shared_ptr<const Updater> updater =
+      Updater::Shared(spec.updater, spec.dim, spec.dtype);
   const Packing packing{spec.dtype, spec.dim, updater->width()};
   const TableSpec store{.dim = static_cast<std::uint32_t>(packing.packed_width()),
                         .updater = {"assign"}};

@@ -38,7 +38,7 @@ Server::Server(World& world, const server::Tuning& tuning)
       options_{.address = fmt::format("machine{}:7401", Raw(machine)),
                .tuning = tuning,
                .memory = [this] { return MeasureMemory(); },
-               .disk_full = [this] { return disk_nearly_full; }} {}
+               .disk_full = [this](std::uint64_t, bool) { return disk_nearly_full; }} {}
 
 std::int64_t Server::MeasureMemory() {
   if (!memory_wavers || free_bytes != replication::kNoLimit) return free_bytes;

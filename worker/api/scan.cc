@@ -7,7 +7,6 @@ namespace cr::worker {
 namespace {
 
 using chainring::internal::ClientState;
-using chainring::internal::Deadline;
 using chainring::internal::TableState;
 
 // The pages that a scan has asked for, by arc.
@@ -22,8 +21,9 @@ class Pages {
     client_.driver.Kick(lock);
   }
 
-  // Asks for what the merger wants, and gives it what it awaits.
-  Status Serve(ScanMerger& merger, const Deadline& deadline) {
+  // Asks for what the merger wants, and gives it what it awaits. Each page has its own timeout,
+  // because a few changes may lie among any number of rows.
+  Status Serve(ScanMerger& merger, chainring::OptionalTimeout timeout) {
     Driver::Lock lock = client_.driver.lock();
     if (id_ == 0) id_ = client_.node().NewScanId();
     while (true) {
@@ -33,8 +33,8 @@ class Pages {
       }
       if (!merger.awaited()) break;
       ReadPtr& page = asked_[Raw(*merger.awaited())];
-      CR_RETURN_IF_ERROR(client_.Await(lock, *page, deadline));
-      merger.Supply(page->page_rows, std::move(page->page));
+      CR_RETURN_IF_ERROR(client_.Await(lock, *page, client_.After(timeout)));
+      merger.Supply(page->page_rows, std::move(page->page), page->resume_at);
       page = nullptr;
     }
     client_.driver.Kick(lock);
@@ -62,9 +62,8 @@ Status ScanPages(const chainring::Table& table, KeyRange range, std::uint32_t si
   RowBatch batch;
   while (!merger.finished()) {
     batch.Clear();
-    const Deadline deadline = state.client->After(timeout);
     while (batch.size() < batch_rows && !merger.finished()) {
-      CR_RETURN_IF_ERROR(pages.Serve(merger, deadline));
+      CR_RETURN_IF_ERROR(pages.Serve(merger, timeout));
       merger.Fill(batch_rows, batch.keys, batch.values, since != 0 ? &batch.erased : nullptr);
     }
     if (batch.size() > 0 && !visit(batch)) break;

@@ -21,13 +21,16 @@ std::optional<ArcId> ScanMerger::awaited() const {
   return awaited_.empty() ? std::nullopt : std::optional(awaited_.back());
 }
 
-void ScanMerger::Supply(std::uint32_t rows, Bytes page) {
+void ScanMerger::Supply(std::uint32_t rows, Bytes page, Key resume_at) {
   const ArcId arc = awaited_.back();
   awaited_.pop_back();
   Cursor& cursor = cursors_[Raw(arc)];
   cursor = {{rows, dim_, std::move(page)}};
-  cursor.more = rows == page_rows_ && cursor.page.keys().back() < last_;
-  if (cursor.more) wanted_.push_back({arc, {cursor.page.keys().back() + 1, last_}});
+  if (rows == page_rows_ && cursor.page.keys().back() < last_) {
+    resume_at = cursor.page.keys().back() + 1;
+  }
+  cursor.more = resume_at != 0;
+  if (cursor.more) wanted_.push_back({arc, {resume_at, last_}});
   Enter(arc);
 }
 

@@ -32,8 +32,8 @@ class ScanMerger {
   std::vector<Want> TakeWanted() { return std::exchange(wanted_, {}); }
   // An arc without whose page it cannot go on.
   std::optional<ArcId> awaited() const;
-  // The page of that arc.
-  void Supply(std::uint32_t rows, Bytes page);
+  // The page of that arc. A short page is its last, unless `resume_at` is not 0.
+  void Supply(std::uint32_t rows, Bytes page, Key resume_at = 0);
 
   // Appends rows until there are `rows_max`, a page is awaited, or it has finished. In pages of
   // changes, the keys that have no row go to `erased`, and count as rows.

@@ -71,7 +71,8 @@ struct ReadOp : Op {
   Buffer large_rows;        // The same, where zeroing a fresh vector would cost too much.
   Iteration staleness = 0;
   std::uint32_t page_rows = 0;
-  Bytes page;  // The keys of a scan or a capture, and then their rows.
+  Key resume_at = 0;  // If not 0, the scan goes on there although its page is short.
+  Bytes page;         // The keys of a scan or a capture, and then their rows.
   std::uint32_t page_width = 0;
   TableId page_table{};  // Of a capture's page.
   bool restart = false;  // The capture is lost, and there is no page.

@@ -285,6 +285,10 @@ bool ReadStream::TakePage(const Item& item, const pb::Answer& answer, Payload pa
        std::adjacent_find(keys.begin(), keys.end(), std::greater_equal()) != keys.end())) {
     return false;
   }
+  const Key reached = keys.empty() ? item.slice.range.first : keys.back();
+  const Key resume_at = answer.resume_at();
+  if (resume_at != 0 && (resume_at <= reached || resume_at > item.slice.range.last)) return false;
+  item.op->resume_at = resume_at;
   item.op->page_rows = answer.rows();
   item.op->page_width = item.request->width;
   // A page is kept for long, and must not pin the transport's memory.

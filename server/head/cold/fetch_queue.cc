@@ -27,10 +27,7 @@ bool FetchQueue::Begin(const Origin& origin, RowFetcher::Runs runs, RowFetcher::
   if (!waiting_.contains(origin.connection)) return fetcher_.MoveIn(runs, fetch);
   // A pull begins its look-up while it waits. A push does not, since it mostly has the keys of a
   // pull before it.
-  if (origin.kind == Origin::Kind::kPull) {
-    std::ignore =
-        fetcher_.Find(runs, fetch, [](const TableRun&, std::size_t, const ColdRecord&) {});
-  }
+  if (origin.kind == Origin::Kind::kPull) std::ignore = fetcher_.Find(runs, fetch);
   return false;
 }
 
@@ -42,7 +39,7 @@ void FetchQueue::Resume(absl::FunctionRef<void(AnySlice)> run) {
       if (fetch == nullptr) fetch = last;
       if (fetch != nullptr && !fetch->ready()) break;
       Rebind(slice, state_, map_);
-      const auto runs = std::visit([](const auto& either) { return RunsToFetch(either); }, slice);
+      const auto runs = std::visit([&](const auto& either) { return RunsToFetch(either); }, slice);
       if (!fetcher_.MoveIn(runs, fetch)) break;
       last = std::move(fetch);
       run(std::move(slice));

@@ -53,7 +53,9 @@ class FetchQueue {
     const bool in_round = write.sequential_table != TableId{} && write.kind == WriteKind::kUpdate;
     return in_round ? RowFetcher::Runs() : write.runs;
   }
-  static RowFetcher::Runs RunsToFetch(const Read& read) { return read.runs; }
+  RowFetcher::Runs RunsToFetch(const Read& read) const {
+    return fetcher_.pulls_move_rows() ? read.runs : RowFetcher::Runs();
+  }
   bool Begin(const Origin& origin, RowFetcher::Runs runs, RowFetcher::Fetch& fetch);
 
   ArcState& state_;

@@ -329,6 +329,41 @@ TEST_F(ColdRows, ANearlyFullDiskRefusesPushesUntilThereIsRoom) {
   EXPECT_EQ(Value(), 2);
 }
 
+TEST_F(ColdRows, PullsMoveNoRowsWhileADiskIsFull) {
+  Begin({.tuning = kTuning});
+  const std::vector<Key> keys = Fill(20, 3);
+  MoveAllOut();
+  EXPECT_EQ(Value(keys[7]), 3);
+  c().disk_nearly_full = true;
+  world().RunFor(1s);
+  const auto moves = Watch(Probe::kRowMovedIn);
+  EXPECT_THAT(Values(keys), Each(3));
+  EXPECT_EQ(Value(999'999), 0);
+  EXPECT_EQ(moves(), 0);
+}
+
+TEST_F(ColdRows, AScanOfFewChangesAmongManyGoesOnInShortPages) {
+  Begin({.servers = 1,
+         .settings = {.replicas = 1},
+         .tuning = {.cold_batch_bytes = 1, .hot_bytes_min = 0}});
+  const std::vector<Key> keys = Fill(40'000, 1);
+  Export(1);
+  AwaitOk(client().Write(table(), {keys[5], keys.back()}, {1, 1}));
+  a().free_bytes = -1;
+  cluster().Await([&] { return Records(a()) > keys.size(); }, "all rows to move out");
+  std::vector<Key> changed;
+  int pages = 0;
+  for (Key next = 0; pages == 0 || next != 0; ++pages) {
+    const worker::ReadPtr op = client().node().ScanPage(table(), {}, {next}, 100, 1);
+    AwaitOk(op);
+    const worker::Page page = op->AsPage();
+    changed.insert(changed.end(), page.keys().begin(), page.keys().end());
+    next = op->resume_at;
+  }
+  EXPECT_THAT(changed, ElementsAre(keys[5], keys.back()));
+  EXPECT_EQ(pages, 3);
+}
+
 TEST_F(ColdRows, AFailedWriteOfThemIsNoCleanStop) {
   Begin({.servers = 1,
          .settings = {.replicas = 1, .durability = Durability::kAsync, .flush_interval = 1h},
