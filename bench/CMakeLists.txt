@@ -13,6 +13,11 @@ target_link_libraries(chainring_bare_tcp PRIVATE chainring_baseline)
 add_executable(chainring_clicks clicks.cc)
 target_link_libraries(chainring_clicks PRIVATE chainring_learn_data absl::strings)
 
+# With the storage library, the plain loop gets the same fast checksum as a server.
+add_executable(chainring_cold cold/cluster_store.cc cold/main.cc cold/rocks_loop.cc)
+target_link_libraries(chainring_cold PRIVATE
+  chainring_storage chainring_worker chainring_workloads PkgConfig::rocksdb)
+
 # The driver of the ps-lite baseline, with the same flags, on our own library.
 set(tuned -O3 -march=native -ffp-contract=fast)
 add_executable(chainring_relinked EXCLUDE_FROM_ALL ps_lite.cc hashed_rows.cc)

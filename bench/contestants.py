@@ -18,9 +18,9 @@ from typing import Any
 from cluster import BINARY, Arg, Cluster, ClusterError, Host
 from report import Options
 
-BARE_TCP, PS_LITE, RELINKED, CLICKS = (
+BARE_TCP, PS_LITE, RELINKED, CLICKS, COLD = (
     Path(BINARY).with_name(f"chainring_{name}")
-    for name in ("bare_tcp", "ps_lite", "relinked", "clicks")
+    for name in ("bare_tcp", "ps_lite", "relinked", "clicks", "cold")
 )
 
 PYTHON = os.environ.get("CHAINRING_TEST_PYTHON", sys.executable)
@@ -58,6 +58,7 @@ class Setup:
     # With one arc there is one chain, so each server has one role for all keys.
     one_arc: bool = False
     older: bool = False
+    server_flags: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         words = ["older"] if self.older else []
@@ -86,10 +87,15 @@ class Setup:
         if threads is None and self.servers > 1:
             # Several servers on one machine share its cores out, as those of `chainring up` do.
             threads = max(1, len(os.sched_getaffinity(0)) // self.servers)
+        server_flags: list[Arg] = [
+            *transport,
+            *self.server_flags,
+            *(["--threads", str(threads)] if threads else []),
+        ]
         return Cluster(
             [host] * self.servers,
             manager_flags=settings,
-            server_flags=[*transport, *(["--threads", str(threads)] if threads else [])],
+            server_flags=server_flags,
             client_flags=transport,
             manager_host=host,
             client_host=host,

@@ -22,6 +22,7 @@ class Options:
     examples: int
     filters: str
     threads: int | None
+    memory_limit: int
     ps_lite: bool
     floor: Path | None
     older: Path | None

@@ -9,8 +9,10 @@ import re
 import shutil
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 
+import cold_rows
 import cpu
 import dlrm_speed
 import growth
@@ -19,7 +21,7 @@ import relinked
 import speed
 import training
 from cluster import BINARY, ClusterError
-from contestants import BARE_TCP, CLICKS, PS_LITE, PYTHON_PACKAGES, RELINKED
+from contestants import BARE_TCP, CLICKS, COLD, PS_LITE, PYTHON_PACKAGES, RELINKED
 from report import Options, describe_targets, note
 
 PARTS = {
@@ -32,7 +34,11 @@ PARTS = {
     "memory": growth.memory,
     "stalls": growth.stalls,
 }
-GROUPS = {"targets": [*speed.USUAL_ROWS, "tables", "train", "growth"], "speed": list(speed.ROWS)}
+GROUPS = {
+    "targets": [*speed.USUAL_ROWS, "tables", "train", "growth"],
+    "speed": list(speed.ROWS),
+    "cold": list(cold_rows.PARTS),
+}
 
 
 def parse() -> argparse.Namespace:
@@ -44,10 +50,11 @@ def parse() -> argparse.Namespace:
         epilog=f"Rows of the speed table: {', '.join(speed.ROWS)}. A bare workload has one "
         "unwritten server over TCP, and -shared the same over shared memory. The others have three "
         "replicas over TCP; -roles has one arc, to tell the CPU time of a head from a follower's. "
-        f"targets is {', '.join(GROUPS['targets'])}.",
+        f"targets is {', '.join(GROUPS['targets'])}. cold is {', '.join(GROUPS['cold'])}; "
+        "it needs about 40 times --memory-limit of disk, and cold-fits needs --older.",
     )
     add = parser.add_argument
-    names = f"targets (default), speed, a row of it, {', '.join(PARTS)}"
+    names = f"targets (default), speed or cold, a part of those, {', '.join(PARTS)}"
     add("names", nargs="*", metavar="NAME", help=names)
     add("--ps-lite", type=Path, metavar="DIR", help="a checkout of ps-lite that you have built")
     add("--floor", metavar="PROGRAM", help="a floor that you have built; see docs/performance.md")
@@ -56,6 +63,7 @@ def parse() -> argparse.Namespace:
     add("--rounds", type=int, default=3, metavar="N", help="(3)")
     add("--seconds", type=float, default=1, metavar="N", help="of each turn in a round (1)")
     add("--threads", type=int, metavar="N", help="of each server (its share of the cores)")
+    add("--memory-limit", type=int, default=128, metavar="MIB", help="for cold (128)")
     add("--keys", type=int, action="append", metavar="N", help="table size; memory takes several")
     add("--examples", type=int, default=2_000_000, metavar="N", help="for train (2000000)")
     add("--filters", default="none", metavar="LIST", help="of Chainring in the speed table (none)")
@@ -63,7 +71,7 @@ def parse() -> argparse.Namespace:
     args = parser.parse_intermixed_args()
 
     for name in args.names:
-        if name not in [*GROUPS, *speed.ROWS, *PARTS]:
+        if name not in [*GROUPS, *speed.ROWS, *PARTS, *cold_rows.PARTS]:
             parser.error(f"there is no benchmark '{name}'; --help lists them")
     args.names = [each for name in args.names or ["targets"] for each in GROUPS.get(name, [name])]
     counts = [args.rounds, args.examples, args.threads, *(args.keys or [])]
@@ -72,6 +80,8 @@ def parse() -> argparse.Namespace:
             "--rounds, --keys, --examples and --threads must be positive, "
             "and --seconds 0 to 1000000"
         )
+    if args.memory_limit < 48:
+        parser.error("--memory-limit must be at least 48, in MiB")
     if args.floor and args.keys:
         parser.error("the floor's tables have the usual sizes, so --floor rules out --keys")
     if args.chart and not set(args.names) & set(speed.ROWS):
@@ -90,6 +100,7 @@ def parse() -> argparse.Namespace:
     needed = [Path(BINARY), *([PS_LITE] if args.ps_lite else [])]
     needed += [BARE_TCP] if set(args.names) & set(speed.ROWS) else []
     needed += [RELINKED] if "relinked" in args.names else []
+    needed += [COLD] if set(args.names) & set(cold_rows.PARTS) else []
     needed += [CLICKS] if "train" in args.names else []
     if {"tables", "python", "dlrm"} & set(args.names):
         needed.append(PYTHON_PACKAGES / "chainring")
@@ -118,6 +129,7 @@ def main() -> int:
         examples=args.examples,
         filters=args.filters,
         threads=args.threads,
+        memory_limit=args.memory_limit << 20,
         ps_lite=args.ps_lite is not None,
         floor=args.floor or None,
         older=args.older or None,
@@ -139,11 +151,13 @@ def main() -> int:
                 import chart  # It needs matplotlib, which a run without a chart must not.
 
                 chart.draw(comparisons, args.chart)
-        for name, part in PARTS.items():
-            if name in args.names:
-                findings = part(options)
-                targets += findings.targets
-                print(f"\n{findings.markdown}", end="", flush=True)
+        parts = [part for name, part in PARTS.items() if name in args.names]
+        if set(args.names) & set(cold_rows.PARTS):
+            parts.append(partial(cold_rows.measure, args.names))
+        for part in parts:
+            findings = part(options)
+            targets += findings.targets
+            print(f"\n{findings.markdown}", end="", flush=True)
         if targets:
             print(f"\n{describe_targets(targets)}", end="")
     except (ClusterError, OSError) as error:
