@@ -145,10 +145,10 @@ class SmallDisk:
         self.enter = space.enter
         self._filler = Path(f"/proc/{space.pid}/root{folder.resolve()}/.filler")
 
-    def fill(self) -> None:
+    def fill(self, leaving: int = 0) -> None:
         with self._filler.open("ab", buffering=0) as filler:
             try:
-                while True:
+                while not leaving or shutil.disk_usage(self._filler).free > leaving:
                     filler.write(bytes(1 << 20))
             except OSError as error:
                 if error.errno != errno.ENOSPC:

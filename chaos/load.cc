@@ -2,6 +2,7 @@
 //
 // It adds 1 to every float of random rows among its own keys, in a `sum` table that exists, and
 // checks each pull against what it has pushed. It runs until its input closes or a signal comes.
+// With `--sweep 1` it first pushes to every key, at full speed, and at the end pulls every key.
 //
 // The ledger file holds two 32-bit counts for each key: the updates issued, and those of them that
 // were acknowledged. It is mapped, so it is right even after SIGKILL.
@@ -27,6 +28,7 @@
 #include <cstdio>
 #include <deque>
 #include <map>
+#include <numeric>
 #include <optional>
 #include <random>
 #include <span>
@@ -48,11 +50,12 @@ using Clock = std::chrono::steady_clock;
 constexpr const char* kUsage =
     "usage: chainring_load --manager HOST:PORT --table NAME --ledger FILE [--seed N]\n"
     "         [--first-key N] [--keys N] [--batch N] [--in-flight N] [--rate PUSHES_A_SECOND]\n"
-    "         [--transport auto|tcp|verbs] [--session-timeout SECONDS]\n"
+    "         [--transport auto|tcp|verbs] [--session-timeout SECONDS] [--sweep 0|1]\n"
     "         [--group NAME --size N --rank N [--barrier-every ITERATIONS]]";
 
 constexpr std::uint32_t kExactMax = 1U << 24;  // Floats count no further in ones.
 constexpr std::uint64_t kPushesPerPull = 4;
+constexpr std::uint64_t kSweepKeys = 512;  // In one request.
 constexpr auto kSampleInterval = std::chrono::milliseconds(20);
 constexpr Seconds kDeadline{1};
 constexpr Seconds kPatience{120};  // For connecting, joining and closing.
@@ -79,6 +82,7 @@ struct Options {
   std::uint64_t size = 1;
   std::uint64_t rank = 0;
   std::uint64_t barrier_every = 0;  // Zero is never.
+  std::uint64_t sweep = 0;
 };
 
 std::optional<Options> Parse(std::span<char*> arguments) {
@@ -98,6 +102,7 @@ std::optional<Options> Parse(std::span<char*> arguments) {
       {"--session-timeout", &options.session_timeout},
       {"--size", &options.size},
       {"--rank", &options.rank},
+      {"--sweep", &options.sweep},
       {"--barrier-every", &options.barrier_every}};
   for (; arguments.size() >= 2; arguments = arguments.subspan(2)) {
     const std::string name = arguments[0];
@@ -153,7 +158,7 @@ class Load {
       : options_(options),
         ledger_(ledger),
         table_(client.OpenTable(options.table)),
-        ones_(options.batch * table_.Dim(), 1.0F),
+        ones_(std::max(options.batch, kSweepKeys) * table_.Dim(), 1.0F),
         random_(options.seed) {
     if (options.group.empty()) return;
     worker_ = client.Join(options.group, {.size = static_cast<std::uint32_t>(options.size),
@@ -161,11 +166,12 @@ class Load {
   }
 
   void Run() {
+    if (options_.sweep != 0) Sweep(&Load::Push);
     for (std::uint64_t step = 1; !stop_requested; ++step) {
       if (options_.rate > 0) Pace();
       // A worker pulls in every iteration, or the delay would not hold it back.
-      if (worker_ || step % kPushesPerPull == 0) Pull();
-      Push();
+      if (worker_ || step % kPushesPerPull == 0) Pull(RandomKeys());
+      Push(RandomKeys());
       if (worker_) {
         worker_->NextIteration();
         if (options_.barrier_every > 0 && step % options_.barrier_every == 0) Barrier(*worker_);
@@ -173,6 +179,7 @@ class Load {
       RetireDownTo(options_.in_flight - 1);
     }
     RetireDownTo(0);
+    if (options_.sweep != 0) Sweep(&Load::Pull);
     Sample(Clock::now());
   }
 
@@ -195,27 +202,43 @@ class Load {
            Clock::duration(std::chrono::seconds(1)) / static_cast<Clock::rep>(options_.rate);
   }
 
-  Request& NewRequest() {
+  std::vector<Key> RandomKeys() {
+    std::vector<Key> keys(options_.batch);
+    for (Key& key : keys) key = options_.first_key + random_() % options_.keys;
+    return keys;
+  }
+
+  void Sweep(void (Load::*send)(std::vector<Key>)) {
+    for (std::uint64_t done = 0; done < options_.keys; done += kSweepKeys) {
+      std::vector<Key> keys(std::min(kSweepKeys, options_.keys - done));
+      std::iota(keys.begin(), keys.end(), options_.first_key + done);
+      (this->*send)(std::move(keys));
+      RetireDownTo(options_.in_flight - 1);
+    }
+    RetireDownTo(0);
+  }
+
+  Request& NewRequest(std::vector<Key> keys) {
     Request& request = requests_.emplace_back();
-    request.keys.resize(options_.batch);
-    for (Key& key : request.keys) key = options_.first_key + random_() % options_.keys;
+    request.keys = std::move(keys);
     request.issued = Clock::now();
     return request;
   }
 
-  void Push() {
-    Request& request = NewRequest();
+  void Push(std::vector<Key> keys) {
+    Request& request = NewRequest(std::move(keys));
     for (const Key key : request.keys) {
       if (++CountsOf(key).issued == kExactMax) {
         throw std::runtime_error("a count has grown too large for a float; use more --keys");
       }
     }
+    const auto ones = std::span(ones_).first(request.keys.size() * table_.Dim());
     request.push =
-        worker_ ? worker_->Push(table_, request.keys, ones_) : table_.Push(request.keys, ones_);
+        worker_ ? worker_->Push(table_, request.keys, ones) : table_.Push(request.keys, ones);
   }
 
-  void Pull() {
-    Request& request = NewRequest();
+  void Pull(std::vector<Key> keys) {
+    Request& request = NewRequest(std::move(keys));
     for (const Key key : request.keys) request.least.push_back(CountsOf(key).issued);
     request.pull =
         worker_ ? worker_->PullAsync(table_, request.keys) : table_.PullAsync(request.keys);

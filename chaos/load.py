@@ -115,14 +115,21 @@ class Load:
             f"the session of {self.name} ends with '{cause}': {self.last_words}",
         )
 
-    def _counts(self) -> Sequence[int]:
+    def expect_failure(self, cause: str) -> None:
+        expect(
+            self._reap() == 1 and cause in self.last_words,
+            f"{self.name} fails with '{cause}': {self.last_words}",
+        )
+
+    def counts(self) -> Sequence[int]:
+        """For each key in turn, the updates issued and those acknowledged."""
         return array("I", self._ledger.read_bytes())
 
     def allow_rollback(self) -> None:
         """What is acknowledged from now on may be lost."""
-        self._durable = self._counts()[1::2]
+        self._durable = self.counts()[1::2]
 
     def ledger(self) -> Iterator[Counts]:
-        counts = self._counts()
+        counts = self.counts()
         issued, acknowledged = counts[0::2], counts[1::2]
         return map(Counts, self.keys, issued, acknowledged, self._durable or acknowledged)

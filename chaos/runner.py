@@ -22,7 +22,7 @@ from trial import Options, Trial
 ALL = sorted(module.name for module in pkgutil.iter_modules(scenarios.__path__))
 KILLS = [name for name in ALL if name.startswith("kill_")]
 QUICK = ["kill_head", "kill_two", "frozen_server", "manager_restart", "chain_loss_log"]
-QUICK += ["copied_folders", "revive", "large_frames"]
+QUICK += ["copied_folders", "revive", "large_frames", "cold_rows"]
 BOTH = ["tcp", "shared"]
 # These are meant for a machine that does nothing else, and run only when named.
 MEASUREMENTS = ["calm", "churn", "soak", "stalls"]

@@ -63,6 +63,7 @@ class Trial:
         self.cleanup = ExitStack()
         self.network: Network | None = None
         self.loads: list[Load] = []
+        self._loads_on_table: list[Load] = []
         self.marks: list[Mark] = []
         self.notes: list[str] = []
         self.heal_seconds: list[float] = []
@@ -123,6 +124,7 @@ class Trial:
         dim: int = 1,
         delay: int | str = "inf",
         load: bool = True,
+        memory_limit: int | None = None,
         **settings: Arg,
     ) -> Cluster:
         """Starts a cluster, whose `settings` are flags of the manager, and a load on it.
@@ -137,9 +139,10 @@ class Trial:
             self._settings["failure_timeout"] = 10 if suspicious else 60
         self._settings |= settings
         transport = ["--transport", self._transport_flag]
+        limit: list[Arg] = ["--memory-limit", memory_limit] if memory_limit else []
         self.cluster = cluster = Cluster(
             servers=0,
-            server_flags=[*transport, "--share-cores", max(servers, 1)],
+            server_flags=[*transport, "--share-cores", max(servers, 1), *limit],
             client_flags=[*transport, "--timeout", 120],
             manager_host=self.new_host(),
             client_host=self._client_host if self.network else self.new_host(),
@@ -173,7 +176,7 @@ class Trial:
             manager.flags = as_flags(self._settings)
 
     def add_load(self, keys: int | None = None, **flags: Arg) -> Load:
-        """Takes the flags of chainring_load. All loads of a trial must have as many `keys`."""
+        """Takes the flags of chainring_load. All loads on TABLE must have as many `keys`."""
         number = len(self.loads)
         keys = keys or (2_000 if self._verbs else 20_000)
         defaults: dict[str, Arg] = {
@@ -191,7 +194,9 @@ class Trial:
                 as_flags(defaults | flags),
             )
         )
-        return self.loads[-1]
+        if "table" not in flags:
+            self._loads_on_table.append(self.load)
+        return self.load
 
     def warm_up(self) -> None:
         """Waits until the loads have written nearly all of their keys."""
@@ -421,7 +426,7 @@ class Trial:
         self.progress()
         for load in self.active_loads:
             load.stop()
-        ledger = [counts for load in self.loads for counts in load.ledger()]
+        ledger = [counts for load in self._loads_on_table for counts in load.ledger()]
         self.verdict = check(ledger, self.cluster.pull_all(TABLE))
         self.verdict.enforce()
         expect(self.verdict.acknowledged > 0, "some update is acknowledged")

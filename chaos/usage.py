@@ -20,6 +20,11 @@ def resident_bytes(pid: int) -> int:
         return 0
 
 
+def peak_resident_bytes(pid: int) -> int:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return 1024 * next(int(line.split()[1]) for line in lines if line.startswith("VmHWM:"))
+
+
 def disk_bytes(folder: Path) -> int:
     total = 0
     for parent, _, names in os.walk(folder):

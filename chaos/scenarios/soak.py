@@ -1,4 +1,7 @@
-"""A job learns a drifting stream for --seconds (try 1800) through kills, snapshots and exports."""
+"""A job learns a drifting stream for --seconds (try 1800) through kills, snapshots and exports.
+
+Beside its model lies a table of several times the memory limit, whose rows keep moving in and out.
+"""
 
 from __future__ import annotations
 
@@ -11,18 +14,24 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 
 from checker import expect
 from cluster import PATIENCE_SECONDS, Arg
 from cluster import run as run_command
 from drift import ROWS_A_FILE, Drift
 from isolation import Unavailable
+from large_table import MIB, Bounds, LargeTable
+from large_table import NAME as LARGE
 from trial import Trend, Trial
 from usage import MB, check_level, disk_bytes, resident_bytes
 
 SECONDS_MIN = 300
 TTL_SECONDS = 30
 JUMPS = 5
+MEMORY_LIMIT = 96 * MIB
+# Each of the four servers holds three quarters of this.
+LARGE_BYTES = 4 * MEMORY_LIMIT
 # Guessing costs 0.69, and knowing every id's effect about 0.32.
 LOSS_WHEN_SURPRISED, LOSS_WHEN_SETTLED = 0.6, 0.5
 
@@ -34,8 +43,11 @@ class Soak:
 
     def __init__(self, trial: Trial) -> None:
         self.trial = trial
-        self.cluster = trial.start(servers=4, load=False)
+        self.cluster = trial.start(servers=4, load=False, memory_limit=MEMORY_LIMIT)
         trial.add_load(rate=20)
+        self.large = LargeTable(trial, LARGE_BYTES, rate=10)
+        self.large.await_filled()
+        self.snapshot_bounds: Bounds = [], []
         self.began = time.monotonic()
         self.drift = Drift(self.cluster.folder / "stream", trial.options.seed)
         trial.cleanup.callback(self.drift.stop)
@@ -110,7 +122,8 @@ class Soak:
 
     def snapshot(self) -> None:
         shutil.rmtree(self.cluster.folder / "snapshot", ignore_errors=True)
-        self.cluster.run("snapshot", self.cluster.folder / "snapshot")
+        take = partial(self.cluster.run, "snapshot", self.cluster.folder / "snapshot")
+        self.snapshot_bounds = self.large.bounds_during(take)
 
     def export(self) -> None:
         file = self.cluster.folder / "export.safetensors"
@@ -125,6 +138,7 @@ class Soak:
             self.replace_worker: 47,
             self.snapshot: 59,
             self.export: 29,
+            self.large.check_export: 97,
         }
         due = dict(periods)
         while min(due.values()) < seconds:
@@ -150,6 +164,10 @@ class Soak:
         store = ["--dir", str(self.cluster.folder / "restored")]
         run_command("restore", self.cluster.folder / "snapshot", *store)
         expect(run_command("pull", "model", "--all", *store).stdout, "the last snapshot has rows")
+        file = self.cluster.folder / "restored.safetensors"
+        run_command("export", LARGE, file, "--no-token", *store)
+        self.large.check_file(file, self.snapshot_bounds)
+        self.large.finish(MEMORY_LIMIT)
 
     def check_trends(self, seconds: float) -> None:
         for kind, lines in ("memory", self.memory), ("disk", self.disk):
