@@ -47,6 +47,12 @@ groups:
         annotations:
           summary: "{{ $labels.job }} refuses pushes: {{ $labels.reason }}."
 
+      - alert: ChainringDiskFull
+        expr: chainring_server_disk_full > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The disk of server {{ $labels.server }} of {{ $labels.job }} is full, so its chains refuse pushes."
+
       - alert: ChainringDiskStalled
         expr: chainring_disk_wait_seconds > 5
         for: 30s
@@ -95,11 +101,12 @@ groups:
           summary: "Pushes at {{ $labels.instance }} wait for over 2 s to commit."
 
       - alert: ChainringMemoryLow
-        expr: chainring_memory_free_bytes / chainring_memory_limit_bytes < 0.1
+        # A server whose rows move to disk stays near its limit, and is well.
+        expr: chainring_server_full > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} has under 10% of its --memory-limit left for new rows."
+          summary: "Server {{ $labels.server }} of {{ $labels.job }} is full of rows that cannot move to disk."
 
       - alert: ChainringDiskLow
         expr: chainring_disk_free_bytes / chainring_disk_size_bytes < 0.1

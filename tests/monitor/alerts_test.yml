@@ -162,15 +162,21 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'chainring_memory_free_bytes{job="chainring", instance="a"}', values: 200x9 50x9}
-      - {series: 'chainring_memory_limit_bytes{job="chainring", instance="a"}', values: 1000x19}
+      - {series: 'chainring_server_full{job="chainring", server="2"}', values: 0x9 1x9}
+      - {series: 'chainring_server_disk_full{job="chainring", server="3"}', values: 0x9 1x9}
     alert_rule_test:
+      - {alertname: ChainringDiskFull, eval_time: 9m, exp_alerts: []}
+      - alertname: ChainringDiskFull
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: chainring, server: "3"}
+            exp_annotations: {summary: "The disk of server 3 of chainring is full, so its chains refuse pushes."}
       - {alertname: ChainringMemoryLow, eval_time: 12m, exp_alerts: []}
       - alertname: ChainringMemoryLow
         eval_time: 16m
         exp_alerts:
-          - exp_labels: {severity: warning, job: chainring, instance: a}
-            exp_annotations: {summary: "a has under 10% of its --memory-limit left for new rows."}
+          - exp_labels: {severity: warning, job: chainring, server: "2"}
+            exp_annotations: {summary: "Server 2 of chainring is full of rows that cannot move to disk."}
 
   - interval: 1m
     input_series:
