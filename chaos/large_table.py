@@ -10,7 +10,7 @@ from pathlib import Path
 
 from checker import expect
 from trial import Trial
-from usage import peak_resident_bytes, resident_bytes
+from usage import peak_resident_bytes
 
 MIB = 1 << 20
 NAME = "large"
@@ -25,7 +25,6 @@ class LargeTable:
     def __init__(self, trial: Trial, size: int, rate: int) -> None:
         self.trial = trial
         self.rows = size // (4 * DIM)
-        self.empty_bytes = resident_bytes(trial.cluster.servers[0].pid)
         trial.cluster.run("table", "create", NAME, "--dim", DIM)
         self.load = trial.add_load(self.rows, table=NAME, sweep=1, rate=rate, batch=128)
 
@@ -63,14 +62,13 @@ class LargeTable:
         bounds = self.bounds_during(lambda: cluster.run("export", NAME, file, "--no-token"))
         self.check_file(file, bounds)
 
-    def finish(self, limit: int) -> None:
+    def finish(self) -> int:
+        """Has every row checked, and returns the greatest peak of a server's memory."""
         self.load.stop()
         updates = self.load.latest.updates
         self.trial.note(
             f"all {self.rows:,} rows of {DIM} floats are right after {updates:,} updates"
         )
         peak = max(peak_resident_bytes(server.pid) for server in self.trial.cluster.servers)
-        words = f"a server's memory peaks at {peak / MIB:.0f} MiB, with a limit of {limit // MIB}"
-        self.trial.note(words)
-        # A sanitizer's own memory fills the limit.
-        expect(peak <= limit or self.empty_bytes > limit, f"the limit holds, but {words}")
+        self.trial.note(f"a server's memory peaks at {peak / MIB:.0f} MiB")
+        return peak

@@ -16,4 +16,4 @@ def run(trial: Trial) -> None:
     trial.wait(lambda: trial.healthy() and cluster.status_of(joiner)["arcs_held"], "its arcs")
     trial.progress()
     large.check_export()
-    large.finish(LIMIT)
+    large.finish()

@@ -167,7 +167,7 @@ class Soak:
         file = self.cluster.folder / "restored.safetensors"
         run_command("export", LARGE, file, "--no-token", *store)
         self.large.check_file(file, self.snapshot_bounds)
-        self.large.finish(MEMORY_LIMIT)
+        expect(self.large.finish() <= MEMORY_LIMIT, "every server keeps within its memory limit")
 
     def check_trends(self, seconds: float) -> None:
         for kind, lines in ("memory", self.memory), ("disk", self.disk):
