@@ -221,8 +221,11 @@ class Store final : public ColdStore {
   }
 
   Status Check(std::string_view verb, const rocksdb::Status& status) const {
-    if (status.IsCorruption()) std::ofstream(DamageNote()) << status.ToString() << '\n';
-    return Translate(verb, dir_, status);
+    Status translated = Translate(verb, dir_, status);
+    if (status.IsCorruption() && translated.code() == Code::kDataLoss) {
+      std::ofstream(DamageNote()) << status.ToString() << '\n';
+    }
+    return translated;
   }
 
   std::optional<Range> NextUntidy() {

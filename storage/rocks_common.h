@@ -6,9 +6,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <cstdarg>
 #include <cstdio>
 #include <string>
+#include <system_error>
 
 #include "core/base/log.h"
 #include "storage/system_file.h"
@@ -39,17 +41,36 @@ inline rocksdb::BlockBasedTableOptions PinnedTableOptions() {
   return table;
 }
 
-// `verb` says what was done to the folder `dir`.
+// `verb` says what was done to the folder `dir`. Only damage is kDataLoss, on which a server gives
+// its store up. RocksDB reports some failed system calls, and all newer formats, as corruption, so
+// the text must decide.
 inline Status Translate(std::string_view verb, const std::string& dir,
                         const rocksdb::Status& status) {
   if (status.ok()) return Ok();
-  if (status.IsNoSpace()) return DiskFull(dir);
   std::string cause = status.ToString();
   std::replace(cause.begin(), cause.end(), '\n', ' ');
+  const auto says = [&](std::string_view words) { return cause.find(words) != std::string::npos; };
+  const auto names = [&](int error) { return says(std::generic_category().message(error)); };
+  if (status.IsNoSpace() || names(ENOSPC) || names(EDQUOT)) return DiskFull(dir);
+
+  constexpr std::array kSignsOfNewerFormat{
+      "unsupported format_version", "unsupported checksum type",
+      "Unknown Footer version",     "unknown tag",
+      "custom field not supported", "Forward incompatible",
+      "Column families not opened"};
+  if (std::ranges::any_of(kSignsOfNewerFormat, says)) {
+    return Fail(Code::kFailedPrecondition,
+                "the folder {} seems to have been written with a newer RocksDB ({}); use the build "
+                "that wrote it, or an empty folder",
+                dir, cause);
+  }
+  constexpr std::array kFaultsOfTheMachine{EACCES, EPERM,  EROFS,  EIO,
+                                           EMFILE, ENFILE, ENOMEM, ESTALE};
   // A store is incomplete if a file is missing, or if its manifest has lost a column family.
   const bool incomplete = status.IsPathNotFound() || status.IsNotFound() ||
-                          (verb == "open" && status.IsInvalidArgument());
-  if (status.IsCorruption() || incomplete) {
+                          (verb == "open" && status.IsInvalidArgument() &&
+                           (says("Column family not found") || says("does not exist")));
+  if ((status.IsCorruption() || incomplete) && std::ranges::none_of(kFaultsOfTheMachine, names)) {
     return Fail(Code::kDataLoss, "the store in the folder {} is damaged: {}", dir, cause);
   }
   return Fail(Code::kFailedPrecondition, "cannot {} the folder {}: {}", verb, dir, cause);

@@ -259,7 +259,9 @@ Result<std::unique_ptr<Disk>> OpenRocksDisk(const std::string& dir, Role role,
   CR_RETURN_IF_ERROR(cold.status());
 
   // Without the record of what was reported, nothing shows that the store has all of it.
-  const std::optional<Progress> before = folder.ReadProgress();
+  const Result<std::optional<Progress>> stored = folder.ReadProgress();
+  CR_RETURN_IF_ERROR(stored.status());
+  const std::optional<Progress>& before = *stored;
   const std::uint64_t groups = (*store)->groups();
   const bool lost_writes = !before || before->lost_writes || groups < before->reported;
   // RocksDB has flushed and synced all that it recovered.

@@ -84,6 +84,11 @@ Result<std::unique_ptr<Folder>> Folder::Open(const std::string& dir, Role role) 
   CR_RETURN_IF_ERROR(folder->Lock());
   CR_RETURN_IF_ERROR(folder->Inspect());
   if (folder->is_new_) CR_RETURN_IF_ERROR(folder->StartCreation());
+  // RocksDB reports the files in a folder that it may not enter as missing.
+  if (faccessat(AT_FDCWD, folder->database().c_str(), R_OK | W_OK | X_OK, AT_EACCESS) != 0 &&
+      errno != ENOENT) {
+    return SystemFailure("open", dir, errno);
+  }
   folder->CloseToOthers();
   folder->progress_fd_ =
       open(folder->PathOf(kProgress).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
@@ -117,6 +122,7 @@ Status Folder::CheckFormat() {
   std::string role;
   std::uint64_t version = 0;
   file >> product >> role >> version;
+  if (file.bad()) return SystemFailure("read", dir_, errno);
   const bool ours = file && product == "chainring";
   if (ours && (version == 0 || version > kStoreFormatVersion)) {
     return Fail(
@@ -209,12 +215,11 @@ Status Folder::FinishCreation() {
   return Ok();
 }
 
-std::optional<Progress> Folder::ReadProgress() const {
+Result<std::optional<Progress>> Folder::ReadProgress() const {
   StoredProgress stored{};
-  if (pread(progress_fd_, &stored, sizeof(stored), 0) != sizeof(stored) ||
-      stored.checksum != stored.Checksum()) {
-    return std::nullopt;
-  }
+  const ssize_t size = pread(progress_fd_, &stored, sizeof(stored), 0);
+  if (size < 0) return SystemFailure("read", dir_, errno);
+  if (size != sizeof(stored) || stored.checksum != stored.Checksum()) return std::nullopt;
   return Progress{stored.boot == boot_ ? stored.reported : stored.synced, stored.synced,
                   stored.lost_writes != 0};
 }

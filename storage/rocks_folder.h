@@ -45,7 +45,7 @@ class Folder {
   Status MarkVersion(std::uint32_t version);
 
   // After a reboot, `reported` is no more than `synced`. Returns nothing if the file is damaged.
-  std::optional<Progress> ReadProgress() const;
+  Result<std::optional<Progress>> ReadProgress() const;
   // Without `sync`, a loss of power may bring back an earlier record.
   Status WriteProgress(const Progress& progress, bool sync);
 

@@ -12,8 +12,7 @@ namespace cr::server {
 Status ArcLoader::LoadCheckpoints() {
   CR_RETURN_IF_ERROR(ScanRecords<Manifest>(
       disk_, kManifestPrefix, [&](auto key, auto manifest) { TakeManifest(key, manifest); }));
-  LoadPages();
-  return Ok();
+  return LoadPages();
 }
 
 Status ArcLoader::LoadCheckpointsOfFormat1() {
@@ -21,8 +20,7 @@ Status ArcLoader::LoadCheckpointsOfFormat1() {
     TakeManifest(key, old ? std::optional(old->Migrated()) : std::nullopt);
   };
   CR_RETURN_IF_ERROR(ScanRecords<format_1::Manifest>(disk_, format_1::kManifestPrefix, take));
-  LoadPages();
-  return Ok();
+  return LoadPages();
 }
 
 void ArcLoader::TakeManifest(std::string_view key, const std::optional<Manifest>& manifest) {
@@ -35,14 +33,17 @@ void ArcLoader::TakeManifest(std::string_view key, const std::optional<Manifest>
   manifest->complete != 0 ? OpenColdRows(arc, *stored) : stored->state.Clear();
 }
 
-void ArcLoader::LoadPages() {
+Status ArcLoader::LoadPages() {
   for (auto& [arc, entry] : arcs_) {
     StoredArc& stored = entry;
     const auto apply = [&](const Bytes& page) {
       return Apply(page, stored, ArcState::ColdRecords::kLeaveOut);
     };
-    if (!ReadPages(disk_, arc, stored.manifest, stored.state, apply)) MarkDamaged(arc, stored);
+    const Result<bool> sound = ReadPages(disk_, arc, stored.manifest, stored.state, apply);
+    CR_RETURN_IF_ERROR(sound.status());
+    if (!*sound) MarkDamaged(arc, stored);
   }
+  return Ok();
 }
 
 void ArcLoader::OpenColdRows(ArcId arc, StoredArc& stored) {

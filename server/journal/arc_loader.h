@@ -29,7 +29,7 @@ class ArcLoader {
   // Returns null if the ring has no such arc.
   StoredArc* Find(ArcId arc);
   void TakeManifest(std::string_view key, const std::optional<Manifest>& manifest);
-  void LoadPages();
+  Status LoadPages();
   // Gives the arc the cold rows that its manifest names.
   void OpenColdRows(ArcId arc, StoredArc& stored);
   bool Apply(const Bytes& body, StoredArc& stored, ArcState::ColdRecords cold_records);

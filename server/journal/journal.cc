@@ -186,10 +186,12 @@ Status Journal::RestoreOldCopy(Entry& entry, const ClusterMap& map) {
     std::vector<TableId> tables;
     for (const auto& [table, shard] : state.shards()) tables.push_back(table);
     for (const TableId table : tables) state.OnTableChanged(table, map);
-  } else if (!ReadPages(disk_, entry.arc_, old.manifest, state, apply)) {
-    writer_.Fail(cr::Fail(Code::kDataLoss,
-                          "the old copy of arc {} is damaged on disk; start the server again",
-                          Raw(entry.arc_)));
+  } else if (const Result<bool> sound = ReadPages(disk_, entry.arc_, old.manifest, state, apply);
+             !sound.value_or(false)) {
+    // Whatever the cause, this code keeps the stop from being marked as clean. It erases nothing.
+    writer_.Fail(cr::Fail(
+        Code::kDataLoss, "the old copy of arc {} {}; start the server again", Raw(entry.arc_),
+        sound.ok() ? "is damaged on disk" : "is unreadable: " + MessageOf(sound.status())));
     return failure();
   }
   entry.manifest_ = old.manifest;

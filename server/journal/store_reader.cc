@@ -36,8 +36,8 @@ Result<MapCache> ReadNewestMap(storage::Disk& disk, std::uint32_t lanes) {
   return newest;
 }
 
-bool ReadPages(storage::Disk& disk, ArcId arc, const Manifest& manifest, ArcState& state,
-               const std::function<bool(const Bytes&)>& apply) {
+Result<bool> ReadPages(storage::Disk& disk, ArcId arc, const Manifest& manifest, ArcState& state,
+                       const std::function<bool(const Bytes&)>& apply) {
   for (const auto [generation, pages] : manifest.Segments()) {
     // Each segment has every session, and says nothing of those that have ended.
     state.ForgetSessions();
@@ -49,6 +49,7 @@ bool ReadPages(storage::Disk& disk, ArcId arc, const Manifest& manifest, ArcStat
                                        applied += good ? 1 : 0;
                                        return good;
                                      });
+    if (scanned.code() != Code::kDataLoss) CR_RETURN_IF_ERROR(scanned);
     if (!scanned.ok() || applied != pages) return false;
   }
   state.MarkAllSaved();

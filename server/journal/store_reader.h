@@ -37,8 +37,9 @@ Result<Starts> ReadStarts(storage::Disk& disk);
 Result<MapCache> ReadNewestMap(storage::Disk& disk, std::uint32_t lanes);
 
 // Gives `apply` the pages of an arc's checkpoint in order, until `apply` returns false. `apply`
-// must apply them to `state`. Returns whether every page was read and applied.
-bool ReadPages(storage::Disk& disk, ArcId arc, const Manifest& manifest, ArcState& state,
-               const std::function<bool(const Bytes&)>& apply);
+// must apply them to `state`. Returns whether every page was sound and applied. Fails if the disk
+// cannot be read for any reason but damage, since the pages may then be fine.
+Result<bool> ReadPages(storage::Disk& disk, ArcId arc, const Manifest& manifest, ArcState& state,
+                       const std::function<bool(const Bytes&)>& apply);
 
 }  // namespace cr::server
