@@ -36,6 +36,8 @@ inline chainring::OptionalTimeout Limit(Timeout seconds) {
   return seconds ? std::optional(Seconds(*seconds)) : std::nullopt;
 }
 
+inline chainring::MaxAge AgeOf(double seconds) { return chainring::MaxAge(Seconds(seconds)); }
+
 // Paths cross as bytes, since a file's name need not be UTF-8.
 inline std::string PathOf(const nb::bytes& path) { return {path.c_str(), path.size()}; }
 

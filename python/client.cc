@@ -21,6 +21,7 @@ Client Connect(const std::string& manager, const nb::dict& settings) {
   Read(settings, "tls_ca_file", options.tls_ca_file);
   Read(settings, "plaintext", options.plaintext);
   Read(settings, "insecure", options.insecure);
+  Read(settings, "zone", options.zone);
   return Own([&] { return chainring::Connect(manager, options); });
 }
 
@@ -55,6 +56,7 @@ void BindBackup(nb::class_<Client>& client) {
              chainring::RestoreOptions options;
              Read(settings, "tables", options.tables);
              Read(settings, "new_name", options.new_name);
+             Read(settings, "replace", options.replace);
              return TupleOf(WithoutGil([&] { return self->Restore(path, options); }));
            })
       .def("import_table", &ImportTable);
@@ -115,6 +117,9 @@ void BindClient(nb::module_& module) {
            [](const Client& self, const std::string& name) {
              WithoutGil([&] { self->DropTable(name); });
            })
+      .def("rename_table",
+           [](const Client& self, const std::string& name, const std::string& new_name,
+              bool replace) { WithoutGil([&] { self->RenameTable(name, new_name, replace); }); })
       .def("tables",
            [](const Client& self) {
              nb::list tables;

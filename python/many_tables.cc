@@ -123,24 +123,27 @@ class ManyTables {
     return Own([&] { return sender->PushMany(parts); });
   }
 
-  template <typename Sender>
-  nb::list Pull(const Sender& sender, nb::handle given, Timeout timeout) const {
+  // In these two, `Age` is one number of seconds for a pull from any replica, and otherwise
+  // nothing.
+  template <typename Sender, typename... Age>
+  nb::list Pull(const Sender& sender, nb::handle given, Timeout timeout, Age... max_age) const {
     const nb::tuple items = AsTuple(given, kPullPart);
     Buffers buffers(items.size() + 1);
     const std::vector<chainring::TableKeys> parts = PullParts(items, buffers);
     const RowShapes shapes(parts);
     const nb::object floats = empty_(shapes.floats(), float32_);
     const std::span<float> out = buffers.Hold<float>(floats);
-    WithoutGil([&] { sender->PullMany(parts, out, Limit(timeout)); });
+    WithoutGil([&] { sender->PullMany(parts, out, AgeOf(max_age)..., Limit(timeout)); });
     return shapes.Split(floats);
   }
 
-  template <typename Sender>
-  nb::tuple PullAsync(const Sender& sender, nb::handle given) const {
+  template <typename Sender, typename... Age>
+  nb::tuple PullAsync(const Sender& sender, nb::handle given, Age... max_age) const {
     const nb::tuple items = AsTuple(given, kPullPart);
     Buffers buffers(items.size());
     const std::vector<chainring::TableKeys> parts = PullParts(items, buffers);
-    return nb::make_tuple(Own([&] { return sender->PullManyAsync(parts); }), RowShapes(parts));
+    return nb::make_tuple(Own([&] { return sender->PullManyAsync(parts, AgeOf(max_age)...); }),
+                          RowShapes(parts));
   }
 
  private:
@@ -222,9 +225,11 @@ class ManyTables {
 
 template <typename Sender>
 void BindCalls(nb::class_<ManyTables>& calls) {
+  nb::list (ManyTables::*pull)(const Sender&, nb::handle, Timeout) const = &ManyTables::Pull;
+  nb::tuple (ManyTables::*pull_async)(const Sender&, nb::handle) const = &ManyTables::PullAsync;
   calls.def("push", &ManyTables::Push<Sender>, kArg, kOrNone)
-      .def("pull", &ManyTables::Pull<Sender>, kArg, kOrNone, kOrNone)
-      .def("pull_async", &ManyTables::PullAsync<Sender>, kArg, kOrNone);
+      .def("pull", pull, kArg, kOrNone, kOrNone)
+      .def("pull_async", pull_async, kArg, kOrNone);
 }
 
 }  // namespace
@@ -235,6 +240,12 @@ void BindManyTables(nb::module_& module) {
   calls.def(nb::init<nb::handle, nb::handle, nb::handle>());
   BindCalls<Worker>(calls);
   BindCalls<Client>(calls);
+  nb::list (ManyTables::*pull)(const Client&, nb::handle, Timeout, double) const =
+      &ManyTables::Pull;
+  nb::tuple (ManyTables::*pull_async)(const Client&, nb::handle, double) const =
+      &ManyTables::PullAsync;
+  calls.def("replica_pull", pull, kArg, kOrNone, kOrNone, kArg)
+      .def("replica_pull_async", pull_async, kArg, kOrNone, kArg);
 }
 
 }  // namespace cr::python

@@ -158,6 +158,24 @@ void BindRequests(nb::class_<Table>& table) {
           kArg, kArg, kOrNone);
 }
 
+void BindReplicaPulls(nb::class_<Table>& table) {
+  table
+      .def(
+          "replica_pull",
+          [](const Table& self, const Keys& keys, const Array<float>& out, double max_age,
+             Timeout timeout) {
+            WithoutGil([&] { self->Pull(Span(keys), Span(out), AgeOf(max_age), Limit(timeout)); });
+          },
+          kArg, kArg, kArg, kOrNone)
+      .def("replica_pull_async",
+           [](const Table& self, const Keys& keys, double max_age) {
+             return Own([&] { return self->PullAsync(Span(keys), AgeOf(max_age)); });
+           })
+      .def("replica_pull_range_async", [](const Table& self, Key begin, Key end, double max_age) {
+        return Own([&] { return self->PullRangeAsync(begin, end, AgeOf(max_age)); });
+      });
+}
+
 }  // namespace
 
 void BindTable(nb::module_& module) {
@@ -199,6 +217,7 @@ void BindTable(nb::module_& module) {
           kArg, kOrNone, kArg)
       .def("stop_tracking", [](const Table& self) { WithoutGil([&] { self->StopTracking(); }); });
   BindRequests(table);
+  BindReplicaPulls(table);
 }
 
 }  // namespace cr::python

@@ -25,6 +25,8 @@ enum class Kind : std::uint32_t {
   kAck = 67,
   kPageAck = 68,
   kVerifyReply = 69,
+  kMarkRequest = 32,
+  kMarkReply = 96,
 };
 
 // The fields that all kinds share on the wire.
@@ -74,6 +76,20 @@ Fields FieldsOf(const VerifyRequest& in) {
 }
 Fields FieldsOf(const VerifyReply& in) {
   return {Kind::kVerifyReply, {}, in.id, EncodeDigests(in.digests)};
+}
+Fields FieldsOf(const MarkRequest& in) {
+  ByteWriter tables;
+  tables.PutArray(std::span(in.tables));
+  return {Kind::kMarkRequest, {Epoch{}, in.index}, in.number, tables.Finish()};
+}
+Fields FieldsOf(const MarkReply& in) { return {Kind::kMarkReply, {}, in.number}; }
+
+// The padding reads as the id zero, which no table has.
+std::vector<TableId> DecodeTables(const Bytes& body) {
+  const auto ids = ByteReader(body.span()).GetArray<TableId>(body.size() / sizeof(TableId));
+  std::vector<TableId> tables(ids.begin(), ids.end());
+  std::erase(tables, TableId{});
+  return tables;
 }
 
 template <typename RequestOrReply>
@@ -141,6 +157,10 @@ Result<Message> Decode(const pb::ChainMessage& header, Bytes body) {
       return DecodeVerify<VerifyRequest>(epoch, number, body);
     case Kind::kVerifyReply:
       return DecodeVerify<VerifyReply>(epoch, number, body);
+    case Kind::kMarkRequest:
+      return Message{epoch, MarkRequest{number, position.index, DecodeTables(body)}};
+    case Kind::kMarkReply:
+      return Message{epoch, MarkReply{number}};
   }
   return Fail(Code::kInvalidArgument, "no chain message is of kind {}", header.kind());
 }

@@ -122,10 +122,25 @@ struct VerifyReply {
   std::vector<Digest> digests;
 };
 
+// An in-sync member asks each other member to show that it is still in this epoch. The head answers
+// only once it has committed `index`. These two are not for a Replica: server/reads/freshness.h
+// explains them.
+struct MarkRequest {
+  static constexpr Direction kDirection = Direction::kDown;
+  std::uint64_t number = 0;
+  DeltaIndex index{};
+  std::vector<TableId> tables;  // Those that clients read from the sender with a max_age.
+};
+struct MarkReply {
+  static constexpr Direction kDirection = Direction::kUp;
+  std::uint64_t number = 0;
+};
+
 struct Message {
-  using Content = std::variant<FetchRequest, FetchedDelta, FetchDone, ProbeRequest, ProbeReply,
-                               ForwardedDelta, Ack, Committed, CopyBegin, CopyPage, ReplayedDelta,
-                               PageAck, CaughtUp, VerifyRequest, VerifyReply>;
+  using Content =
+      std::variant<FetchRequest, FetchedDelta, FetchDone, ProbeRequest, ProbeReply, ForwardedDelta,
+                   Ack, Committed, CopyBegin, CopyPage, ReplayedDelta, PageAck, CaughtUp,
+                   VerifyRequest, VerifyReply, MarkRequest, MarkReply>;
 
   Epoch epoch{};  // The sender's current epoch. A delta's birth epoch is in its position.
   Content content;

@@ -109,6 +109,9 @@ class Replica {
   Position position() const { return backlog_.last(); }
   bool head() const { return head_; }
   bool joiner() const { return member_ && !in_sync_; }
+  bool in_sync() const { return in_sync_; }
+  // Whether this replica has had, in this epoch, all that the members upstream had.
+  bool caught_up() const { return upstream_ == Upstream::kCaughtUp; }
   // Whether this replica is the head, and has every delta that was ever committed.
   bool serving() const { return head_ && upstream_ == Upstream::kCaughtUp; }
   // At a serving head, the delta that holds, or will hold, everything applied so far.
@@ -144,6 +147,8 @@ class Replica {
   Status Handle(ServerId from, CaughtUp caught_up);
   Status Handle(ServerId from, VerifyRequest request);
   Status Handle(ServerId from, VerifyReply reply);
+  static Status Handle(ServerId /*from*/, const MarkRequest& /*request*/) { return Ok(); }
+  static Status Handle(ServerId /*from*/, MarkReply /*reply*/) { return Ok(); }
 
   Status ApplyDelta(Delta delta);
   void ForwardAndHold(Delta delta);

@@ -128,6 +128,7 @@ Status LimitBuffers(std::uint64_t limit, std::uint32_t lanes, Tuning& tuning) {
   tuning.unread_bytes_max = std::min(tuning.unread_bytes_max, headroom / 4 / lanes);
   tuning.kept_bytes_max = std::min(tuning.kept_bytes_max, headroom / 8 / lanes);
   tuning.kept_pull_bytes_max = std::min(tuning.kept_pull_bytes_max, headroom / 8 / lanes);
+  tuning.earlier_rows_bytes_max = std::min(tuning.earlier_rows_bytes_max, headroom / 8 / lanes);
   tuning.slot_bytes_max = std::min(tuning.slot_bytes_max, headroom);
   tuning.missed_memory_bytes_max = std::min(tuning.missed_memory_bytes_max, headroom / 8 / lanes);
   tuning.transit_bytes = headroom / 8;

@@ -36,6 +36,13 @@ Duration SteadyNow() {
   return std::chrono::duration_cast<Duration>(std::chrono::steady_clock::now().time_since_epoch());
 }
 
+// Unlike the steady clock, this one goes on while the machine is suspended.
+Duration SinceBoot() {
+  timespec time{};
+  CR_CHECK(clock_gettime(CLOCK_BOOTTIME, &time) == 0);
+  return std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec / 1000);
+}
+
 struct Store {
   std::unique_ptr<storage::Disk> disk;
   std::unique_ptr<storage::DeltaLogs> logs;
@@ -145,7 +152,8 @@ class Process final : public ServerProcess {
     LaneOptions lane_options{.managers = options.managers,
                              .zone = options.zone.empty() ? HostName() : options.zone,
                              .pid = static_cast<std::uint32_t>(getpid()),
-                             .updaters = *std::move(updaters)};
+                             .updaters = *std::move(updaters),
+                             .elapsed = SinceBoot};
     observer_ = options.observer;
     if (observer_) lane_options.clock = SteadyNow;
     CR_RETURN_IF_ERROR(LimitBuffers(options.memory_limit, options.threads, lane_options.tuning));

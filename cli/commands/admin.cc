@@ -251,6 +251,13 @@ void RunTableSet(const ClientFlags& client, const std::string& name, const Table
   if (client.json) PrintLine(Json::Object({{"table", name}}).text());
 }
 
+void RunTableRename(const ClientFlags& client, const std::string& name, const std::string& new_name,
+                    bool replace) {
+  Connection connection(client);
+  connection.client().RenameTable(name, new_name, replace);
+  if (client.json) PrintLine(Json::Object({{"renamed", name}, {"table", new_name}}).text());
+}
+
 void RunTableDrop(const ClientFlags& client, const std::string& name) {
   Connection connection(client);
   connection.client().DropTable(name);

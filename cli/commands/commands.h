@@ -48,6 +48,8 @@ struct TableSetFlags {
   std::optional<std::uint64_t> max_rows, sketch_bytes;
 };
 void RunTableSet(const ClientFlags& client, const std::string& name, const TableSetFlags& flags);
+void RunTableRename(const ClientFlags& client, const std::string& name, const std::string& new_name,
+                    bool replace);
 void RunTableDrop(const ClientFlags& client, const std::string& name);
 
 void RunPush(const ClientFlags& client, const std::string& table, const std::string& file,
@@ -58,6 +60,8 @@ struct PullFlags {
   std::vector<Key> keys;
   std::optional<HalfOpenRange> range;
   bool all = false;
+
+  std::optional<chainring::Seconds> max_age;  // Only with `keys`.
 };
 void RunPull(const ClientFlags& client, const std::string& table, const PullFlags& flags);
 
@@ -66,10 +70,14 @@ struct BenchFlags {
   chainring::Seconds length{5};
   std::optional<std::uint32_t> in_flight, keys;
   chainring::Filters filters;
+  std::optional<chainring::Seconds> max_age;  // These three are for the workload `serve`.
+  std::uint32_t rate = 0;
+  bool train = false;
   bool keep = false;
   bool on_cue = false;
 };
 void RunBench(const ClientFlags& client, const BenchFlags& flags);
+void RunServeBench(const ClientFlags& client, const BenchFlags& flags);
 
 void RunDemo(chainring::Seconds length, const std::string& criteo);
 

@@ -188,6 +188,7 @@ void RunPull(const ClientFlags& client, const std::string& name, const PullFlags
   if (int{!flags.keys.empty()} + int{flags.range.has_value()} + int{flags.all} != 1) {
     throw BadUsage("give exactly one of KEY..., --range LO:HI and --all");
   }
+  if (flags.max_age && flags.keys.empty()) throw BadUsage("--max-age needs a list of keys");
   Connection connection(client);
   const chainring::Table table = connection.client().OpenTable(name);
   RowPrinter printer(table.Dim(), client.json);
@@ -199,6 +200,8 @@ void RunPull(const ClientFlags& client, const std::string& name, const PullFlags
     table.Scan(visit);
   } else if (flags.range) {
     table.Scan(flags.range->begin, flags.range->end, visit);
+  } else if (flags.max_age) {
+    printer.Add(flags.keys, table.Pull(flags.keys, chainring::MaxAge(*flags.max_age)));
   } else {
     printer.Add(flags.keys, table.Pull(flags.keys));
   }

@@ -44,7 +44,7 @@ void RunSnapshot(const ClientFlags& client, const std::string& folder) {
 void RunRestore(const ClientFlags& client, const std::string& folder, const RestoreFlags& flags) {
   ProgressLine progress;
   const backup::Task task = CommandTask(progress);
-  backup::Restore restore(task, folder, flags.tables, flags.as);
+  backup::Restore restore(task, folder, flags.tables, flags.as, flags.replace);
   // Connecting to a folder may create a cluster there, which a damaged snapshot must not cause.
   if (!client.dir.empty()) restore.CheckFiles();
   progress.Clear();

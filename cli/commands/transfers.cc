@@ -37,7 +37,11 @@ backup::Task CommandTask(ProgressLine& line) {
   };
   return {{show, note},
           Stopping,
-          {.tables = "--table", .new_name = "--as", .since = "--since", .merge = "--merge"}};
+          {.tables = "--table",
+           .new_name = "--as",
+           .since = "--since",
+           .merge = "--merge",
+           .replace = "--replace"}};
 }
 
 ClientFlags Interruptible(ClientFlags flags) {

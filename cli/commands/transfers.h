@@ -17,6 +17,7 @@ void RunSnapshot(const ClientFlags& client, const std::string& folder);
 struct RestoreFlags {
   std::vector<std::string> tables;  // None: all.
   std::string as;
+  bool replace = false;
 };
 void RunRestore(const ClientFlags& client, const std::string& folder, const RestoreFlags& flags);
 

@@ -115,6 +115,7 @@ class ModelCommands {
     command.Option("--table", "NAME", "Holds the model (model)", Store(predict_.table));
     AddFormatFlags(command, predict_.format, predict_.decimal);
     AddEncoding(command, predict_.encoding);
+    AddMaxAge(command, predict_.max_age);
     command.Switch("--skip-bad-rows", "Print nan for a bad row, and go on",
                    [this] { predict_.skip_bad_rows = true; });
     line_.AsClient(command, [this](const ClientFlags& client) { RunPredict(client, predict_); });

@@ -60,7 +60,7 @@ class TableCommands {
   }
 
   void DefineTable(const Parser& root) {
-    const Parser table = root.Command("table", "Create, list, change and drop tables",
+    const Parser table = root.Command("table", "Create, list, change, rename and drop tables",
                                       "chainring table create counts");
     line_.AddClientFlags(table);
 
@@ -116,6 +116,16 @@ class TableCommands {
                   Store(set_.max_rows, AnyWhole));
     line_.AsClient(set, [this](const ClientFlags& client) { RunTableSet(client, table_, set_); });
 
+    const Parser rename = table.Command("rename", "Give a table another name, also in use",
+                                        "chainring table rename candidate model --replace");
+    AddTableName(rename);
+    rename.Option("NEW_NAME", "", "Its name from now on", Store(new_name_), Count::kRequired);
+    rename.Switch("--replace", "Drop the table that has that name; its readers go on with this one",
+                  [this] { replace_ = true; });
+    line_.AsClient(rename, [this](const ClientFlags& client) {
+      RunTableRename(client, table_, new_name_, replace_);
+    });
+
     const Parser drop =
         table.Command("drop", "Delete a table and its rows", "chainring table drop counts");
     AddTableName(drop);
@@ -142,11 +152,14 @@ class TableCommands {
     pull.Option("--range", "LO:HI", "The stored rows from LO to before HI, in key order",
                 Store(pull_.range, ParseRange));
     pull.Switch("--all", "All stored rows, in key order", [this] { pull_.all = true; });
+    AddMaxAge(pull, pull_.max_age);
     line_.AsClient(pull, [this](const ClientFlags& client) { RunPull(client, table_, pull_); });
   }
 
   CommandLine& line_;
   std::string table_;
+  std::string new_name_;
+  bool replace_ = false;
   chainring::TableOptions table_options_;
   std::string file_ = "-";
   std::string encoding_;
@@ -169,6 +182,11 @@ void AddRetentionFlags(const Parser& command, std::optional<chainring::Retention
                [rules](Text value) { rules().ttl = ParseSeconds(value); });
   flags.Option("--max-rows", "N", "Beyond this, erase the least used rows (no bound)",
                [rules](Text value) { rules().max_rows = ParseWhole(value, 1); });
+}
+
+void AddMaxAge(const Parser& command, std::optional<chainring::Seconds>& max_age) {
+  command.Option("--max-age", "SECONDS", "Let any replica answer, with rows at most this old",
+                 [&max_age](Text value) { max_age = ParseSeconds(value, Zero::kAllowed); });
 }
 
 void DefineTableCommands(const Parser& root, CommandLine& line) {

@@ -21,16 +21,18 @@ class TransferCommands {
     snapshot.Option("FOLDER", "", "New or empty", Store(path_), Count::kRequired);
     line_.AsClient(snapshot, [this](const ClientFlags& client) { RunSnapshot(client, path_); });
 
-    const Parser restore =
-        root.Command("restore",
-                     "Load a snapshot's tables into a cluster of any size\n"
-                     "They come into use all at once. None of their names may exist.",
-                     "chainring restore backups/monday --table model --as monday");
+    const Parser restore = root.Command(
+        "restore",
+        "Load a snapshot's tables into a cluster of any size\n"
+        "They come into use all at once. Without --replace, none of their names may exist.",
+        "chainring restore backups/monday --table model --as monday");
     restore.Option("FOLDER", "", "As `snapshot` wrote it", Store(path_), Count::kRequired);
     restore.Option(
         "--table", "NAME", "Only this table; may be repeated (all)",
         [this](Text value) { restore_.tables.push_back(value); }, Count::kAny);
     restore.Option("--as", "NAME", "Another name for the one table", Store(restore_.as));
+    restore.Switch("--replace", "Replace the tables that have those names; their readers go on",
+                   [this] { restore_.replace = true; });
     line_.AsClient(restore,
                    [this](const ClientFlags& client) { RunRestore(client, path_, restore_); });
   }
@@ -58,7 +60,7 @@ class TransferCommands {
         "import",
         "Set a table's rows from safetensors or text\n"
         "Checks the whole file first, and creates the table if there is none. A full export\n"
-        "replaces all of the table's rows. Increments must follow it in order.",
+        "replaces the table in one step. Increments must follow it in order.",
         "chainring import model model.safetensors");
     from_file.Option("NAME", "", "The table", Store(table_), Count::kRequired);
     from_file.Option("FILE", "", "An export, or lines of \"KEY V1 .. Vdim\"; - is standard input",

@@ -100,6 +100,9 @@ struct Chain {
 
 struct TableInfo {
   TableSpec spec;  // Normalized.
+  // Set if the table has replaced another: the id of the first in that line of replacements. The
+  // readers of any earlier table of the line go on with this one.
+  TableId lineage{};
 
   bool operator==(const TableInfo&) const = default;
 };

@@ -88,12 +88,15 @@ Result<ServerInfo> Decode(const Update::Server& in) {
                     StartId{in.start() != 0 ? in.start() : in.incarnation()}};
 }
 
-void Encode(const TableInfo& table, Update::Table& out) { Encode(table.spec, *out.mutable_spec()); }
+void Encode(const TableInfo& table, Update::Table& out) {
+  Encode(table.spec, *out.mutable_spec());
+  out.set_lineage(Raw(table.lineage));
+}
 
 Result<TableInfo> Decode(const Update::Table& in) {
   Result<TableSpec> spec = cr::Decode(in.spec());
   if (!spec.ok()) return spec.status();
-  return TableInfo{*std::move(spec)};
+  return TableInfo{*std::move(spec), TableId{in.lineage()}};
 }
 
 void Encode(const SessionInfo& session, Update::Session& out) {
@@ -365,6 +368,7 @@ bool SameFixedSettings(const TableInfo& before, const TableInfo& after) {
     expected.mode = after.spec.mode;
     expected.delay = after.spec.delay;
   }
+  expected.name = after.spec.name;
   expected.attributes = after.spec.attributes;
   expected.exports = after.spec.exports;
   expected.given = after.spec.given;

@@ -100,9 +100,9 @@ struct GivenValues {
   bool operator==(const GivenValues&) const = default;
 };
 
-// A table's settings. The setting "lr", the delay (and with it kEventual or kBounded), the
-// attributes, `retention`, `exports`, `staged_by`, `given` and `erasing_round` may change while the
-// table is in use; the rest are fixed.
+// A table's settings. The name, the setting "lr", the delay (and with it kEventual or kBounded),
+// the attributes, `retention`, `exports`, `staged_by`, `given` and `erasing_round` may change while
+// the table is in use; the rest are fixed.
 struct TableSpec {
   std::string name;
   std::uint32_t dim = 1;

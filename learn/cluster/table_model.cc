@@ -164,8 +164,10 @@ class TableModel final : public Model {
   }
 
   void Pull(std::span<const std::uint64_t> keys, std::span<float> weights) override {
-    table_->Pull(keys, weights);
+    max_age_ ? table_->Pull(keys, weights, *max_age_) : table_->Pull(keys, weights);
   }
+
+  void ReadFromAnyReplica(chainring::Seconds max_age) { max_age_.emplace(max_age); }
 
  private:
   bool WantsFactors() const { return options_.model == "fm" || options_.factors; }
@@ -235,6 +237,7 @@ class TableModel final : public Model {
   const std::atomic<bool>* const stop_;
   const std::string group_ = NewGroupName();
   std::optional<chainring::Table> table_;
+  std::optional<chainring::MaxAge> max_age_;
 };
 
 }  // namespace
@@ -269,6 +272,7 @@ PredictReport Predict(chainring::Client& client, const PredictOptions& options,
                       const std::atomic<bool>* stop) {
   TableModel model(client, {.table = options.table});
   model.Open();
+  if (options.max_age) model.ReadFromAnyReplica(*options.max_age);
   return PredictWithModel(model, options, emit, notice, stop);
 }
 

@@ -66,6 +66,12 @@ PredictReport VisitBlocks(Model& model, const PredictOptions& options, Labels la
       if (TakesScales(*schema)) Scaler(*schema, model.StoredScales()).Apply(block.rows);
       batch.Index(block.rows);
       model.Pull(batch.keys(), batch.weights());
+      // These keys would mean other features to such a model.
+      if (model.StoredSchema() != schema) {
+        throw chainring::Error(
+            fmt::format("table {} was replaced by a model that reads its input in another way",
+                        Quoted(options.table)));
+      }
       visit(block, batch);
     }
     checker.RequireRows(NameOf(inputs));

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -20,6 +21,7 @@ struct PredictOptions {
   std::string decimal;         // As in InputOptions.
   std::string encoding;        // As in InputOptions.
   bool skip_bad_rows = false;  // A bad row then gives NaN, so that the output stays in step.
+  std::optional<chainring::Seconds> max_age;  // As chainring::MaxAge.
 };
 
 struct PredictReport {

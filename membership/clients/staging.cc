@@ -17,11 +17,6 @@ namespace {
 
 using RequestKind = SessionWatch::RequestKind;
 
-Status CheckFree(const ClusterMap& map, std::string_view name) {
-  if (map.TableNamed(name) == TableId{}) return Ok();
-  return Fail(Code::kAlreadyExists, "the table '{}' exists; drop it first", name);
-}
-
 // Decodes and checks the request's inputs. Every open chunk is left without a worker.
 Result<std::vector<InputInfo>> ReadInputs(const ClusterMap& map,
                                           const pb::Request::PublishTables& publish) {
@@ -50,11 +45,13 @@ Result<std::vector<InputInfo>> ReadInputs(const ClusterMap& map,
 }  // namespace
 
 Result<TableId> StageTable(MapStore& map_store, SessionWatch& watch, std::uint64_t request,
-                           const pb::TableSpec& spec) {
+                           const pb::Request::CreateTable& create) {
+  const pb::TableSpec& spec = create.spec();
   const ClusterMap& map = map_store.draft();
   const SessionId session{spec.staged_by()};
   if (map.Find(session) == nullptr) return SessionEnded();
-  CR_RETURN_IF_ERROR(CheckFree(map, spec.name()));
+  const TableSpec shape{.dim = spec.dim(), .dense_size = spec.dense_size()};
+  CR_RETURN_IF_ERROR(CheckTakesName(map, shape, spec.name(), create.replace()));
   // A late request must stage nothing, or the session's next restore would publish an empty table.
   if (request < watch.Latest(session, RequestKind::kPublish)) return Superseded();
   std::uint64_t& latest = watch.Latest(session, RequestKind::kStage);
@@ -78,7 +75,9 @@ Status PublishTables(MapStore& map_store, SessionWatch& watch, std::uint64_t req
 
   const std::vector<TableId> tables = StagedBy(map, session);
   if (tables.empty()) return Ok();
-  for (const TableId id : tables) CR_RETURN_IF_ERROR(CheckFree(map, map.Find(id)->name));
+  for (const TableId id : tables) {
+    CR_RETURN_IF_ERROR(CheckTakesName(map, *map.Find(id), map.Find(id)->name, publish.replace()));
+  }
   Result<std::vector<InputInfo>> inputs = ReadInputs(map, publish);
   if (!inputs.ok()) return inputs.status();
   std::size_t bytes = 0;
@@ -88,6 +87,7 @@ Status PublishTables(MapStore& map_store, SessionWatch& watch, std::uint64_t req
   ClusterMap& draft = map_store.Edit();
   for (const TableId id : tables) {
     TableSpec& spec = draft.tables.at(id).spec;
+    GiveName(draft, id, spec.name);
     spec.staged_by = {};
     Log(LogLevel::kInfo, "the table '{}' is restored", spec.name);
   }

@@ -13,7 +13,7 @@ namespace cr::membership {
 // Stages a table, or returns the one of that name that the session has staged already, whatever its
 // settings.
 Result<TableId> StageTable(MapStore& map_store, SessionWatch& watch, std::uint64_t request,
-                           const pb::TableSpec& spec);
+                           const pb::Request::CreateTable& create);
 Status PublishTables(MapStore& map_store, SessionWatch& watch, std::uint64_t request,
                      const pb::Request::PublishTables& publish);
 

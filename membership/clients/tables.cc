@@ -177,6 +177,49 @@ Status DropTable(MapStore& map_store, TableId table) {
   return Ok();
 }
 
+Status RenameTable(MapStore& map_store, const pb::Request::RenameTable& rename) {
+  const ClusterMap& map = map_store.draft();
+  const TableId id{rename.table()};
+  const TableSpec* spec = map.Find(id);
+  if (spec == nullptr || spec->staged()) return NoSuchTable(id);
+  CR_RETURN_IF_ERROR(CheckName("table", rename.name()));
+  if (spec->name == rename.name()) return Ok();
+  // The request names the table to replace, so that a late copy of it cannot drop a later one.
+  const bool replace = map.TableNamed(rename.name()) == TableId{rename.replaced()};
+  CR_RETURN_IF_ERROR(CheckTakesName(map, *spec, rename.name(), replace));
+  CR_RETURN_IF_ERROR(map_store.Admit(rename.name().size()));
+  Log(LogLevel::kInfo, "the table '{}' is renamed to '{}'", spec->name, rename.name());
+  GiveName(map_store.Edit(), id, rename.name());
+  return Ok();
+}
+
+Status CheckTakesName(const ClusterMap& map, const TableSpec& spec, std::string_view name,
+                      bool replace) {
+  const TableSpec* old = map.Find(map.TableNamed(name));
+  if (old == nullptr) return Ok();
+  if (!replace) return Fail(Code::kAlreadyExists, "the table '{}' exists; drop it first", name);
+  if (old->dim == spec.dim && old->dense_size == spec.dense_size) return Ok();
+  const auto shape = [](const TableSpec& table) {
+    return table.dense() ? fmt::format("dense with {} keys of dim {}", table.dense_size, table.dim)
+                         : fmt::format("sparse with dim {}", table.dim);
+  };
+  return Fail(Code::kAlreadyExists,
+              "the table '{}' is {}, so its readers could not go on with one that is {}; drop it "
+              "first",
+              name, shape(*old), shape(spec));
+}
+
+void GiveName(ClusterMap& draft, TableId table, const std::string& name) {
+  TableInfo& info = draft.tables.at(table);
+  if (const TableId old = draft.TableNamed(name); old != TableId{}) {
+    Log(LogLevel::kInfo, "the table '{}' is replaced", name);
+    const TableId lineage = draft.tables.at(old).lineage;
+    info.lineage = lineage != TableId{} ? lineage : old;
+    Remove(draft, old);
+  }
+  info.spec.name = name;
+}
+
 std::vector<TableId> StagedBy(const ClusterMap& map, SessionId session) {
   std::vector<TableId> staged;
   for (const auto& [id, table] : map.tables) {

@@ -123,8 +123,9 @@ std::optional<Status> Requests::Serve(PendingRequest pending, const pb::Request&
       CR_RETURN_IF_ERROR(CheckFormed(deps_.map_store.draft()));
       const pb::TableSpec& spec = request.create_table().spec();
       const Result<TableId> table =
-          spec.staged_by() == 0 ? CreateTable(deps_.map_store, spec)
-                                : StageTable(deps_.map_store, deps_.watch, request.id(), spec);
+          spec.staged_by() == 0
+              ? CreateTable(deps_.map_store, spec)
+              : StageTable(deps_.map_store, deps_.watch, request.id(), request.create_table());
       if (table.ok()) response.set_table(Raw(*table));
       return table.status();
     }
@@ -135,6 +136,8 @@ std::optional<Status> Requests::Serve(PendingRequest pending, const pb::Request&
       return ConfigureTable(deps_.map_store, request.configure_table());
     case pb::Request::kDropTable:
       return DropTable(deps_.map_store, TableId{request.drop_table().table()});
+    case pb::Request::kRenameTable:
+      return RenameTable(deps_.map_store, request.rename_table());
     case pb::Request::kPublishTables:
       return PublishTables(deps_.map_store, deps_.watch, request.id(), request.publish_tables());
     case pb::Request::kBeginExport:

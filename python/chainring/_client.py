@@ -107,6 +107,14 @@ class Client:
         """Deletes the table and its rows."""
         self._native.drop_table(name)
 
+    def rename_table(self, old: str, new: str, replace: bool = False) -> None:
+        """Gives a table another name.
+
+        With `replace`, a table that has the new name is dropped in the same step, and its readers
+        go on with the renamed one. The two must have the same dim and dense size.
+        """
+        self._native.rename_table(old, new, bool(replace))
+
     def tables(self) -> list[TableSettings]:
         """Every table of the cluster."""
         return [decode(settings) for settings in self._native.tables()]
@@ -118,15 +126,28 @@ class Client:
         """
         return Pending(many_tables.push(self._native, parts), self)
 
-    def pull_many(self, parts: Iterable[TableKeys], timeout: float | None = None) -> list[Rows]:
+    def pull_many(
+        self,
+        parts: Iterable[TableKeys],
+        timeout: float | None = None,
+        *,
+        max_age: float | None = None,
+    ) -> list[Rows]:
         """What Table.pull would give for each (table, keys), in one request.
 
         The arrays are views of one block of memory, which any of them keeps alive.
         """
+        if max_age is not None:
+            return many_tables.replica_pull(self._native, parts, timeout, max_age)
         return many_tables.pull(self._native, parts, timeout)
 
-    def pull_many_async(self, parts: Iterable[TableKeys]) -> PendingManyRows:
+    def pull_many_async(
+        self, parts: Iterable[TableKeys], *, max_age: float | None = None
+    ) -> PendingManyRows:
         """Starts a pull of many tables."""
+        if max_age is not None:
+            pull = many_tables.replica_pull_async(self._native, parts, max_age)
+            return PendingManyRows(*pull, self)
         return PendingManyRows(*many_tables.pull_async(self._native, parts), self)
 
     def join(
@@ -150,16 +171,19 @@ class Client:
         self,
         folder: FilePath,
         tables: Iterable[str] | str | None = None,
+        replace: bool = False,
         *,
         new_name: str | None = None,
     ) -> SnapshotInfo:
         """Checks a snapshot, and then brings all chosen tables into use at once, or none.
 
         Args:
-            tables: The tables to restore (all). The cluster must have none of their names.
+            tables: The tables to restore (all).
+            replace: Replaces the tables that have those names, as `rename_table` does. Otherwise
+                the cluster must have none of the names.
             new_name: Another name, for a restore of exactly one table.
         """
-        settings = {"tables": _chosen("tables", tables), "new_name": new_name}
+        settings = {"tables": _chosen("tables", tables), "new_name": new_name, "replace": replace}
         return SnapshotInfo(*self._native.restore(as_path(folder), settings))
 
     def import_table(
@@ -168,8 +192,9 @@ class Client:
         """Sets a table's rows from an export, or from any file that `chainring import` reads.
 
         Checks all of the file first, and creates the table if there is none. A full export replaces
-        all rows, and increments must follow it in order. With `merge`, the rows that do not come
-        from the export stay. `encoding` is that of text with no byte-order mark (UTF-8).
+        the table in one step, and increments must follow it in order. With `merge`, the rows that
+        do not come from the export stay. `encoding` is that of text with no byte-order mark
+        (UTF-8).
         """
         return ImportResult(*self._native.import_table(name, as_path(file), merge, encoding or ""))
 
@@ -301,11 +326,13 @@ def connect(
     session_timeout: float | None = None,
     filter_cache_bytes: int | None = None,
     residual_bytes: int | None = None,
+    zone: str | None = None,
 ) -> Client:
     """Connects to a cluster, trying until the timeout.
 
     Args:
         manager: HOST:PORT, or several with commas (CHAINRING_MANAGER, else 127.0.0.1:7400).
+            A client that only reads may be given the addresses of servers instead, or as well.
         timeout: Seconds; bounds every wait that is given no timeout of its own.
         transport: "auto" uses shared memory within a machine, else verbs if it can, else TCP.
         secret_file: The cluster's --secret-file. This user's clusters on loopback need none.
@@ -315,6 +342,7 @@ def connect(
         session_timeout: Seconds that this process may be frozen before its sessions end (10).
         filter_cache_bytes: The most memory for what filters keep about servers (64 MiB).
         residual_bytes: The most for what lossy pushes have yet to deliver (256 MiB).
+        zone: Pulls with a `max_age` prefer the servers that have this --zone (CHAINRING_ZONE).
     """
     if transport not in _TRANSPORTS:
         raise InvalidArgument(f"transport must be auto, verbs or tcp, not {transport!r}")
@@ -328,5 +356,6 @@ def connect(
         "session_timeout": session_timeout,
         "filter_cache_bytes": filter_cache_bytes,
         "residual_bytes": residual_bytes,
+        "zone": zone,
     }
     return Client(_native.connect(manager or "", settings), timeout)

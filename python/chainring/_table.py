@@ -27,7 +27,8 @@ class Table:
     the same bits. Values have the shape (len(keys), dim), or are flat. Both may be NumPy arrays,
     CPU tensors or lists, and may be reused as soon as a call returns. Ranges exclude their end.
     A pull includes every earlier write through the same client, and one thread's calls take effect
-    in the order made, waited for or not.
+    in the order made, waited for or not. If another table replaces this one, the object goes on
+    with the new table, and a pull that is under way shows one table or the other.
     """
 
     def __init__(self, native: _native.Table, client: Client) -> None:
@@ -112,34 +113,62 @@ class Table:
         """Puts rows back to their initial value."""
         return Pending(self._native.erase(as_keys(keys)), self)
 
-    def pull(self, keys: Keys, timeout: float | None = None, *, out: Any = None) -> Rows:
+    def pull(
+        self,
+        keys: Keys,
+        timeout: float | None = None,
+        *,
+        out: Any = None,
+        max_age: float | None = None,
+    ) -> Rows:
         """The rows, of shape (len(keys), dim), in the order asked.
 
         A key that was never written gives its initial value. With `out`, a contiguous float32
         array or tensor, the rows go straight there, and the result shares its memory.
+
+        With `max_age`, any in-sync replica may answer, so the pull goes on beside a failed server.
+        The rows are committed, and include every write that was acknowledged that many seconds
+        before the call. They may lack this client's later writes, and may go back in time.
         """
-        return self._pull(keys, timeout, out, None)
+        return self._pull(keys, timeout, out, None, max_age)
 
     def _pull(
-        self, keys: Keys, timeout: float | None, out: Any, worker: _native.Worker | None
+        self,
+        keys: Keys,
+        timeout: float | None,
+        out: Any,
+        worker: _native.Worker | None,
+        max_age: float | None = None,
     ) -> Rows:
         listed = as_keys(keys)
         shape = (len(listed), self._dim)
         rows = np.empty(shape, np.float32) if out is None else as_output(out, self._dim)
-        self._native.pull(listed, rows, timeout, worker)
+        if max_age is None:
+            self._native.pull(listed, rows, timeout, worker)
+        else:
+            self._native.replica_pull(listed, rows, max_age, timeout)
         return rows
 
-    def pull_async(self, keys: Keys) -> PendingRows:
+    def pull_async(self, keys: Keys, *, max_age: float | None = None) -> PendingRows:
         """Starts a pull."""
+        if max_age is not None:
+            return PendingRows(self._native.replica_pull_async(as_keys(keys), max_age), self)
         return PendingRows(self._native.pull_async(as_keys(keys), None), self)
 
-    def pull_range(self, begin: int, end: int, timeout: float | None = None) -> Rows:
+    def pull_range(
+        self, begin: int, end: int, timeout: float | None = None, *, max_age: float | None = None
+    ) -> Rows:
         """The row of every key in the range, stored or not."""
-        return self.pull_range_async(begin, end).wait(timeout)
+        return self.pull_range_async(begin, end, max_age=max_age).wait(timeout)
 
-    def pull_range_async(self, begin: int, end: int) -> PendingRows:
+    def pull_range_async(
+        self, begin: int, end: int, *, max_age: float | None = None
+    ) -> PendingRows:
         """Starts a pull of a range."""
-        return PendingRows(self._native.pull_range_async(as_key(begin), as_key(end), None), self)
+        begin, end = as_key(begin), as_key(end)
+        if max_age is not None:
+            return PendingRows(self._native.replica_pull_range_async(begin, end, max_age), self)
+        return PendingRows(self._native.pull_range_async(begin, end, None), self)
 
     def push_pull(self, keys: Keys, values: Values) -> PendingRows:
         """Pushes, and pulls the same keys, in one round trip."""

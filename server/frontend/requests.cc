@@ -18,6 +18,8 @@ constexpr std::size_t kAnswerBytesMax = kPayloadBytesMax / 2;
 // Each run of a pull is compared with each part of its clock.
 constexpr std::size_t kClockComparisonsMax = std::size_t{1} << 22;
 constexpr std::size_t kCapturePageBytes = 512 * kKiB;  // This is an estimate.
+// A longer max_age counts as this one, so that no sum can overflow.
+constexpr Duration kAgeMax = std::chrono::hours(24 * 365 * 100);
 
 FrameRuns::Values ValuesOf(const pb::PushSlice& slice) {
   if (slice.kind() == pb::PushSlice::ERASE) return FrameRuns::Values::kNone;
@@ -235,8 +237,15 @@ Status Requests::OnPull(ConnectionId connection, const Frame& frame) {
     }
     keep = keep || (slice.keep() && !frame.read_only);
   }
-  CR_RETURN_IF_ERROR(
-      runs_.Decode(connection, frame, keep, [&](ArcId arc) { return sink_.LedState(arc); }));
+  std::optional<Duration> max_age;
+  std::optional<Duration> as_of;
+  if (pull.has_max_age_us()) {
+    max_age = Duration(std::min<std::uint64_t>(pull.max_age_us(), kAgeMax.count()));
+    as_of = sink_.Elapsed() - *max_age;
+  }
+  CR_RETURN_IF_ERROR(runs_.Decode(connection, frame, keep, [&](ArcId arc) {
+    return max_age ? sink_.InSyncState(arc) : sink_.LedState(arc);
+  }));
   if (keep) KeepForPushes(connection);
 
   std::size_t expected_bytes = 0;
@@ -253,7 +262,9 @@ Status Requests::OnPull(ConnectionId connection, const Frame& frame) {
     read.origin = {connection, slice.ticket(), 0, Quota::kInProgress, Origin::Kind::kPull, arrived};
     read.runs = runs_.RunsOf(decoded);
     read.memory = runs_.memory();
-    if (frame.read_only) NeverPark(read);
+    read.max_age = max_age;
+    read.as_of = as_of;
+    if (frame.read_only || max_age) NeverPark(read);
     if (decoded.keys_unknown) {
       replies_.KeysUnknown(read.origin);
     } else if (asked_bytes >= kPayloadBytesMax) {

@@ -19,6 +19,10 @@ class Requests {
     virtual ~Sink() = default;
     // Returns null unless this lane leads the arc.
     virtual ArcState* LedState(ArcId arc) = 0;
+    // Returns null unless this lane is an in-sync member of the arc's chain.
+    virtual ArcState* InSyncState(ArcId arc) = 0;
+    // Returns LaneOptions::elapsed.
+    virtual Duration Elapsed() const = 0;
     virtual void OnWrite(ArcId arc, Write write) = 0;
     virtual void OnRead(ArcId arc, Read read) = 0;
     virtual void OnVerify(ArcId arc, const Origin& origin) = 0;

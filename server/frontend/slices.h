@@ -112,6 +112,10 @@ struct Read : PullFields {
   std::uint64_t scan_id = 0;
   std::uint32_t since = 0;  // If not 0, a scan gives the changes since this export.
   std::optional<CapturePage> capture;
+  // A pull has both or neither. It must show all that had committed at `as_of`, which is its time
+  // of arrival by LaneOptions::elapsed, less `max_age`.
+  std::optional<Duration> max_age;
+  std::optional<Duration> as_of;
   std::size_t answer_bytes = 0;  // This is exact for a pull, and otherwise an estimate.
 };
 

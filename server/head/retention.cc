@@ -10,6 +10,7 @@ TableRetention& Retention::ForTable(TableId table, const TableSpec& spec, Shard&
                                       tuning_.tombstones_min / arcs, tuning_.page_bytes};
   const auto before_erase = [this, table, &shard](Keys keys) {
     captures_.BeforeWrite(table, *shard.rows, keys);
+    shard.BeforeChange(keys);
   };
   return tables_.try_emplace(table, state_, shard, spec, bounds, fetcher_, before_erase)
       .first->second;

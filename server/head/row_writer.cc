@@ -62,6 +62,7 @@ Result<std::vector<Key>> RowWriter::WriteRows(const TableSpec& spec, Shard& shar
   Rows& rows = *shard.rows;
   state_.NoteChange(shard);
   for (const Keys& keys : parts) captures_.BeforeWrite(shard.table, rows, keys);
+  for (const Keys& keys : parts) shard.BeforeChange(keys);
   Result<std::vector<Key>> overflowed =
       runs_updater && shard.plugin ? WithUndo(rows, parts, change) : change();
   if (!NeedsStamps(spec)) retention_.OnUnstampedChange(spec, shard);
@@ -84,6 +85,7 @@ Result<std::vector<Key>> RowWriter::WriteRows(const TableSpec& spec, Shard& shar
 void RowWriter::Erase(const TableSpec& spec, Shard& shard, Keys keys) {
   state_.NoteChange(shard);
   captures_.BeforeWrite(shard.table, *shard.rows, keys);
+  shard.BeforeChange(keys);
   if (!NeedsStamps(spec)) {
     retention_.OnUnstampedChange(spec, shard);
     return EraseRows(state_, shard, keys);

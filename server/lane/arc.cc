@@ -23,6 +23,12 @@ Arc::Arc(ArcId id, StoredArc stored, ArcContext& context)
       state_(std::move(stored.state)),
       replica_(*this, stored.position, stored.committed, stored.manifest.complete != 0),
       entry_(context.journal.Add(id, *this, stored.manifest, stored.position)),
+      replica_reader_(
+          state_, replica_, context.replica_reads,
+          [this](ServerId to, replication::Message message) { Send(to, std::move(message)); },
+          [this](Read read) {
+            head_ ? head_->OnRead(std::move(read)) : context_.replies.Resend(read.origin);
+          }),
       copy_(state_, context.cold_reader, context.tuning.page_bytes, Waker()),
       missed_(id, context.journal.missed_deltas()) {}
 
@@ -62,6 +68,7 @@ void Arc::Reconfigure() {
   // changed, and the journal has already cut one if the durability has.
   Touch().Reconfigure(chain, held_back ? ServerId{} : self.server, self.incarnation,
                       context_.map.settings().min_copies);
+  replica_reader_.Reconfigure(chain, self.server);
   KeepMissedDeltas(chain);
   state_.Track(Tracker::kDelta, replica_.head() && (chain.members.size() > 1 || missed_.keeping() ||
                                                     context_.journal.logs_deltas()));
@@ -123,6 +130,17 @@ void Arc::OnTableChanged(TableId table) {
   if (state_.OnTableChanged(table, context_.map)) context_.journal.Compact(entry_);
 }
 
+Status Arc::OnMessage(ServerId from, replication::Message message) {
+  Touch();
+  if (replica_reader_.OnMessage(from, message)) return Ok();
+  return replica_.OnMessage(from, std::move(message));
+}
+
+void Arc::OnReplicaRead(Read read) {
+  replica_reader_.OnRead(std::move(read));
+  if (replica_reader_.wants_turn()) Touch();
+}
+
 replication::Replica& Arc::Touch() {
   if (!std::exchange(touched_, true)) context_.touched.push_back(this);
   return replica_;
@@ -139,6 +157,7 @@ void Arc::EndTurn() {
   replica_.EndTurn();
   if (!replica_.owes_credit()) since_credit_ = {};
   if (head_) head_->AfterCommit();
+  replica_reader_.EndTurn();
   touched_ = false;
 }
 
@@ -150,6 +169,8 @@ void Arc::OnTick(Duration elapsed) {
     since_credit_ += elapsed;
     Touch();
   }
+  replica_reader_.OnTick(elapsed);
+  if (replica_reader_.wants_turn()) Touch();
   if (!head_) return;
   const auto running = [](const auto& entry) { return !entry.second->value(); };
   head_->OnTick(elapsed, std::ranges::any_of(cold_digests_, running));

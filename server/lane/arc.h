@@ -10,6 +10,7 @@
 #include "server/journal/journal.h"
 #include "server/lane/copy_source.h"
 #include "server/lane/peers.h"
+#include "server/reads/replica_reader.h"
 
 namespace cr::server {
 
@@ -26,6 +27,7 @@ struct ArcContext {
   RequestCounters& counters;
   ColdReader& cold_reader;
   LaneMemory memory;
+  ReplicaReads replica_reads;
 
   std::vector<Arc*> touched;  // The arcs that need EndTurn in this turn.
   OverflowCounts overflowed;
@@ -48,6 +50,9 @@ class Arc final : private replication::Host, private Journal::Source {
   // Takes up the arc's chain from the context's map.
   void Reconfigure();
   void OnTableChanged(TableId table);
+  Status OnMessage(ServerId from, replication::Message message);
+  // Takes a pull with a max_age. The replica must be in sync.
+  void OnReplicaRead(Read read);
 
   // Both schedule EndTurn for this turn. TouchHead returns null unless this server leads the arc.
   replication::Replica& Touch();
@@ -112,6 +117,7 @@ class Arc final : private replication::Host, private Journal::Source {
   ArcState state_;
   replication::Replica replica_;
   Journal::Entry& entry_;
+  ReplicaReader replica_reader_;
   std::optional<Head> head_;
   CopySource copy_;
   MissedDeltas missed_;

@@ -12,7 +12,10 @@ Result<Caller> CheckHello(const Frame& frame, const ClusterMap& map, ServerId se
                           std::string_view address) {
   pb::Hello hello;
   if (!ParseHeader(frame, hello)) return Fail(Code::kInvalidArgument, "a hello is malformed");
-  if (hello.cluster() == 0) return NotAManager(address);
+  if (hello.cluster() == 0) {
+    if (map.known()) return Caller{.lacks_map = true};
+    return Fail(Code::kUnavailable, "the server at {} has yet to hear from a manager", address);
+  }
   // The caller may retry: servers come and go at one address, so its map may just be behind.
   if (ClusterId{hello.cluster()} != map.cluster) {
     return Fail(Code::kUnavailable, "the server at {} belongs to another cluster", address);

@@ -11,6 +11,7 @@ namespace cr::server {
 struct Caller {
   ServerId server{};  // A client has none.
   std::uint32_t lane = 0;
+  bool lacks_map = false;  // A client was given this server's address in place of the manager's.
 };
 
 // Checks the first frame of an accepted connection, at server `self`, which listens at `address`.

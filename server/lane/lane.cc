@@ -12,6 +12,7 @@
 #include "server/lane/copy_scheduler.h"
 #include "server/lane/hello.h"
 #include "server/lane/manager_link.h"
+#include "server/lane/map_service.h"
 #include "server/lane/slice_router.h"
 
 namespace cr::server {
@@ -32,7 +33,7 @@ Status NotReading() { return Fail(Code::kUnavailable, "the peer does not read wh
 
 bool AllowedWhenReadOnly(FrameType type) {
   return type == FrameType::kHello || type == FrameType::kPing || type == FrameType::kPong ||
-         type == FrameType::kPull || type == FrameType::kQuery;
+         type == FrameType::kPull || type == FrameType::kQuery || type == FrameType::kRequest;
 }
 
 // Dispatches the events of one loop to the parts of the lane, and owns its connections.
@@ -50,14 +51,24 @@ class LaneImpl final : public Lane, private MapFollower::Owner, private Peers::S
         counters_(options_.clock),
         reply_budget_(network, options_.tuning.unread_bytes_max),
         replies_(network, map(), options_.tuning, reply_budget_, counters_),
-        context_{
-            map(),     stored.identity, options_.tuning,
-            journal_,  peers_,          replies_,
-            counters_, cold_reader_,    LaneMemory(options_.memory, options_.tuning.transit_bytes)},
+        context_{map(),
+                 stored.identity,
+                 options_.tuning,
+                 journal_,
+                 peers_,
+                 replies_,
+                 counters_,
+                 cold_reader_,
+                 LaneMemory(options_.memory, options_.tuning.transit_bytes),
+                 ReplicaReads{map(),
+                              replies_,
+                              counters_,
+                              options_.elapsed,
+                              {options_.tuning.earlier_rows_bytes_max}}},
         manager_(options_, lane_, network, context_, arcs_, provenance_),
-        router_(map(), context_.self, arcs_, manager_, peers_, replies_),
+        router_(map(), context_.self, arcs_, manager_, peers_, replies_, options_.elapsed),
         requests_(map(), replies_, counters_, router_) {
-    CR_CHECK(!options_.managers.empty());
+    CR_CHECK(!options_.managers.empty() && options_.elapsed);
     for (auto& [id, arc] : std::exchange(stored.arcs, {})) arcs_.Add(id, std::move(arc), context_);
     if (map().known()) journal_.OnMap(map(), {});
   }
@@ -106,6 +117,7 @@ class LaneImpl final : public Lane, private MapFollower::Owner, private Peers::S
     context_.memory.OnTick(elapsed);
     if (now_ >= announce_at_) AnnounceCommits();
     router_.OnTick();
+    context_.replica_reads.served.OnTick(elapsed);
     const int level = replication::LevelOf(context_.memory.free_bytes());
     const bool disk_changed = MeasureDisk();
     const bool level_changed = std::exchange(memory_level_, level) != level || disk_changed;
@@ -154,6 +166,8 @@ class LaneImpl final : public Lane, private MapFollower::Owner, private Peers::S
   void Stop() override { Shutdown(Ok()); }
   const std::optional<Status>& ended() const override { return ended_; }
   bool dropped_writes() const override { return !journal_.failure().ok(); }
+
+  const Arc* FindArc(ArcId arc) const override { return arcs_.Find(arc); }
 
   LaneStats CollectStats() override {
     caught_up_ = caught_up_ || (manager_.accepted() && InSyncWherePlaced(context_, lane_));
@@ -295,6 +309,9 @@ class LaneImpl final : public Lane, private MapFollower::Owner, private Peers::S
       case FrameType::kHello:
         if (client || peers_.Has(connection) || !accepted_.contains(connection)) break;
         return OnHello(connection, frame);
+      case FrameType::kRequest:
+        if (!client) break;
+        return AnswerForManager(connection, frame, map(), options_.address, network_);
       case FrameType::kRegister:
         return NotAManager(options_.address);
       case FrameType::kPing:
@@ -312,6 +329,7 @@ class LaneImpl final : public Lane, private MapFollower::Owner, private Peers::S
     if (!caller.ok()) return caller.status();
     if (caller->server == ServerId{}) {
       replies_.Open(connection);
+      if (caller->lacks_map) SendFullMap(connection, map(), network_);
     } else {
       peers_.Accept(connection, caller->server, caller->lane);
     }
@@ -336,7 +354,7 @@ class LaneImpl final : public Lane, private MapFollower::Owner, private Peers::S
   Status OnChainMessage(ServerId from, ArcId id, replication::Message message) override {
     Arc* arc = arcs_.Find(id);
     if (arc == nullptr) return Ok();
-    const Status handled = arc->Touch().OnMessage(from, std::move(message));
+    const Status handled = arc->OnMessage(from, std::move(message));
     if (!handled.ok()) {
       return Fail(handled.code(), "from server {}, on arc {}: {}", Raw(from), Raw(id),
                   MessageOf(handled));

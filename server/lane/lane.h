@@ -13,6 +13,7 @@
 
 namespace cr::server {
 
+class Arc;
 struct LaneStats;
 struct StoredLane;
 
@@ -27,6 +28,9 @@ struct LaneOptions {
   MemoryGauge memory;
   std::function<bool(std::uint64_t needed, bool was_full)> disk_full;  // A DiskGauge, or null.
   std::function<Duration()> clock;  // This only times requests, and may be null.
+  // Gives the time since any fixed moment. The age of rows rests on it, so unlike the sum of ticks
+  // it must go on while the process is held up.
+  std::function<Duration()> elapsed;
 };
 
 // One event loop's share of a server: the arcs whose number is its own modulo the number of lanes,
@@ -50,6 +54,8 @@ class Lane : public Node {
 
   // Call this between turns. It has no effect on what the lane does.
   virtual LaneStats CollectStats() = 0;
+  // The same holds for this. It returns null if the lane has never held the arc.
+  virtual const Arc* FindArc(ArcId arc) const = 0;
 
   // This is set once the lane has nothing more to do: to ok after Stop, or else to the error that
   // ended the lane.

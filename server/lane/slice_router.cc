@@ -12,11 +12,20 @@ ArcState* SliceRouter::LedState(ArcId id) {
   return arc != nullptr && arc->leads() ? &arc->contents() : nullptr;
 }
 
+ArcState* SliceRouter::InSyncState(ArcId id) {
+  Arc* arc = arcs_.Find(id);
+  return arc != nullptr && arc->replica().in_sync() ? &arc->contents() : nullptr;
+}
+
 void SliceRouter::OnWrite(ArcId arc, Write write) {
   if (Head* head = HeadOrRedirect(arc, write.origin)) head->OnWrite(std::move(write));
 }
 
 void SliceRouter::OnRead(ArcId arc, Read read) {
+  if (read.max_age) {
+    if (InSyncState(arc) == nullptr) return replies_.NotHead(read.origin);
+    return arcs_.Find(arc)->OnReplicaRead(std::move(read));
+  }
   Head* head = HeadOrRedirect(arc, read.origin);
   if (head == nullptr) return;
   if (manager_.since_poll() < map_.settings().failure_timeout || ChainConfirms(arc)) {

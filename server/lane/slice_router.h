@@ -7,7 +7,8 @@
 
 namespace cr::server {
 
-// Passes each decoded slice to the head of its arc, or answers NOT_HEAD.
+// Passes each decoded slice to the head of its arc, or answers NOT_HEAD. A pull with a max_age goes
+// to the arc's ReplicaReader instead, which makes its own checks.
 //
 // A head that is cut off may have been deposed without knowing it, and would then serve ever older
 // rows. So a read is passed on only if the manager, or else every other member of the chain, has
@@ -16,10 +17,19 @@ namespace cr::server {
 class SliceRouter final : public Requests::Sink {
  public:
   SliceRouter(const ClusterMap& map, const Member& self, const ArcTable& arcs,
-              const ManagerLink& manager, Peers& peers, Replies& replies)
-      : map_(map), self_(self), arcs_(arcs), manager_(manager), peers_(peers), replies_(replies) {}
+              const ManagerLink& manager, Peers& peers, Replies& replies,
+              std::function<Duration()> elapsed)
+      : map_(map),
+        self_(self),
+        arcs_(arcs),
+        manager_(manager),
+        peers_(peers),
+        replies_(replies),
+        elapsed_(std::move(elapsed)) {}
 
   ArcState* LedState(ArcId id) override;
+  ArcState* InSyncState(ArcId id) override;
+  Duration Elapsed() const override { return elapsed_(); }
   void OnWrite(ArcId arc, Write write) override;
   void OnRead(ArcId arc, Read read) override;
   void OnVerify(ArcId arc, const Origin& origin) override;
@@ -41,6 +51,7 @@ class SliceRouter final : public Requests::Sink {
   const ManagerLink& manager_;
   Peers& peers_;
   Replies& replies_;
+  const std::function<Duration()> elapsed_;
 };
 
 }  // namespace cr::server

@@ -71,7 +71,7 @@ void PullRows(const Read& read, Replies& replies, Outcome& outcome,
               absl::FunctionRef<void(float*)> complete) {
   if (read.answer_bytes == 0) return;
   const TableRun& first = read.runs[0];
-  const bool filtered = read.runs.size() == 1 && first.spec->filters.any();
+  const bool filtered = read.runs.size() == 1 && first.spec->filters.any() && !read.max_age;
   Replies::RowBuffer buffer =
       replies.AllocateRows(read.origin.connection, read.answer_bytes / sizeof(float), filtered);
   float* next = buffer.values;

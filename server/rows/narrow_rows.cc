@@ -143,6 +143,9 @@ class NarrowRows final : public Rows {
   void MarkAllSaved() override { packed_->MarkAllSaved(); }
   std::uint64_t UnsavedBytes() const override { return packed_->UnsavedBytes(); }
   bool Valid(std::span<const std::byte> image) const override { return packed_->Valid(image); }
+  std::vector<Key> KeysChangedBy(std::span<const std::byte> image) const override {
+    return packed_->KeysChangedBy(image);
+  }
   void Apply(std::span<const std::byte> image) override { packed_->Apply(image); }
   std::uint64_t Digest() const override { return packed_->Digest(); }
   std::uint64_t RowCount() const override { return packed_->RowCount(); }

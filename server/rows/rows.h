@@ -139,6 +139,10 @@ class Rows {
 
   // The keys of the rows in an image that NextPage wrote.
   static std::vector<Key> KeysIn(std::span<const std::byte> image);
+  // The keys whose rows a valid image would make, change or erase if it were applied now.
+  virtual std::vector<Key> KeysChangedBy(std::span<const std::byte> image) const {
+    return KeysIn(image);
+  }
   // Whether `image`, from a peer or a disk, is exactly one image that Apply can take.
   virtual bool Valid(std::span<const std::byte> image) const = 0;
   // Erases, then overwrites blindly. Counts as a change for kWriteBehind only. A change to a sparse

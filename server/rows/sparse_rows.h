@@ -64,6 +64,7 @@ class alignas(kCacheLineBytes) SparseRows final : public Rows {
   bool NextUnsavedPage(Cursor& cursor, std::size_t bytes_max, ByteWriter& out) override;
   void MarkAllSaved() override { unsaved_.Clear(); }
   std::uint64_t UnsavedBytes() const override { return unsaved_.Rows() * pages_.entry_bytes(); }
+  std::vector<Key> KeysChangedBy(std::span<const std::byte> bytes) const override;
   bool Valid(std::span<const std::byte> bytes) const override;
   void Apply(std::span<const std::byte> bytes) override;
   std::uint64_t Digest() const override;

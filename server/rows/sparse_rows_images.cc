@@ -185,6 +185,24 @@ std::size_t SparseRows::LocateChanged(std::span<const std::byte> bytes,
   return count;
 }
 
+std::vector<Key> SparseRows::KeysChangedBy(std::span<const std::byte> bytes) const {
+  // An image of version 1 comes only from the disk, when nobody reads yet.
+  const SparseImage image = SparseImage::Parse(bytes, width_).value_or(SparseImage{});
+  std::vector<Key> keys;
+  keys.reserve(image.keys.size() + image.erased.size() + image.changed.size());
+  keys.assign(image.keys.begin(), image.keys.end());
+  const auto add = [&](RowNumber number) {
+    if (pages_.Holds(number)) keys.push_back(RowPages::KeyAt(pages_.At(number)));
+  };
+  for (const RowNumber number : image.erased) add(number);
+  for (const RowNumber number : image.changed) add(number);
+  // A row that is made replaces the one that has its number.
+  for (const NumberRun run : image.made) {
+    for (RowNumber number = run.first; number < run.end(); ++number) add(number);
+  }
+  return keys;
+}
+
 bool SparseRows::Valid(std::span<const std::byte> bytes) const {
   const std::optional<SparseImage> image = SparseImage::Parse(bytes, width_);
   if (!image) {

@@ -508,6 +508,9 @@ Status ArcState::Apply(const Bytes& body, const ClusterMap& map, ColdRecords col
     }
     if (section.image.empty()) continue;
     if (section.kind == 0) {
+      if (shard.observer != nullptr) {
+        shard.BeforeChange(Keys::List(shard.rows->KeysChangedBy(section.image)));
+      }
       shard.rows->Apply(section.image);
     } else if (section.kind == kStampsSection) {
       const std::uint64_t forgotten = shard.stamps->summary().forgotten;

@@ -16,6 +16,7 @@
 #include "server/cold/reference_clock.h"
 #include "server/rows/rows.h"
 #include "server/state/body_slab.h"
+#include "server/state/row_observer.h"
 #include "server/state/stamps.h"
 
 namespace cr::server {
@@ -75,7 +76,12 @@ struct Shard {
   std::array<ColdChanges, 2> cold_changes;        // By Tracker.
   ReferenceClock references;
   ShardUsage measured;
+  std::unique_ptr<RowObserver> observer;  // Null unless the table is read with a max_age.
 
+  // The head must call this before it changes, makes or erases the rows of `keys`.
+  void BeforeChange(Keys keys) const {
+    if (observer != nullptr) observer->BeforeChange(*rows, keys);
+  }
   std::uint64_t RowCount() const { return rows->RowCount() + summary.cold_rows; }
   const SessionRecord* Find(SessionId session) const;
   // Frees the export marks if the stamps say that no token is valid any more.

@@ -32,6 +32,8 @@ struct Tuning {
   std::size_t missed_memory_bytes_max = std::size_t{32} << 20;
   // An arc keeps this much on disk for an absent member, however small it is.
   std::size_t missed_bytes_min = std::size_t{1} << 20;
+  // The weights that changed rows had earlier, which are kept for reads with a max_age.
+  std::size_t earlier_rows_bytes_max = std::size_t{256} << 20;
   // The answers that all clients have yet to read.
   std::size_t unread_bytes_max = std::size_t{256} << 20;
 };

@@ -106,6 +106,19 @@ class RoundTrips(SnapshotCase):
         self.assertEqual(names(cluster), ["old", "t"])
         self.assertEqual((cluster.pull_all("old"), cluster.pull_all("t")), (yesterday, today))
 
+    def test_a_restore_or_a_rename_replaces_a_table_only_when_told_to(self):
+        cluster, saved = self.filled(), self.folder / "saved"
+        yesterday = cluster.pull_all("t")
+        cluster.run("snapshot", saved)
+        cluster.run("table", "create", "next", "--dim", 2)
+        cluster.run("push", "next", stdin="1 2 3\n")
+        rename = ["table", "rename", "next", "t"]
+        self.assert_error(cluster.run(*rename, check=False), 2, "exists", "--replace")
+        self.assertEqual(cluster.json(*rename, "--replace"), {"renamed": "next", "table": "t"})
+        self.assertEqual(cluster.run("pull", "t", 1, "--max-age", 2).stdout, "1 2 3\n")
+        cluster.run("restore", saved, "--replace")
+        self.assertEqual((names(cluster), cluster.pull_all("t")), (["t"], yesterday))
+
     def test_under_load_each_arc_is_one_cut_with_all_that_was_acknowledged(self):
         # With one arc a push is one slice, so in a cut all keys have the same count.
         cluster = self.cluster(3, arcs=1)

@@ -70,6 +70,32 @@ class OnCluster(Case):
         low, high = map(float, done.stdout.split())
         self.assertTrue(low < 0.4 and high > 0.6, done.stdout)
 
+    def test_predict_with_a_max_age_reads_through_any_server(self):
+        table = ["--table", "served"]
+        self.cluster.run("train", self.rows, *table)
+        server = ["--manager", self.cluster.servers[0].address, "--max-age", 2]
+        self.assertEqual(
+            run("predict", self.rows, *table, *server).stdout,
+            self.cluster.run("predict", self.rows, *table).stdout,
+        )
+
+    def test_predict_goes_on_through_a_swap_unless_the_new_model_has_other_input(self):
+        csv = self.write("other.csv", "label,x\n" + "1,a\n0,b\n" * 50)
+        for name, path in ("live", self.rows), ("same", self.rows), ("other", csv):
+            self.cluster.run("train", path, "--table", name)
+        stream = self.spawn(self.cluster.command("predict", "-", "--table", "live", "--max-age", 2))
+
+        def answers():
+            stream.stdin.write(b"1 1:1 2:1\n")
+            return read_line(stream.stdout) != ""
+
+        self.assertTrue(answers())
+        self.cluster.run("table", "rename", "same", "live", "--replace")
+        self.assertTrue(answers())
+        self.cluster.run("table", "rename", "other", "live", "--replace")
+        wait_until(lambda: not answers(), "predict to end")
+        self.assert_error(self.finish(stream), 1, "replaced")
+
     def test_bad_rows(self):
         text = labelled_rows(100, seed=1) + "1 2:oops\n" + labelled_rows(10, seed=2)
         path = self.write("bad.libsvm", text)

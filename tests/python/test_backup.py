@@ -121,7 +121,7 @@ class BackupTest(ClusterCase):
         os.kill(server, signal.SIGSTOP)
         try:
             with self.assertRaisesRegex(chainring.Timeout, "import it again"):
-                hasty.import_table(self.copy, path)
+                hasty.import_table(self.copy, path, merge=True)
             with self.assertRaisesRegex(chainring.Error, "under way"):
                 self.client.import_table(self.copy, path)
         finally:

@@ -43,6 +43,8 @@ TEST(ChainCodec, EveryMessageKeepsItsWireFormAndComesBackTheSame) {
       {ReplayedDelta{{position, body, Checksum(body.span())}, true}, "9 9 3 4 1 8"},
       {PageAck{}, "68 9 0 0 0 0"},
       {VerifyReply{5, {{1, 2, 3, 4}, {5, 6, 7, 8}}}, "69 9 0 0 5 64"},
+      {MarkRequest{5, position.index, {TableId{7}, TableId{8}, TableId{9}}}, "32 9 0 4 5 16"},
+      {MarkReply{5}, "96 9 0 0 5 0"},
   };
   std::set<std::size_t> types;
   for (const auto& [content, wire_form] : cases) {

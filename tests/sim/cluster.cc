@@ -5,6 +5,7 @@
 
 #include "server/journal/recovery.h"
 #include "server/journal/stored_lane.h"
+#include "server/lane/arc.h"
 #include "storage/posting_disk.h"
 
 namespace cr::sim {
@@ -38,7 +39,9 @@ Server::Server(World& world, const server::Tuning& tuning)
       options_{.address = fmt::format("machine{}:7401", Raw(machine)),
                .tuning = tuning,
                .memory = [this] { return MeasureMemory(); },
-               .disk_full = [this](std::uint64_t, bool) { return disk_nearly_full; }} {}
+               .disk_full = [this](std::uint64_t, bool) { return disk_nearly_full; },
+               // No two machines' clocks agree.
+               .elapsed = [this] { return world_.now() + Raw(machine) * 1h; }} {}
 
 std::int64_t Server::MeasureMemory() {
   if (!memory_wavers || free_bytes != replication::kNoLimit) return free_bytes;
@@ -77,6 +80,25 @@ void Server::Start() {
     thread.process->after_turn = [this, lane] { StepShutdown(lane); };
     thread.process->Start(*thread.lane, {options_.address, lane});
   }
+}
+
+std::optional<std::vector<float>> Server::Peek(ArcId arc, Epoch epoch, TableId table,
+                                               const TableSpec& spec,
+                                               const std::vector<Key>& keys) const {
+  const server::Arc* held =
+      running() ? lanes_[Raw(arc) % lanes_.size()].lane->FindArc(arc) : nullptr;
+  if (held == nullptr || held->replica().epoch() != epoch || !held->replica().in_sync()) return {};
+  std::vector<float> rows(keys.size() * spec.dim, static_cast<float>(spec.initializer.a));
+  const auto shard = held->contents().shards().find(table);
+  if (shard == held->contents().shards().end()) return rows;
+  if (shard->second.summary.has_cold_records != 0) return {};
+  shard->second.rows->Pull(Keys::List(keys), rows.data());
+  return rows;
+}
+
+bool Server::KeepsEarlierRows(ArcId arc, TableId table) const {
+  const auto& shards = lanes_.at(Raw(arc) % lanes_.size()).lane->FindArc(arc)->contents().shards();
+  return shards.contains(table) && shards.at(table).observer != nullptr;
 }
 
 void Server::WakeLanes() {
@@ -249,6 +271,21 @@ worker::ReadPtr Client::Pull(TableId table, const std::vector<Key>& keys,
   return op;
 }
 
+worker::ReadPtr Client::Read(const std::vector<Part>& parts, std::optional<Duration> max_age) {
+  std::vector<worker::ReadPart> reads;
+  auto op = std::make_shared<worker::ReadOp>();
+  for (const Part& part : parts) {
+    const TableSpec& spec = *map().Find(part.table);
+    reads.push_back(
+        {{part.table},
+         Unwrap(CutRead(worker::Shape(spec), *node().layout(), KeysOf(spec, part.keys)))});
+    op->rows.resize(op->rows.size() + reads.back().plan.floats);
+  }
+  op->out = op->rows;
+  node().Read(std::move(reads), op, max_age);
+  return op;
+}
+
 void Client::Kill() {
   killed_ = true;
   process_->Kill();
@@ -293,10 +330,11 @@ Manager& Cluster::AddManagerClone(const SimDisk& folder) {
   return clone;
 }
 
-Client& Cluster::AddClient(std::string_view manager_address) {
+Client& Cluster::AddClient(std::string_view manager_address, std::string_view zone) {
   worker::NodeOptions options = options_.client;
   options.managers = {std::string(manager_address)};
   options.label = fmt::format("client{}", clients.size());
+  options.zone = zone;
   options.seed = world.random().Bits();
   return clients.emplace_back(world, std::move(options));
 }

@@ -48,6 +48,11 @@ class Server {
   std::uint32_t pid() const { return options_.pid; }
   // Why the server last stopped by itself.
   const Status& outcome() const { return outcome_; }
+  // The rows in memory, committed or not, if the server is in sync in that epoch of the arc. The
+  // table's initializer must be a constant.
+  std::optional<std::vector<float>> Peek(ArcId arc, Epoch epoch, TableId table,
+                                         const TableSpec& spec, const std::vector<Key>& keys) const;
+  bool KeepsEarlierRows(ArcId arc, TableId table) const;
 
   const Machine machine;
   SimDisk disk;
@@ -137,6 +142,8 @@ class Client {
   };
   worker::OpPtr PushMany(const std::vector<Part>& parts, worker::GroupWorker* worker = nullptr);
   worker::ReadPtr PullMany(const std::vector<Part>& parts, worker::GroupWorker* worker = nullptr);
+  // As ClientNode::Read. The tables need not share slices.
+  worker::ReadPtr Read(const std::vector<Part>& parts, std::optional<Duration> max_age);
 
   void Kill();
   void Freeze(bool frozen) { process_->Freeze(frozen); }
@@ -178,7 +185,7 @@ class Cluster {
   // These start a copy of a folder on a machine of its own. Healthy() does not wait for it.
   Server& AddClone(const SimDisk& folder);
   Manager& AddManagerClone(const SimDisk& folder);
-  Client& AddClient(std::string_view manager_address = kManagerAddress);
+  Client& AddClient(std::string_view manager_address = kManagerAddress, std::string_view zone = {});
   // A connected client for the test's own use, the same each time.
   Client& admin();
 

@@ -53,6 +53,7 @@ ClusterOptions ChooseCluster(Random& random, bool sequential) {
                  .log_bytes_min = random.Pick({1024U, 8192U, 1'000'000U}),
                  .held_bytes_max = random.OneIn(8) ? 1000U : 1'000'000'000U}};
   options.tuning.unread_bytes_max = 4 * options.tuning.held_bytes_max;
+  if (options.seed % 4 == 0) options.tuning.earlier_rows_bytes_max = 300;
   // P5 holds while no worker is lost.
   options.client.session_timeout = sequential ? 1000s : random.Pick<Duration>({600ms, 2s});
   options.client.slice_bytes_max = random.Pick({0U, 64U});
@@ -124,6 +125,7 @@ std::uint64_t RunSeed(std::uint64_t seed, Tally& tally) {
     const Keeps keeps = random.Pick({Keeps::kAll, Keeps::kRecent, Keeps::kFew});
     add(RetainRows(cluster, random.Between(10, 40), keeps), false);
   }
+  if (random.OneIn(3)) add(ServeRows(cluster, random.Between(10, 40), random.OneIn(3)), false);
 
   // A crash cuts off a server's log and its Disk independently, which must never look like damage.
   const auto causes = [&] { return tally["damage a disk"] + tally["change a server's threads"]; };

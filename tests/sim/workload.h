@@ -57,6 +57,10 @@ std::unique_ptr<Workload> ShareChunks(Cluster& cluster, std::uint32_t workers,
 enum class Keeps { kAll, kRecent, kFew };
 std::unique_ptr<Workload> RetainRows(Cluster& cluster, std::uint32_t steps, Keeps keeps);
 
+// One client sets and erases rows, and another reads them with a max_age. Each row that it gets
+// must be committed, and no older than that.
+std::unique_ptr<Workload> ServeRows(Cluster& cluster, std::uint32_t steps, bool dense);
+
 // Whether the map that a client holds tells of a rollback, which excuses it from P1 and P3.
 inline bool RolledBack(const ClusterMap& map) { return map.root.rollback.version != MapVersion{}; }
 

@@ -5,7 +5,7 @@ chainring_test(worker
 chainring_test(sdk
   SOURCES admin_test.cc backup_test.cc exit_test.cc filters_test.cc group_test.cc loader_test.cc
           many_tables_test.cc opening_test.cc order_test.cc overflow_test.cc
-          sharing_test.cc table_test.cc
+          serving_test.cc sharing_test.cc table_test.cc
   LIBRARIES chainring_membership chainring_server chainring_worker
   LABELS threaded)
 add_executable(exiting_client exiting_client.cc)

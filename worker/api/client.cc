@@ -93,6 +93,7 @@ cr::worker::NodeOptions NodeOptionsOf(const std::string& manager, const ConnectO
   node.filter_cache_bytes = options.filter_cache_bytes;
   node.residual_bytes = options.residual_bytes;
   node.caller = CallingThread;
+  node.zone = options.zone.empty() ? Variable("CHAINRING_ZONE") : options.zone;
   return node;
 }
 
@@ -128,7 +129,7 @@ Table TableOf(const std::shared_ptr<ClientState>& client, cr::TableId id,
 }
 
 const cr::ClusterMap& FreshMap(ClientState& client, Driver::Lock& lock) {
-  client.Call(lock, *client.node().manager().Sync(), client.After({}));
+  client.Call(lock, *client.node().manager().SyncWithAny(), client.After({}));
   return client.node().map();
 }
 
@@ -185,6 +186,9 @@ Client Connect(const std::string& manager, const ConnectOptions& options) {
   auto state = std::make_shared<ClientState>(NewLoop(WithEnvironment(manager, options)),
                                              std::move(node_options), options);
   Driver::Lock lock = state->driver.lock();
+  state->node().swaps().on_replaced = [client = state.get()](cr::TableId old, cr::TableId heir) {
+    client->replacements.Add(old, heir, *client->node().map().Find(heir));
+  };
   const cr::Status status = state->Await(lock, *state->node().connected(), state->After({}));
   lock.unlock();
   if (status.code() == cr::Code::kInvalidArgument) ThrowIfError(status);
@@ -226,6 +230,28 @@ void Client::DropTable(const std::string& name) {
   const internal::Deadline deadline = state_->After({});
   state_->Call(lock, *state_->node().BeforeDrop(Access::Of(table).id), deadline);
   state_->Call(lock, *state_->node().manager().DropTable(Access::Of(table).id), deadline);
+}
+
+void Client::RenameTable(const std::string& name, const std::string& new_name, bool replace) {
+  ClientState& client = *Access::Of(*this);
+  ThrowIfError(cr::CheckName("table", name));
+  ThrowIfError(cr::CheckName("table", new_name));
+  Driver::Lock lock = client.driver.lock();
+  const cr::ClusterMap& map = FreshMap(client, lock);
+  const cr::TableId id = map.TableNamed(name);
+  SpecOrThrow(map, id, name);
+  const cr::TableId replaced = map.TableNamed(new_name);
+  if (replaced == id) return;
+  if (replaced != cr::TableId{} && !replace) {
+    throw InvalidArgument(fmt::format(
+        "table '{}' already exists; give `replace` (--replace) to put '{}' in its place", new_name,
+        name));
+  }
+  // Readers of the old table must find the new one with this thread's earlier writes in it.
+  const internal::Deadline deadline = client.After({});
+  client.Call(lock, *client.node().BeforeDrop(id), deadline);
+  client.Call(lock, *client.node().BeforeDrop(replaced), deadline);
+  client.Call(lock, *client.node().manager().RenameTable(id, new_name, replaced), deadline);
 }
 
 std::vector<TableSettings> Client::Tables() {

@@ -141,13 +141,13 @@ InputId InputOf(const Job::Chunk& chunk, const Call& call) {
 
 }  // namespace
 
-Job::Job(Worker& worker, const Table& table) : worker_(&worker), table_(table) {
+Job::Job(Worker& worker, const Table& table) : worker_(&worker), table_(internal::Pinned(table)) {
   if (Access::Of(table).client != Access::Of(worker).client) {
     throw InvalidArgument("the table and the worker belong to different clients");
   }
-  const Call call(worker, table, group_, {});
+  const Call call(worker, table_, group_, {});
   call.Check();
-  if (call.map().Find(Access::Of(table).id)->mode == cr::Mode::kSequential) {
+  if (call.map().Find(Access::Of(table_).id)->mode == cr::Mode::kSequential) {
     throw InvalidArgument(
         fmt::format("the table '{}' is sequential, and so needs fixed workers with fixed input; a "
                     "job needs a table with a delay",

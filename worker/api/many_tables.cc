@@ -39,6 +39,9 @@ std::span<const float> ValuesOf(const TableKeys& /*part*/) { return {}; }
 class ManyTables {
  public:
   explicit ManyTables(const Client& client) : client_(Access::Of(client)), requester_{*client_} {}
+  ManyTables(const Client& client, MaxAge max_age)
+      : client_(Access::Of(client)),
+        requester_{*client_, nullptr, 0, internal::DurationOf(max_age)} {}
   explicit ManyTables(const Worker& worker)
       : client_(Access::Of(worker).client), requester_{*client_, Access::Of(worker).worker.get()} {}
 
@@ -153,7 +156,15 @@ class ManyTables {
                           : ValueOrThrow(CutRead(*first.shape, *layout, Keys::List(first.keys))));
     }
     Driver::Lock lock = client_->driver.lock();
-    if (groups.size() == 1) {
+    if (requester_.worker == nullptr) {
+      std::vector<cr::worker::ReadPart> reads;
+      reads.reserve(groups.size());
+      for (std::size_t i = 0; i < groups.size(); ++i) {
+        plans[i].priority = groups[i].priority;
+        reads.push_back({groups[i].tables, std::move(plans[i])});
+      }
+      requester_.Read(std::move(reads), op);
+    } else if (groups.size() == 1) {
       For(groups[0]).Queue(groups[0].tables, std::move(plans[0]), op);
     } else {
       QueueMembers(groups, std::move(plans), op);
@@ -208,6 +219,20 @@ void Client::PullMany(const std::vector<TableKeys>& parts, std::span<float> out,
 
 PendingRows Client::PullManyAsync(const std::vector<TableKeys>& parts) {
   return ManyTables(*this).PullAsync(parts);
+}
+
+std::vector<std::vector<float>> Client::PullMany(const std::vector<TableKeys>& parts,
+                                                 MaxAge max_age, OptionalTimeout timeout) {
+  return ManyTables(*this, max_age).Pull(parts, timeout);
+}
+
+void Client::PullMany(const std::vector<TableKeys>& parts, std::span<float> out, MaxAge max_age,
+                      OptionalTimeout timeout) {
+  ManyTables(*this, max_age).Pull(parts, out, timeout);
+}
+
+PendingRows Client::PullManyAsync(const std::vector<TableKeys>& parts, MaxAge max_age) {
+  return ManyTables(*this, max_age).PullAsync(parts);
 }
 
 Pending Worker::PushMany(const std::vector<TableValues>& parts) {

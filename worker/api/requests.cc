@@ -102,6 +102,22 @@ void Requester::Queue(const Tables& tables, ReadPlan plan, const ReadPtr& op, bo
   if (op->done) ThrowIfError(client.Reported(op->status));
 }
 
+void Requester::Read(std::vector<cr::worker::ReadPart> parts, const ReadPtr& op) const {
+  client.node().Read(std::move(parts), op, max_age);
+  if (op->done) ThrowIfError(client.Reported(op->status));
+}
+
+// An exact pull is one of the many of a scan, which must not go on with another table.
+void Requests::QueuePull(ReadPlan plan, const ReadPtr& op, bool exact) const {
+  if (requester_.worker != nullptr || exact) {
+    return requester_.Queue({table_.id}, std::move(plan), op, exact);
+  }
+  plan.priority = requester_.priority;
+  std::vector<cr::worker::ReadPart> parts;
+  parts.push_back({{table_.id}, std::move(plan)});
+  requester_.Read(std::move(parts), op);
+}
+
 Pending Requests::Send(WriteBatch batch) const {
   auto operation = std::make_shared<Operation>(Operation{table_.client});
   Driver::Lock lock = client_.driver.lock();
@@ -134,7 +150,7 @@ void Requests::Pull(Keys keys, std::span<float> out, OptionalTimeout timeout, bo
   op->out = out;
   const Deadline deadline = client_.After(timeout);
   Driver::Lock lock = client_.driver.lock();
-  requester_.Queue({table_.id}, std::move(plan), op, exact);
+  QueuePull(std::move(plan), op, exact);
   client_.Call(lock, *op, deadline);
 }
 
@@ -149,7 +165,7 @@ PendingRows Requests::PullAsync(Keys keys) const {
       std::make_shared<Operation>(Operation{table_.client, nullptr, NewRead(FloatsFor(keys))});
   ReadPlan plan = ValueOrThrow(CutRead(table_.shape, *client_.Layout(), keys));
   Driver::Lock lock = client_.driver.lock();
-  requester_.Queue({table_.id}, std::move(plan), operation->read);
+  QueuePull(std::move(plan), operation->read, /*exact=*/false);
   client_.driver.KickSoon(lock);
   return Access::Wrap<PendingRows>(std::move(operation));
 }

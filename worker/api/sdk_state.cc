@@ -6,6 +6,9 @@
 namespace chainring::internal {
 namespace {
 
+// Stands in for infinity, which a clock cannot hold.
+constexpr Seconds kLongest = std::chrono::hours(24 * 365 * 50);
+
 void CheckFilled(const void* state, std::string_view what) {
   if (state == nullptr) {
     throw InvalidArgument(fmt::format("this {} is empty or was moved from", what));
@@ -49,8 +52,6 @@ void ThrowIfError(const cr::Status& status) {
 
 Deadline::Deadline(Seconds timeout) {
   if (std::isnan(timeout.count())) throw InvalidArgument("a timeout must be a number");
-  // Stands in for infinity, which the clock cannot hold.
-  constexpr Seconds kLongest = std::chrono::hours(24 * 365 * 50);
   length = std::clamp(timeout, Seconds{0}, kLongest);
   end = Driver::Clock::now() + std::chrono::ceil<Driver::Clock::duration>(length);
 }
@@ -95,7 +96,21 @@ const std::shared_ptr<ClientState>& Access::Of(const Client& client) {
 
 const TableState& Access::Of(const Table& table) {
   CheckFilled(table.state_.get(), "Table");
-  return *table.state_;
+  return table.state_->client->replacements.Latest(*table.state_);
+}
+
+Table Pinned(const Table& table) {
+  const TableState& now = Access::Of(table);
+  return Access::Wrap<Table>(std::make_shared<TableState>(
+      TableState{now.client, now.id, now.shape, now.priority, /*pinned=*/true}));
+}
+
+cr::Duration DurationOf(MaxAge max_age) {
+  if (!(max_age.age >= Seconds{0})) {
+    throw InvalidArgument(
+        fmt::format("max_age must be 0 seconds or more, not {:g}", max_age.age.count()));
+  }
+  return std::chrono::floor<cr::Duration>(std::min(max_age.age, kLongest));
 }
 
 WorkerState& Access::Of(const Worker& worker) {

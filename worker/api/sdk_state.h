@@ -4,12 +4,15 @@
 #include <unistd.h>
 
 #include <exception>
+#include <forward_list>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <utility>
 
 #include "worker/api/callback_thread.h"
 #include "worker/api/driver.h"
+#include "worker/api/replacements.h"
 
 // What the public classes point to, and what their methods share.
 namespace chainring::internal {
@@ -64,6 +67,7 @@ struct ClientState {
   const pid_t process = getpid();
   const int exceptions_at_start = std::uncaught_exceptions();
   cr::worker::CallbackThread callbacks;
+  Replacements replacements;
   Driver driver;
   bool closing = false;    // Under the driver's lock.
   bool timed_out = false;  // Likewise. The application has had a Timeout.
@@ -75,7 +79,16 @@ struct TableState {
   cr::TableId id;
   cr::worker::Shape shape;
   int priority = 0;
+  bool pinned = false;  // The handle stays with this table even if another replaces it.
+  // The tables that the handle has stood for since, newest first. Only Replacements uses this.
+  mutable std::forward_list<TableState> heirs;
 };
+
+// A handle for work of many steps, all of which must be on the table that `table` stands for now.
+Table Pinned(const Table& table);
+
+// Throws unless the age is 0 or more.
+cr::Duration DurationOf(MaxAge max_age);
 
 struct WorkerState {
   std::shared_ptr<ClientState> client;
@@ -118,10 +131,13 @@ struct Requester {
   cr::worker::OpPtr Queue(const cr::worker::Tables& tables, cr::worker::WriteBatch batch) const;
   void Queue(const cr::worker::Tables& tables, cr::worker::ReadPlan plan,
              const cr::worker::ReadPtr& op, bool exact = false) const;
+  // A pull that no worker makes, and that goes on if a table is replaced.
+  void Read(std::vector<cr::worker::ReadPart> parts, const cr::worker::ReadPtr& op) const;
 
   ClientState& client;
   cr::worker::GroupWorker* worker = nullptr;
   int priority = 0;
+  std::optional<cr::Duration> max_age;
 };
 
 // A pull with memory of its own for the rows.
@@ -137,6 +153,9 @@ class Requests {
         client_(*table_.client),
         requester_{client_, nullptr, table_.priority} {}
   Requests(const Table& table, const WorkerState& worker);
+  Requests(const Table& table, MaxAge max_age) : Requests(table) {
+    requester_.max_age = DurationOf(max_age);
+  }
 
   Keys RunOf(Key first, std::span<const float> values) const;
   Keys RangeOf(Key begin, Key end) const;
@@ -153,6 +172,7 @@ class Requests {
 
  private:
   Pending Send(cr::worker::WriteBatch batch) const;
+  void QueuePull(cr::worker::ReadPlan plan, const cr::worker::ReadPtr& op, bool exact) const;
 
   const TableState& table_;
   ClientState& client_;

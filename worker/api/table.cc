@@ -42,7 +42,7 @@ void ScanRange(const Table& table, cr::KeyRange range, const Table::Visitor& vis
                OptionalTimeout timeout) {
   if (!visit) throw InvalidArgument("the visitor is empty");
   const TableState& state = Access::Of(table);
-  if (state.shape.dense()) return ScanDense(table, range, visit, timeout);
+  if (state.shape.dense()) return ScanDense(internal::Pinned(table), range, visit, timeout);
   const auto rows_alone = [&](const cr::worker::RowBatch& batch) {
     return visit(batch.keys, batch.values);
   };
@@ -78,8 +78,9 @@ void Table::Configure(const TableChanges& changes) const {
 }
 
 Table Table::WithPriority(int priority) const {
-  auto state = std::make_shared<TableState>(Access::Of(*this));
-  state->priority = priority;
+  const TableState& table = Access::Of(*this);
+  auto state =
+      std::make_shared<TableState>(TableState{table.client, table.id, table.shape, priority});
   const Driver::Lock lock = state->client->driver.lock();
   state->client->node().ExpectPriority(priority);
   return Access::Wrap<Table>(state);
@@ -130,6 +131,31 @@ std::vector<float> Table::PullRange(Key begin, Key end, OptionalTimeout timeout)
 
 PendingRows Table::PullRangeAsync(Key begin, Key end) const {
   const Requests requests(*this);
+  return requests.PullAsync(requests.RangeOf(begin, end));
+}
+
+std::vector<float> Table::Pull(std::span<const Key> keys, MaxAge max_age,
+                               OptionalTimeout timeout) const {
+  return Requests(*this, max_age).Pull(Keys::List(keys), timeout);
+}
+
+void Table::Pull(std::span<const Key> keys, std::span<float> out, MaxAge max_age,
+                 OptionalTimeout timeout) const {
+  Requests(*this, max_age).Pull(Keys::List(keys), out, timeout);
+}
+
+PendingRows Table::PullAsync(std::span<const Key> keys, MaxAge max_age) const {
+  return Requests(*this, max_age).PullAsync(Keys::List(keys));
+}
+
+std::vector<float> Table::PullRange(Key begin, Key end, MaxAge max_age,
+                                    OptionalTimeout timeout) const {
+  const Requests requests(*this, max_age);
+  return requests.Pull(requests.RangeOf(begin, end), timeout);
+}
+
+PendingRows Table::PullRangeAsync(Key begin, Key end, MaxAge max_age) const {
+  const Requests requests(*this, max_age);
   return requests.PullAsync(requests.RangeOf(begin, end));
 }
 

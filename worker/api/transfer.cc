@@ -202,7 +202,7 @@ TableId Loader::StageInSession(TableSpec spec) {
   Driver::Lock lock = state.driver.lock();
   spec.staged_by = session_;
   spec.exports = {};
-  const ManagerPtr op = state.node().manager().CreateTable(spec);
+  const ManagerPtr op = state.node().manager().CreateTable(spec, replace_);
   state.Call(lock, *op, state.After({}));
   return staged_.emplace_back(op->table);
 }
@@ -270,9 +270,15 @@ void Loader::Publish(const std::vector<InputInfo>& inputs) {
 void Loader::PublishStaged(const std::vector<InputInfo>& inputs) {
   ClientState& state = *Access::Of(client_);
   Driver::Lock lock = state.driver.lock();
+  // The caller's earlier calls on a table come before the table is replaced.
+  for (const TableId table : staged_) {
+    const TableId replaced = state.node().map().TableNamed(SpecOf(state, table).name);
+    if (replace_) state.Call(lock, *state.node().BeforeDrop(replaced), state.After({}));
+  }
   maybe_published_ = true;
   try {
-    state.Call(lock, *state.node().manager().PublishTables(session_, inputs), state.After({}));
+    state.Call(lock, *state.node().manager().PublishTables(session_, inputs, replace_),
+               state.After({}));
   } catch (const chainring::InvalidArgument&) {
     maybe_published_ = false;  // The manager refused, as it does if a name was taken meanwhile.
     throw;

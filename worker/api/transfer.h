@@ -41,7 +41,9 @@ void CaptureArcs(const chainring::Client& client, CaptureSink& sink);
 // Not thread-safe.
 class Loader {
  public:
-  explicit Loader(const chainring::Client& client) : client_(client) {}
+  // With `replace`, staged tables take the places of any that have their names.
+  explicit Loader(const chainring::Client& client, bool replace = false)
+      : client_(client), replace_(replace) {}
   Loader(const Loader&) = delete;
   // Has the tables dropped that were staged and not published, without waiting for that.
   ~Loader();
@@ -71,6 +73,7 @@ class Loader {
   void PublishStaged(const std::vector<InputInfo>& inputs);
 
   const chainring::Client& client_;
+  const bool replace_;
   bool staging_ = false;  // This Loader has set ClientState::staging.
   bool maybe_published_ = false;
   SessionId session_{};

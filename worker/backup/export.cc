@@ -18,14 +18,14 @@ using worker::RowBatch;
 class Export {
  public:
   Export(const Task& task, const chainring::Table& table, const ExportScope& scope)
-      : task_(task), table_(table), id_(worker::IdOf(table)) {
+      : task_(task), table_(chainring::internal::Pinned(table)), id_(worker::IdOf(table_)) {
     info_.since = scope.since;
     const ClusterMap map = CheckedMap();
     rollback_ = map.root.rollback;
     info_.spec = *map.Find(id_);
     ImportHistory::RemoveFrom(info_.spec.attributes);
     if (!scope.token) return;
-    info_.token = Token{map.cluster, id_, worker::BeginExport(table), rollback_.version};
+    info_.token = Token{map.cluster, id_, worker::BeginExport(table_), rollback_.version};
   }
 
   const ExportInfo& info() const { return info_; }
@@ -87,7 +87,7 @@ class Export {
   }
 
   const Task& task_;
-  const chainring::Table& table_;
+  const chainring::Table table_;
   const TableId id_;
   ExportInfo info_;
   Rollback rollback_;

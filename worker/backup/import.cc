@@ -101,6 +101,18 @@ bool ChangedSince(const chainring::Table& table, std::uint32_t number) {
   return changed;
 }
 
+// Two imports at once would mix their rows, so each takes the only rank of a group.
+chainring::Worker ExcludeOtherImports(chainring::Client& client, TableId table,
+                                      const std::string& name) {
+  try {
+    return client.Join(fmt::format("import-{}", Raw(table)), {.size = 1, .rank = 0});
+  } catch (const chainring::Error& error) {
+    if (std::string_view(error.what()).find("is taken by") == std::string_view::npos) throw;
+    throw Failure("another import into table '{}' is under way ({}); try again when it has ended",
+                  name, error.what());
+  }
+}
+
 // Writes a source that has been checked into one table. `map` is from before any write.
 class TableWriter {
  public:
@@ -113,15 +125,14 @@ class TableWriter {
         source_(source),
         contents_(contents) {}
 
-  // Rows that were erased because a full export lacks them.
+  // Rows that are gone because a full export lacks them.
   std::uint64_t removed() const { return removed_; }
 
   void Create(const TableSpec& spec) {
     const TableId staged = loader_.Stage(spec);
     OnFailureSay("no table was made", [&] { WriteRows(staged); });
     loader_.Publish({});
-    if (!contents_.info || !contents_.info->token) return;
-    OnFailureSay(kImportAgain, [&] { Finish(client_.OpenTable(spec.name), {.reached = token()}); });
+    FinishPublished(staged, spec.name);
   }
 
   // For a file that is no export, and so claims nothing about the table's other rows.
@@ -129,15 +140,35 @@ class TableWriter {
     OnFailureSay(kImportAgain, [&] { WriteRows(table); });
   }
 
-  void ApplyFullExport(const chainring::Table& table, bool merge) {
-    if (!merge) NoteOtherInitialRows(task_, SpecOf(table), contents_.info->spec);
-    OnFailureSay(kImportAgain, [&] {
-      // A table that is half replaced must take no increment.
-      table.Configure({.attributes = ImportHistory().ToAttributes()});
+  // Fills a new table, with the settings and the jobs of the old one, and then swaps the two.
+  void Replace(const chainring::Table& table) {
+    TableSpec spec = SpecOf(table);
+    NoteOtherInitialRows(task_, spec, contents_.info->spec);
+    ImportHistory::RemoveFrom(spec.attributes);
+    ImportHistory::Attributes attributes = AttributesToTake(task_, spec, *contents_.info);
+    attributes.merge(ImportHistory{token()}.ToAttributes());
+    for (const auto& [name, value] : attributes) {
+      if (!value.empty()) spec.attributes[name] = value;
+    }
+    TableId staged{};
+    std::optional<chainring::Worker> exclusion;
+    OnFailureSay("the table is as it was", [&] {
+      staged = loader_.Stage(spec);
+      exclusion = ExcludeOtherImports(client_, staged, spec.name);
       std::vector<Key> keys;
-      WriteRows(worker::IdOf(table), merge ? nullptr : &keys);
-      if (!merge) EraseAllBut(table, std::move(keys));
-      Finish(table, {.reached = token(), .diverged = merge && token()});
+      WriteRows(staged, &keys);
+      CountAllBut(table, std::move(keys));
+    });
+    loader_.Publish(InputsOf(worker::IdOf(table), staged));
+    FinishPublished(staged, spec.name);
+  }
+
+  void MergeFullExport(const chainring::Table& table) {
+    OnFailureSay(kImportAgain, [&] {
+      // A table that is half written must take no increment.
+      table.Configure({.attributes = ImportHistory().ToAttributes()});
+      WriteRows(worker::IdOf(table));
+      Finish(table, {.reached = token(), .diverged = token().has_value()});
     });
   }
 
@@ -211,21 +242,37 @@ class TableWriter {
     task_.ThrowIfInterrupted();
   }
 
-  void EraseAllBut(const chainring::Table& table, std::vector<Key> kept) {
+  void CountAllBut(const chainring::Table& table, std::vector<Key> kept) {
     if (!std::ranges::is_sorted(kept)) std::ranges::sort(kept);
     auto next = kept.cbegin();
-    RowBatch others;
+    std::vector<Key> others;
     table.Scan([&](std::span<const Key> keys, std::span<const float>) {
       task_.ThrowIfInterrupted();
-      others.Clear();
+      others.clear();
       const auto end = std::upper_bound(next, kept.cend(), keys.back());
       std::set_difference(keys.begin(), keys.end(), std::exchange(next, end), end,
-                          std::back_inserter(others.erased));
-      loader_.Apply(worker::IdOf(table), others);
+                          std::back_inserter(others));
       removed_ += others.size();
       return true;
     });
-    loader_.Flush();
+  }
+
+  // The progress of the jobs of table `from`, as that of table `to`.
+  std::vector<InputInfo> InputsOf(TableId from, TableId to) const {
+    std::vector<InputInfo> inputs;
+    for (const auto& [id, input] : map_.inputs) {
+      if (input.table == from) inputs.emplace_back(input).table = to;
+    }
+    return inputs;
+  }
+
+  void FinishPublished(TableId published, const std::string& name) const {
+    if (!contents_.info || !token()) return;
+    OnFailureSay("all rows are in use, but an increment needs the import to be run again", [&] {
+      const chainring::Table table = chainring::internal::Pinned(client_.OpenTable(name));
+      // A table that has replaced this one already has another history.
+      if (worker::IdOf(table) == published) Finish(table, {.reached = token()});
+    });
   }
 
   // Numbers an export of the table itself, and leaves its changes tracked only if they were.
@@ -257,17 +304,6 @@ class TableWriter {
   std::uint64_t removed_ = 0;
 };
 
-// Two imports at once would mix their rows, so each takes the only rank of a group.
-chainring::Worker ExcludeOtherImports(chainring::Client& client, const chainring::Table& table) {
-  try {
-    return client.Join(fmt::format("import-{}", Raw(worker::IdOf(table))), {.size = 1, .rank = 0});
-  } catch (const chainring::Error& error) {
-    if (std::string_view(error.what()).find("is taken by") == std::string_view::npos) throw;
-    throw Failure("another import into table '{}' is under way ({}); try again when it has ended",
-                  table.Name(), error.what());
-  }
-}
-
 }  // namespace
 
 Import::Import(const Task& task, const RowSource& source)
@@ -291,8 +327,9 @@ chainring::ImportResult Import::Into(chainring::Client& client, const std::strin
     existing = map.TableNamed(name);
     if (existing != TableId{}) CheckFit(*map.Find(existing), contents_, source_.name());
     if (existing != TableId{} && contents_.info) {
-      table = client.OpenTable(name);
-      exclusion = std::make_shared<chainring::Worker>(ExcludeOtherImports(client, *table));
+      table = chainring::internal::Pinned(client.OpenTable(name));
+      exclusion = std::make_shared<chainring::Worker>(
+          ExcludeOtherImports(client, worker::IdOf(*table), name));
       map = worker::CurrentMap(client);
     }
   } catch (const chainring::Timeout&) {
@@ -300,7 +337,7 @@ chainring::ImportResult Import::Into(chainring::Client& client, const std::strin
     throw;
   }
 
-  worker::Loader loader(client);
+  worker::Loader loader(client, /*replace=*/table.has_value());
   TableWriter writer(task_, client, loader, map, source_, contents_);
   try {
     if (existing == TableId{}) {
@@ -309,8 +346,10 @@ chainring::ImportResult Import::Into(chainring::Client& client, const std::strin
       writer.Edit(existing);
     } else if (increment()) {
       writer.ApplyIncrement(*table, merge);
+    } else if (merge) {
+      writer.MergeFullExport(*table);
     } else {
-      writer.ApplyFullExport(*table, merge);
+      writer.Replace(*table);
     }
   } catch (...) {
     // Writes that are still queued will be applied. Other imports stay excluded until then, or

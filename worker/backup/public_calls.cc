@@ -35,7 +35,8 @@ SnapshotInfo Client::Snapshot(const std::string& folder, const SnapshotOptions& 
 SnapshotInfo Client::Restore(const std::string& folder, const RestoreOptions& options) {
   CheckPath(folder);
   const backup::Task task = TaskOf(*Access::Of(*this), options.observer);
-  return backup::Restore(task, folder, options.tables, options.new_name).Into(*this);
+  return backup::Restore(task, folder, options.tables, options.new_name, options.replace)
+      .Into(*this);
 }
 
 ImportResult Client::ImportTable(const std::string& name, const std::string& file,

@@ -48,19 +48,21 @@ std::vector<InputInfo> InputsToPublish(const Manifest& manifest,
 }  // namespace
 
 Restore::Restore(const Task& task, const std::string& folder,
-                 const std::vector<std::string>& tables, const std::string& new_name)
+                 const std::vector<std::string>& tables, const std::string& new_name, bool replace)
     : task_(task),
       reader_(folder),
-      tables_(Choose(reader_.manifest().tables, tables, new_name, task.option_names)) {}
+      tables_(Choose(reader_.manifest().tables, tables, new_name, task.option_names)),
+      replace_(replace) {}
 
 void Restore::CheckNames(const chainring::Client& client) const {
   const ClusterMap map = worker::CurrentMap(client);
   for (const auto& [id, spec] : tables_) {
-    if (map.TableNamed(spec.name) == TableId{}) continue;
+    if (replace_ || map.TableNamed(spec.name) == TableId{}) continue;
     throw BadInput(
-        "table '{}' already exists, so nothing was restored; drop it, or choose tables with {} and "
+        "table '{}' already exists, so nothing was restored; give {}, or choose tables with {} and "
         "another name with {}",
-        spec.name, task_.option_names.tables, task_.option_names.new_name);
+        spec.name, task_.option_names.replace, task_.option_names.tables,
+        task_.option_names.new_name);
   }
 }
 
@@ -90,7 +92,7 @@ chainring::SnapshotInfo Restore::Into(const chainring::Client& client) {
   }
   CheckFiles();
 
-  worker::Loader loader(client);
+  worker::Loader loader(client, replace_);
   std::map<TableId, TableId> staged;
   try {
     for (const auto& [id, spec] : tables_) staged[id] = loader.Stage(spec);

@@ -15,9 +15,9 @@ class Restore {
  public:
   // Reads the manifest and chooses the tables, as in RestoreOptions. `task` must outlive this.
   Restore(const Task& task, const std::string& folder, const std::vector<std::string>& tables,
-          const std::string& new_name);
+          const std::string& new_name, bool replace);
 
-  // Throws if the cluster has a table with one of the chosen names.
+  // Throws if the cluster has a table with one of the chosen names, and is not to lose it.
   void CheckNames(const chainring::Client& client) const;
   // Reads every file against its checksum, unless that has been done.
   void CheckFiles();
@@ -30,6 +30,7 @@ class Restore {
   const Task& task_;
   const SnapshotReader reader_;
   const TableSpecs tables_;  // By their ids in the snapshot, under the names that they will have.
+  const bool replace_;
   bool files_checked_ = false;
 };
 

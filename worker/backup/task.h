@@ -15,6 +15,7 @@ struct OptionNames {
   std::string_view new_name = "`new_name`";
   std::string_view since = "`since`";
   std::string_view merge = "`merge`";
+  std::string_view replace = "`replace`";
 };
 
 // What one snapshot, restore, export or import knows of its caller.

@@ -33,6 +33,7 @@ struct NodeOptions {
   std::size_t residual_bytes = 256 * kMiB;
   // Names the thread that makes the current call. Without it, all calls are one thread's.
   std::function<Caller()> caller;
+  std::string zone;  // Pulls with a max_age prefer its servers.
 };
 
 // What the parts of one ClientNode share.

@@ -34,8 +34,24 @@ ManagerPtr ManagerLink::Sync() {
   return Ask(request);
 }
 
-ManagerPtr ManagerLink::CreateTable(const TableSpec& spec) {
+ManagerPtr ManagerLink::SyncWithAny() {
   pb::Request request;
+  request.mutable_sync()->set_any_map(true);
+  return Ask(request);
+}
+
+ManagerPtr ManagerLink::RenameTable(TableId table, const std::string& name, TableId replaced) {
+  pb::Request request;
+  pb::Request::RenameTable& rename = *request.mutable_rename_table();
+  rename.set_table(Raw(table));
+  rename.set_name(name);
+  rename.set_replaced(Raw(replaced));
+  return Ask(request);
+}
+
+ManagerPtr ManagerLink::CreateTable(const TableSpec& spec, bool replace) {
+  pb::Request request;
+  request.mutable_create_table()->set_replace(replace);
   Encode(spec, *request.mutable_create_table()->mutable_spec());
   return Ask(request);
 }
@@ -64,10 +80,12 @@ ManagerPtr ManagerLink::DropTable(TableId table) {
   return Ask(request);
 }
 
-ManagerPtr ManagerLink::PublishTables(SessionId session, const std::vector<InputInfo>& inputs) {
+ManagerPtr ManagerLink::PublishTables(SessionId session, const std::vector<InputInfo>& inputs,
+                                      bool replace) {
   pb::Request request;
   pb::Request::PublishTables& publish = *request.mutable_publish_tables();
   publish.set_session(Raw(session));
+  publish.set_replace(replace);
   for (const InputInfo& input : inputs) Encode(input, *publish.add_inputs());
   return Ask(request);
 }
@@ -190,12 +208,18 @@ Status ManagerLink::OnResponse(const Frame& frame) {
   const auto found = requests_.find(response.id());
   if (found == requests_.end()) return Ok();
   Request& request = found->second;
-  const Status status =
+  Status status =
       response.code() == 0 ? Ok() : FailureFromWire(response.code(), response.message());
   if (status.code() == Code::kUnavailable) {
     request.op->not_yet = response.message();
     if (std::exchange(request.sent, false)) request.backoff.Start(context_.now);
     return Ok();
+  }
+  if (status.code() == Code::kUnimplemented) {
+    // A server has answered. The request waits for as long as another address may be a manager's.
+    status = Status(Code::kUnavailable, status.message());
+    servers_.insert(address_);
+    if (servers_.size() < context_.options.managers.size()) return status;
   }
   if (ManagerOp& op = *request.op; !op.done) {
     op.response = Bytes::Copy(frame.header.span());

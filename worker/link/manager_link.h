@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -58,10 +59,14 @@ class ManagerLink {
   ManagerPtr Ask(pb::Request& request);
 
   ManagerPtr Sync();
-  ManagerPtr CreateTable(const TableSpec& spec);
+  // As Sync, but a server's answer will do, if the client was given one's address.
+  ManagerPtr SyncWithAny();
+  ManagerPtr CreateTable(const TableSpec& spec, bool replace = false);
+  ManagerPtr RenameTable(TableId table, const std::string& name, TableId replaced);
   ManagerPtr ConfigureTable(TableId table, const TableChange& change);
   ManagerPtr DropTable(TableId table);
-  ManagerPtr PublishTables(SessionId session, const std::vector<InputInfo>& inputs);
+  ManagerPtr PublishTables(SessionId session, const std::vector<InputInfo>& inputs,
+                           bool replace = false);
   ManagerPtr BeginExport(TableId table, std::uint32_t number);
   ManagerPtr GetReport();
   ManagerPtr Drain(ServerId server);
@@ -100,6 +105,7 @@ class ManagerLink {
   Context& context_;
   Link link_;
   std::size_t address_ = 0;
+  std::set<std::size_t> servers_;  // The addresses that have turned out to be those of servers.
   std::map<std::uint64_t, Request> requests_;
   std::uint64_t last_id_ = 0;
   std::vector<std::pair<Duration, OpPtr>> brief_;  // With the times to stop waiting.

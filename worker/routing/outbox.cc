@@ -128,6 +128,7 @@ void Outbox::Flush() {
   for (const std::uint64_t number : caches_.TakeForgotten(connection_)) {
     (pushes ? push_->mutable_forget() : pull_->mutable_forget())->Add(number);
   }
+  if (max_age_) pull_->set_max_age_us(max_age_->count());
   std::vector<Bytes> payload = std::exchange(keys_, {});
   std::ranges::move(values_, std::back_inserter(payload));
   values_.clear();

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "worker/link/context.h"
@@ -53,7 +54,11 @@ class Outbox {
   // Null for a ticket that was answered or given up.
   Stream* Holder(std::uint64_t ticket) const;
 
-  void Begin(ConnectionId connection) { connection_ = connection; }
+  // The pulls that follow have `max_age`.
+  void Begin(ConnectionId connection, std::optional<Duration> max_age = {}) {
+    connection_ = connection;
+    max_age_ = max_age;
+  }
   ConnectionId connection() const { return connection_; }
   // These add a slice with its ticket, arc and runs. The caller then attaches its arrays, and
   // encodes its other fields. Frames are filled by the size of their arrays before any filter.
@@ -82,6 +87,7 @@ class Outbox {
 
   // The frame that is being filled.
   ConnectionId connection_{};
+  std::optional<Duration> max_age_;
   std::uint64_t frame_number_ = 1;
   std::unique_ptr<pb::Push> push_;
   std::unique_ptr<pb::Pull> pull_;

@@ -36,6 +36,14 @@ void Scatter(const Partition& partition, const Partition::Cut& cut, const float*
 
 }  // namespace
 
+void PlaceRows(const Request& request, const Slice& slice, const float* rows, float* out) {
+  if (slice.cut != nullptr) {
+    Scatter(*request.partition, *slice.cut, rows, out);
+  } else {
+    std::copy_n(rows, request.FloatsOf(slice), out + slice.offset * request.width);
+  }
+}
+
 void ReadStream::Add(Slice slice, const RequestPtr& request, AfterList after, const ReadPtr& op,
                      bool exact) {
   ++op->parts;
@@ -252,11 +260,7 @@ bool ReadStream::TakeRows(const Item& item, const pb::Answer& answer, Payload pa
   }
 
   ReadOp& op = *item.op;
-  if (item.slice.cut != nullptr) {
-    Scatter(*item.request->partition, *item.slice.cut, values, op.out.data());
-  } else {
-    std::copy_n(values, floats, op.out.data() + item.slice.offset * item.request->width);
-  }
+  PlaceRows(*item.request, item.slice, values, op.out.data());
   op.staleness = std::max(op.staleness, answer.clock());
   return true;
 }

@@ -8,6 +8,9 @@
 
 namespace cr::worker {
 
+// Copies the rows that answer a slice to their places in `out`, the array of the slice's pull.
+void PlaceRows(const Request& request, const Slice& slice, const float* rows, float* out);
+
 // One reader's pulls and queries, which may be answered in any order.
 class ReadStream final : public Stream {
  public:

@@ -3,6 +3,7 @@
 #include "core/base/log.h"
 #include "worker/link/explain.h"
 #include "worker/routing/data_path.h"
+#include "worker/routing/replica_path.h"
 
 namespace cr::worker {
 namespace {
@@ -11,12 +12,18 @@ namespace {
 constexpr Duration kStandbyPatience = std::chrono::seconds(4);
 constexpr Duration kDeferralStallMax = std::chrono::milliseconds(100);
 
+Status UnexpectedFrame(const Frame& frame) {
+  return Fail(Code::kUnavailable, "the peer sent a client a frame of type {}", Raw(frame.type));
+}
+
 }  // namespace
 
 ClientNode::ClientNode(NodeOptions options, Network& network)
     : context_(std::move(options), network, *this),
       manager_(context_),
       data_(std::make_unique<DataPath>(context_, manager_)),
+      replicas_(std::make_unique<ReplicaPath>(context_)),
+      swaps_(context_),
       order_(context_, *this),
       random_(context_.options.seed),
       plain_(std::make_shared<PlainSession>(context_, manager_, *data_, order_)) {
@@ -86,6 +93,19 @@ void ClientNode::Pull(const Tables& tables, ReadPlan plan, const ReadPtr& op, bo
                 });
 }
 
+void ClientNode::Read(std::vector<ReadPart> parts, const ReadPtr& op,
+                      std::optional<Duration> max_age) {
+  const auto start = [this, max_age](const Tables& tables, ReadPlan plan, const ReadPtr& part) {
+    if (!max_age) return Pull(tables, std::move(plan), part);
+    // This pull needs no session, so it goes on even if the plain one has ended.
+    Status usable = shut_down_.ok() ? rolled_back_ : shut_down_;
+    usable.Update(AllListed(map(), tables));
+    if (!usable.ok()) return context_.completions.Complete(*part, usable);
+    replicas_->Pull(tables, std::move(plan), part, *max_age);
+  };
+  swaps_.Pull(std::move(parts), op, start);
+}
+
 void ClientNode::Couple(const ReadPtr& pull, Op& write) {
   if (pull->done) return;
   ++pull->parts;
@@ -99,9 +119,9 @@ ReadPtr ClientNode::ScanPage(TableId table, ArcId arc, KeyRange range, std::uint
   auto op = std::make_shared<ReadOp>();
   op->since = since;
   op->scan = scan;
-  order_.Submit(table, {CallOrder::Kind::kScan}, op, [this, table, arc, range, rows_max, op] {
-    data_->Scan(table, arc, range, rows_max, op);
-  });
+  order_.Submit(
+      Tables{table}, {CallOrder::Kind::kScan}, op,
+      [this, table, arc, range, rows_max, op] { data_->Scan(table, arc, range, rows_max, op); });
   return op;
 }
 
@@ -134,7 +154,7 @@ void ClientNode::AwaitGroups(TableId table) {
 
 OpPtr ClientNode::After(TableId table, CallOrder::Kind kind) {
   auto op = std::make_shared<Op>();
-  order_.Submit(table, {kind}, op, nullptr);
+  order_.Submit(Tables{table}, {kind}, op, nullptr);
   return op;
 }
 
@@ -240,6 +260,7 @@ void ClientNode::FailAll(const Status& reason) {
   plain_->End(reason);
   for (const auto& worker : std::exchange(workers_, {})) worker->End(reason);
   data_->DropAll(reason);
+  replicas_->DropAll(reason);
   manager_.Shutdown(reason);
 }
 
@@ -250,8 +271,8 @@ void ClientNode::Shutdown(const Status& reason) {
 
 bool ClientNode::wants_turn() const {
   return context_.completions.pending() ||
-         (shut_down_.ok() &&
-          (manager_.wants_turn() || data_->wants_turn() || order_.newly_deferred()));
+         (shut_down_.ok() && (manager_.wants_turn() || data_->wants_turn() ||
+                              replicas_->wants_turn() || order_.newly_deferred()));
 }
 
 void ClientNode::OnAccepted(ConnectionId connection) { context_.network.Close(connection); }
@@ -260,14 +281,28 @@ void ClientNode::OnFrame(ConnectionId connection, Frame frame) {
   if (!shut_down_.ok()) return;
   const bool from_manager = connection == manager_.link().connection();
   ServerLink* const server = from_manager ? nullptr : data_->LinkOf(connection);
-  if (!from_manager && server == nullptr) return;
-  Link& link = from_manager ? manager_.link() : server->link;
-  link.Heard();
-  if (from_manager && frame.type == FrameType::kMapUpdate && !map().known()) link.Answered();
+  Link* link = server != nullptr ? &server->link : replicas_->LinkOf(connection);
+  if (from_manager) link = &manager_.link();
+  if (link == nullptr) return;
+  link->Heard();
+  if (from_manager && frame.type == FrameType::kMapUpdate && !map().known()) link->Answered();
   context_.follower.OnFrame(connection, std::move(frame), from_manager);
 }
 
+void ClientNode::OnReplicaFrame(ConnectionId connection, Link& link, const Frame& frame) {
+  Status status;
+  if (frame.type == FrameType::kReply) {
+    status = replicas_->OnReply(connection, frame);
+  } else if (frame.type != FrameType::kPong) {
+    status = UnexpectedFrame(frame);
+  }
+  if (status.ok()) return link.Answered();
+  SayGoodbye(context_.network, connection, status);
+  OnClosed(connection, status);
+}
+
 void ClientNode::OnCurrentFrame(ConnectionId connection, Frame frame) {
+  if (Link* link = replicas_->LinkOf(connection)) return OnReplicaFrame(connection, *link, frame);
   ServerLink* const server = data_->LinkOf(connection);
   Status status;
   if (server != nullptr && frame.type == FrameType::kReply) {
@@ -275,7 +310,7 @@ void ClientNode::OnCurrentFrame(ConnectionId connection, Frame frame) {
   } else if (server == nullptr && frame.type == FrameType::kResponse) {
     status = manager_.OnResponse(frame);
   } else if (frame.type != FrameType::kPong) {
-    status = Fail(Code::kUnavailable, "the peer sent a client a frame of type {}", Raw(frame.type));
+    status = UnexpectedFrame(frame);
   }
   if (status.ok()) return (server != nullptr ? server->link : manager_.link()).Answered();
   SayGoodbye(context_.network, connection, status);
@@ -292,6 +327,7 @@ void ClientNode::OnClosed(ConnectionId connection, const Status& reason) {
     Log(LogLevel::kDebug, "lost the server at {}: {}", server->endpoint.address, MessageOf(reason));
     return data_->OnLost(*server, reason);
   }
+  if (replicas_->LinkOf(connection) != nullptr) return replicas_->OnLost(connection, reason);
   if (connection != manager_.link().connection()) return;
   Log(LogLevel::kDebug, "lost the manager: {}", MessageOf(reason));
   manager_.OnLost(reason);
@@ -314,10 +350,12 @@ void ClientNode::OnMap(const MapChanges& changes, const Bytes& /*update*/) {
   }
   if (connected_at_ == MapVersion{}) connected_at_ = map().version;
   if (rolled_back_.ok() && map().root.rollback.version > connected_at_) OnRollback();
+  swaps_.OnMap(changes);
   for (const TableId table : changes.tables) {
     if (map().Find(table) == nullptr) order_.FailTable(table, TableGone());
   }
   data_->OnMap(changes);
+  replicas_->OnMap(changes);
   plain_->OnMap(changes);
   for (const auto& worker : workers_) worker->OnMap(changes);
 }
@@ -330,6 +368,7 @@ void ClientNode::OnRollback() {
   for (const auto& worker : workers_) worker->Close(rolled_back_);
   order_.FailWorker(SessionId{}, rolled_back_);
   data_->Drop(SessionId{}, rolled_back_);
+  replicas_->DropAll(rolled_back_);
 }
 
 void ClientNode::OnTick(Duration elapsed) {
@@ -341,6 +380,7 @@ void ClientNode::OnTick(Duration elapsed) {
   order_.OnTick();
   manager_.OnTick();
   data_->OnTick();
+  replicas_->OnTick();
   if (context_.now < next_ping_) return;
   next_ping_ = context_.now + kPingInterval;
   Ping();
@@ -352,6 +392,7 @@ void ClientNode::Ping() {
   for (const auto& worker : workers()) sessions.emplace_back(worker->id(), worker->Progress());
   const std::string header = EncodePing(sessions);
   data_->Ping(header);
+  replicas_->Ping();
   // With no other to try, a first connection gets all the time that looking up its name takes.
   const bool alone = context_.options.managers.size() == 1;
   if (!map().known() && alone) return;
@@ -365,6 +406,7 @@ void ClientNode::OnTurnEnd() {
   if (!shut_down_.ok()) return;
   manager_.OnTurnEnd();
   data_->OnTurnEnd();
+  replicas_->OnTurnEnd();
   if (order_.has_deferred()) StartDeferred();
 }
 

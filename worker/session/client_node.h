@@ -11,9 +11,12 @@
 #include "worker/link/manager_link.h"
 #include "worker/link/op.h"
 #include "worker/session/group_worker.h"
+#include "worker/session/swap_follower.h"
 #include "worker/slicing/slices.h"
 
 namespace cr::worker {
+
+class ReplicaPath;
 
 // All of a client's protocol logic, as a state machine.
 //
@@ -41,6 +44,7 @@ class ClientNode final : public Node, private MapFollower::Owner, private CallOr
 
   ManagerLink& manager() { return manager_; }
   Session& plain() { return *plain_; }
+  SwapFollower& swaps() { return swaps_; }
 
   // Done once the map lists the plain session, whose id may then stage tables.
   OpPtr OpenPlain();
@@ -57,6 +61,9 @@ class ClientNode final : public Node, private MapFollower::Owner, private CallOr
   }
   // Call it before giving a batch or a plan a priority above 0.
   void ExpectPriority(int priority) { order_.ExpectPriority(priority); }
+  // A pull that goes on with the heirs of any tables that are replaced. With a `max_age`, any
+  // replica may answer, and the pull is not ordered with this client's other calls.
+  void Read(std::vector<ReadPart> parts, const ReadPtr& op, std::optional<Duration> max_age);
   // Makes a pull also wait for a write, and fail with it.
   void Couple(const ReadPtr& pull, Op& write);
   // The least `rows_max` stored keys of a sparse table in that arc and range; see ScanMerger.
@@ -127,6 +134,7 @@ class ClientNode final : public Node, private MapFollower::Owner, private CallOr
   OpPtr After(TableId table, CallOrder::Kind kind);
   // Keeps what the calling thread does next to a sequential table between two of its rounds.
   void AwaitGroups(TableId table);
+  void OnReplicaFrame(ConnectionId connection, Link& link, const Frame& frame);
   void OnRollback();
   SessionId NewSessionId();
   void Ping();
@@ -136,6 +144,8 @@ class ClientNode final : public Node, private MapFollower::Owner, private CallOr
   Context context_;
   ManagerLink manager_;
   std::unique_ptr<DataPath> data_;
+  std::unique_ptr<ReplicaPath> replicas_;
+  SwapFollower swaps_;
   CallOrder order_;
   std::mt19937_64 random_;
   OpPtr connected_ = std::make_shared<Op>();

@@ -36,6 +36,7 @@ struct RestoreOptions {
   std::vector<std::string> tables;  // Empty means every table of the snapshot.
   std::string new_name;             // For a restore of exactly one table.
   TransferObserver observer;
+  bool replace = false;  // Replaces the tables that have those names, as Client::RenameTable does.
 };
 
 struct SnapshotInfo {
@@ -68,7 +69,7 @@ struct ImportResult {
   bool created = false;
   std::uint64_t rows = 0;
   std::uint64_t deleted = 0;  // Keys that the file lists as deleted.
-  std::uint64_t removed = 0;  // Rows that were erased because a full export lacks them.
+  std::uint64_t removed = 0;  // Rows that are gone because a full export lacks them.
 };
 
 }  // namespace chainring

@@ -35,6 +35,15 @@ struct WorkerState;
 
 using OptionalTimeout = std::optional<Seconds>;
 
+// Lets any in-sync replica answer a pull, which so goes on beside a failed server. The rows are
+// committed, and include every write that was acknowledged this long before the call. Such a pull
+// may lack the client's own later writes, and may show older rows than an earlier one did.
+struct MaxAge {
+  constexpr explicit MaxAge(Seconds bound) : age(bound) {}
+
+  Seconds age;
+};
+
 // A write on its way. Dropping it does not cancel the write.
 class Pending {
  public:
@@ -82,6 +91,9 @@ struct Lent {
 //
 // A write blocks only while a great deal is already queued. If that lasts past the timeout, it
 // throws Timeout and queues nothing.
+//
+// If another table replaces this one, the handle goes on with the new table. A pull that is under
+// way shows one table or the other. Any other call that is under way may throw NotFound.
 class Table {
  public:
   const std::string& Name() const;
@@ -115,6 +127,16 @@ class Table {
   PendingRows PullAsync(std::span<const Key> keys) const;
   std::vector<float> PullRange(Key begin, Key end, OptionalTimeout timeout = {}) const;
   PendingRows PullRangeAsync(Key begin, Key end) const;
+
+  // The same five, from any replica.
+  std::vector<float> Pull(std::span<const Key> keys, MaxAge max_age,
+                          OptionalTimeout timeout = {}) const;
+  void Pull(std::span<const Key> keys, std::span<float> out, MaxAge max_age,
+            OptionalTimeout timeout = {}) const;
+  PendingRows PullAsync(std::span<const Key> keys, MaxAge max_age) const;
+  std::vector<float> PullRange(Key begin, Key end, MaxAge max_age,
+                               OptionalTimeout timeout = {}) const;
+  PendingRows PullRangeAsync(Key begin, Key end, MaxAge max_age) const;
 
   // Pushes, and pulls the same keys, in one round trip.
   PendingRows PushPull(std::span<const Key> keys, std::span<const float> values) const;
@@ -259,6 +281,9 @@ class Client {
   // Throws NotFound where Table would create.
   chainring::Table OpenTable(const std::string& name);
   void DropTable(const std::string& name);
+  // With `replace`, a table that has the new name is dropped in the same step, and its handles go
+  // on with the renamed one. The two must have the same dim and dense size.
+  void RenameTable(const std::string& name, const std::string& new_name, bool replace = false);
   std::vector<TableSettings> Tables();
 
   // Each of these does what a call for each part would, in order, at about the cost of one call.
@@ -270,6 +295,12 @@ class Client {
   void PullMany(const std::vector<TableKeys>& parts, std::span<float> out,
                 OptionalTimeout timeout = {});
   PendingRows PullManyAsync(const std::vector<TableKeys>& parts);
+  // The same three, from any replica.
+  std::vector<std::vector<float>> PullMany(const std::vector<TableKeys>& parts, MaxAge max_age,
+                                           OptionalTimeout timeout = {});
+  void PullMany(const std::vector<TableKeys>& parts, std::span<float> out, MaxAge max_age,
+                OptionalTimeout timeout = {});
+  PendingRows PullManyAsync(const std::vector<TableKeys>& parts, MaxAge max_age);
 
   // Returns once the group has started. A worker that comes later starts at the iteration of the
   // slowest.
@@ -282,11 +313,11 @@ class Client {
   // The folder must be new or empty, and a failure leaves nothing in it.
   SnapshotInfo Snapshot(const std::string& folder, const SnapshotOptions& options = {});
   // Checks the snapshot, and then brings all chosen tables into use at once, or none. No table of
-  // the cluster may have one of their names.
+  // the cluster may have one of their names, unless `options.replace` is set.
   SnapshotInfo Restore(const std::string& folder, const RestoreOptions& options = {});
   // Sets a table's rows from safetensors or from a text export, after checking all of the file, and
-  // creates the table if there is none. A full export replaces all rows, and increments must follow
-  // it in order.
+  // creates the table if there is none. A full export replaces the table in one step, and
+  // increments must follow it in order.
   ImportResult ImportTable(const std::string& name, const std::string& file,
                            const ImportOptions& options = {});
 
@@ -321,6 +352,7 @@ class Client {
 
 // `manager` is HOST:PORT, or several with commas between. If it is empty: CHAINRING_MANAGER, else
 // 127.0.0.1:7400. Keeps trying until the timeout, so processes may start in any order.
+// A client that only reads may be given the addresses of servers instead, or as well.
 Client Connect(const std::string& manager = "", const ConnectOptions& options = {});
 
 }  // namespace chainring

@@ -196,6 +196,8 @@ struct ConnectOptions {
   // restore, export or import with an Error. It must go on returning true until that call has
   // ended.
   std::function<bool()> interrupted;
+  // Pulls with a MaxAge prefer the servers that have this --zone. If empty: CHAINRING_ZONE.
+  std::string zone;
 };
 
 }  // namespace chainring
