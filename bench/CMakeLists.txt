@@ -10,6 +10,9 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_executable(chainring_bare_tcp bare_tcp.cc)
 target_link_libraries(chainring_bare_tcp PRIVATE chainring_baseline)
 
+add_executable(chainring_redis redis.cc)
+target_link_libraries(chainring_redis PRIVATE chainring_baseline fmt::fmt)
+
 add_executable(chainring_clicks clicks.cc)
 target_link_libraries(chainring_clicks PRIVATE chainring_learn_data absl::strings)
 

@@ -53,12 +53,12 @@ int StatusOf(const std::function<void()>& body) {
   }
 }
 
+}  // namespace
+
 void PrintLine(const cli::Json::Members& members) {
   Checked(std::puts(cli::Json::Object(members).text().c_str()), "puts");
   Checked(std::fflush(stdout), "fflush");
 }
-
-}  // namespace
 
 int BaselineMain(int argc, const char* const* argv, void (*body)(const Arguments&)) {
   return StatusOf([&] { body(ParseArguments(argc, argv)); });

@@ -23,6 +23,9 @@ struct Arguments {
 // Takes WORKLOAD SECONDS IN_FLIGHT [KEYS], and returns the exit status.
 int BaselineMain(int argc, const char* const* argv, void (*body)(const Arguments&));
 
+// Prints one JSON object, at once.
+void PrintLine(const cli::Json::Members& members);
+
 // Fills the store, and times a round for each line of input. Prints a line of JSON after each.
 void TimeOnCue(Run& run, const Arguments& arguments, pid_t server);
 

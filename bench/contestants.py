@@ -140,7 +140,7 @@ class Load:
 
     @property
     def in_flight(self) -> int:
-        return 1 if self.workload == "latency" else 4
+        return 1 if self.workload in ("latency", "serve") else 4
 
 
 @dataclass

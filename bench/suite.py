@@ -18,6 +18,7 @@ import dlrm_speed
 import growth
 import python_speed
 import relinked
+import serving
 import speed
 import training
 from cluster import BINARY, ClusterError
@@ -33,6 +34,7 @@ PARTS = {
     "dlrm": dlrm_speed.measure,
     "memory": growth.memory,
     "stalls": growth.stalls,
+    "serve": serving.measure,
 }
 GROUPS = {
     "targets": [*speed.USUAL_ROWS, "tables", "train", "growth"],
@@ -101,6 +103,7 @@ def parse() -> argparse.Namespace:
     needed += [BARE_TCP] if set(args.names) & set(speed.ROWS) else []
     needed += [RELINKED] if "relinked" in args.names else []
     needed += [COLD] if set(args.names) & set(cold_rows.PARTS) else []
+    needed += [serving.REDIS_CLIENT] if "serve" in args.names else []
     needed += [CLICKS] if "train" in args.names else []
     if {"tables", "python", "dlrm"} & set(args.names):
         needed.append(PYTHON_PACKAGES / "chainring")

@@ -9,6 +9,7 @@
 #include <cmath>
 #include <functional>
 #include <string>
+#include <thread>
 
 #include <chainring/error.h>
 #include <fmt/core.h>
@@ -105,13 +106,14 @@ Measurement Run::Fill() {
   return fill;
 }
 
-Measurement Run::Time(chainring::Seconds length) {
+Measurement Run::Time(chainring::Seconds length, const Schedule& schedule) {
   struct Step {
     Batch batch;
     std::size_t requests_started = 0;  // 0 while the slot is idle.
     Clock::time_point request_start;
   };
-  const std::span<const Workload::Request> requests = workload_.requests();
+  const std::span<const Workload::Request> requests =
+      schedule.requests.empty() ? workload_.requests() : schedule.requests;
   std::vector<Step> steps(in_flight_);
   Measurement result;
   std::size_t busy = 0;
@@ -120,11 +122,16 @@ Measurement Run::Time(chainring::Seconds length) {
   do {
     Step& step = steps[slot];
     if (step.requests_started > 0) store_.Wait(slot);
-    const Clock::time_point now = Clock::now();
+    Clock::time_point now = Clock::now();
     if (step.requests_started > 0) result.latencies.Add(now - step.request_start);
     if (step.requests_started == requests.size()) {
       step.requests_started = 0;
       --busy;
+    }
+    if (step.requests_started == 0 && schedule.steps_per_second != 0) {
+      now = begin +
+            std::chrono::nanoseconds(result.steps * 1'000'000'000 / schedule.steps_per_second);
+      if (now - begin < length) std::this_thread::sleep_until(now);
     }
     const bool starts_step = step.requests_started == 0 && now - begin < length && !stop_;
     if (starts_step) {

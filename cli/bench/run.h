@@ -15,7 +15,9 @@ namespace cr::bench {
 
 inline constexpr std::uint32_t kInFlightMax = 1024;
 
-constexpr std::uint32_t DefaultInFlight(Kind kind) { return kind == Kind::kLatency ? 1 : 4; }
+constexpr std::uint32_t DefaultInFlight(Kind kind) {
+  return kind == Kind::kLatency || kind == Kind::kServe ? 1 : 4;
+}
 
 // What is measured. Each slot has at most one request under way, whose batch stays valid until it
 // has been waited for. Requests are waited for in the order in which they started.
@@ -60,6 +62,14 @@ struct Measurement {
   cli::Json::Members JsonMembers() const;
 };
 
+// How Run::Time departs from the workload's own steps.
+struct Schedule {
+  // If not 0, steps are due at this rate, and each is timed from when it was due. A stall so counts
+  // for every step that it holds up, and not for only one.
+  std::uint32_t steps_per_second = 0;
+  std::span<const Workload::Request> requests;  // If empty, those of the workload.
+};
+
 // Once `stop` is set, each call waits for the requests in flight and throws chainring::Error.
 class Run {
  public:
@@ -70,7 +80,7 @@ class Run {
   // Call first, and once.
   Measurement Fill();
   // Starts steps for this long, and waits for them. Each call goes on where the last one ended.
-  Measurement Time(chainring::Seconds length);
+  Measurement Time(chainring::Seconds length, const Schedule& schedule = {});
   // Reads the whole table back. Throws chainring::Error unless it holds what was pushed.
   void Check();
 

@@ -21,12 +21,13 @@ struct Defaults {
   std::string_view name;
   std::uint32_t keys;
 };
-constexpr std::array<Defaults, 6> kDefaults = {{{"sparse", 10'000'000},
+constexpr std::array<Defaults, 7> kDefaults = {{{"sparse", 10'000'000},
                                                 {"embed", 1'000'000},
                                                 {"dense", 16 << 20},
                                                 {"latency", 1'000'000},
                                                 {"sketch", 10'000'000},
-                                                {"tables", 100'000}}};
+                                                {"tables", 100'000},
+                                                {"serve", 1'000'000}}};
 
 constexpr double kZipfExponent = 1.05;
 constexpr std::size_t kBatches = 1024;
@@ -36,6 +37,8 @@ constexpr std::uint32_t kEmbedDim = 64;
 constexpr std::uint32_t kTableCount = 26;
 constexpr std::uint32_t kTablesBatchKeys = 128;  // Of each table.
 constexpr std::uint32_t kTablesDim = 16;
+constexpr std::uint32_t kServeBatchKeys = 500;
+constexpr std::uint32_t kServeDim = 16;
 constexpr std::size_t kLatencyBatches = 65'536;
 constexpr std::size_t kSketchBatches = 256;
 constexpr std::uint32_t kSketchBatchInserts = 10'000;
@@ -79,8 +82,8 @@ Kind ParseKind(std::string_view name) {
     if (kDefaults[i].name == name) return static_cast<Kind>(i);
   }
   throw chainring::InvalidArgument(
-      "expected sparse, embed, dense, latency, sketch or tables, not \"" + std::string(name) +
-      "\"");
+      "expected sparse, embed, dense, latency, sketch, tables or serve, not \"" +
+      std::string(name) + "\"");
 }
 
 std::string_view KindName(Kind kind) { return kDefaults[static_cast<std::size_t>(kind)].name; }
@@ -97,6 +100,10 @@ Workload::Workload(Kind kind, std::optional<std::uint32_t> keys, KeyOrder order)
     case Kind::kEmbed:
       dim_ = kEmbedDim;
       DrawDistinct(kBatches, kEmbedBatchKeys);
+      break;
+    case Kind::kServe:
+      dim_ = kServeDim;
+      DrawDistinct(kBatches, kServeBatchKeys);
       break;
     case Kind::kDense:
       keys_per_step_ = floats_ = rows_;
@@ -134,13 +141,14 @@ void Workload::DrawDistinct(std::size_t batches, std::uint32_t size) {
   batch_rows_.resize(batches_ * listed_);
   Zipf zipf(rows_);
   learn::Random random(1);
+  const bool skewed = kind_ == Kind::kSparse || kind_ == Kind::kServe;
   std::vector<bool> taken(rows_);
   for (std::size_t number = 0; number < batches_ * tables_; ++number) {
     const auto rows = std::span(batch_rows_).subspan(number * share, share);
     const auto first = static_cast<std::uint32_t>(number % tables_) * TableRows();
     for (std::uint32_t& row : rows) {
       do {
-        row = kind_ == Kind::kSparse ? zipf.Next() : first + random.Below(TableRows());
+        row = skewed ? zipf.Next() : first + random.Below(TableRows());
       } while (taken[row]);
       taken[row] = true;
     }
@@ -202,7 +210,7 @@ void Workload::Order(std::span<std::uint32_t> rows) const {
 std::span<const Workload::Request> Workload::requests() const {
   static constexpr Request kTurns[] = {Request::kPull, Request::kPush, Request::kPull};
   const bool push_first = dense();
-  const bool both = kind_ != Kind::kLatency && kind_ != Kind::kSketch;
+  const bool both = kind_ != Kind::kLatency && kind_ != Kind::kSketch && kind_ != Kind::kServe;
   return std::span(kTurns).subspan(push_first ? 1 : 0, both ? 2 : 1);
 }
 

@@ -15,7 +15,7 @@ namespace cr::bench {
 
 using chainring::Key;
 
-enum class Kind { kSparse, kEmbed, kDense, kLatency, kSketch, kTables };
+enum class Kind { kSparse, kEmbed, kDense, kLatency, kSketch, kTables, kServe };
 
 // Throws InvalidArgument, which lists the names, for any other.
 Kind ParseKind(std::string_view name);

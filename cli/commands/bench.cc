@@ -216,6 +216,10 @@ class Benchmark {
 
 void RunBench(const ClientFlags& client, const BenchFlags& flags) {
   if (flags.on_cue && !client.json) throw BadUsage("--on-cue needs --json");
+  if (flags.kind == bench::Kind::kServe) return RunServeBench(client, flags);
+  if (flags.max_age || flags.rate != 0 || flags.train) {
+    throw BadUsage("--max-age, --rate and --train are for the workload serve");
+  }
   Connection connection(client, Connection::IfNoCluster::kCreate);
   Benchmark benchmark(flags, connection.client());
   CatchStopSignals(SecondSignal::kKills);

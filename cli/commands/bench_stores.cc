@@ -20,19 +20,22 @@ struct Slot {
 class TableStore final : public bench::Store {
  public:
   TableStore(chainring::Table table, std::shared_ptr<const bench::Workload> workload,
-             std::uint32_t in_flight)
-      : table_(std::move(table)), workload_(std::move(workload)), slots_(in_flight) {}
+             std::uint32_t in_flight, std::optional<chainring::Seconds> max_age)
+      : table_(std::move(table)),
+        workload_(std::move(workload)),
+        max_age_(max_age),
+        slots_(in_flight) {}
 
   void StartPull(std::size_t number, const bench::Batch& batch) override {
     Slot& slot = slots_[number] = {};
     if (batch.keys.empty()) {
       slot.pull = table_.PullRangeAsync(0, batch.values.size());
     } else if (slots_.size() > 1) {
-      slot.pull = table_.PullAsync(batch.keys);
+      slot.pull = max_age_ ? table_.PullAsync(batch.keys, *max_age_) : table_.PullAsync(batch.keys);
     } else {
       // With nothing else to do, an application makes the blocking call.
       rows_.resize(batch.values.size());
-      table_.Pull(batch.keys, rows_);
+      max_age_ ? table_.Pull(batch.keys, rows_, *max_age_) : table_.Pull(batch.keys, rows_);
     }
   }
 
@@ -55,6 +58,7 @@ class TableStore final : public bench::Store {
  private:
   chainring::Table table_;
   std::shared_ptr<const bench::Workload> workload_;
+  std::optional<chainring::MaxAge> max_age_;
   std::vector<Slot> slots_;
   std::vector<float> rows_;
 };
@@ -110,8 +114,9 @@ class WorkerStore final : public bench::Store {
 
 std::unique_ptr<bench::Store> MakeTableStore(chainring::Table table,
                                              std::shared_ptr<const bench::Workload> workload,
-                                             std::uint32_t in_flight) {
-  return std::make_unique<TableStore>(std::move(table), std::move(workload), in_flight);
+                                             std::uint32_t in_flight,
+                                             std::optional<chainring::Seconds> max_age) {
+  return std::make_unique<TableStore>(std::move(table), std::move(workload), in_flight, max_age);
 }
 
 std::unique_ptr<bench::Store> MakeWorkerStore(chainring::Worker worker,

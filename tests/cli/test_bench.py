@@ -53,6 +53,14 @@ class Command(Case):
                 self.assertEqual(report["rows_checked"], rows)
                 self.assertEqual(self.tables(), [])
 
+    def test_serve_reads_at_its_rate_while_it_trains_and_checks_the_replicas(self):
+        report = self.cluster.json("bench", "serve", *SMALL, "--train", "--rate", 200)
+        self.assertEqual((report["steps"], report["max_age"]), (20, 2))
+        self.assertEqual(report["rows_checked"], 2000)
+        self.assertGreater(report["trained_keys_per_second"], 0)
+        self.assertIn("Checked 2,000 rows", self.cluster.run("bench", "serve", *SMALL).stdout)
+        self.assertEqual(self.tables(), [])
+
     def test_a_row_that_someone_else_changed_fails_the_check(self):
         bench = self.filled("dense")
         self.cluster.run("push", self.tables()[0]["name"], stdin="77 1\n")
@@ -122,6 +130,8 @@ class Command(Case):
             ("sparse --seconds -1", "--seconds"),
             ("sparse --filters gzip", "--filters", "gzip"),
             ("sparse --on-cue", "--json"),
+            ("sparse --train", "serve"),
+            ("serve --rate 10 --in-flight 2", "--rate"),
         ]:
             with self.subTest(line):
                 self.assert_error(self.cluster.run("bench", *line.split(), check=False), 2, *words)
