@@ -1,7 +1,9 @@
 #include "server/memory_limit.h"
 
 #include <fcntl.h>
+#include <link.h>
 #include <malloc.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,6 +11,8 @@
 #include <atomic>
 #include <chrono>
 #include <cstdio>
+#include <mutex>
+#include <span>
 
 #include "core/base/buffer_pool.h"
 #include "server/cold/cold_layer.h"
@@ -44,6 +48,23 @@ std::int64_t ResidentBytes() {
   if (pread(statm, text.data(), text.size() - 1, 0) > 0)
     std::sscanf(text.data(), "%*d %ld", &pages);
   return pages * sysconf(_SC_PAGESIZE);
+}
+
+// Half of the libraries' resident pages are needed only to start. Those in use come back at once.
+void ReleaseStartupPages() {
+  const auto release = [](dl_phdr_info* library, std::size_t, void*) {
+    const auto page = static_cast<std::uintptr_t>(sysconf(_SC_PAGESIZE));
+    for (const auto& segment : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
+      if (segment.p_type != PT_LOAD || (segment.p_flags & PF_W) != 0) continue;
+      const std::uintptr_t start = library->dlpi_addr + segment.p_vaddr;
+      const std::uintptr_t first = (start + page - 1) / page * page;
+      const std::uintptr_t end = (start + segment.p_filesz) / page * page;
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as integers.
+      if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_DONTNEED);
+    }
+    return 0;
+  };
+  dl_iterate_phdr(release, nullptr);
 }
 
 // Measures how much more memory rows may take. Thread-safe.
@@ -84,6 +105,7 @@ class Gauge {
     Clock::time_point last = released_;
     if (now - last < kReleaseInterval || !released_.compare_exchange_strong(last, now))
       return false;
+    std::call_once(started_, ReleaseStartupPages);
     EmptyPool();
     malloc_trim(0);
     return true;
@@ -94,6 +116,7 @@ class Gauge {
   const std::int64_t cold_reserve_;
   const storage::ColdStore& cold_;
   std::atomic<Clock::time_point> released_;
+  std::once_flag started_;
 };
 
 }  // namespace
@@ -122,6 +145,8 @@ Status LimitBuffers(std::uint64_t limit, std::uint32_t lanes, Tuning& tuning) {
     return Fail(Code::kFailedPrecondition, "a memory limit needs /proc/self/statm");
   }
   const auto headroom = static_cast<std::size_t>(Headroom(limit));
+  // What one thread's heap has free is of no use to another, which a small limit cannot afford.
+  if (limit < 1024 * kMiB) mallopt(M_ARENA_MAX, 2);  // NOLINT(concurrency-mt-unsafe): no threads yet.
   LimitPool(headroom / 4);
   transport::shared_memory::LimitResidentBytes(headroom / 4);
   tuning.held_bytes_max = std::min(tuning.held_bytes_max, headroom / 2 / lanes);

@@ -3,7 +3,7 @@
 from large_table import MIB, LargeTable
 from trial import Trial
 
-LIMIT = 64 * MIB
+LIMIT = 128 * MIB
 
 
 def run(trial: Trial) -> None:

@@ -86,6 +86,12 @@ bool VisitBlock(std::span<const std::byte> block, Visit visit) {
   return in.done() && left.empty();
 }
 
+inline std::vector<Key> KeysInBlock(std::span<const std::byte> block) {
+  std::vector<Key> keys;
+  VisitBlock(block, [&](Key key, std::span<const float>) { keys.push_back(key); });
+  return keys;
+}
+
 // Whether a block from a peer or a disk fits a table whose stored rows have `width` floats.
 inline bool ValidBlock(std::span<const std::byte> block, std::size_t width) {
   bool sound = true;

@@ -24,7 +24,7 @@ Arc::Arc(ArcId id, StoredArc stored, ArcContext& context)
       replica_(*this, stored.position, stored.committed, stored.manifest.complete != 0),
       entry_(context.journal.Add(id, *this, stored.manifest, stored.position)),
       replica_reader_(
-          state_, replica_, context.replica_reads,
+          state_, replica_, context.replica_reads, Waker(),
           [this](ServerId to, replication::Message message) { Send(to, std::move(message)); },
           [this](Read read) {
             head_ ? head_->OnRead(std::move(read)) : context_.replies.Resend(read.origin);

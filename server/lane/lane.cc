@@ -63,6 +63,7 @@ class LaneImpl final : public Lane, private MapFollower::Owner, private Peers::S
                  ReplicaReads{map(),
                               replies_,
                               counters_,
+                              cold_reader_,
                               options_.elapsed,
                               {options_.tuning.earlier_rows_bytes_max}}},
         manager_(options_, lane_, network, context_, arcs_, provenance_),

@@ -15,11 +15,6 @@ constexpr Duration kMarkInterval = kPingInterval;
 // For all clients together, since those with the read-only secret may park reads too.
 constexpr std::size_t kParkedBytesMax = 32 * kMiB;
 
-// Only a ReplicaReader gives a shard an observer.
-EarlierRows* EarlierRowsIn(const Shard& shard) {
-  return static_cast<EarlierRows*>(shard.observer.get());
-}
-
 }  // namespace
 
 void ReplicaReader::Reconfigure(const Chain& chain, ServerId self) {
@@ -34,13 +29,13 @@ void ReplicaReader::OnRead(Read read) {
   if (!freshness_.pending() && confirmed_at && *confirmed_at < *read.as_of + *read.max_age / 2) {
     mark_wanted_ = true;
   }
-  if (!TryServe(read)) Park(std::move(read));
+  std::shared_ptr<ColdLookup> lookup;
+  if (!TryServe(read, lookup)) Park(std::move(read), std::move(lookup));
 }
 
-bool ReplicaReader::TryServe(Read& read) {
+bool ReplicaReader::TryServe(Read& read, std::shared_ptr<ColdLookup>& lookup) {
   bool readable = true;
   bool over_quota = false;
-  bool cold = false;
   for (const TableRun& run : read.runs) {
     if (run.spec == nullptr) {
       lane_.replies.Refuse(read.origin, TableDropped());
@@ -50,29 +45,29 @@ bool ReplicaReader::TryServe(Read& read) {
     const EarlierRows* earlier = EarlierRowsIn(*run.shard);
     readable = readable && earlier != nullptr && earlier->readable();
     over_quota = over_quota || (earlier != nullptr && earlier->over_quota());
-    cold = cold || run.shard->summary.has_cold_records != 0;
-  }
-  // SendRows sees only memory, and would take a cold row for an absent one.
-  if (cold) {
-    fallback_(std::move(read));
-    return true;
   }
   const std::optional<Duration> confirmed_at = freshness_.confirmed_at();
   if (!confirmed_at || *confirmed_at < *read.as_of || !(readable || over_quota)) {
     mark_wanted_ = true;
+    lookup = nullptr;
     return false;
   }
-  if (!readable) {
+  using State = EarlierRecords::State;
+  EarlierRecords records;
+  const State state =
+      readable ? records.Find(read, state_, lane_.cold_reader, wake_, lookup) : State::kLost;
+  if (state == State::kAwaitsDisk) return false;
+  if (state == State::kLost) {
     fallback_(std::move(read));
   } else if (lane_.replies.ReserveAnswer(read.origin, read.answer_bytes) == Admission::kAdmitted) {
-    SendRows(read);
+    SendRows(read, records);
   } else {
     lane_.replies.Resend(read.origin);
   }
   return true;
 }
 
-void ReplicaReader::SendRows(const Read& read) {
+void ReplicaReader::SendRows(const Read& read, const EarlierRecords& records) {
   Replies::RowBuffer buffer = lane_.replies.AllocateRows(
       read.origin.connection, read.answer_bytes / sizeof(float), /*filtered=*/false);
   float* next = buffer.values;
@@ -83,10 +78,11 @@ void ReplicaReader::SendRows(const Read& read) {
     next += run.keys.count * run.spec->dim;
     lane_.counters.ForTable(run.table).rows_pulled += run.keys.count;
   }
+  records.FillIn(buffer.values);
   lane_.replies.Finish({read.origin, Ok(), true, std::move(buffer.bytes)});
 }
 
-void ReplicaReader::Park(Read read) {
+void ReplicaReader::Park(Read read, std::shared_ptr<ColdLookup> lookup) {
   if (lane_.parked_bytes > kParkedBytesMax ||
       lane_.replies.MoveCharge(read.origin, Quota::kParkedPulls) == Admission::kRetryLater) {
     return lane_.replies.Resend(read.origin);
@@ -94,14 +90,14 @@ void ReplicaReader::Park(Read read) {
   Reached(Probe::kReadAwaitedMark);
   lane_.parked_bytes += read.origin.charge;
   OwnRuns(read);
-  parked_.push_back({std::move(read)});
+  parked_.push_back({std::move(read), std::move(lookup)});
 }
 
 void ReplicaReader::RetryParked() {
   for (Parked& parked : std::exchange(parked_, {})) {
     const Origin origin = parked.read.origin;
     BindRuns(parked.read.runs, state_, lane_.map);
-    if (!lane_.replies.IsOpen(origin.connection) || TryServe(parked.read)) {
+    if (!lane_.replies.IsOpen(origin.connection) || TryServe(parked.read, parked.lookup)) {
       lane_.parked_bytes -= origin.charge;
     } else {
       parked_.push_back(std::move(parked));
@@ -139,6 +135,7 @@ void ReplicaReader::OnTick(Duration elapsed) {
 
 void ReplicaReader::EndTurn() {
   freshness_.AnswerCommitted();
+  if (std::exchange(*woken_, false)) RetryParked();
   // The loop ends, because a mark that is made here is recent enough for every parked read.
   while (true) {
     if (wants_turn()) Mark();

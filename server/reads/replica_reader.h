@@ -5,7 +5,7 @@
 
 #include "server/frontend/replies.h"
 #include "server/frontend/request_counters.h"
-#include "server/reads/earlier_rows.h"
+#include "server/reads/earlier_records.h"
 #include "server/reads/freshness.h"
 #include "server/reads/served_tables.h"
 #include "server/state/arc_state.h"
@@ -17,6 +17,7 @@ struct ReplicaReads {
   const ClusterMap& map;
   Replies& replies;
   RequestCounters& counters;
+  ColdReader& cold_reader;
   const std::function<Duration()> elapsed;  // As in LaneOptions.
   EarlierRowsQuota quota;
   ServedTables served{map};
@@ -35,12 +36,16 @@ class ReplicaReader {
   using Fallback = std::function<void(Read read)>;
 
   ReplicaReader(ArcState& state, const replication::Replica& replica, ReplicaReads& lane,
-                Freshness::Send send, Fallback fallback)
+                ColdReader::Wake wake, Freshness::Send send, Fallback fallback)
       : state_(state),
         replica_(replica),
         lane_(lane),
         freshness_(replica, std::move(send)),
-        fallback_(std::move(fallback)) {}
+        fallback_(std::move(fallback)),
+        wake_([woken = woken_, wake = std::move(wake)] {
+          *woken = true;
+          wake();
+        }) {}
 
   // Call this after Replica::Reconfigure, and before the state is emptied or replaced.
   void Reconfigure(const Chain& chain, ServerId self);
@@ -58,13 +63,14 @@ class ReplicaReader {
  private:
   struct Parked {
     Read read;
+    std::shared_ptr<ColdLookup> lookup;  // Null unless the read waits for the disk.
     Duration waited{};
   };
 
-  // Returns false if the read must wait for the next mark. Otherwise it has been answered.
-  bool TryServe(Read& read);
-  void SendRows(const Read& read);
-  void Park(Read read);
+  // Returns false if the read must wait, for the next mark or the disk. Otherwise it is answered.
+  bool TryServe(Read& read, std::shared_ptr<ColdLookup>& lookup);
+  void SendRows(const Read& read, const EarlierRecords& records);
+  void Park(Read read, std::shared_ptr<ColdLookup> lookup);
   void RetryParked();
 
   void Mark();
@@ -79,6 +85,8 @@ class ReplicaReader {
   ReplicaReads& lane_;
   Freshness freshness_;
   const Fallback fallback_;
+  const std::shared_ptr<bool> woken_ = std::make_shared<bool>();
+  const ColdReader::Wake wake_;
 
   std::vector<TableId> marked_tables_;  // Those that were served at the latest mark, sorted.
   bool mark_wanted_ = false;

@@ -56,6 +56,9 @@ class NarrowRows final : public Rows {
   void Unpack(const float* stored_row, float* row) const override {
     packing_.Unpack(stored_row, row);
   }
+  std::vector<Key> KeysChangedBy(std::span<const std::byte> image) const override {
+    return packed_->KeysChangedBy(image);
+  }
   void SeedRounding(std::uint64_t seed) override { seed_ = seed; }
   void Reconfigure(const UpdaterSpec& updater) override {
     updater_ = Updater::Shared(updater, packing_.dim, packing_.dtype);
@@ -143,9 +146,6 @@ class NarrowRows final : public Rows {
   void MarkAllSaved() override { packed_->MarkAllSaved(); }
   std::uint64_t UnsavedBytes() const override { return packed_->UnsavedBytes(); }
   bool Valid(std::span<const std::byte> image) const override { return packed_->Valid(image); }
-  std::vector<Key> KeysChangedBy(std::span<const std::byte> image) const override {
-    return packed_->KeysChangedBy(image);
-  }
   void Apply(std::span<const std::byte> image) override { packed_->Apply(image); }
   std::uint64_t Digest() const override { return packed_->Digest(); }
   std::uint64_t RowCount() const override { return packed_->RowCount(); }

@@ -182,6 +182,17 @@ void PrefetchChangedRows(std::span<const SectionView> sections) {
   PrefetchBurst({addresses.data(), count});
 }
 
+void TellObserver(const SectionView& section) {
+  const Shard& shard = *section.shard;
+  if (!section.has_rows() && section.kind != kColdSection) return;
+  const std::vector<Key> listed =
+      section.has_rows() ? shard.rows->KeysChangedBy(section.image) : KeysInBlock(section.image);
+  const Keys keys = Keys::List(listed);
+  shard.summary.cold_rows == 0 ? shard.observer->BeforeChange(*shard.rows, keys)
+                               : shard.observer->BeforeChangeAmongCold(*shard.rows, keys);
+  if (section.kind == kColdSection) shard.observer->BeforeRecordsChange(keys);
+}
+
 bool ReadRecord(ByteReader& in, RecordView& record) {
   record.header = in.Get<RecordHeader>();
   record.segments = in.GetArray<RangeClock::Segment>(record.header.segments);
@@ -284,6 +295,8 @@ ShardSummary& ArcState::ChangeSummary(Shard& shard) {
 }
 
 void ArcState::AddColdRecords(Shard& shard, Bytes block) {
+  if (shard.observer != nullptr)
+    shard.observer->BeforeRecordsChange(Keys::List(KeysInBlock(block.span())));
   ChangeSummary(shard).has_cold_records = 1;
   for (const Tracker tracker : kTrackers) {
     if (tracking(tracker)) shard.cold_changes[Raw(tracker)].blocks.push_back(block);
@@ -486,6 +499,10 @@ Status ArcState::Apply(const Bytes& body, const ClusterMap& map, ColdRecords col
   }
 
   if (sections.size() > 2) PrefetchChangedRows(sections);
+  // An observer must see each shard as it was before any of these sections.
+  for (const SectionView& section : sections) {
+    if (section.shard != nullptr && section.shard->observer != nullptr) TellObserver(section);
+  }
 
   RecordView* next_record = records.data();
   for (const SectionView& section : sections) {
@@ -508,9 +525,6 @@ Status ArcState::Apply(const Bytes& body, const ClusterMap& map, ColdRecords col
     }
     if (section.image.empty()) continue;
     if (section.kind == 0) {
-      if (shard.observer != nullptr) {
-        shard.BeforeChange(Keys::List(shard.rows->KeysChangedBy(section.image)));
-      }
       shard.rows->Apply(section.image);
     } else if (section.kind == kStampsSection) {
       const std::uint64_t forgotten = shard.stamps->summary().forgotten;

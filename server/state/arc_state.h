@@ -78,11 +78,11 @@ struct Shard {
   ShardUsage measured;
   std::unique_ptr<RowObserver> observer;  // Null unless the table is read with a max_age.
 
+  std::uint64_t RowCount() const { return rows->RowCount() + summary.cold_rows; }
   // The head must call this before it changes, makes or erases the rows of `keys`.
   void BeforeChange(Keys keys) const {
     if (observer != nullptr) observer->BeforeChange(*rows, keys);
   }
-  std::uint64_t RowCount() const { return rows->RowCount() + summary.cold_rows; }
   const SessionRecord* Find(SessionId session) const;
   // Frees the export marks if the stamps say that no token is valid any more.
   void DropUselessMarks(const TableSpec& spec) const;

@@ -1,5 +1,7 @@
 #include "tests/sim/cluster.h"
 
+#include <cstring>
+
 #include <algorithm>
 #include <cmath>
 
@@ -91,8 +93,28 @@ std::optional<std::vector<float>> Server::Peek(ArcId arc, Epoch epoch, TableId t
   std::vector<float> rows(keys.size() * spec.dim, static_cast<float>(spec.initializer.a));
   const auto shard = held->contents().shards().find(table);
   if (shard == held->contents().shards().end()) return rows;
-  if (shard->second.summary.has_cold_records != 0) return {};
-  shard->second.rows->Pull(Keys::List(keys), rows.data());
+  const server::Rows& in_memory = *shard->second.rows;
+  in_memory.Pull(Keys::List(keys), rows.data());
+  if (shard->second.summary.has_cold_records == 0) return rows;
+  const server::ColdRows& cold = *held->contents().cold();
+  std::vector<float> row(in_memory.width());
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    bool hot = false;
+    in_memory.Get(Keys::List({&keys[i], 1}), &hot, nullptr);
+    if (hot) continue;
+    std::vector<float> record;
+    const auto& stored = disk.cold()->values;
+    const std::string name(server::ColdKey(cold.copy(), table).Set(keys[i]).text());
+    if (const auto latest = cold.oldest_unstored()->FindLatest(table, keys[i])) {
+      record.assign(latest->begin(), latest->end());
+    } else if (const auto found = stored.find(name); found != stored.end()) {
+      record.resize(found->second.size() / sizeof(float));
+      std::memcpy(record.data(), found->second.data(), found->second.size());
+    }
+    if (record.empty()) continue;
+    in_memory.Unpack(record.data(), row.data());
+    std::copy_n(row.begin(), spec.dim, &rows[i * spec.dim]);
+  }
   return rows;
 }
 
