@@ -150,6 +150,31 @@ class Collections(CollectionCase):
         dtypes = [table.settings().dtype for table in self.tables(configs)]
         self.assertEqual(dtypes, ["float16", "float32", "bfloat16"])
 
+    def test_max_age_applies_in_eval_mode_to_lookups_that_train_nothing(self):
+        config = self.config("a")
+        bags, batch = self.bags([config], max_age=2), random_batch("a")
+        plain = ct.Embedding(config.name, client=self.client, max_age=2)
+        for module, input in ((bags, batch), (plain, batch.values())):
+
+            def ages(step):
+                real = self.client.pull_many_async
+                with mock.patch.object(self.client, "pull_many_async", wraps=real) as pull:
+                    step()
+                return [call.kwargs.get("max_age") for call in pull.call_args_list]
+
+            look_up = functools.partial(module, input)
+            fetch = functools.partial(module.prefetch, input)
+            self.assertEqual(ages(look_up), [None])
+            module.eval()
+            self.assertEqual(ages(look_up) + ages(fetch) + ages(look_up) + ages(fetch), [2, 2, 2])
+            ct.Optimizer(module)
+            self.assertEqual(ages(look_up), [None])
+            with torch.no_grad():
+                self.assertEqual(ages(look_up), [2])
+        with torch.no_grad():
+            expected = pooled_one_by_one([config], [rows(plain.table)], batch)
+            assert_close(bags(batch).values(), expected)
+
     def test_the_state_is_torchrecs_with_any_further_ids(self):
         config = self.config("a")
         module, prefix = self.bags([config]), f"embedding_bags.{config.name}."

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable
@@ -15,7 +14,6 @@ import torch
 import torch.distributed as dist
 
 from .._backup import FilePath
-from .._client import Client
 from .._errors import Error, InvalidArgument, NotFound
 from ._dense import DenseParameters, dense_parameters_of
 from ._optimizer import Optimizer
@@ -132,15 +130,6 @@ def _write(folder: Path, run: _Run, extra: Any) -> None:
         shutil.rmtree(each)
 
 
-def _replace(client: Client, snapshot: Path, names: list[str]) -> None:
-    """Any restore checks the whole snapshot, so a trial keeps a damaged one from costing tables."""
-    trial = f"torch-trial-{secrets.token_hex(8)}"
-    client.restore(snapshot, names[0], new_name=trial)
-    for name in [trial, *names]:
-        client.drop_table(name)
-    client.restore(snapshot, names)
-
-
 def load(folder: FilePath, model: torch.nn.Module, optimizers: Iterable[Any] = ()) -> Any:
     """Resumes from what `save` wrote, in the same cluster or another, and returns its `extra`.
 
@@ -173,7 +162,7 @@ def load(folder: FilePath, model: torch.nn.Module, optimizers: Iterable[Any] = (
     for each, saved in zip(run.optimizers, state["optimizers"], strict=False):
         (each._load_rates if isinstance(each, Optimizer) else each.load_state_dict)(saved)
     snapshot, names = Path(folder) / Path(state["snapshot"]).name, list(run.shapes())
-    run.on_first_rank(lambda: _replace(run.client, snapshot, names))
+    run.on_first_rank(lambda: run.client.restore(snapshot, names, replace=True))
 
     # The restored tables are new ones, and the program's own Table objects must reach them too.
     for table in run.tables:

@@ -55,6 +55,7 @@ class Collection(Reader):
         client: Client | None = None,
         worker: Worker | None = None,
         freeze: bool = False,
+        max_age: float | None = None,
         per_table: Mapping[str, Mapping[str, Any]] | None = None,
         **settings: Any,
     ) -> None:
@@ -78,7 +79,7 @@ class Collection(Reader):
             members.append(TableRows(table, worker, freeze, config.num_embeddings))
             # TorchRec's models read this default from the config, where its collections leave it.
             config.feature_names = config.feature_names or [config.name]
-        super().__init__(members)
+        super().__init__(members, None, max_age)
 
         self._configs = configs
         self._features = [name for config in configs for name in config.feature_names]
@@ -141,6 +142,7 @@ class EmbeddingBagCollection(Collection):
         client: Opens or creates the tables, if there is no worker.
         worker: Pulls and pushes for its group, within the tables' delay.
         freeze: Starts with `requires_grad_(False)`, and so takes tables with any updater.
+        max_age: In eval mode, unless it is trained, reads from any replica; see Table.pull.
         per_table: Settings for single tables, by name, which override the common ones.
         settings: Those of Client.table. New tables need an `updater`. Each table gets a seed of its
             own from `seed`.

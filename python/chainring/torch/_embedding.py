@@ -28,6 +28,7 @@ class _OneTable(Reader):
         *,
         padding_idx: int | None = None,
         freeze: bool = False,
+        max_age: float | None = None,
         client: Client | None = None,
         **settings: Any,
     ) -> None:
@@ -42,7 +43,7 @@ class _OneTable(Reader):
         elif settings:
             raise InvalidArgument(f"an open table takes no {', '.join(settings)}")
         rows = TableRows(table, worker, freeze)
-        super().__init__([rows], padding_idx)
+        super().__init__([rows], padding_idx, max_age)
         self.rows = rows
         self.table = table
         self.embedding_dim = table.dim
@@ -80,6 +81,7 @@ class Embedding(_OneTable):
             its `next_iteration` after each backward pass. Without a worker, nobody is waited for.
         padding_idx: An id that gives zeros, and is neither pulled nor pushed.
         freeze: Starts with `requires_grad_(False)`, and so takes a table with any updater.
+        max_age: In eval mode, unless it is trained, reads from any replica; see Table.pull.
         client: For a table that is given by name, if there is no worker.
         settings: For such a table, those of Client.table, such as `dim` and `updater`.
     """

@@ -56,7 +56,7 @@ class Lookup:
 class _Request:
     """One pull for the lookups of one or more modules."""
 
-    def __init__(self, channel: Channel, lookups: Sequence[Lookup]) -> None:
+    def __init__(self, channel: Channel, lookups: Sequence[Lookup], max_age: float | None) -> None:
         parts = [
             (rows.table, keys)
             for lookup in lookups
@@ -64,7 +64,11 @@ class _Request:
         ]
         self._channel = channel
         self._iteration = channel.iteration
-        self._pull = channel.sender.pull_many_async(parts)
+        self.max_age = max_age
+        if max_age is None:
+            self._pull = channel.sender.pull_many_async(parts)
+        else:
+            self._pull = channel.client.pull_many_async(parts, max_age=max_age)
         self._bounds = np.cumsum([0, *(sum(lookup.sizes()) for lookup in lookups)])
 
     def floats(self, part: int) -> Rows:
@@ -96,8 +100,11 @@ class Reader(torch.nn.Module):
     # Whether a backward pass with no owner is an error. Otherwise the pass itself pushes.
     _needs_owner = False
 
-    def __init__(self, members: list[TableRows], padding_idx: int | None = None) -> None:
+    def __init__(
+        self, members: list[TableRows], padding_idx: int | None, max_age: float | None
+    ) -> None:
         super().__init__()
+        self.max_age = max_age
         self.padding_idx = padding_idx
         self.worker = members[0].channel.worker
         self._members = members
@@ -131,25 +138,31 @@ class Reader(torch.nn.Module):
         places[real] = real_places
         return Lookup(self._members, ids, keys, places)
 
-    def _fetch(self, ids: Ids) -> tuple[Lookup, Rows]:
+    def _fetch(self, ids: Ids, max_age: float | None) -> tuple[Lookup, Rows]:
         for index, entry in enumerate(self._prefetched):
             if entry.lookup.ids.equals(ids):
                 # Those before it were passed over, and would be ever staler.
                 for _ in range(index + 1):
                     self._prefetched.popleft()
                 lookup = entry.lookup
-                replaced = entry.generations != lookup.generations()
-                if not replaced and not entry.request.older_than(self._delay):
+                same_rows = entry.generations == lookup.generations()
+                same_kind = entry.request.max_age in (None, max_age)
+                if same_rows and same_kind and not entry.request.older_than(self._delay):
                     return lookup, entry.request.floats(entry.part)
                 break
         else:
             lookup = self._plan(ids)
-        return lookup, _Request(self._channel, [lookup]).floats(0)
+        return lookup, _Request(self._channel, [lookup], max_age).floats(0)
 
     def _trains(self, rows: TableRows) -> bool:
         """As in PyTorch, eval mode freezes nothing. But only an Optimizer's step writes in it."""
         stepped = rows.owner is not None and rows.owner.is_optimizer
-        return rows.handle.requires_grad and (self.training or stepped)
+        return torch.is_grad_enabled() and rows.handle.requires_grad and (self.training or stepped)
+
+    def _age_allowed(self) -> float | None:
+        """A gradient is never computed from a replica's older rows, even in eval mode."""
+        serves = self.max_age is not None and not self.training
+        return self.max_age if serves and not any(map(self._trains, self._members)) else None
 
     def _look_up(self, ids: Ids, ids_device: torch.device) -> tuple[Lookup, Tensor]:
         """The flat rows of the distinct ids, on the module's device, or else on that of the ids."""
@@ -162,8 +175,8 @@ class Reader(torch.nn.Module):
         # Activation checkpointing repeats a forward pass outside the wrapper, so it is remembered.
         if (wrapper := running_wrapper()) is not None:
             self._wrapper = weakref.ref(wrapper)
-        trained = [torch.is_grad_enabled() and self._trains(each) for each in self._members]
-        lookup, array = self._fetch(ids)
+        trained = [self._trains(each) for each in self._members]
+        lookup, array = self._fetch(ids, self._age_allowed())
         floats = to_device(array, ids_device if device.type == "cpu" else device)
         if any(trained):
             ranks = Ranks.of(self._wrapper())
@@ -183,7 +196,8 @@ def fetch_ahead(inputs: Sequence[tuple[Reader, Any]], kept: int) -> None:
     for module, input in inputs:
         ids = module._ids_of(input)
         lookups.append(module._plan(Ids(ids.values.copy(), ids.ends)))
-    request = _Request(inputs[0][0]._channel, lookups)
+    ages = {module._age_allowed() for module, _ in inputs}
+    request = _Request(inputs[0][0]._channel, lookups, ages.pop() if len(ages) == 1 else None)
     for part, ((module, _), lookup) in enumerate(zip(inputs, lookups, strict=True)):
         module._prefetched.append(_Prefetched(lookup, lookup.generations(), request, part))
         while len(module._prefetched) > max(kept, _PREFETCHES_MAX):
