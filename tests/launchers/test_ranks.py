@@ -28,7 +28,7 @@ PartitionName=all Nodes=ALL Default=YES
 class Launchers(Case):
     def assert_recipe_survives_a_crash(self, launcher):
         page = (ROOT / "docs/frameworks.md").read_text()
-        [recipe] = re.findall(rf"^{launcher} .*", page, re.MULTILINE)
+        [recipe] = re.findall(rf"^{launcher} .* chainring launch .*", page, re.MULTILINE)
         shutil.copy(Path(__file__).with_name("train.py"), self.folder)
         self.write("secret", "open sesame, please")
         variables = {
