@@ -86,11 +86,7 @@ ServerDaemon StartServer(const ServerFlags& flags, server::Observer observer) {
   if (options.tls != nullptr && !(numeric && numeric->wildcard())) {
     OrThrow(options.tls->CheckOwnName(reached.host));
   }
-  if (flags.memory_limit.bytes != 0) {
-    Log(LogLevel::kInfo, "the memory limit is {} MiB: {}", flags.memory_limit.bytes >> 20,
-        flags.memory_limit.source);
-  }
-  return ServerDaemon(OrThrow(server::ServerProcess::Start({
+  ServerDaemon daemon(OrThrow(server::ServerProcess::Start({
       .dir = flags.dir,
       .managers = flags.managers,
       .listen = flags.listen,
@@ -103,6 +99,11 @@ ServerDaemon StartServer(const ServerFlags& flags, server::Observer observer) {
       .from_backup = flags.from_backup,
       .observer = std::move(observer),
   })));
+  if (flags.memory_limit.bytes != 0) {
+    Log(LogLevel::kInfo, "the memory limit is {} MiB: {}", flags.memory_limit.bytes >> 20,
+        flags.memory_limit.source);
+  }
+  return daemon;
 }
 
 void RunManager(const ManagerFlags& flags) {
