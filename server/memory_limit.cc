@@ -146,7 +146,8 @@ Status LimitBuffers(std::uint64_t limit, std::uint32_t lanes, Tuning& tuning) {
   }
   const auto headroom = static_cast<std::size_t>(Headroom(limit));
   // What one thread's heap has free is of no use to another, which a small limit cannot afford.
-  if (limit < 1024 * kMiB) mallopt(M_ARENA_MAX, 2);  // NOLINT(concurrency-mt-unsafe): no threads yet.
+  if (limit < 1024 * kMiB)
+    mallopt(M_ARENA_MAX, 2);  // NOLINT(concurrency-mt-unsafe): no threads yet.
   LimitPool(headroom / 4);
   transport::shared_memory::LimitResidentBytes(headroom / 4);
   tuning.held_bytes_max = std::min(tuning.held_bytes_max, headroom / 2 / lanes);

@@ -130,7 +130,7 @@ void Measure(const Run& run, const std::string& train_path, const std::string& t
   table.Pull(batch.keys(), batch.weights());
   client.DropTable(table.Name());
   ExactMetrics metrics;
-  metrics.Add(test, batch.Score());
+  metrics.Add(batch.Outcomes(), batch.Score());
   const Evaluation result = metrics.Result();
   if (!result.auc) throw std::invalid_argument(test_path + " has rows of one class only");
   std::printf(R"({"seconds": %g, "idle": %g, "staleness": %g, "log_loss": %g, "auc": %g})"

@@ -140,8 +140,8 @@ void Damage(Image& image, Choices input) {
 }
 
 // What was accepted once must be accepted from a checkpoint or a copy, and be the same there.
-void CheckCopies(const server::StoredLane& lane) {
-  for (const auto& [arc, stored] : lane.arcs) {
+void CheckCopies(server::StoredLane& lane) {
+  for (auto& [arc, stored] : lane.arcs) {
     server::ArcState copy(arc);
     server::ArcState::Pass pass;
     while (const std::optional<Bytes> page = stored.state.NextPage(pass, kKiB)) {

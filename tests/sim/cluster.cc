@@ -1,9 +1,8 @@
 #include "tests/sim/cluster.h"
 
-#include <cstring>
-
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "server/journal/recovery.h"
 #include "server/journal/stored_lane.h"
@@ -86,7 +85,7 @@ void Server::Start() {
 
 std::optional<std::vector<float>> Server::Peek(ArcId arc, Epoch epoch, TableId table,
                                                const TableSpec& spec,
-                                               const std::vector<Key>& keys) const {
+                                               const std::vector<Key>& keys) {
   const server::Arc* held =
       running() ? lanes_[Raw(arc) % lanes_.size()].lane->FindArc(arc) : nullptr;
   if (held == nullptr || held->replica().epoch() != epoch || !held->replica().in_sync()) return {};

@@ -48,10 +48,10 @@ class Server {
   std::uint32_t pid() const { return options_.pid; }
   // Why the server last stopped by itself.
   const Status& outcome() const { return outcome_; }
-  // The rows in memory, committed or not, if the server is in sync in that epoch of the arc. The
+  // The rows, committed or not, if the server is in sync in that epoch of the arc. The
   // table's initializer must be a constant.
   std::optional<std::vector<float>> Peek(ArcId arc, Epoch epoch, TableId table,
-                                         const TableSpec& spec, const std::vector<Key>& keys) const;
+                                         const TableSpec& spec, const std::vector<Key>& keys);
   bool KeepsEarlierRows(ArcId arc, TableId table) const;
 
   const Machine machine;

@@ -131,7 +131,7 @@ class ServeRowsWorkload final : public Workload {
     const auto shown = std::ranges::find(versions, value, &Version::value);
     const ClusterMap& map = reader_.map();
     const Epoch epoch = map.chain(ArcOf(key)).epoch;
-    for (const Server& server : cluster_.servers) {
+    for (Server& server : cluster_.servers) {
       const auto held = server.Peek(ArcOf(key), epoch, table_, *map.Find(table_), {key});
       Require(!held || std::ranges::find(shown, versions.end(), (*held)[0], &Version::value) !=
                            versions.end(),
