@@ -125,7 +125,10 @@ std::uint64_t RunSeed(std::uint64_t seed, Tally& tally) {
     const Keeps keeps = random.Pick({Keeps::kAll, Keeps::kRecent, Keeps::kFew});
     add(RetainRows(cluster, random.Between(10, 40), keeps), false);
   }
-  if (random.OneIn(3)) add(ServeRows(cluster, random.Between(10, 40), random.OneIn(3)), false);
+  if (random.OneIn(3)) {
+    const bool dense = random.OneIn(3) && may_be_dense;
+    add(ServeRows(cluster, random.Between(10, 40), dense), false);
+  }
 
   // A crash cuts off a server's log and its Disk independently, which must never look like damage.
   const auto causes = [&] { return tally["damage a disk"] + tally["change a server's threads"]; };
