@@ -52,7 +52,7 @@ class Usage(Case):
         for line, *words in [
             ("", "give a command"),
             ("tabel", "'tabel'"),
-            ("table", "create, list, set, drop"),
+            ("table", "create, list, set, rename, drop"),
             ("table create --dir DIR", "NAME"),
             ("table create t --dir DIR --dimm 2", "--dimm"),
             ("table create t --dir DIR --dim 0", "--dim", "from 1"),

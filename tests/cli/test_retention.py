@@ -64,19 +64,21 @@ class Retention(Case):
         ]:
             self.assert_error(run(*create, *flags, check=False), 2, words)
 
-    def test_a_follower_at_its_limit_stops_new_rows_and_no_more(self):
+    def test_a_follower_at_its_limit_stops_new_dense_rows_and_no_more(self):
         limit = 96 * MIB
         cluster = self.enterContext(Cluster(1, replicas=2, manager_flags=PATIENT, wait=False))
         limited = cluster.add_server(flags=["--memory-limit", limit])
         if peak_bytes(limited.pid) > limit / 2:
             self.skipTest("not for this run: a sanitizer's own memory fills the limit")
         cluster.wait_healthy()
-        cluster.run("table", "create", "wide", "--dim", 256, "--updater", "adam")
+        size = 2 * limit // 3072
+        shape = ["--dim", 256, "--dense", size]
+        cluster.run("table", "create", "wide", *shape, "--updater", "adam")
         cluster.run("push", "wide", stdin=ones([0], 256))
 
-        flood = self.write("flood", ones(range(1, 2 * limit // 3072), 256))
+        flood = self.write("flood", ones(range(1, size), 256))
         self.assert_error(cluster.run("push", "wide", flood, check=False), 1, "memory limit")
-        self.assertGreater(cluster.status()["tables"][0]["rows"], limit / 8 / 3072)
+        self.assertGreater(peak_bytes(limited.pid), limit / 2)
         named = f"server {cluster.status_of(limited)['id']}: full"
 
         # The first refusal may come while buffers take room that rows can have later.

@@ -63,7 +63,7 @@ class Workers(WatchedCase):
 
     def test_a_push_that_finds_no_room_is_counted(self):
         cluster = self.start_cluster(1, server_flags=["--memory-limit", "64M"])
-        table = self.connect(cluster).table("wide", dim=1024)
+        table = self.connect(cluster).table("wide", dim=1024, dense_size=100_000)
         self.await_total(cluster.servers, "refused_pushes_total", 0)
         with self.assertRaises(chainring.ResourceExhausted):
             for first in range(0, 100_000, 100):

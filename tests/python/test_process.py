@@ -325,7 +325,8 @@ class LocalClusters(ClusterCase):
             table = client.table("clipped", updater=updater)
             self.assertEqual(table.push_pull([1], [100]).wait().item(), -2)
             self.assertRaisesRegex(chainring.Error, "exploded", table.push([1], [1e9]).wait)
-            wide, rows = client.table("wide", dim=1024), np.ones((1024, 1024), np.float32)
+            wide = client.table("wide", dim=1024, dense_size=32 * 1024)
+            rows = np.ones((1024, 1024), np.float32)
             with self.assertRaises(chainring.ResourceExhausted):
                 for first in range(0, 32 * 1024, 1024):
                     wide.push_range(first, rows).wait()

@@ -86,7 +86,8 @@ TEST(Node, ResendsAfterAPauseWhenToldToOrWhenTheConnectionBreaks) {
   peers.Answer(sent.at(1).ticket(), pb::Answer::RESEND);
   EXPECT_THAT(peers.Pushes(), IsEmpty());
   peers.Pass(10ms);
-  EXPECT_EQ(Told(peers.Pushes()), Told(sent));
+  EXPECT_THAT(Told(peers.Pushes()), ::testing::ElementsAre(Told(sent).at(1)))
+      << "the earlier slice gets an answer of its own";
 
   peers.Break("a");
   EXPECT_THAT(peers.Pushes(), IsEmpty());

@@ -148,8 +148,9 @@ class TableWriter {
     ImportHistory::Attributes attributes = AttributesToTake(task_, spec, *contents_.info);
     attributes.merge(ImportHistory{token()}.ToAttributes());
     for (const auto& [name, value] : attributes) {
-      if (!value.empty()) spec.attributes[name] = value;
+      spec.attributes[name] = value;
     }
+    std::erase_if(spec.attributes, [](const auto& entry) { return entry.second.empty(); });
     TableId staged{};
     std::optional<chainring::Worker> exclusion;
     OnFailureSay("the table is as it was", [&] {

@@ -280,7 +280,7 @@ TEST_F(Sequential, HeadDiesHoldingSomeRanksPushes) {
   Begin({}, {.mode = Mode::kSequential});
   const std::vector<Worker> group = JoinGroup(3);
   // Only in rank order do these sum to 0.
-  const std::vector<float> values{1e8F, 1, -1e8F};
+  const std::vector<float> values{1e8F, 0.5F, -1e8F};
   std::vector<worker::OpPtr> pushes(3);
   const auto push = [&](std::size_t rank) {
     pushes[rank] =
