@@ -299,7 +299,8 @@ std::size_t Replica::Replay() {
   std::size_t size = 0;
   for (Delta& delta : deltas) {
     size += delta.body.size();
-    Send(successor_, ReplayedDelta{std::move(delta), &delta == &deltas.back()});
+    const bool ends_page = &delta == &deltas.back();
+    Send(successor_, ReplayedDelta{std::move(delta), ends_page});
   }
   ++pages_in_flight_;
   if (last == position()) EndCatchUp();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <tuple>
 
 namespace cr::server {
 namespace {
@@ -35,19 +36,21 @@ std::optional<RecordFloats> ColdLayer::FindLatest(TableId table, Key key) const 
 }
 
 SortedRecords ColdLayer::ListLatest(TableId table, KeyRange range) const {
-  SortedRecords records;
-  for (const ColdLayer* layer = this; layer != nullptr; layer = layer->newer_.get()) {
+  std::vector<std::tuple<Key, int, const float*>> all;
+  // Of equal keys, that of the latest layer comes first.
+  int age = 0;
+  for (const ColdLayer* layer = this; layer != nullptr; layer = layer->newer_.get(), --age) {
     const auto index = layer->tables_.find(table);
     if (index == layer->tables_.end()) continue;
     for (const auto& [key, floats] : index->second) {
-      if (key >= range.first && key <= range.last) records.emplace_back(key, RecordAt(floats));
+      if (key >= range.first && key <= range.last) all.emplace_back(key, age, floats);
     }
   }
-  // Of equal keys the latest comes first, and so stays.
-  std::ranges::reverse(records);
-  std::ranges::stable_sort(records, {}, &SortedRecords::value_type::first);
-  const auto repeats = std::ranges::unique(records, {}, &SortedRecords::value_type::first);
-  records.erase(repeats.begin(), repeats.end());
+  std::sort(all.begin(), all.end());
+  SortedRecords records;
+  for (const auto& [key, its_age, floats] : all) {
+    if (records.empty() || records.back().first != key) records.emplace_back(key, RecordAt(floats));
+  }
   return records;
 }
 

@@ -247,7 +247,8 @@ TEST_F(ColdRows, AScanGivesEachRowOnceWhileRowsMove) {
     EXPECT_THAT(page.values(), Each(1));
     if (page.rows < 7) break;
     next = seen.back() + 1;
-    Values({keys.begin() + step * 37 % 100, keys.begin() + step * 37 % 100 + 100});
+    const auto first = keys.begin() + static_cast<std::ptrdiff_t>(step * 37 % 100);
+    Values({first, first + 100});
     if (step % 4 == 0) MoveAllOut();
   }
   EXPECT_EQ(seen, keys);
