@@ -83,7 +83,7 @@ class Gauge {
     const std::int64_t full = limit_ - headroom_;
     std::int64_t free = full - Used();
     if (free < headroom_ / 4 && ReleaseIdle()) free = full - Used();
-    return free > 0 ? free : std::min<std::int64_t>(free + headroom_ / 2, 0);
+    return free > 0 ? free : std::min<std::int64_t>(free + headroom_ / 4, 0);
   }
 
  private:

@@ -38,7 +38,8 @@ rocksdb::Options OptionsWith(std::shared_ptr<rocksdb::Cache> cache) {
   table.index_type = rocksdb::BlockBasedTableOptions::kTwoLevelIndexSearch;
   table.partition_filters = true;
   table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
-  table.block_size = 2 * kKiB;
+  // Keys share long prefixes, which the indexes then leave out.
+  table.index_block_restart_interval = 16;
 
   rocksdb::Options options;
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
@@ -54,7 +55,9 @@ rocksdb::Options OptionsWith(std::shared_ptr<rocksdb::Cache> cache) {
   options.level0_stop_writes_trigger = 1 << 20;
   options.soft_pending_compaction_bytes_limit = 0;
   options.hard_pending_compaction_bytes_limit = 0;
-  options.max_bytes_for_level_base = 128 * kMiB;
+  // Every batch spans all keys, so small steps between the levels rewrite the least.
+  options.max_bytes_for_level_base = 64 * kMiB;
+  options.max_bytes_for_level_multiplier = 5;
   options.target_file_size_base = 32 * kMiB;
   options.ttl = 0;
   options.max_open_files = 512;

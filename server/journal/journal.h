@@ -120,7 +120,8 @@ class Journal {
   // Whether rows move out faster than the disk takes them. No delta then counts as held, which
   // slows the whole chain down to this disk.
   bool cold_backlogged() const {
-    return cold_writes_ > 0 && unfrozen_bytes_ >= tuning_.cold_batch_bytes;
+    // A checkpoint freezes layers early, and those still take memory.
+    return cold_writes_ > 1 || (cold_writes_ > 0 && unfrozen_bytes_ >= tuning_.cold_batch_bytes);
   }
   MissedDeltas::Lane& missed_deltas() { return missed_deltas_; }
 
