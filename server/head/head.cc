@@ -21,7 +21,7 @@ Head::Head(ArcId arc, ArcState& state, replication::Replica& replica, const Shar
       replies_(shared.replies),
       commits_(replica, replies_),
       fetcher_(state, map_, shared.cold_reader, shared.counters, std::move(wake)),
-      fetch_queue_(state, map_, fetcher_),
+      fetch_queue_(state, map_, fetcher_, [this](const Write& write) { return ProspectOf(write); }),
       spiller_(state, map_, shared.tuning, shared.counters),
       reader_(state, map_, replies_, shared.counters, commits_, fetcher_),
       captures_(state, map_, replies_, commits_, fetcher_, shared.tuning.page_bytes),
@@ -41,6 +41,15 @@ void Head::OnWrite(Write write) {
   } else if (fetch_queue_.Pass(write)) {
     RunWrite(std::move(write));
   }
+}
+
+FetchQueue::Prospect Head::ProspectOf(const Write& write) const {
+  using Prospect = FetchQueue::Prospect;
+  if (write.sequential_table != TableId{}) return Prospect::kApplied;
+  const SessionRecord* record = state_.common().Find(write.session);
+  const Sequence consumed = record == nullptr ? Sequence{} : record->sequence;
+  if (write.sequence <= consumed || write.previous > consumed) return Prospect::kOutOfTurn;
+  return admission_.MustWait(write) ? Prospect::kCongested : Prospect::kApplied;
 }
 
 void Head::RunWrite(Write write) {
@@ -131,6 +140,7 @@ void Head::OnTick(Duration elapsed, bool digesting) {
   }
   fetcher_.set_pulls_move_rows(!replica_.disk_full());
   fetch_queue_.OnTick();
+  if (fetch_queue_.congested()) ResumeAfterFetch();
   reader_.OnTick(elapsed);
   rounds_.OnTick();
   verifications_.OnTick(digesting);
@@ -139,7 +149,7 @@ void Head::OnTick(Duration elapsed, bool digesting) {
 void Head::BeforeCut() {
   if (!serving_ && replica_.serving()) BeginServing();
   if (!serving_) return;
-  if (fetcher_.TakeWakeUp()) ResumeAfterFetch();
+  if (fetcher_.TakeWakeUp() || fetch_queue_.congested()) ResumeAfterFetch();
   spiller_.EndTurn(admission_.ChainFreeBytes());
 }
 

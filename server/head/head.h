@@ -73,6 +73,7 @@ class Head {
 
  private:
   // The slice's rows must be in memory.
+  FetchQueue::Prospect ProspectOf(const Write& write) const;
   void RunWrite(Write write);
   void RunRead(Read read);
   void BeginServing();

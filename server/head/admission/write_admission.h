@@ -25,6 +25,8 @@ class WriteAdmission {
   // An admitted write must consume its sequence. A run may have lost the keys that its table does
   // not store yet; or it may have been refused for good, and then has no rows.
   [[nodiscard]] Admission AdmitWrite(Write& write);
+  // Whether the chain has no memory for the write's rows now, but may have soon.
+  bool MustWait(const Write& write) const;
 
   std::int64_t ChainFreeBytes() const { return memory_.FreeBytes(); }
 
@@ -34,8 +36,6 @@ class WriteAdmission {
 
  private:
   void LimitClockSegments(Write& write);
-  // Whether the chain has no memory for the write's rows now, but may have soon.
-  bool MustWait(const Write& write) const;
   void AdmitRows(Write& write, TableRun& run);
 
   ArcState& state_;

@@ -23,15 +23,18 @@ void Rebind(AnySlice& slice, ArcState& state, const ClusterMap& map) {
   }
 }
 
-bool FetchQueue::Begin(const Origin& origin, RowFetcher::Runs runs, RowFetcher::Fetch& fetch) {
-  if (!waiting_.contains(origin.connection)) return fetcher_.MoveIn(runs, fetch);
-  // A pull begins its look-up while it waits. A push does not, since it mostly has the keys of a
-  // pull before it.
-  if (origin.kind == Origin::Kind::kPull) std::ignore = fetcher_.Find(runs, fetch);
-  return false;
+bool FetchQueue::Prepare(const Write& write, RowFetcher::Fetch& fetch) {
+  // A push to a sequential table may wait for its round, which fetches for all ranks.
+  const bool in_round = write.sequential_table != TableId{} && write.kind == WriteKind::kUpdate;
+  if (in_round || !RowFetcher::MayBeCold(write.runs)) return true;
+  const Prospect prospect = foresee_(write);
+  if (prospect == Prospect::kApplied) return fetcher_.MoveIn(write.runs, fetch);
+  congested_ |= prospect == Prospect::kCongested;
+  return prospect == Prospect::kOutOfTurn;
 }
 
 void FetchQueue::Resume(absl::FunctionRef<void(AnySlice)> run) {
+  congested_ = false;
   for (auto& [connection, queue] : waiting_) {
     // A look-up also knows which keys have no row at all, and so may serve the next slice too.
     for (RowFetcher::Fetch last; !queue.empty(); queue.pop_front()) {
@@ -39,8 +42,10 @@ void FetchQueue::Resume(absl::FunctionRef<void(AnySlice)> run) {
       if (fetch == nullptr) fetch = last;
       if (fetch != nullptr && !fetch->ready()) break;
       Rebind(slice, state_, map_);
-      const auto runs = std::visit([&](const auto& either) { return RunsToFetch(either); }, slice);
-      if (!fetcher_.MoveIn(runs, fetch)) break;
+      const auto prepare = [this, &its_fetch = fetch](const auto& either) {
+        return Prepare(either, its_fetch);
+      };
+      if (!std::visit(prepare, slice)) break;
       last = std::move(fetch);
       run(std::move(slice));
     }
@@ -51,7 +56,9 @@ void FetchQueue::Resume(absl::FunctionRef<void(AnySlice)> run) {
 void FetchQueue::OnTick() {
   for (auto& [connection, queue] : waiting_) {
     for (Waiting& waiting : queue) {
-      if (++waiting.ticks != kTicksToPinFrame) continue;
+      // A look-up keeps every layer since it began, and a chain may be stuck for long.
+      if (++waiting.ticks % kTicksToPinFrame == 0 && congested_) waiting.fetch = nullptr;
+      if (waiting.ticks != kTicksToPinFrame) continue;
       std::visit([](auto& either) { OwnRuns(either); }, waiting.slice);
     }
   }

@@ -3,6 +3,7 @@
 #include <absl/functional/function_ref.h>
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <variant>
 
@@ -21,19 +22,33 @@ void Rebind(AnySlice& slice, ArcState& state, const ClusterMap& map);
 // needs no rule of its own. Other connections go on.
 class FetchQueue {
  public:
-  FetchQueue(ArcState& state, const ClusterMap& map, RowFetcher& fetcher)
-      : state_(state), map_(map), fetcher_(fetcher) {}
+  // What would become of a write that ran now. Rows move only for one that would be applied, since
+  // a move takes as much memory and disk as the write itself.
+  enum class Prospect { kApplied, kOutOfTurn, kCongested };
+  using Foresee = std::function<Prospect(const Write&)>;
+
+  FetchQueue(ArcState& state, const ClusterMap& map, RowFetcher& fetcher, Foresee foresee)
+      : state_(state), map_(map), fetcher_(fetcher), foresee_(std::move(foresee)) {}
 
   // Returns true if the slice may run now, and otherwise takes it.
   template <typename Slice>
   [[nodiscard]] bool Pass(Slice& slice) {
     if (waiting_.empty() && !RowFetcher::MayBeCold(slice.runs)) return true;
     RowFetcher::Fetch fetch;
-    if (Begin(slice.origin, RunsToFetch(slice), fetch)) return true;
+    if (!waiting_.contains(slice.origin.connection)) {
+      if (Prepare(slice, fetch)) return true;
+    } else {
+      // This wait may be long, and the slice is a small part of its frame.
+      OwnRuns(slice);
+      LookAhead(slice, fetch);
+    }
     waiting_[slice.origin.connection].push_back({std::move(slice), std::move(fetch)});
     return false;
   }
-  // Call this after a wake-up. It calls `run` for each slice that may run now.
+  // Whether a write waits for deltas to commit, and so gets no wake-up.
+  bool congested() const { return congested_; }
+  // Call this after a wake-up, and now and then while `congested`. It calls `run` for each slice
+  // that may run now.
   void Resume(absl::FunctionRef<void(AnySlice)> run);
 
   void OnTick();
@@ -48,19 +63,23 @@ class FetchQueue {
     int ticks = 0;
   };
 
-  // A push to a sequential table may wait for its round, which fetches for all ranks.
-  static RowFetcher::Runs RunsToFetch(const Write& write) {
-    const bool in_round = write.sequential_table != TableId{} && write.kind == WriteKind::kUpdate;
-    return in_round ? RowFetcher::Runs() : write.runs;
+  // These return whether the slice may run now.
+  bool Prepare(const Write& write, RowFetcher::Fetch& fetch);
+  bool Prepare(const Read& read, RowFetcher::Fetch& fetch) {
+    return !fetcher_.pulls_move_rows() || fetcher_.MoveIn(read.runs, fetch);
   }
-  RowFetcher::Runs RunsToFetch(const Read& read) const {
-    return fetcher_.pulls_move_rows() ? read.runs : RowFetcher::Runs();
+  // A pull begins its look-up while it waits. A push does not, since it mostly has the keys of a
+  // pull before it.
+  static void LookAhead(const Write&, RowFetcher::Fetch&) {}
+  void LookAhead(const Read& read, RowFetcher::Fetch& fetch) {
+    if (fetcher_.pulls_move_rows() && !congested_) std::ignore = fetcher_.Find(read.runs, fetch);
   }
-  bool Begin(const Origin& origin, RowFetcher::Runs runs, RowFetcher::Fetch& fetch);
 
   ArcState& state_;
   const ClusterMap& map_;
   RowFetcher& fetcher_;
+  const Foresee foresee_;
+  bool congested_ = false;
   std::map<ConnectionId, std::deque<Waiting>> waiting_;  // No queue is empty.
 };
 
