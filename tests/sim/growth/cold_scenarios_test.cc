@@ -365,6 +365,27 @@ TEST_F(ColdRows, AScanOfFewChangesAmongManyGoesOnInShortPages) {
   EXPECT_EQ(pages, 3);
 }
 
+TEST_F(ColdRows, NoneMoveInForPushesThatMustWait) {
+  Begin({.tuning = {.cold_batch_bytes = 1, .hot_bytes_min = 0}});
+  constexpr std::size_t kRows = 25'000;
+  const std::vector<Key> keys = Fill(8 * kRows, 1);
+  a().free_bytes = -1;
+  cluster().Await([&] { return Records(a()) > keys.size(); }, "all rows to move out");
+  SetFreeBytes(0);
+  c().Freeze(true);
+  const auto moves = Watch(Probe::kRowMovedIn);
+  worker::OpPtr last;
+  for (auto first = keys.begin(); first != keys.end(); first += kRows) {
+    last = client().Write(table(), {first, first + kRows}, std::vector<float>(kRows, 1));
+    world().RunFor(100ms);
+  }
+  EXPECT_GT(moves(), 0);
+  EXPECT_LE(moves(), 5) << "four of these pushes fill the allowance for deltas in transit";
+  c().Freeze(false);
+  AwaitOk(last);
+  EXPECT_THAT(Values(keys), Each(2));
+}
+
 TEST_F(ColdRows, AFailedWriteOfThemIsNoCleanStop) {
   Begin({.servers = 1,
          .settings = {.replicas = 1, .durability = Durability::kAsync, .flush_interval = 1h},
