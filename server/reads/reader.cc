@@ -6,20 +6,6 @@
 namespace cr::server {
 namespace {
 
-// Returns a live session with a push that the read must include, and that the arc lacks.
-std::optional<Blocker> MissingPush(const Read& read, const ArcState& state, const ClusterMap& map) {
-  const Shard& first = *read.runs[0].shard;
-  const Shard& sequences = first.sequential ? first : state.common();
-  for (const After& after : read.after) {
-    const SessionRecord* record = sequences.Find(after.session);
-    const Sequence consumed = record == nullptr ? Sequence{} : record->sequence;
-    if (consumed < after.sequence && map.Find(after.session) != nullptr) {
-      return Blocker{after.session};
-    }
-  }
-  return std::nullopt;
-}
-
 // Compares a worker's clock with those of its group, one run of its pull at a time.
 class GroupLag {
  public:
@@ -87,6 +73,19 @@ void PullRows(const Read& read, Replies& replies, Outcome& outcome,
 }
 
 }  // namespace
+
+std::optional<Blocker> MissingPush(const Read& read, const ArcState& state, const ClusterMap& map) {
+  const Shard& first = *read.runs[0].shard;
+  const Shard& sequences = first.sequential ? first : state.common();
+  for (const After& after : read.after) {
+    const SessionRecord* record = sequences.Find(after.session);
+    const Sequence consumed = record == nullptr ? Sequence{} : record->sequence;
+    if (consumed < after.sequence && map.Find(after.session) != nullptr) {
+      return Blocker{after.session};
+    }
+  }
+  return std::nullopt;
+}
 
 void Reader::OnRead(Read read) {
   Fetches fetches;

@@ -11,6 +11,9 @@
 
 namespace cr::server {
 
+// Returns a live session with a push that the read must include, and that the arc lacks.
+std::optional<Blocker> MissingPush(const Read& read, const ArcState& state, const ClusterMap& map);
+
 // Serves the pulls and scans of one arc. A read is parked until the arc has the pushes that the
 // read names, and until every worker of its group is within each table's delay of it. Its
 // answer then waits in the CommitQueue. The reader changes no value.

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "server/reads/reader.h"
+
 namespace cr::server {
 namespace {
 
@@ -31,6 +33,14 @@ bool FetchQueue::Prepare(const Write& write, RowFetcher::Fetch& fetch) {
   if (prospect == Prospect::kApplied) return fetcher_.MoveIn(write.runs, fetch);
   congested_ |= prospect == Prospect::kCongested;
   return prospect == Prospect::kOutOfTurn;
+}
+
+bool FetchQueue::Prepare(const Read& read, RowFetcher::Fetch& fetch) {
+  if (!fetcher_.pulls_move_rows() || !RowFetcher::MayBeCold(read.runs)) return true;
+  // A pull that lacks a push is parked, and fetches later. Waiting here, it could use up the quota
+  // that the push needs, each time that both are sent.
+  if (read.runs[0].shard != nullptr && MissingPush(read, state_, map_)) return true;
+  return fetcher_.MoveIn(read.runs, fetch);
 }
 
 void FetchQueue::Resume(absl::FunctionRef<void(AnySlice)> run) {

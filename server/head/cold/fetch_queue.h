@@ -65,9 +65,7 @@ class FetchQueue {
 
   // These return whether the slice may run now.
   bool Prepare(const Write& write, RowFetcher::Fetch& fetch);
-  bool Prepare(const Read& read, RowFetcher::Fetch& fetch) {
-    return !fetcher_.pulls_move_rows() || fetcher_.MoveIn(read.runs, fetch);
-  }
+  bool Prepare(const Read& read, RowFetcher::Fetch& fetch);
   // A pull begins its look-up while it waits. A push does not, since it mostly has the keys of a
   // pull before it.
   static void LookAhead(const Write&, RowFetcher::Fetch&) {}
