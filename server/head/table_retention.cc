@@ -63,7 +63,8 @@ Duration TableRetention::AdvanceClock() {
 }
 
 void TableRetention::MarkWritten(const TableSpec& spec, Keys keys, RowHints hints) {
-  if (RecordsChanges(spec)) rows_.Mark(keys, MarkOfExport(spec.exports.last), hints);
+  if (!RecordsChanges(spec)) return OnUnstampedChange(state_, shard_, spec);
+  rows_.Mark(keys, MarkOfExport(spec.exports.last), hints);
 }
 
 void TableRetention::StampWritten(const TableSpec& spec, std::span<const Key> keys) {

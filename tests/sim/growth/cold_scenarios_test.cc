@@ -386,6 +386,17 @@ TEST_F(ColdRows, NoneMoveInForPushesThatMustWait) {
   EXPECT_THAT(Values(keys), Each(2));
 }
 
+TEST_F(ColdRows, AnUntrackedWriteEndsIncrementsInATableThatErasesRowsToo) {
+  Begin({}, {.retention = {.max_rows = 100}});
+  Export(1);
+  Export(0);
+  Settle();
+  AwaitOk(Push(1));
+  Export(2);
+  EXPECT_EQ(Outcome(client().node().ScanPage(table(), {}, kAllKeys, 10, 1)).code(),
+            Code::kOutOfRange);
+}
+
 TEST_F(ColdRows, AFailedWriteOfThemIsNoCleanStop) {
   Begin({.servers = 1,
          .settings = {.replicas = 1, .durability = Durability::kAsync, .flush_interval = 1h},
