@@ -2,7 +2,13 @@ cmake_minimum_required(VERSION 3.25)
 project(chainring VERSION 0.1.0 LANGUAGES CXX)
 
 option(CHAINRING_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
-option(CHAINRING_WERROR "Treat warnings as errors" ${PROJECT_IS_TOP_LEVEL})
+# Only with the compiler of CI, since another's new warnings should not stop a user's build.
+set(werror OFF)
+if(PROJECT_IS_TOP_LEVEL AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU"
+   AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12\\.")
+  set(werror ON)
+endif()
+option(CHAINRING_WERROR "Treat warnings as errors" ${werror})
 set(CHAINRING_SANITIZE "" CACHE STRING "Passed to -fsanitize=, such as address,undefined or thread")
 set(CHAINRING_PYTHON "" CACHE FILEPATH "An interpreter with nanobind, to build the Python package for")
 

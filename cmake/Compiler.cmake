@@ -29,9 +29,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 reports these falsely inside std::string and std::optional (GCC bugs 105329, 80635).
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
 endif()
-# A new compiler's new warnings should not stop `pip install`. With ours the flag stays, so that a
-# wheel's build finds the usual build's work in ccache.
-if(CHAINRING_WERROR AND NOT (SKBUILD AND NOT CMAKE_CXX_COMPILER_VERSION MATCHES "^12\\."))
+if(CHAINRING_WERROR)
   add_compile_options(-Werror)
 endif()
 

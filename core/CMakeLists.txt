@@ -14,10 +14,6 @@ endforeach()
 chainring_find(nlohmann_json nlohmann-json3-dev)
 chainring_find_pc(libhwy libhwy-dev)
 chainring_find_pc(liblz4 liblz4-dev)
-find_path(FP16_INCLUDE_DIR fp16/fp16.h)
-if(NOT FP16_INCLUDE_DIR)
-  message(FATAL_ERROR "FP16 was not found. On Debian, install libfp16-dev.")
-endif()
 
 chainring_library(core
   FOLDERS wire filters map base
@@ -31,7 +27,6 @@ set_source_files_properties(base/floats.cc filters/narrow.cc map/ring.cc
   PROPERTIES COMPILE_OPTIONS "${libhwy_CFLAGS}" SKIP_PRECOMPILE_HEADERS ON)
 target_link_libraries(chainring_core INTERFACE $<LINK_ONLY:PkgConfig::libhwy>)
 target_include_directories(chainring_core SYSTEM PUBLIC $<BUILD_INTERFACE:${generated_dir}>)
-target_include_directories(chainring_core SYSTEM PRIVATE ${FP16_INCLUDE_DIR})
 
 # Some builds of xxHash, Debian's for x86-64 among them, can pick AVX2 or AVX-512 at run time.
 include(CheckCXXSymbolExists)

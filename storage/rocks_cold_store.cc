@@ -1,5 +1,8 @@
 #include "storage/rocks_cold_store.h"
 
+#if __has_include(<rocksdb/advanced_cache.h>)
+#include <rocksdb/advanced_cache.h>  // From RocksDB 8, this has the class Cache.
+#endif
 #include <rocksdb/cache.h>
 #include <rocksdb/convenience.h>
 #include <rocksdb/db.h>
@@ -18,6 +21,7 @@
 #include "core/base/limits.h"
 #include "core/base/private_files.h"
 #include "storage/rocks_common.h"
+#include "storage/rocks_opened.h"
 
 // Each batch is sorted by its writer, made into a file, and ingested. So no value passes through a
 // write-ahead log or a memtable, and a batch is atomic and durable.
@@ -217,9 +221,9 @@ class Store final : public ColdStore {
       return SystemFailure("write to", dir_, error.value());
     }
     if (const int error = SyncFolder(dir_)) return SystemFailure("write to", dir_, error);
-    rocksdb::DB* db = nullptr;
+    OpenedDb db = nullptr;
     CR_RETURN_IF_ERROR(Translate("open", dir_, rocksdb::DB::Open(options_, path_, &db)));
-    db_ = db;
+    db_ = Own(db).release();
     return Ok();
   }
 

@@ -21,6 +21,7 @@
 
 #include "core/base/limits.h"
 #include "storage/rocks_common.h"
+#include "storage/rocks_opened.h"
 #include "storage/system_file.h"
 
 // The values of kLog and kPages go into RocksDB's blob files, each written once. Compaction sees
@@ -211,12 +212,12 @@ class Store final : public RocksStore {
     options.create_if_missing = create;
     options.create_missing_column_families = create;
     options.wal_filter = &gap_filter_;
-    rocksdb::DB* db = nullptr;
+    OpenedDb db = nullptr;
     if (!create) {
       // A first opening replays no log, and so shows at which group the log must begin.
       const rocksdb::Options meta_only(options, Family(Space::kMeta, buffer_bytes_).options);
       CR_RETURN_IF_ERROR(Translate("open", rocksdb::DB::OpenForReadOnly(meta_only, path, &db)));
-      CR_RETURN_IF_ERROR(ReadGroups(*std::unique_ptr<rocksdb::DB>(db)));
+      CR_RETURN_IF_ERROR(ReadGroups(*Own(db)));
       gap_filter_.next = groups_ + 1;
     }
     const std::vector families{Family(Space::kMeta, buffer_bytes_),
@@ -224,7 +225,7 @@ class Store final : public RocksStore {
                                Family(Space::kPages, buffer_bytes_)};
     CR_RETURN_IF_ERROR(
         Translate("open", rocksdb::DB::Open(options, path, families, &families_, &db)));
-    db_.reset(db);
+    db_ = Own(db);
     return ReadGroups(*db_);
   }
 

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "bench/cold/store.h"
+#include "storage/rocks_opened.h"
 
 namespace cr::bench::cold {
 namespace {
@@ -46,9 +47,9 @@ rocksdb::Options OptionsFor(std::uint64_t memory_bytes) {
 class RocksLoop final : public Store {
  public:
   RocksLoop(const std::string& folder, std::uint32_t dim, std::uint64_t memory_bytes) : dim_(dim) {
-    rocksdb::DB* db = nullptr;
+    cr::storage::OpenedDb db = nullptr;
     Require(rocksdb::DB::Open(OptionsFor(memory_bytes), folder, &db));
-    db_.reset(db);
+    db_ = cr::storage::Own(db);
   }
 
   void Set(std::span<const Key> keys, std::span<const float> rows) override {

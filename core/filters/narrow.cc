@@ -1,7 +1,5 @@
 #include "core/filters/narrow.h"
 
-#include <fp16/fp16.h>
-
 #include <algorithm>
 #include <bit>
 #include <cstdint>
@@ -163,8 +161,31 @@ namespace {
 
 struct Fp16 {
   static constexpr std::uint16_t kExponent = 0x7c00;
-  static std::uint16_t From(float value) { return fp16_ieee_from_fp32_value(value); }
-  static float To(std::uint16_t bits) { return fp16_ieee_to_fp32_value(bits); }
+  // The difference between the two formats' biases, in the place of a float's exponent.
+  static constexpr std::uint32_t kRebias = (127 - 15) << 23;
+
+  static std::uint16_t From(float value) {
+    const auto bits = std::bit_cast<std::uint32_t>(value);
+    const std::uint32_t size = bits & 0x7fffffff;
+    std::uint32_t half = kExponent;
+    if (size < std::bit_cast<std::uint32_t>(0x1p-14F)) {
+      // Floats from 0.5 up are as far apart as subnormal halves are, so the sum does the rounding.
+      half = std::bit_cast<std::uint32_t>(std::bit_cast<float>(size) + 0.5F) & 0x7ff;
+    } else if (size < std::bit_cast<std::uint32_t>(0x1p16F)) {
+      half = (size - kRebias + 0xfff + (size >> 13 & 1)) >> 13;
+    }
+    return static_cast<std::uint16_t>((bits >> 16 & 0x8000) | half);
+  }
+
+  static float To(std::uint16_t half) {
+    const std::uint32_t size = half & 0x7fffU;
+    std::uint32_t bits = (size << 13) + kRebias;
+    if (size < 0x400) bits = std::bit_cast<std::uint32_t>(static_cast<float>(size) * 0x1p-24F);
+    if (size >= kExponent) bits += kRebias;
+    // Processors that convert make every NaN a quiet one.
+    if (size > kExponent) bits |= 0x400000;
+    return std::bit_cast<float>((half & 0x8000U) << 16 | bits);
+  }
 };
 
 struct Bf16 {

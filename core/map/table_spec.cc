@@ -1,11 +1,12 @@
 #include "core/map/table_spec.h"
 
 #include <fmt/format.h>
-#include <google/protobuf/stubs/common.h>
+#include <fmt/ranges.h>
 #include <xxhash.h>
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <vector>
@@ -15,6 +16,25 @@
 
 namespace cr {
 namespace {
+
+// Refuses surrogates, code points over U+10FFFF, and any that a shorter sequence could hold.
+bool IsUtf8(std::string_view text) {
+  constexpr std::array<std::uint32_t, 5> kLeastOfLength{0, 0, 0x80, 0x800, 0x10000};
+  while (!text.empty()) {
+    const auto first = static_cast<unsigned char>(text[0]);
+    const auto length = static_cast<std::size_t>(std::countl_one(first));
+    if (length == 1 || length > 4 || length > text.size()) return false;
+    std::uint32_t point = first & 0x7fU >> length;
+    for (std::size_t i = 1; i < length; ++i) {
+      const auto next = static_cast<unsigned char>(text[i]);
+      if (next >> 6 != 2) return false;
+      point = point << 6 | (next & 0x3fU);
+    }
+    if (point < kLeastOfLength[length] || point > 0x10ffff || point >> 11 == 0x1b) return false;
+    text.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return true;
+}
 
 constexpr double kFloatMax = std::numeric_limits<float>::max();
 
@@ -250,9 +270,7 @@ Status CheckName(std::string_view what, std::string_view name) {
                 kNameBytesMax, name.size());
   }
   const auto control = [](unsigned char c) { return c < 0x20 || c == 0x7f; };
-  if (std::any_of(name.begin(), name.end(), control) ||
-      !google::protobuf::internal::IsStructurallyValidUTF8(name.data(),
-                                                           static_cast<int>(name.size()))) {
+  if (std::any_of(name.begin(), name.end(), control) || !IsUtf8(name)) {
     return Fail(Code::kInvalidArgument, "a {} name must be UTF-8 text with no control characters",
                 what);
   }

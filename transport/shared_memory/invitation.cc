@@ -1,6 +1,7 @@
 #include "transport/shared_memory/invitation.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
 #include <sys/socket.h>
