@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from . import _native
 from ._arrays import Rows
@@ -16,6 +16,9 @@ from ._pending import Pending, PendingManyRows
 from ._settings import Delay, Initializer, Retention, TableSettings, Updater, decode, encode
 from ._table import Table, TableKeys, TableValues, many_tables
 from ._worker import Worker, leave
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 # In the order of the enumeration in options.h.
 _TRANSPORTS = ("auto", "verbs", "tcp")

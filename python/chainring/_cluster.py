@@ -13,9 +13,12 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ._errors import Error, InvalidArgument, Timeout
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 PROGRAM = Path(__file__).parent / "bin" / "chainring"
 

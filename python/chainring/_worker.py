@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from ._small_values import pack, unpack
 from ._table import Table, TableKeys, TableValues, many_tables
 
 if TYPE_CHECKING:
+    from typing_extensions import Self
+
     from ._client import Client
 
 _SECONDS_AFTER_CTRL_C = 1

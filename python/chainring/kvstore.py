@@ -9,7 +9,7 @@ import os
 import weakref
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -32,6 +32,9 @@ from ._kvstore_tables import Entry, Tables, change_each, read_value
 from ._pending import PendingRows
 from ._settings import Assign, Sum, Updater
 from ._worker import Worker, leave
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 __all__ = ["KVStore", "RowSparse", "create"]
 

@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 import ray  # type: ignore[import-not-found, unused-ignore]
 
@@ -18,6 +18,9 @@ from ._client import Client, connect
 from ._cluster import PROGRAM, Argument, _words
 from ._errors import Error, InvalidArgument, Timeout
 from ._ray_actor import ProcessActor
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 __all__ = ["Cluster", "cluster"]
 
