@@ -19,6 +19,15 @@ if(PROJECT_IS_TOP_LEVEL)
   find_program(CHAINRING_MOLD mold)
   if(CHAINRING_MOLD)
     add_link_options(-fuse-ld=mold)
+    if(CMAKE_CROSSCOMPILING)
+      # A cross compiler looks on the PATH only for programs that bear its target's name.
+      cmake_path(GET CHAINRING_MOLD PARENT_PATH mold_folder)
+      add_link_options(-B${mold_folder})
+    endif()
+    if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 16)
+      # mold 2.40 cannot read the script through which GCC 16 adds this library, which we never use.
+      add_link_options(-fno-link-libatomic)
+    endif()
   endif()
 endif()
 

@@ -40,5 +40,3 @@ endfunction()
 add_precompiled(chainring_precompiled)
 add_precompiled(chainring_precompiled_tests <gmock/gmock.h> <gtest/gtest.h>)
 target_compile_options(chainring_precompiled_tests PRIVATE -O0)
-# As GoogleTest's own targets have it.
-target_compile_definitions(chainring_precompiled_tests PRIVATE GTEST_HAS_PTHREAD=1)

@@ -11,6 +11,13 @@ chainring_library(learn_data
   PRIVATE absl::strings FastFloat::fast_float fmt::fmt nlohmann_json::nlohmann_json
           PkgConfig::libutf8proc PkgConfig::libxxhash PkgConfig::libzstd PkgConfig::zlib)
 target_include_directories(chainring_learn_data PUBLIC ${PROJECT_SOURCE_DIR}/worker/include)
+# Among conda-forge's headers is GNU libiconv's, which redirects the calls to a library that knows
+# other encodings. These lead them back to glibc.
+find_package(Iconv QUIET)
+if(NOT Iconv_IS_BUILT_IN)
+  target_compile_definitions(chainring_learn_data PUBLIC
+                             libiconv=iconv libiconv_open=iconv_open libiconv_close=iconv_close)
+endif()
 
 chainring_library(learn
   FOLDERS cluster

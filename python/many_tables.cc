@@ -150,11 +150,14 @@ class ManyTables {
   static constexpr const char* kPushPart = "(table, keys, values)";
   static constexpr const char* kPullPart = "(table, keys)";
 
-  static std::string TypeName(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
+  static std::string TypeName(nb::handle object) {
+    return nb::cast<std::string>(object.type().attr("__name__"));
+  }
 
   // A tuple, unlike a list, cannot change while a conversion runs.
   static nb::tuple AsTuple(nb::handle parts, const char* form) {
-    if (Py_TYPE(parts.ptr())->tp_iter == nullptr && PySequence_Check(parts.ptr()) == 0) {
+    if (PyType_GetSlot(Py_TYPE(parts.ptr()), Py_tp_iter) == nullptr &&
+        PySequence_Check(parts.ptr()) == 0) {
       throw InvalidArgument(std::string("expected a list of ") + form + ", not " + TypeName(parts));
     }
     return nb::tuple(parts);

@@ -1,4 +1,10 @@
 chainring_find(GTest "libgtest-dev and libgmock-dev" CONFIG)
+# The precompiled headers are used only if they agree with the tests on GoogleTest's macros.
+foreach(property INTERFACE_COMPILE_DEFINITIONS INTERFACE_COMPILE_OPTIONS)
+  get_target_property(flags GTest::gtest ${property})
+  string(REGEX MATCHALL "GTEST_[A-Z_]+=1" macros "${flags}")
+  target_compile_definitions(chainring_precompiled_tests PRIVATE ${macros})
+endforeach()
 
 # Builds just what the ThreadSanitizer run needs.
 add_custom_target(threaded_tests)

@@ -3,37 +3,18 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
-#include <memory>
 #include <vector>
 
 #include <chainring/error.h>
 
 #include "cli/args/command_info.h"
+#include "cli/args/help.h"
 #include "cli/args/settings.h"
 
 namespace cr::cli {
 namespace {
 
 using chainring::InvalidArgument;
-
-constexpr char kOptionsHeading[] = "Options";
-
-class HelpFormatter final : public CLI::Formatter {
- public:
-  HelpFormatter() {
-    column_width(34);
-    label("REQUIRED", "(required)");
-    label("SUBCOMMAND", "COMMAND");
-    label("Positionals", "Arguments");
-  }
-
-  std::string make_subcommand(const CLI::App* command) const override {
-    std::string line = "  " + command->get_name();
-    line.resize(std::max<std::size_t>(line.size() + 1, 12), ' ');
-    const std::string description = command->get_description();
-    return line + description.substr(0, description.find('\n')) + "\n";
-  }
-};
 
 const CLI::App* Chosen(const CLI::App* app) {
   while (!app->get_subcommands().empty()) app = app->get_subcommands().front();
@@ -44,6 +25,11 @@ std::string PathOf(const CLI::App* app) {
   std::string path = app->get_name();
   while ((app = app->get_parent()) != nullptr) path.insert(0, app->get_name() + " ");
   return path;
+}
+
+const CommandInfo& InfoOf(const CLI::App* app, const CommandInfo& root) {
+  if (app->get_parent() == nullptr) return root;
+  return *InfoOf(app->get_parent(), root).Subcommand(app->get_name());
 }
 
 // Returns an empty string for a command with no subcommands.
@@ -123,9 +109,8 @@ void AddSettingsFlags(const Parser& command) {
 std::string Parser::Parse(int argc, const char* const* argv, const std::string& description,
                           const std::string& version, const std::function<void(Parser)>& define) {
   CLI::App app(description, "chainring");
-  app.formatter(std::make_shared<HelpFormatter>());
-  app.set_help_flag("-h,--help", "Print this help");
-  app.set_version_flag("--version", version, "Print the version");
+  app.set_help_flag("-h,--help");
+  app.set_version_flag("--version", version);
   app.require_subcommand(0, 1);
   CommandInfo root{.name = "chainring"};
   define(Parser(&app, &root, kOptionsHeading));
@@ -138,7 +123,8 @@ std::string Parser::Parse(int argc, const char* const* argv, const std::string& 
     app.parse(TakeRest(root, argc, argv), argv);
   } catch (const CLI::CallForHelp&) {
     const CLI::App* chosen = Chosen(&app);
-    return chosen->help(chosen == &app ? "" : PathOf(chosen->get_parent()));
+    return HelpOf(InfoOf(chosen, root), PathOf(chosen), chosen->get_description(),
+                  chosen->get_footer());
   } catch (const CLI::CallForVersion&) {
     return version + "\n";
   } catch (const CLI::ParseError& error) {
@@ -188,7 +174,6 @@ void Parser::Option(const std::string& name, const std::string& value_name, cons
   CLI::Option* option = app_->add_option(name, take, help)->type_name(value_name)->group(heading_);
   // A required option may still come from a setting, so ApplySettingsAndChoose checks for it.
   option->required(required && !named);
-  if (required && named) option->type_name(value_name + " (required)");
   if (!repeats) {
     // The last value wins, so that a script can override the flags that it was given.
     option->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);

@@ -36,6 +36,13 @@ def _words(arguments: Sequence[Argument]) -> list[str]:
     return [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in arguments]
 
 
+def in_process_group(group: int) -> dict[str, Any]:
+    """The options of Popen that start a child in that group, or with 0 in a new one."""
+    if sys.version_info >= (3, 11):
+        return {"process_group": group}
+    return {"preexec_fn": lambda: os.setpgid(0, group)}
+
+
 class Process:
     """The manager or one server of a local cluster."""
 
@@ -82,7 +89,7 @@ class Process:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                process_group=self._cluster._guardian.pid,
+                **in_process_group(self._cluster._guardian.pid),
             )
 
     def _await_address(self) -> None:
@@ -151,7 +158,7 @@ class LocalCluster:
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            process_group=0,
+            **in_process_group(0),
         )
         _running.add(self)
         try:

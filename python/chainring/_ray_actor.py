@@ -13,7 +13,7 @@ from pathlib import Path
 
 import ray  # type: ignore[import-not-found, unused-ignore]
 
-from ._cluster import PROGRAM
+from ._cluster import PROGRAM, in_process_group
 from ._errors import Error
 
 _RESTART_PAUSE_SECONDS = 1
@@ -46,14 +46,14 @@ class ProcessActor:
         arguments += ["--secret-file", str(self._folder / "secret")]
 
         guardian = [sys.executable, "-I", "-S", str(Path(__file__).with_name("_guardian.py"))]
-        self._guardian = subprocess.Popen(guardian, stdin=subprocess.PIPE, process_group=0)
+        self._guardian = subprocess.Popen(guardian, stdin=subprocess.PIPE, **in_process_group(0))
         with self._log.open("ab") as log:
             self._child = subprocess.Popen(
                 [PROGRAM, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                process_group=self._guardian.pid,
+                **in_process_group(self._guardian.pid),
             )
         threading.Thread(target=self._watch, args=[last, restarted], daemon=True).start()
 

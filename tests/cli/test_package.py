@@ -108,6 +108,8 @@ class Machine:
 class Package(Case):
     @classmethod
     def setUpClass(cls):
+        if "/chainring/conda/" in output("ldd", BINARY):
+            raise unittest.SkipTest("not for this run: the libraries are not Debian's")
         for program in ("dpkg-shlibdeps", "file"):
             if not shutil.which(program):
                 print(f"SKIPPED the package's tests: there is no {program}")

@@ -1,8 +1,8 @@
 // What no peer may do to the manager: change it with the read-only secret, or make it grow.
-#include <malloc.h>
 
 #include "core/base/limits.h"
 #include "tests/membership/clients.h"
+#include "tests/support/heap.h"
 
 namespace cr::membership {
 namespace {
@@ -11,7 +11,7 @@ using namespace std::chrono_literals;
 
 // Under a sanitizer, whose allocator this does not see, it stays the same.
 std::int64_t HeapBytes() {
-  const struct mallinfo2 heap = mallinfo2();
+  const auto heap = HeapStatistics();
   return static_cast<std::int64_t>(heap.uordblks + heap.hblkhd);
 }
 

@@ -48,8 +48,10 @@ class ClusterCase(unittest.TestCase):
 
     def script(self, text, **variables):
         """Another interpreter, in which `chainring.connect()` reaches the cluster."""
+        # From 3.12, Python warns of any fork in a process that has threads.
+        python = [sys.executable, "-u", "-W", "ignore:This process:DeprecationWarning"]
         child = subprocess.Popen(
-            [sys.executable, "-u", "-c", "import chainring\n" + textwrap.dedent(text)],
+            [*python, "-c", "import chainring\n" + textwrap.dedent(text)],
             env=os.environ | {"CHAINRING_MANAGER": self.cluster.address} | variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -1,4 +1,3 @@
-#include <malloc.h>
 
 #include <algorithm>
 #include <atomic>
@@ -8,6 +7,7 @@
 #include <numeric>
 #include <random>
 
+#include "tests/support/heap.h"
 #include "tests/worker/sdk_fixture.h"
 
 namespace chainring {
@@ -447,7 +447,7 @@ TEST_F(Full, MemoryStaysLevelOverMillionsOfRequests) {
       worker.Flush();
       client.Flush();
     }
-    return mallinfo2().uordblks;
+    return cr::HeapStatistics().uordblks;
   };
   const std::size_t before = bytes_after(500);
   EXPECT_LT(bytes_after(7000), before + (std::size_t{8} << 20));

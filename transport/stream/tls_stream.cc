@@ -196,13 +196,19 @@ class TlsStream final : public Stream {
 
   bool connecting() const { return SSL_is_server(ssl_.get()) == 0; }
 
-  Status OnPlainPeer(std::span<const std::byte> greeting) {
+  Status OnPlainPeer(std::span<const std::byte> start) {
+    // Newer releases of OpenSSL ask for a record's header alone, which is too little to explain.
+    std::array<std::byte, 64> greeting{};
+    std::size_t size = std::min(start.size(), greeting.size());
+    std::copy_n(start.begin(), size, greeting.begin());
+    if (size < greeting.size()) size += inner_->Read(std::span(greeting).subspan(size)).value_or(0);
     if (!connecting()) {
       encrypted_.Append(
           Bytes::Copy(certificates_ ? kNeedsCertificatesAlert : kNeedsSharedKeyAlert));
     }
     refused_ = true;
-    return Handshake::RefuseUnencrypted(greeting, connecting(), certificates_);
+    return Handshake::RefuseUnencrypted(std::span(greeting).first(size), connecting(),
+                                        certificates_);
   }
 
   // Returns OK if OpenSSL merely waits for more input.
