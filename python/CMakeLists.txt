@@ -3,7 +3,8 @@
 if(CHAINRING_PYTHON)
   set(Python_EXECUTABLE ${CHAINRING_PYTHON})
 endif()
-chainring_find(Python python3-dev 3.11 COMPONENTS Interpreter Development.Module)
+chainring_find(Python python3-dev 3.10
+               COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_DIR OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 if(NOT nanobind_DIR)
@@ -12,11 +13,14 @@ endif()
 find_package(nanobind CONFIG REQUIRED)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/chainring)
-nanobind_add_module(chainring_python NB_SUPPRESS_WARNINGS
+# STABLE_ABI has an effect only in a wheel that asks for it, as those of `./dev wheel` do.
+nanobind_add_module(chainring_python NB_SUPPRESS_WARNINGS STABLE_ABI
                     client.cc embeddings.cc many_tables.cc native.cc settings.cc table.cc worker.cc)
 # At -O2, GCC 12 uses no vector instructions in a loop of unknown length.
 set_source_files_properties(embeddings.cc PROPERTIES COMPILE_OPTIONS -O3)
-target_compile_options(nanobind-static PRIVATE -w)
+get_target_property(nanobind_library chainring_python LINK_LIBRARIES)
+list(FILTER nanobind_library INCLUDE REGEX ^nanobind-)
+target_compile_options(${nanobind_library} PRIVATE -w)
 target_compile_definitions(chainring_python PRIVATE CHAINRING_VERSION="${PROJECT_VERSION}")
 target_link_libraries(chainring_python PRIVATE chainring_transfer chainring_worker)
 target_link_options(chainring_python PRIVATE LINKER:--exclude-libs,ALL,--as-needed)
@@ -42,8 +46,13 @@ if(SKBUILD)
   # For building updaters, which need nothing else.
   install(DIRECTORY ${PROJECT_SOURCE_DIR}/server/include/ DESTINATION chainring/include
           COMPONENT python OPTIONAL)
+  # tools/wheel names the environment whose compiler and libraries these are.
+  if(CHAINRING_CONDA)
+    set(conda "--conda \"${CHAINRING_CONDA}\"")
+  endif()
   install(CODE "execute_process(
-    COMMAND \"${Python_EXECUTABLE}\" \"${CMAKE_CURRENT_SOURCE_DIR}/bundle.py\"
-            --patchelf \"${CHAINRING_PATCHELF}\" \"\${CMAKE_INSTALL_PREFIX}/chainring\"
+    COMMAND \"${Python_EXECUTABLE}\" -B \"${CMAKE_CURRENT_SOURCE_DIR}/bundle.py\" ${conda}
+            --patchelf \"${CHAINRING_PATCHELF}\" --strip \"${CMAKE_STRIP}\"
+            \"\${CMAKE_INSTALL_PREFIX}/chainring\"
     COMMAND_ERROR_IS_FATAL ANY)" COMPONENT python)
 endif()

@@ -11,18 +11,19 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 GLIBC = re.compile(r"(ld-linux.*|ld64|lib(anl|c|dl|m|mvec|pthread|resolv|rt|util))\.so\.\d+")
 # A process must have just one of each, shared with plugins and other modules, so they keep their
-# names. The others get new ones, lest they stand in for another package's.
+# names. The others get new ones, lest they stand in for another package's. With --conda, these two
+# are left to conda_libraries.py.
 RUNTIME = ("libstdc++.so.6", "libgcc_s.so.1")
 # Libraries that are compiled in, each by one of its headers.
 HEADERS = (
     "CLI/CLI.hpp",
     "boost/asio.hpp",
     "fast_float/fast_float.h",
-    "fp16/fp16.h",
     "infiniband/verbs.h",
     "nlohmann/json.hpp",
     "rdma/rdma_cma.h",
@@ -51,8 +52,6 @@ def libraries_of(binaries: list[Path]) -> dict[str, Path]:
 
 
 def new_name(name: str, path: Path) -> str:
-    if name in RUNTIME:
-        return name
     stem, _, version = name.partition(".so")
     return f"{stem}-{hashlib.sha256(path.read_bytes()).hexdigest()[:8]}.so{version}"
 
@@ -83,14 +82,16 @@ def origin_of(path: Path) -> tuple[str, list[Path]]:
     return source, [file for file in files if file.is_file()]
 
 
-def copy_licences(files: dict[str, Path], folder: Path) -> None:
+def copy_licences(
+    files: dict[str, Path], folder: Path, origin: Callable[[Path], tuple[str, list[Path]]]
+) -> None:
     (folder / "nanobind").mkdir(parents=True, exist_ok=True)
     for file in importlib.metadata.files("nanobind") or []:
         if file.name == "LICENSE":
             shutil.copyfile(str(file.locate()), folder / "nanobind" / file.name)
     index = [f"compiled in: nanobind {importlib.metadata.version('nanobind')}"]
     for name, path in sorted(files.items()):
-        source, notices = origin_of(path)
+        source, notices = origin(path)
         if not notices:
             print(f"warning: found no licence for {path}; add it before you share this wheel")
         index.append(
@@ -109,23 +110,39 @@ def copy_licences(files: dict[str, Path], folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--patchelf", required=True)
+    parser.add_argument("--strip", required=True)
+    parser.add_argument("--conda", type=Path, help="the environment that the libraries come from")
     parser.add_argument("package", type=Path)
     args = parser.parse_args()
 
     ours = [args.package / "bin" / "chainring", *args.package.glob("_native*.so")]
     libraries = libraries_of(ours)
     names = {name: new_name(name, path) for name, path in libraries.items()}
+    if not args.conda:
+        names |= {name: name for name in RUNTIME}
     folder = args.package / "lib"
     folder.mkdir(exist_ok=True)
     copies = [shutil.copyfile(path, folder / names[name]) for name, path in libraries.items()]
+
+    renamed, includes = names, Path("/usr/include")
+    origin: Callable[[Path], tuple[str, list[Path]]] = origin_of
+    if args.conda:
+        # Only this kind of build has pyelftools.
+        import conda_libraries
+
+        subprocess.run([args.strip, "--strip-unneeded", *copies], check=True)
+        libgcc = names["libgcc_s.so.1"]
+        conda_libraries.make_private([*ours, *copies], args.conda, args.patchelf, libgcc)
+        renamed = names | {"libgcc_s.so.1": "libgcc_s.so.1"}
+        includes, origin = args.conda / "include", conda_libraries.origins(args.conda)
     for binary in (*ours, *copies):
-        relink(args.patchelf, binary, folder, names)
+        relink(args.patchelf, binary, folder, renamed)
 
     files = {f"lib/{names[name]}": path for name, path in libraries.items()}
     for header in HEADERS:
-        if (path := Path("/usr/include", header)).exists():
+        if (path := includes / header).exists():
             files[f"compiled in ({header})"] = path
-    copy_licences(files, args.package / "licenses")
+    copy_licences(files, args.package / "licenses", origin)
 
 
 if __name__ == "__main__":
