@@ -79,6 +79,7 @@ TEST_F(RocksColdStore, DamageFailsTheReadAndEveryLaterOpening) {
   for (const fs::path& file : fs::directory_iterator(dir_ / "cold")) {
     if (file.extension() == ".sst") std::fstream(file).seekp(500).put('y');
   }
+  Reopen();  // Newer releases of RocksDB have the sound block in their cache since the write.
   const auto fail = [](std::size_t, std::string_view) { ADD_FAILURE(); };
   EXPECT_EQ(store().Get(std::array<std::string_view, 1>{"a"}, fail).code(), Code::kDataLoss);
   disk_.reset();
