@@ -22,7 +22,8 @@ using Contents = std::map<std::string, Bytes, std::less<>>;
 
 constexpr Duration kTimeout = std::chrono::seconds(10);
 constexpr Duration kRetryPause = std::chrono::milliseconds(100);
-constexpr std::size_t kPartsPerPage = 64;
+// The gateway of etcd 3.4.16 passes on no answer over 4 MiB.
+constexpr std::size_t kPartsPerPage = 15;
 // This is about what a write adds to etcd's history besides its record: two keys, and the head.
 constexpr std::size_t kWriteOverheadBytes = 512;
 
