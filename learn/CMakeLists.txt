@@ -6,7 +6,7 @@ chainring_find_pc(libzstd libzstd-dev)
 
 # All that needs no cluster: the readers, the shuffle, the arithmetic and the training loop.
 chainring_library(learn_data
-  FOLDERS train chunks model formats text
+  FOLDERS train chunks model reading formats text
   PUBLIC Threads::Threads absl::flat_hash_map absl::flat_hash_set
   PRIVATE absl::strings FastFloat::fast_float fmt::fmt nlohmann_json::nlohmann_json
           PkgConfig::libutf8proc PkgConfig::libxxhash PkgConfig::libzstd PkgConfig::zlib)

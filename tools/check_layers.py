@@ -55,7 +55,7 @@ LAYERS = {
         "slicing",
         "include",
     ],
-    "learn": ["cluster", "train", "chunks", "model", "formats", "text"],
+    "learn": ["cluster", "train", "chunks", "model", "reading", "formats", "text"],
     "cli": [
         ".",
         "pslite",

@@ -12,10 +12,10 @@
 #include <vector>
 
 #include "learn/formats/random.h"
-#include "learn/formats/reader.h"
 #include "learn/model/logistic.h"
 #include "learn/model/metrics.h"
-#include "learn/train/row_checker.h"
+#include "learn/reading/reader.h"
+#include "learn/reading/row_checker.h"
 
 namespace cr::learn {
 namespace {

@@ -10,7 +10,7 @@
 #include <chainring/error.h>
 
 #include "learn/chunks/chunks.h"
-#include "learn/formats/reader.h"
+#include "learn/reading/reader.h"
 
 namespace cr::learn {
 

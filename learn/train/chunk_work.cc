@@ -8,8 +8,8 @@
 #include <fmt/core.h>
 
 #include "learn/formats/feature_hash.h"
+#include "learn/model/row_store.h"
 #include "learn/text/text.h"
-#include "learn/train/row_store.h"
 
 namespace cr::learn {
 namespace {

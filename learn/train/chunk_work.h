@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "learn/chunks/chunk_reader.h"
+#include "learn/reading/row_checker.h"
 #include "learn/train/catalog.h"
 #include "learn/train/learner.h"
-#include "learn/train/row_checker.h"
 #include "learn/train/scaling.h"
 
 namespace cr::learn {

@@ -5,8 +5,8 @@
 #include <functional>
 #include <vector>
 
-#include "learn/formats/reader.h"
 #include "learn/model/logistic.h"
+#include "learn/reading/reader.h"
 #include "learn/train/model.h"
 #include "learn/train/progress_meter.h"
 #include "learn/train/team.h"

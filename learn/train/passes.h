@@ -1,9 +1,9 @@
 #pragma once
 
+#include "learn/model/row_store.h"
+#include "learn/reading/row_checker.h"
 #include "learn/train/model.h"
 #include "learn/train/progress_meter.h"
-#include "learn/train/row_checker.h"
-#include "learn/train/row_store.h"
 #include "learn/train/scaling.h"
 #include "learn/train/team.h"
 

@@ -6,12 +6,12 @@
 
 #include <fmt/core.h>
 
-#include "learn/formats/reader.h"
 #include "learn/model/logistic.h"
+#include "learn/reading/reader.h"
+#include "learn/reading/row_checker.h"
 #include "learn/text/decode.h"
 #include "learn/text/text.h"
 #include "learn/train/model.h"
-#include "learn/train/row_checker.h"
 
 namespace cr::learn {
 namespace {

@@ -6,7 +6,7 @@
 #include <functional>
 #include <mutex>
 
-#include "learn/formats/reader.h"
+#include "learn/reading/reader.h"
 #include "learn/train/model.h"
 #include "learn/train/team.h"
 

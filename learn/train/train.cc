@@ -6,16 +6,16 @@
 
 #include <fmt/core.h>
 
-#include "learn/formats/classes.h"
-#include "learn/formats/profile.h"
-#include "learn/formats/sniff.h"
+#include "learn/model/row_store.h"
+#include "learn/reading/classes.h"
+#include "learn/reading/profile.h"
+#include "learn/reading/row_checker.h"
+#include "learn/reading/sniff.h"
 #include "learn/text/text.h"
 #include "learn/train/chunk_work.h"
 #include "learn/train/learner.h"
 #include "learn/train/passes.h"
 #include "learn/train/plan.h"
-#include "learn/train/row_checker.h"
-#include "learn/train/row_store.h"
 #include "learn/train/shared_reader.h"
 
 namespace cr::learn {

@@ -3,12 +3,12 @@
 
 #include <fmt/core.h>
 
-#include "learn/formats/classes.h"
-#include "learn/formats/reader.h"
+#include "learn/reading/classes.h"
+#include "learn/reading/reader.h"
+#include "learn/reading/row_checker.h"
 #include "learn/text/text.h"
 #include "learn/train/model.h"
 #include "learn/train/plan.h"
-#include "learn/train/row_checker.h"
 #include "learn/train/train.h"
 
 namespace cr::learn {

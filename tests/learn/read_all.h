@@ -8,9 +8,9 @@
 #include <utility>
 #include <vector>
 
-#include "learn/formats/classes.h"
-#include "learn/formats/reader.h"
-#include "learn/train/row_checker.h"
+#include "learn/reading/classes.h"
+#include "learn/reading/reader.h"
+#include "learn/reading/row_checker.h"
 
 namespace cr::learn::testing {
 

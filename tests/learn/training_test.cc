@@ -9,9 +9,9 @@
 
 #include "learn/model/logistic.h"
 #include "learn/model/metrics.h"
+#include "learn/model/row_store.h"
 #include "learn/text/cells.h"
 #include "learn/train/click_stream.h"
-#include "learn/train/row_store.h"
 #include "tests/learn/memory_model.h"
 #include "tests/learn/support.h"
 #include "tests/support/temp_dir.h"

@@ -1,4 +1,4 @@
-#include "learn/train/row_checker.h"
+#include "learn/reading/row_checker.h"
 
 #include <algorithm>
 #include <utility>
@@ -7,7 +7,7 @@
 #include <chainring/error.h>
 #include <fmt/core.h>
 
-#include "learn/formats/sniff.h"
+#include "learn/reading/sniff.h"
 
 namespace cr::learn {
 namespace {

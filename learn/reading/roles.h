@@ -3,7 +3,7 @@
 #include <string>
 
 #include "learn/formats/parser.h"
-#include "learn/formats/profile.h"
+#include "learn/reading/profile.h"
 
 // What the columns of a new model are taken for.
 namespace cr::learn {

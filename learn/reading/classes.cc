@@ -1,4 +1,4 @@
-#include "learn/formats/classes.h"
+#include "learn/reading/classes.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,8 +7,8 @@
 
 #include <fmt/core.h>
 
-#include "learn/formats/profile.h"
-#include "learn/formats/sniff.h"
+#include "learn/reading/profile.h"
+#include "learn/reading/sniff.h"
 
 namespace cr::learn {
 namespace {

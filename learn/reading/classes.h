@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "learn/formats/reader.h"
+#include "learn/reading/reader.h"
 
 namespace cr::learn {
 

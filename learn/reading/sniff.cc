@@ -1,4 +1,4 @@
-#include "learn/formats/sniff.h"
+#include "learn/reading/sniff.h"
 
 #include <algorithm>
 #include <map>

@@ -1,4 +1,4 @@
-#include "learn/train/row_store.h"
+#include "learn/model/row_store.h"
 
 #include <algorithm>
 #include <bit>

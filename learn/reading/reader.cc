@@ -1,4 +1,4 @@
-#include "learn/formats/reader.h"
+#include "learn/reading/reader.h"
 
 #include <algorithm>
 #include <utility>

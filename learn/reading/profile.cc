@@ -1,4 +1,4 @@
-#include "learn/formats/profile.h"
+#include "learn/reading/profile.h"
 
 #include <algorithm>
 #include <cmath>

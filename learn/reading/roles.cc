@@ -1,11 +1,11 @@
-#include "learn/formats/roles.h"
+#include "learn/reading/roles.h"
 
 #include <algorithm>
 
 #include <chainring/error.h>
 #include <fmt/core.h>
 
-#include "learn/formats/sniff.h"
+#include "learn/reading/sniff.h"
 
 namespace cr::learn {
 namespace {

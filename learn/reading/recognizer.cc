@@ -1,4 +1,4 @@
-#include "learn/formats/recognizer.h"
+#include "learn/reading/recognizer.h"
 
 #include <algorithm>
 #include <array>
@@ -9,9 +9,9 @@
 #include <fmt/core.h>
 
 #include "learn/formats/json_lines.h"
-#include "learn/formats/profile.h"
-#include "learn/formats/roles.h"
-#include "learn/formats/sniff.h"
+#include "learn/reading/profile.h"
+#include "learn/reading/roles.h"
+#include "learn/reading/sniff.h"
 #include "learn/text/text.h"
 
 namespace cr::learn {

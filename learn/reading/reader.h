@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "learn/formats/parser.h"
-#include "learn/formats/recognizer.h"
 #include "learn/formats/rows.h"
+#include "learn/reading/recognizer.h"
 #include "learn/text/lines.h"
 #include "learn/text/source.h"
 

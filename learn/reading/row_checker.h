@@ -9,7 +9,7 @@
 
 #include <chainring/error.h>
 
-#include "learn/formats/reader.h"
+#include "learn/reading/reader.h"
 #include "learn/text/options.h"
 
 namespace cr::learn {
