@@ -43,6 +43,20 @@ def in_process_group(group: int) -> dict[str, Any]:
     return {"preexec_fn": lambda: os.setpgid(0, group)}
 
 
+def status_of(address: str, timeout: float, flags: Sequence[str]) -> dict[str, Any]:
+    command = [str(PROGRAM), "status", "--json", "--manager", address, "--timeout", str(timeout)]
+    done = subprocess.run([*command, *flags], capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        raise Error(done.stderr.strip().removeprefix("chainring: "))
+    status: dict[str, Any] = json.loads(done.stdout)
+    return status
+
+
+def unhealthy(status: dict[str, Any], timeout: float) -> Timeout:
+    problems = "; ".join(status["problems"]) or "a server has not joined"
+    return Timeout(f"the cluster is not healthy after {timeout:g} s: {problems}")
+
+
 class Process:
     """The manager or one server of a local cluster."""
 
@@ -195,14 +209,7 @@ class LocalCluster:
 
     def status(self) -> dict[str, Any]:
         """What `chainring status --json` prints."""
-        command = [str(PROGRAM), "status", "--json", "--manager", self.address, *self._client_args]
-        done = subprocess.run(
-            [*command, "--timeout", str(self._timeout)], capture_output=True, text=True, check=False
-        )
-        if done.returncode != 0:
-            raise Error(done.stderr.strip().removeprefix("chainring: "))
-        status: dict[str, Any] = json.loads(done.stdout)
-        return status
+        return status_of(self.address, self._timeout, self._client_args)
 
     def wait_healthy(self, timeout: float | None = None) -> None:
         """Returns once just the running servers are up, and every row has all its replicas."""
@@ -219,8 +226,7 @@ class LocalCluster:
             if status["healthy"] and up == {server.pid for server in self.servers} - {None}:
                 return
             if time.monotonic() > deadline:
-                problems = "; ".join(status["problems"]) or "a server has not joined"
-                raise Timeout(f"the cluster is not healthy after {timeout:g} s: {problems}")
+                raise unhealthy(status, timeout)
             time.sleep(_POLL_SECONDS)
 
     def stop(self) -> None:

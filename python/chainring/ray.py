@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import secrets
-import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -15,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 import ray  # type: ignore[import-not-found, unused-ignore]
 
 from ._client import Client, connect
-from ._cluster import PROGRAM, Argument, _words
-from ._errors import Error, InvalidArgument, Timeout
+from ._cluster import Argument, _words, status_of, unhealthy
+from ._errors import InvalidArgument, Timeout
 from ._ray_actor import ProcessActor
 
 if TYPE_CHECKING:
@@ -52,18 +50,8 @@ class Cluster:
 
     def status(self) -> dict[str, Any]:
         """What `chainring status --json` prints."""
-        command = ["status", "--json", "--flags-only", "--manager", self.address]
         with self._secret_file() as path:
-            done = subprocess.run(
-                [PROGRAM, *command, "--timeout", str(self._timeout), "--secret-file", path],
-                capture_output=True,
-                text=True,
-                check=False,
-            )
-        if done.returncode != 0:
-            raise Error(done.stderr.strip().removeprefix("chainring: "))
-        status: dict[str, Any] = json.loads(done.stdout)
-        return status
+            return status_of(self.address, self._timeout, ["--flags-only", "--secret-file", path])
 
     def wait_healthy(self, timeout: float | None = None) -> None:
         """Returns once every server is running and up, and every row has all its replicas."""
@@ -77,8 +65,7 @@ class Cluster:
             if status["healthy"] and None not in pids and sorted(up) == sorted(pids):
                 return
             if time.monotonic() > deadline:
-                problems = "; ".join(status["problems"]) or "a server has not joined"
-                raise Timeout(f"the cluster is not healthy after {timeout:g} s: {problems}")
+                raise unhealthy(status, timeout)
             time.sleep(_POLL_SECONDS)
 
     def stop(self) -> None:
