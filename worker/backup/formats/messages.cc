@@ -1,21 +1,19 @@
 #include "worker/backup/formats/messages.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_join.h>
 
 #include <algorithm>
 
 namespace cr::backup {
 namespace {
 
-constexpr std::size_t kQuotedBytesMax = 60;
-constexpr std::size_t kListedMax = 50;
+constexpr std::size_t kNamesMax = 50;
 
-// Never cuts within a UTF-8 character.
+// A precision makes fmt cut between two UTF-8 characters.
 std::string Shortened(std::string_view text) {
-  if (text.size() <= kQuotedBytesMax) return Printable(text);
-  std::size_t size = kQuotedBytesMax;
-  while (size > kQuotedBytesMax - 3 && (text[size] & 0xC0) == 0x80) --size;
-  return Printable(text.substr(0, size)) + "...";
+  const std::string start = fmt::format("{:.60}", text);
+  return Printable(start) + (start.size() < text.size() ? "..." : "");
 }
 
 }  // namespace
@@ -35,13 +33,12 @@ std::string Printable(std::string_view text) {
 std::string Quoted(std::string_view text) { return '"' + Shortened(text) + '"'; }
 
 std::string Listed(std::span<const std::string> names) {
-  std::string out;
-  for (const std::string& name : names.first(std::min(names.size(), kListedMax))) {
-    if (&name != names.data()) out += ", ";
-    out += name.empty() || name.find(',') != std::string::npos ? Quoted(name) : Shortened(name);
-  }
-  if (names.size() > kListedMax) out += fmt::format(" and {} more", names.size() - kListedMax);
-  return out;
+  const std::span<const std::string> shown = names.first(std::min(names.size(), kNamesMax));
+  const std::string list = absl::StrJoin(
+      shown, ", ", [](std::string* out, const auto& name) { *out += Shortened(name); });
+  return shown.size() == names.size()
+             ? list
+             : fmt::format("{} and {} more", list, names.size() - shown.size());
 }
 
 std::string DescribeTables(std::span<const std::string> names) {
