@@ -17,9 +17,11 @@ from torchrec.models.dlrm import DLRM, DLRM_DCN
 
 import chainring
 import chainring.torch as ct
+from chainring.torch._rows import rows_of
+from other_device import DEVICE, OtherDevice
 from support import ROOT
 from test_torch_collections import MEAN, CollectionCase
-from torch_support import random_batch
+from torch_support import random_batch, rows
 
 MODELS = {
     "DLRM": lambda bags: DLRM(bags, 5, [8, 4], [8, 1]),
@@ -95,6 +97,46 @@ class Models(CollectionCase):
         )
         assert_close(actual, expected)
         self.assertEqual(ours.embedding_names_by_table(), theirs.embedding_names_by_table())
+
+
+class Devices(CollectionCase):
+    def trained(self, device, ids_device):
+        """The tables' rows after two clipped steps of two batches each."""
+        torch.manual_seed(0)
+        same = {"client": self.client, "updater": chainring.Sgd(lr=0.1)}
+        same["initializer"] = chainring.Constant(0.3)
+        pooled = [self.config("ab"), self.config("c", pooling=MEAN)]
+        unpooled = [self.config("ba", kind=torchrec.EmbeddingConfig)]
+        dlrm = MODELS["DLRM"](self.bags(pooled, is_weighted=True, **same))
+        sequences = ct.EmbeddingCollection(unpooled, need_indices=True, **same)
+        bag = ct.EmbeddingBag(self.new_name(), dim=4, padding_idx=0, **same)
+        model = torch.nn.ModuleList([dlrm, sequences, bag]).to(device)
+        optimizers = [ct.Optimizer(model), torch.optim.SGD(ct.local_parameters(model), lr=0.1)]
+        for step in range(4):
+            batch = random_batch("cab", weighted=True).to(ids_device)
+            outputs = [
+                dlrm(torch.randn(6, 5).to(device), batch),
+                sequences(batch)["a"].values(),
+                bag(torch.randint(9, (3, 2)).to(ids_device)),
+            ]
+            self.assertEqual({each.device for each in outputs}, {device})
+            sum(each.tanh().sum() for each in outputs).backward()
+            if step % 2:
+                torch.nn.utils.clip_grad_norm_(model.parameters(), 5)
+                for optimizer in optimizers:
+                    optimizer.step()
+                    optimizer.zero_grad()
+        # A move to some devices replaces the parameters, which must still stand for their tables.
+        self.assertIs(rows_of(bag.rows.handle), bag.rows)
+        return [rows(table) for table in (*self.tables(pooled + unpooled), bag.table)]
+
+    def test_a_model_on_another_device_trains_to_the_rows_of_one_on_the_cpu(self):
+        cpu = torch.device("cpu")
+        expected = self.trained(cpu, cpu)
+        self.assertTrue(all((each != 0.3).any() for each in expected))
+        for ids_device in DEVICE, cpu:
+            with self.subTest(ids=ids_device), OtherDevice():
+                assert_close(self.trained(DEVICE, ids_device), expected)
 
 
 class Example(unittest.TestCase):

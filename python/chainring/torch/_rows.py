@@ -69,6 +69,12 @@ class TableRows(Module):
     def extra_repr(self) -> str:
         return f"table={self.table.name!r}, dim={self.table.dim}"
 
+    def _apply(self, *args: Any, **options: Any) -> Any:
+        """`to` makes a new handle for some devices, such as XLA's."""
+        super()._apply(*args, **options)  # type: ignore[no-untyped-call]
+        _by_handle[id(self.handle)] = self
+        return self
+
     def check_trainable(self) -> None:
         check_updater(self.table.name, self._updater)
         if self._sequential and self.channel.worker is None:
