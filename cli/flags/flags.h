@@ -78,6 +78,7 @@ void DefineTrials(const Parser& root, CommandLine& line);
 void AddEtcdFlags(const Parser& command, membership::EtcdOptions& etcd);
 // Adds --encoding, for a command that reads text.
 void AddEncoding(const Parser& command, std::string& encoding);
+void AddDtype(const Parser& command, std::optional<chainring::Precision>& dtype);
 void AddMaxAge(const Parser& command, std::optional<chainring::Seconds>& max_age);
 // Adds the bounds on rows, which `table create` and `train` share.
 void AddRetentionFlags(const Parser& command, std::optional<chainring::Retention>& retention);

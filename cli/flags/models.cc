@@ -8,8 +8,14 @@ class ModelCommands {
  public:
   ModelCommands(const Parser& root, CommandLine& line) : line_(line) {
     DefineTrain(root);
-    DefinePredict(root);
-    DefineEvaluate(root);
+    DefineScoring(
+        root.Command("predict", "Print a trained model's prediction for each row, in order",
+                     "chainring predict test.libsvm --dir store"),
+        "Print nan for a bad row, and go on", RunPredict);
+    DefineScoring(
+        root.Command("evaluate", "Measure how well a trained model predicts labelled rows",
+                     "chainring evaluate test.libsvm --dir store"),
+        "Count bad rows and go on", RunEvaluate);
   }
 
  private:
@@ -51,6 +57,7 @@ class ModelCommands {
     command.Switch("--shuffle", "The default, except for one pass over a pipe",
                    [this] { train_.shuffle = true; });
     command.Switch("--no-shuffle", "Learn the rows in order", [this] { train_.shuffle = false; });
+    AddDtype(command, train_.dtype);
     AddFilters(command, train_.filters);
     command.Option("--progress", "text|json|none",
                    "On standard error; json is an object a line (text)",
@@ -106,40 +113,21 @@ class ModelCommands {
                    [this](const ClientFlags& client) { RunTrain(client, train_, progress_); });
   }
 
-  void DefinePredict(const Parser& root) {
-    const Parser command =
-        root.Command("predict", "Print a trained model's prediction for each row, in order",
-                     "chainring predict test.libsvm --dir store");
+  void DefineScoring(const Parser& command, const char* on_bad_row, decltype(RunPredict)* run) {
+    auto& options = line_.Make<learn::PredictOptions>();
     command.Option("FILE", "", "A file, a pattern, a folder of parts, or - for standard input",
-                   Store(predict_.file), Count::kRequired);
-    command.Option("--table", "NAME", "Holds the model (model)", Store(predict_.table));
-    AddFormatFlags(command, predict_.format, predict_.decimal);
-    AddEncoding(command, predict_.encoding);
-    AddMaxAge(command, predict_.max_age);
-    command.Switch("--skip-bad-rows", "Print nan for a bad row, and go on",
-                   [this] { predict_.skip_bad_rows = true; });
-    line_.AsClient(command, [this](const ClientFlags& client) { RunPredict(client, predict_); });
-  }
-
-  void DefineEvaluate(const Parser& root) {
-    const Parser command =
-        root.Command("evaluate", "Measure how well a trained model predicts labelled rows",
-                     "chainring evaluate test.libsvm --dir store");
-    command.Option("FILE", "", "A file, a pattern, a folder of parts, or - for standard input",
-                   Store(evaluate_.file), Count::kRequired);
-    command.Option("--table", "NAME", "Holds the model (model)", Store(evaluate_.table));
-    AddFormatFlags(command, evaluate_.format, evaluate_.decimal);
-    AddEncoding(command, evaluate_.encoding);
-    command.Switch("--skip-bad-rows", "Count bad rows and go on",
-                   [this] { evaluate_.skip_bad_rows = true; });
-    line_.AsClient(command, [this](const ClientFlags& client) { RunEvaluate(client, evaluate_); });
+                   Store(options.file), Count::kRequired);
+    command.Option("--table", "NAME", "Holds the model (model)", Store(options.table));
+    AddFormatFlags(command, options.format, options.decimal);
+    AddEncoding(command, options.encoding);
+    AddMaxAge(command, options.max_age);
+    command.Switch("--skip-bad-rows", on_bad_row, [&options] { options.skip_bad_rows = true; });
+    line_.AsClient(command, [&options, run](const ClientFlags& client) { run(client, options); });
   }
 
   CommandLine& line_;
   learn::TrainOptions train_;
   ProgressForm progress_ = ProgressForm::kText;
-  learn::PredictOptions predict_;
-  learn::PredictOptions evaluate_;
 };
 
 }  // namespace

@@ -72,12 +72,7 @@ class TableCommands {
     chainring::TableOptions& options = table_options_;
     AddTableName(create);
     create.Option("--dim", "N", "Floats a key (1)", Store(options.dim, Between(1, kDimMax)));
-    create.Option("--dtype", "TYPE", "Stores weights as float32 (default), float16 or bfloat16",
-                  [&options](Text value) {
-                    const Result<Precision> dtype = ParseDtype(value);
-                    if (!dtype.ok()) throw BadUsage("{}", MessageOf(dtype.status()));
-                    options.dtype = static_cast<chainring::Precision>(*dtype);
-                  });
+    AddDtype(create, options.dtype);
     create.Option(
         "--dense", "N", "Hold the keys 0 to N-1, in order (sparse: any 64-bit key)",
         [&options](Text value) { options.dense_size = ParseWhole(value, 1, kDenseFloatsMax); });
@@ -182,6 +177,15 @@ void AddRetentionFlags(const Parser& command, std::optional<chainring::Retention
                [rules](Text value) { rules().ttl = ParseSeconds(value); });
   flags.Option("--max-rows", "N", "Beyond this, erase the least used rows (no bound)",
                [rules](Text value) { rules().max_rows = ParseWhole(value, 1); });
+}
+
+void AddDtype(const Parser& command, std::optional<chainring::Precision>& dtype) {
+  command.Option("--dtype", "TYPE", "Stores weights as float32 (default), float16 or bfloat16",
+                 [&dtype](Text value) {
+                   const Result<Precision> parsed = ParseDtype(value);
+                   if (!parsed.ok()) throw BadUsage("{}", MessageOf(parsed.status()));
+                   dtype = static_cast<chainring::Precision>(*parsed);
+                 });
 }
 
 void AddMaxAge(const Parser& command, std::optional<chainring::Seconds>& max_age) {

@@ -167,7 +167,11 @@ class TableModel final : public Model {
     max_age_ ? table_->Pull(keys, weights, *max_age_) : table_->Pull(keys, weights);
   }
 
-  void ReadFromAnyReplica(chainring::Seconds max_age) { max_age_.emplace(max_age); }
+  // Throws NotFound.
+  void OpenToRead(std::optional<chainring::Seconds> max_age) {
+    Open();
+    if (max_age) max_age_.emplace(*max_age);
+  }
 
  private:
   bool WantsFactors() const { return options_.model == "fm" || options_.factors; }
@@ -183,7 +187,8 @@ class TableModel final : public Model {
                                      .filters = options_.filters,
                                      .retention = options_.retention,
                                      .default_lr = DefaultRate(options_, start, fm),
-                                     .default_delay = kDefaultDelay};
+                                     .default_delay = kDefaultDelay,
+                                     .dtype = options_.dtype};
     table_ = client_.Table(options_.table, table);
   }
 
@@ -224,6 +229,7 @@ class TableModel final : public Model {
     }
     if (options_.filters) client_.Table(options_.table, {.filters = options_.filters});
     if (options_.retention) client_.Table(options_.table, {.retention = options_.retention});
+    if (options_.dtype) client_.Table(options_.table, {.dtype = options_.dtype});
   }
 
   [[noreturn]] void Refuse(const std::string& reason) const {
@@ -271,15 +277,14 @@ PredictReport Predict(chainring::Client& client, const PredictOptions& options,
                       const ProbabilityCallback& emit, const NoticeCallback& notice,
                       const std::atomic<bool>* stop) {
   TableModel model(client, {.table = options.table});
-  model.Open();
-  if (options.max_age) model.ReadFromAnyReplica(*options.max_age);
+  model.OpenToRead(options.max_age);
   return PredictWithModel(model, options, emit, notice, stop);
 }
 
 EvaluateReport Evaluate(chainring::Client& client, const PredictOptions& options,
                         const NoticeCallback& notice, const std::atomic<bool>* stop) {
   TableModel model(client, {.table = options.table});
-  model.Open();
+  model.OpenToRead(options.max_age);
   return EvaluateModel(model, options, notice, stop);
 }
 

@@ -28,6 +28,8 @@ struct ParserScratch {
   bool doubtful_quote = false;
 };
 
+struct TableLayout;
+
 // Immutable, so threads share one.
 class Parser {
  public:
@@ -47,6 +49,8 @@ class Parser {
                                         const std::string& /*place*/) const {
     return nullptr;
   }
+  // Null unless the records are cells.
+  virtual const TableLayout* layout() const { return nullptr; }
 
  protected:
   RecordTest is_other_header_;

@@ -136,6 +136,8 @@ class TableParser final : public Parser {
         "{}: this header lacks columns that the model uses: {}", place, Listed(missing)));
   }
 
+  const TableLayout* layout() const override { return &layout_; }
+
  private:
   template <bool kCrossed>
   void AddFeatures(std::string_view record, ParserScratch& scratch, Rows& rows) const {

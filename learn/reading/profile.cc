@@ -8,6 +8,16 @@
 #include "learn/text/text.h"
 
 namespace cr::learn {
+namespace {
+
+constexpr std::size_t kDistinctMax = 3;
+
+void NoteDistinct(std::string_view cell, std::vector<std::string>& distinct) {
+  if (distinct.size() < kDistinctMax && std::ranges::count(distinct, cell) == 0)
+    distinct.emplace_back(cell);
+}
+
+}  // namespace
 
 void Profile::Numbers::Add(double value) {
   // Bounded so that the squares stay finite.
@@ -22,10 +32,11 @@ void Profile::Numbers::Add(double value) {
 void Profile::Summary::Add(std::string_view cell) {
   if (IsMissing(cell)) return;
   ++present;
-  if (distinct.size() < 3 && std::ranges::count(distinct, cell) == 0) distinct.emplace_back(cell);
+  NoteDistinct(cell, distinct);
   labels += IsBinary(ParseLabel(cell, Decimal::kComma));
   const std::optional<double> with_point = ParseCell(cell, Decimal::kPoint);
   const std::optional<double> with_comma = ParseCell(cell, Decimal::kComma);
+  if (!with_point && !with_comma) NoteDistinct(cell, distinct_texts);
   if (with_point) point.Add(*with_point);
   if (with_comma) comma.Add(*with_comma);
   point.exclusive += with_point && !with_comma;
@@ -102,8 +113,10 @@ bool Profile::HoldsFractions(std::size_t column, Decimal decimal) const {
 }
 
 bool Profile::HoldsQuantities(std::size_t column, Decimal decimal) const {
-  const Numbers& numbers = columns_[column].With(decimal);
-  return 10 * numbers.count >= 9 * columns_[column].present && numbers.largest < 1e15;
+  const Summary& summary = columns_[column];
+  const Numbers& numbers = summary.With(decimal);
+  const bool placeholders = summary.distinct_texts.size() < kDistinctMax && numbers.squares > 0;
+  return (10 * numbers.count >= 9 * summary.present || placeholders) && numbers.largest < 1e15;
 }
 
 bool Profile::HoldsNothing(std::size_t column, Decimal decimal) const {

@@ -34,7 +34,8 @@ class Profile {
   bool HoldsLabels(std::size_t column) const;
   // Whether most cells are numbers, and not all of those whole.
   bool HoldsFractions(std::size_t column, Decimal decimal) const;
-  // Whether nearly all cells are numbers, and none is so large that only an id would be.
+  // Whether the cells are numbers, but for a few or for a placeholder such as "unknown", and none
+  // is so large that only an id would be.
   bool HoldsQuantities(std::size_t column, Decimal decimal) const;
   // Whether every cell is missing or zero.
   bool HoldsNothing(std::size_t column, Decimal decimal) const;
@@ -61,7 +62,9 @@ class Profile {
     std::size_t ambiguous_commas = 0;
     std::size_t ambiguous_points = 0;
     Numbers point, comma;
+    // Each of these stops at 3.
     std::vector<std::string> distinct;
+    std::vector<std::string> distinct_texts;  // Of the cells that are no numbers.
 
     void Add(std::string_view cell);
     const Numbers& With(Decimal decimal) const {

@@ -115,9 +115,18 @@ bool Reader::Await(std::size_t records, Clock::duration patience) {
   return lines_ && lines_->Await(records, patience);
 }
 
-void Reader::Adopt(const Schema& schema) {
-  origin_ = std::make_shared<Block::Origin>(
-      Block::Origin{origin_->number, origin_->name, recognizer_.Adopt(schema, origin_->name)});
+void Reader::Adopt(const Schema& schema) { origin_ = Under(schema, *origin_); }
+
+void Reader::AdoptFrom(Block& block, const Schema& schema) {
+  // The two origins differ if another header has followed the block.
+  block.origin_ = Under(schema, *block.origin_);
+  Adopt(schema);
+}
+
+std::shared_ptr<const Block::Origin> Reader::Under(const Schema& schema,
+                                                   const Block::Origin& origin) {
+  return std::make_shared<Block::Origin>(Block::Origin{
+      origin.number, origin.name, recognizer_.Adopt(schema, *origin.parser, origin.name)});
 }
 
 bool Reader::OpenNext() {

@@ -79,6 +79,8 @@ class Reader {
   bool paused() const { return lines_ && lines_->paused(); }
   // Replaces the schema that the input suggested. Call this after Peek and before Next.
   void Adopt(const Schema& schema);
+  // Replaces the schema in mid-input, from the block that Next gave last. Parse that again.
+  void AdoptFrom(Block& block, const Schema& schema);
   bool met_columns() const { return recognizer_.met_columns(); }
 
   // The schema is known once a block has been returned.
@@ -88,6 +90,7 @@ class Reader {
 
  private:
   bool OpenNext();
+  std::shared_ptr<const Block::Origin> Under(const Schema& schema, const Block::Origin& origin);
 
   std::vector<Input> inputs_;
   NoticeCallback notice_;

@@ -168,7 +168,8 @@ std::unique_ptr<Parser> Recognizer::Open(LineReader& lines, const std::string& n
   return MakeSparseParser(format, *options_.schema, options_.labels, last_encoding_);
 }
 
-std::unique_ptr<Parser> Recognizer::Adopt(const Schema& schema, const std::string& name) {
+std::unique_ptr<Parser> Recognizer::Adopt(const Schema& schema, const Parser& parser,
+                                          const std::string& name) {
   options_.schema = schema;
   CheckKeys(name);
   if (!HasColumns(last_format_)) {
@@ -177,6 +178,7 @@ std::unique_ptr<Parser> Recognizer::Adopt(const Schema& schema, const std::strin
   if (last_format_ == Format::kJsonl) {
     return MakeJsonParser(schema, options_.labels, last_json_decimal_, last_encoding_);
   }
+  last_layout_ = *parser.layout();
   for (Column& column : last_layout_->columns) {
     if (column.role != Role::kLabel) column = {.name = column.name};
   }

@@ -34,8 +34,10 @@ class Recognizer {
 
   // Reads past any title and header. Null if the input has no rows. Throws InvalidArgument.
   std::unique_ptr<Parser> Open(LineReader& lines, const std::string& name);
-  // Another parser for the input that was opened last, under a schema that replaces its own.
-  std::unique_ptr<Parser> Adopt(const Schema& schema, const std::string& name);
+  // Replaces the schema, and returns what then stands in for a parser of the input that was opened
+  // last. Throws InvalidArgument if that input does not fit.
+  std::unique_ptr<Parser> Adopt(const Schema& schema, const Parser& parser,
+                                const std::string& name);
   // Keeps the next input from being taken for a headerless continuation of the last input.
   void ForgetHeader() { last_layout_.reset(); }
 

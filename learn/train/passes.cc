@@ -40,6 +40,17 @@ void StoreRows(Reader& reader, Team& team, ProgressMeter& meter, SharedRowChecke
       });
 }
 
+std::unique_ptr<RowStore> ConvertRows(const RowStore& store, const Team& team,
+                                      const std::function<void(Rows&)>& convert) {
+  auto converted = std::make_unique<RowStore>();
+  RowCursor cursor(store, {.batch = kRecordsPerBlock});
+  for (Rows rows; cursor.Next(rows); converted->Append(rows)) {
+    if (team.Quitting()) throw Stopped();
+    convert(rows);
+  }
+  return converted;
+}
+
 Evaluation ScoreRows(const RowStore& store, Model& model, const Schema& schema,
                      const Scaling& scaling, Team& team, ProgressMeter& meter) {
   ExactMetrics metrics;

@@ -13,7 +13,10 @@ namespace cr::learn {
 // Parses all of the input, and gives its rows to `keep` in order, from one thread at a time.
 void StoreRows(Reader& reader, Team& team, ProgressMeter& meter, SharedRowChecker& checker,
                const std::function<void(const Rows&)>& keep);
-// How well the model predicts them.
+// Returns a copy of the store, whose rows have gone through `convert` in order. It is no phase.
+std::unique_ptr<RowStore> ConvertRows(const RowStore& store, const Team& team,
+                                      const std::function<void(Rows&)>& convert);
+// How well the model predicts the rows.
 Evaluation ScoreRows(const RowStore& store, Model& model, const Schema& schema,
                      const Scaling& scaling, Team& team, ProgressMeter& meter);
 // Gives a new model the best weights for all its rows; or, if they are not small, for the

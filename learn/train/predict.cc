@@ -35,43 +35,88 @@ void ToPredictions(const Block& block, LogisticBatch& batch, std::vector<float>&
   }
 }
 
+Schema SchemaOf(Model& model, const std::string& table) {
+  if (std::optional<Schema> schema = model.StoredSchema()) return *std::move(schema);
+  throw chainring::InvalidArgument(fmt::format(
+      "table {} is not a model: it has no input settings, which train stores", Quoted(table)));
+}
+
+// Parses blocks and pulls their weights. Meanwhile the table may be swapped for a model with other
+// input settings, and training may give new features their scales. So the settings are looked at
+// after each pull, and a block is read again if they have changed.
+class BlockWeights {
+ public:
+  BlockWeights(Model& model, const std::string& table, Labels labels)
+      : model_(model),
+        table_(table),
+        labels_(labels),
+        schema_(SchemaOf(model, table)),
+        scales_(model.StoredScales()),
+        scaler_(schema_, scales_),
+        batch_(model.Factors(), schema_) {}
+
+  const Schema& schema() const { return schema_; }
+
+  LogisticBatch& Pull(Reader& reader, Block& block) {
+    while (true) {
+      block.Parse();
+      scaler_.Apply(block.rows);
+      batch_.Index(block.rows);
+      model_.Pull(batch_.keys(), batch_.weights());
+      Scales scales = model_.StoredScales();
+      if (model_.StoredSchema() != schema_) {
+        AdoptNewModel(reader, block);
+      } else if (scales == scales_) {
+        return batch_;
+      }
+      scales_ = std::move(scales);
+      scaler_ = Scaler(schema_, scales_);
+    }
+  }
+
+ private:
+  void AdoptNewModel(Reader& reader, Block& block) {
+    const std::string replaced = fmt::format("table {} was replaced", Quoted(table_));
+    if (labels_ == Labels::kRequired) throw chainring::Error(replaced + " while it was evaluated");
+    try {
+      schema_ = SchemaOf(model_, table_);
+      reader.AdoptFrom(block, schema_);
+    } catch (const chainring::InvalidArgument& error) {
+      throw chainring::Error(fmt::format("{}, and now {}", replaced, error.what()));
+    }
+    batch_ = LogisticBatch(model_.Factors(), schema_);
+  }
+
+  Model& model_;
+  const std::string& table_;
+  const Labels labels_;
+  Schema schema_;
+  Scales scales_;
+  Scaler scaler_;
+  LogisticBatch batch_;
+};
+
 // Gives `visit` each block of the input, with a batch that holds its weights.
 PredictReport VisitBlocks(Model& model, const PredictOptions& options, Labels labels,
                           const std::function<void(const Block&, LogisticBatch&)>& visit,
                           const NoticeCallback& notice, const std::atomic<bool>* stop) {
-  const std::optional<Schema> schema = model.StoredSchema();
-  if (!schema) {
-    throw chainring::InvalidArgument(
-        fmt::format("table {} is not a model: it has no input settings, which train stores",
-                    Quoted(options.table)));
-  }
+  BlockWeights weights(model, options.table, labels);
   const std::vector<Input> inputs = ListInputs({&options.file, 1});
   const bool live = labels == Labels::kUnused;
   const auto wait = live && HasPipe(inputs) ? LineReader::Wait::kForOne : LineReader::Wait::kForAll;
   Reader reader(inputs, {.input = AsInputOptions(options),
                          .labels = labels,
-                         .schema = schema,
+                         .schema = weights.schema(),
                          .notice = notice,
                          .stop = [stop] { return stop != nullptr && *stop; },
                          .live = live});
   RowChecker checker(labels, options.skip_bad_rows, notice);
   Block block;
-  LogisticBatch batch(model.Factors(), *schema);
   bool stopped = false;
   try {
     while (reader.Next(kRowsPerPull, wait, block)) {
-      block.Parse();
+      LogisticBatch& batch = weights.Pull(reader, block);
       checker.Add(block);
-      // Training may go on meanwhile, and give new features their scales.
-      if (TakesScales(*schema)) Scaler(*schema, model.StoredScales()).Apply(block.rows);
-      batch.Index(block.rows);
-      model.Pull(batch.keys(), batch.weights());
-      // These keys would mean other features to such a model.
-      if (model.StoredSchema() != schema) {
-        throw chainring::Error(
-            fmt::format("table {} was replaced by a model that reads its input in another way",
-                        Quoted(options.table)));
-      }
       visit(block, batch);
     }
     checker.RequireRows(NameOf(inputs));

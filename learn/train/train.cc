@@ -1,11 +1,13 @@
 #include "learn/train/train.h"
 
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <utility>
 
 #include <fmt/core.h>
 
+#include "learn/model/drift.h"
 #include "learn/model/row_store.h"
 #include "learn/reading/classes.h"
 #include "learn/reading/profile.h"
@@ -99,19 +101,8 @@ class Training {
   }
 
   void TrainShuffled() {
-    RowStore store;
-    Reader reader(plan_.inputs, Reading());
-    FindClasses(reader, plan_.inputs, Reading());
-    Block first;
-    if (reader.Peek(1, first)) scaling_.emplace(model_, *reader.schema(), /*shared=*/false);
-    StoreRows(reader, team_, meter_, checker_, [&](const Rows& rows) {
-      store.Append(rows);
-      survey_.Add(rows);
-      scaling_->Observe(rows);
-    });
-    checker_.result().RequireRows(NameOf(plan_.inputs));
-    RequireClasses(*reader.schema());
-    Prepare(*reader.schema());
+    const std::unique_ptr<const RowStore> all = ReadAllAndPrepare();
+    const RowStore& store = *all;
     if (MayFit() && !FitsExactly(store) && start_.measurements) {
       FitRows(store, model_, *schema_, *scaling_, options_.seed, team_);
     }
@@ -134,6 +125,48 @@ class Training {
     if (FitsExactly(store)) Fit(store);
   }
 
+  std::unique_ptr<RowStore> ReadAllAndPrepare() {
+    auto store = std::make_unique<RowStore>();
+    Reader reader(plan_.inputs, Reading());
+    FindClasses(reader, plan_.inputs, Reading());
+    std::optional<Drift> drift;
+    if (Block first; reader.Peek(1, first)) {
+      scaling_.emplace(model_, *reader.schema(), /*shared=*/false);
+      if (!stored_) drift.emplace(*reader.schema());
+    }
+    StoreRows(reader, team_, meter_, checker_, [&](const Rows& rows) {
+      store->Append(rows);
+      survey_.Add(rows);
+      scaling_->Observe(rows);
+      if (drift) drift->Observe(rows);
+    });
+    checker_.result().RequireRows(NameOf(plan_.inputs));
+    RequireClasses(*reader.schema());
+    const Schema schema = drift ? drift->FittedToAllRows() : *reader.schema();
+    if (schema != reader.schema()) {
+      survey_ = Survey();
+      store = ConvertRows(*store, team_,
+                          [&, to_new = Restandardizer(*reader.schema(), schema)](Rows& rows) {
+                            to_new.Apply(rows);
+                            survey_.Add(rows);
+                          });
+    }
+    Prepare(schema);
+    return store;
+  }
+
+  // For rows that are learned in the order in which they come.
+  Schema WithRoomForTrends(const Schema& schema) {
+    if (stored_) return schema;
+    Drift drift(schema);
+    drift.Observe(first_rows_);
+    Schema roomy = drift.WithRoomForTrends();
+    Restandardizer(schema, roomy).Apply(first_rows_);
+    survey_ = Survey();
+    survey_.Add(first_rows_);
+    return roomy;
+  }
+
   void TrainInOrder() {
     std::vector<Input> passes;
     for (std::uint32_t i = 0; i < plan_.epochs; ++i)
@@ -142,7 +175,7 @@ class Training {
     const bool timely = plan_.live && !model_.Sequential();
     Reader reader(std::move(passes), Reading(timely));
     AwaitStart([&] { LookAtFirstRows(reader, plan_.inputs, Reading(timely)); });
-    Prepare(*reader.schema());
+    Prepare(WithRoomForTrends(*reader.schema()));
     if (schema_ != reader.schema()) reader.Adopt(*schema_);
     // A pipe that turns out to be small gets the same model as a file.
     std::optional<RowStore> kept(std::in_place);
@@ -206,7 +239,7 @@ class Training {
         }
       }
     });
-    Prepare(*schema_);
+    Prepare(WithRoomForTrends(*schema_));
     LearnChunks(catalog);
   }
 

@@ -42,6 +42,7 @@ struct TrainOptions {
   std::optional<double> l1, l2, beta;             // FTRL only: 0, 1 and 1.
   std::optional<chainring::Filters> filters;      // None.
   std::optional<chainring::Retention> retention;  // None.
+  std::optional<chainring::Precision> dtype;      // kFp32.
 };
 
 // Of all the processes of a job together. When following, of the files that are still there.

@@ -7,7 +7,7 @@ import math
 import os
 import random
 import unittest
-from statistics import fmean
+from statistics import fmean, pstdev
 from unittest import mock
 
 from cluster import Cluster
@@ -45,6 +45,15 @@ class Models(Case):
 
     def predict(self, file):
         return list(map(float, self.cluster.run("predict", file, *self.table).stdout.split()))
+
+    def stored_table(self):
+        tables = self.cluster.json("table", "list")["tables"]
+        return next(table for table in tables if table["name"] == self.table[1])
+
+    def stored_columns(self):
+        """Each column's role and, if it has them, its center and scale."""
+        columns = json.loads(self.stored_table()["attributes"]["input_columns"])
+        return {name: rest for name, *rest in columns}
 
     def assert_near_truth(self, rows, header=(), flags=(), count=6000, first=()):
         """`rows` gives a true log-odds and the text after the label."""
@@ -110,6 +119,52 @@ class Models(Case):
                 yield z, f",s,{z * 300:.2f}"
 
         self.assert_near_truth(rows, ["y,site,late"], first=[f"{n % 2},s," for n in range(10_500)])
+
+    def test_quantities_with_a_word_for_those_that_are_unknown(self):
+        for share, digits in (0.2, 0), (0.6, 2):
+
+            def rows(count, share=share, digits=digits):
+                for z in (self.random.gauss(0, 2) for _ in range(count)):
+                    known = self.random.random() > share
+                    yield (z, f",{5000 + 900 * z:.{digits}f}") if known else (0, ",unknown")
+
+            self.assert_near_truth(rows, ["y,amount"])
+
+    def test_a_file_in_order_of_a_skewed_column(self):
+        amounts = [math.exp(self.random.gauss(0, 0.8)) for _ in range(40_000)]
+        rows = [(x, self.coin(x - 1.5)) for x in amounts]
+        best = -fmean(math.log(sigmoid(x - 1.5 if y else 1.5 - x)) for x, y in rows)
+        file = self.file(["y,amount", *(f"{y},{x:.4f}" for x, y in sorted(rows))])
+        for flags in [], ["--model", "fm"]:
+            with self.subTest(flags=flags):
+                report = self.train(file, "--test", file, *flags)
+                self.assertLess(report["test"]["log_loss"], best * 1.005)
+        column = self.stored_columns()["amount"]
+        self.assertAlmostEqual(column[1] / fmean(amounts), 1, 4)
+        self.assertAlmostEqual(column[2] / pstdev(amounts), 1, 4)
+
+    def test_a_late_outlier_leaves_the_scale_of_its_column(self):
+        self.train(self.file(["y,x", *["0,0.5", "1,2.5"] * 6000, "1,1e12"]))
+        self.assertEqual([round(x, 6) for x in self.stored_columns()["x"][1:]], [1.5, 1])
+
+    def test_the_time_stamps_of_a_stream_stay_small(self):
+        times = range(1_700_000_000, 1_700_050_000)
+        text = "y,time,x\n" + "".join(f"{t % 2},{t},{t % 2}.5\n" for t in times)
+        self.train(self.write("log", text), "--epochs", 1, *ONLINE)
+        _, center, scale = self.stored_columns()["time"]
+        self.assertLess((times[-1] - center) / scale, 1)
+        self.assertAlmostEqual(self.stored_columns()["x"][2], 0.5)
+
+    def test_narrow_weights(self):
+        file = self.file(f"{self.coin(z)}{text}" for z, text in self.measurements(500))
+        self.train(file)
+        expected = self.predict(file)
+        self.train(file, "--dtype", "float16")
+        self.assertEqual(self.stored_table()["dtype"], "float16")
+        for got, wanted in zip(self.predict(file), expected, strict=True):
+            self.assertAlmostEqual(got, wanted, delta=0.005)
+        done = self.cluster.run("train", file, *self.table, "--dtype", "float32", check=False)
+        self.assert_error(done, 2, "float16")
 
     def test_crosses(self):
         def rows(count):
@@ -177,9 +232,7 @@ class Models(Case):
         self.cluster.run("export", self.table[1], exported)
         lines = [line.split() for line in exported.read_text().splitlines() if line[0] != "#"]
         rows = {int(key): list(map(float, values)) for key, *values in lines}
-        tables = self.cluster.json("table", "list")["tables"]
-        attributes = next(t for t in tables if t["name"] == self.table[1])["attributes"]
-        center, scale = map(float, attributes["scale.7"].split())
+        center, scale = map(float, self.stored_table()["attributes"]["scale.7"].split())
 
         x = {1: 2, 2: 1, 3: 1, 7: (903 - center) / scale}
         pairs = sum(

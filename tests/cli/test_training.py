@@ -96,6 +96,36 @@ class OnCluster(Case):
         wait_until(lambda: not answers(), "predict to end")
         self.assert_error(self.finish(stream), 1, "replaced")
 
+    def test_predict_takes_the_input_settings_of_a_model_that_is_swapped_in(self):
+        def csv(high):
+            return "label,x,site\n" + f"0,0.5,a\n1,{high},b\n" * 50
+
+        def libsvm(high):
+            return f"0 1:100\n1 1:{high}\n" * 50
+
+        # The CSV has a second header, whose order must outlast the swap.
+        for rows, start, row in (
+            (csv, "x,site\n1.5,a\nsite,x\n", "b,2.5\n"),
+            (libsvm, "1:1\n", "1:250\n"),
+        ):
+            live, new = f"live-{rows.__name__}", f"new-{rows.__name__}"
+            wanted = []
+            for name, high in (live, 300), (new, 90_000):
+                self.cluster.run("train", self.write(name, rows(high)), "--table", name)
+                done = self.cluster.run("predict", "-", "--table", name, stdin=start + row)
+                wanted.append(float(done.stdout.split()[1]))
+            self.assertNotAlmostEqual(*wanted, 2)
+
+            stream = self.spawn(self.cluster.command("predict", "-", "--table", live))
+            stream.stdin.write(start.encode())
+            read_line(stream.stdout)
+            for swap, score in zip([False, True], wanted, strict=True):
+                if swap:
+                    self.cluster.run("table", "rename", new, live, "--replace")
+                stream.stdin.write(row.encode())
+                self.assertEqual(float(read_line(stream.stdout)), score)
+            self.assertEqual(self.finish(stream).returncode, 0)
+
     def test_bad_rows(self):
         text = labelled_rows(100, seed=1) + "1 2:oops\n" + labelled_rows(10, seed=2)
         path = self.write("bad.libsvm", text)
