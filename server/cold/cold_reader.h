@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "server/cold/cold_layer.h"
@@ -135,6 +136,24 @@ class ColdReader {
   std::vector<Wake> wakes_;
   std::size_t keys_ = 0;
   Status failure_;
+};
+
+// Wraps a Wake, and remembers that it was called. Its copies stay usable after it has gone.
+class NotedWake {
+ public:
+  explicit NotedWake(ColdReader::Wake wake)
+      : wake_([woken = woken_, wake = std::move(wake)] {
+          *woken = true;
+          wake();
+        }) {}
+
+  const ColdReader::Wake& wake() const { return wake_; }
+  // Whether some read has become ready since the last call.
+  bool TakeWakeUp() { return std::exchange(*woken_, false); }
+
+ private:
+  const std::shared_ptr<bool> woken_ = std::make_shared<bool>();
+  const ColdReader::Wake wake_;
 };
 
 }  // namespace cr::server

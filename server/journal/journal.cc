@@ -326,7 +326,7 @@ std::uint64_t Journal::BytesToShortenLog() const {
     growth += state.ImageBytes() - replaced;
     replaced_max = std::max(replaced_max, replaced);
   }
-  return growth + replaced_max + (has_cold_rows ? 16 * tuning_.cold_batch_bytes : 0);
+  return growth + replaced_max + (has_cold_rows ? ColdCompactionBytes() : 0);
 }
 
 bool Journal::BeginPass() {

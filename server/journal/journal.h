@@ -112,6 +112,10 @@ class Journal {
   void ShortenLog() { schedule_.RequestRound(); }
   // Returns the room on the disk that this takes at its peak, with a compaction of cold rows.
   std::uint64_t BytesToShortenLog() const;
+  // Returns a bound on that, from the memory of all arcs' rows, with no look at any shard.
+  std::uint64_t BytesToShortenLogAtMost(std::uint64_t memory_bytes) const {
+    return memory_bytes + ColdCompactionBytes();
+  }
 
   // Call this after the arc's cold records may have changed.
   void NoteColdChanges(Entry& entry);
@@ -173,6 +177,7 @@ class Journal {
   void ReportSealed(Entry& entry);
   void ReleaseHolds(const std::vector<PendingHold>& holds);
 
+  std::uint64_t ColdCompactionBytes() const { return 16 * tuning_.cold_batch_bytes; }
   // Writes all arcs' changes to their cold records, after the deltas that made them.
   void StoreColdChanges();
   // Erases a copy's records once this turn's manifests are stored.

@@ -198,15 +198,22 @@ class LaneImpl final : public Lane, private MapFollower::Owner, private Peers::S
   // Returns whether the disk has become full, or has room again.
   bool MeasureDisk() {
     if (!options_.disk_full) return false;
-    // Counting visits every shard, so it is done seldom.
-    if (now_ >= count_disk_needs_at_) {
+    const auto lacks = [&](std::uint64_t bytes) {
+      return options_.disk_full(bytes * context_.identity.lanes, context_.disk_full);
+    };
+    // Counting visits every shard, so it is done seldom, and only if the disk may be full.
+    bool full = !manager_.accepted() ||
+                lacks(journal_.BytesToShortenLogAtMost(manager_.reported_memory_bytes()));
+    if (full && now_ >= count_disk_needs_at_) {
       count_disk_needs_at_ = now_ + std::chrono::milliseconds(500);
-      disk_needs_ = journal_.BytesToShortenLog() * context_.identity.lanes;
+      disk_needs_ = journal_.BytesToShortenLog();
     }
-    const bool full = options_.disk_full(disk_needs_, context_.disk_full);
+    full = full && lacks(disk_needs_);
     if (std::exchange(context_.disk_full, full) == full) return false;
     // Another program may have taken the room for that.
-    if (full && !options_.disk_full(disk_needs_ / 2, false)) journal_.ShortenLog();
+    if (full && !options_.disk_full(disk_needs_ * context_.identity.lanes / 2, false)) {
+      journal_.ShortenLog();
+    }
     context_.news_for_manager = true;
     if (lane_ != 0) return true;
     Log(full ? LogLevel::kWarning : LogLevel::kInfo, "{}",

@@ -17,6 +17,10 @@ class Arc;
 struct LaneStats;
 struct StoredLane;
 
+// A thread-safe test of whether a file system has too little left for more pushes, if the work that
+// frees space must first write `needed` bytes.
+using DiskGauge = std::function<bool(std::uint64_t needed, bool was_full)>;
+
 struct LaneOptions {
   std::vector<std::string> managers;
   std::string address;
@@ -26,7 +30,7 @@ struct LaneOptions {
   Tuning tuning;
   std::vector<std::string> updaters;  // The updaters that the server's plugins provide.
   MemoryGauge memory;
-  std::function<bool(std::uint64_t needed, bool was_full)> disk_full;  // A DiskGauge, or null.
+  DiskGauge disk_full;              // This may be null.
   std::function<Duration()> clock;  // This only times requests, and may be null.
   // Gives the time since any fixed moment. The age of rows rests on it, so unlike the sum of ticks
   // it must go on while the process is held up.

@@ -26,6 +26,8 @@ class ManagerLink {
   ConnectionId connection() const { return connection_; }
   bool accepted() const { return accepted_; }
   bool leaving() const { return leaving_; }
+  // The memory of the lane's rows, as of the last heartbeat.
+  std::uint64_t reported_memory_bytes() const { return usage_.memory_bytes(); }
   // Returns the time since the manager last showed, by a poll, that it has no newer map.
   Duration since_poll() const { return now_ - polled_at_; }
 

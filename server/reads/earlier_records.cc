@@ -46,12 +46,9 @@ EarlierRecords::State EarlierRecords::Find(const Read& read, const ArcState& arc
 }
 
 void EarlierRecords::FillIn(float* answer) const {
-  std::vector<float> row;
   for (const auto& [run, key, offset, record] : needed_) {
     if (record.empty()) continue;
-    row.resize(run->shard->rows->width());
-    run->shard->rows->Unpack(record.data(), row.data());
-    std::copy_n(row.data(), run->spec->dim, answer + offset);
+    UnpackWeights(*run->shard->rows, record.data(), run->spec->dim, answer + offset);
   }
 }
 

@@ -10,11 +10,7 @@ namespace cr::server {
 void OrderedPage::CopyWeights(const Rows& rows, std::size_t dim, float* out) const {
   if (keys_.empty()) return;
   rows.Pull(Keys::List(keys_), out);
-  std::vector<float> row(cold_.empty() ? 0 : rows.width());
-  for (const auto& [i, stored] : cold_) {
-    rows.Unpack(stored, row.data());
-    std::copy_n(row.data(), dim, out + i * dim);
-  }
+  for (const auto& [i, stored] : cold_) UnpackWeights(rows, stored, dim, out + i * dim);
 }
 
 void OrderedPage::CopyFullRows(const Rows& rows, float* out) const {

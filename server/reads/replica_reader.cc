@@ -55,7 +55,7 @@ bool ReplicaReader::TryServe(Read& read, std::shared_ptr<ColdLookup>& lookup) {
   using State = EarlierRecords::State;
   EarlierRecords records;
   const State state =
-      readable ? records.Find(read, state_, lane_.cold_reader, wake_, lookup) : State::kLost;
+      readable ? records.Find(read, state_, lane_.cold_reader, wake_.wake(), lookup) : State::kLost;
   if (state == State::kAwaitsDisk) return false;
   if (state == State::kLost) {
     fallback_(std::move(read));
@@ -135,7 +135,7 @@ void ReplicaReader::OnTick(Duration elapsed) {
 
 void ReplicaReader::EndTurn() {
   freshness_.AnswerCommitted();
-  if (std::exchange(*woken_, false)) RetryParked();
+  if (wake_.TakeWakeUp()) RetryParked();
   // The loop ends, because a mark that is made here is recent enough for every parked read.
   while (true) {
     if (wants_turn()) Mark();

@@ -42,10 +42,7 @@ class ReplicaReader {
         lane_(lane),
         freshness_(replica, std::move(send)),
         fallback_(std::move(fallback)),
-        wake_([woken = woken_, wake = std::move(wake)] {
-          *woken = true;
-          wake();
-        }) {}
+        wake_(std::move(wake)) {}
 
   // Call this after Replica::Reconfigure, and before the state is emptied or replaced.
   void Reconfigure(const Chain& chain, ServerId self);
@@ -85,8 +82,7 @@ class ReplicaReader {
   ReplicaReads& lane_;
   Freshness freshness_;
   const Fallback fallback_;
-  const std::shared_ptr<bool> woken_ = std::make_shared<bool>();
-  const ColdReader::Wake wake_;
+  NotedWake wake_;
 
   std::vector<TableId> marked_tables_;  // Those that were served at the latest mark, sorted.
   bool mark_wanted_ = false;

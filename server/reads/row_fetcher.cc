@@ -8,14 +8,7 @@ namespace cr::server {
 
 RowFetcher::RowFetcher(ArcState& state, const ClusterMap& map, ColdReader& reader,
                        RequestCounters& counters, ColdReader::Wake wake)
-    : state_(state),
-      map_(map),
-      reader_(reader),
-      counters_(counters),
-      wake_([woken = woken_, wake = std::move(wake)] {
-        *woken = true;
-        wake();
-      }) {}
+    : state_(state), map_(map), reader_(reader), counters_(counters), wake_(std::move(wake)) {}
 
 void RowFetcher::ListAbsent(const TableRun& run, const ColdLookup* lookup) {
   thread_local std::vector<RowNumber> numbers;
@@ -41,7 +34,7 @@ RowFetcher::Fetch RowFetcher::LookUpAbsent() {
     // What only an earlier look-up knows must be asked again.
     if (!record || !layers.FindLatest(run->table, key)) fetch->Ask(ColdTableOf(*run->shard), key);
   }
-  reader_.Begin(fetch, wake_);
+  reader_.Begin(fetch, wake_.wake());
   return fetch;
 }
 
@@ -75,13 +68,10 @@ bool RowFetcher::MoveIn(Runs runs, Fetch& fetch) {
 }
 
 void RowFetcher::FillIn(Runs runs, Fetch& fetch, float* pulled) {
-  std::vector<float> row;
   for (const TableRun& run : runs) {
     const std::size_t dim = run.spec->dim;
     CR_CHECK(Find({&run, 1}, fetch, [&](const TableRun&, std::size_t i, const ColdRecord& record) {
-      row.resize(run.shard->rows->width());
-      run.shard->rows->Unpack(record.row(), row.data());
-      std::copy_n(row.data(), dim, pulled + i * dim);
+      UnpackWeights(*run.shard->rows, record.row(), dim, pulled + i * dim);
     }));
     pulled += run.keys.count * dim;
   }
@@ -90,7 +80,7 @@ void RowFetcher::FillIn(Runs runs, Fetch& fetch, float* pulled) {
 std::shared_ptr<ColdRange> RowFetcher::ReadRange(const Shard& shard, KeyRange range,
                                                  std::size_t count, ColdReader::Wanted wanted) {
   return reader_.ReadRange(*state_.cold(), ColdTableOf(shard), range, count, std::move(wanted),
-                           wake_);
+                           wake_.wake());
 }
 
 }  // namespace cr::server

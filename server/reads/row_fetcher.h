@@ -58,7 +58,7 @@ class RowFetcher {
                                        ColdReader::Wanted wanted);
 
   // Whether some read has become ready since the last call.
-  bool TakeWakeUp() { return std::exchange(*woken_, false); }
+  bool TakeWakeUp() { return wake_.TakeWakeUp(); }
 
  private:
   struct Absent {
@@ -74,8 +74,7 @@ class RowFetcher {
   const ClusterMap& map_;
   ColdReader& reader_;
   RequestCounters& counters_;
-  const std::shared_ptr<bool> woken_ = std::make_shared<bool>();
-  const ColdReader::Wake wake_;
+  NotedWake wake_;
   std::vector<Absent> absent_;
   bool pulls_move_rows_ = true;
 };

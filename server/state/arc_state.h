@@ -92,7 +92,8 @@ struct Shard {
 //
 // A "body" is a run of sections, each with some of one table's session records and an image of some
 // of its rows, or with an image of its stamps, its summary, or a block of its cold records. Deltas,
-// copy pages and checkpoint pages are all bodies, applied by overwriting.
+// copy pages and checkpoint pages are all bodies, applied by overwriting. arc_bodies.cc has their
+// layout.
 class ArcState {
  public:
   // A pass over all that is in memory: first all clocks and summaries, then each table's rows and

@@ -69,6 +69,13 @@ void EraseRows(ArcState& state, Shard& shard, Keys keys) {
   shard.rows->Erase(keys);
 }
 
+void UnpackWeights(const Rows& rows, const float* stored_row, std::size_t dim, float* out) {
+  thread_local std::vector<float> row;
+  row.resize(rows.width());
+  rows.Unpack(stored_row, row.data());
+  std::copy_n(row.data(), dim, out);
+}
+
 Duration LastWriteOf(const ColdRecord& record, Duration stamped_from) {
   if (record.stamp() == nullptr) return stamped_from;
   return std::max(UnpackStamp(record.stamp()).time, stamped_from);

@@ -23,6 +23,9 @@ bool MoveIn(ArcState& state, Shard& shard, const TableSpec& spec, Key key,
 // Erases rows, of any kind of shard, that are in memory or absent, and any records that they left.
 void EraseRows(ArcState& state, Shard& shard, Keys keys);
 
+// Writes the `dim` weights of a row that lies in a cold record.
+void UnpackWeights(const Rows& rows, const float* stored_row, std::size_t dim, float* out);
+
 // When a cold row was last written, on the clock of its shard's stamps.
 Duration LastWriteOf(const ColdRecord& record, Duration stamped_from);
 
