@@ -157,6 +157,8 @@ Status LimitBuffers(std::uint64_t limit, std::uint32_t lanes, Tuning& tuning) {
   tuning.earlier_rows_bytes_max = std::min(tuning.earlier_rows_bytes_max, headroom / 8 / lanes);
   tuning.slot_bytes_max = std::min(tuning.slot_bytes_max, headroom);
   tuning.missed_memory_bytes_max = std::min(tuning.missed_memory_bytes_max, headroom / 8 / lanes);
+  tuning.request_bytes = headroom / 4 / lanes;
+  tuning.overage_bytes_max = headroom / 8;
   tuning.transit_bytes = headroom / 8;
   tuning.cold_batch_bytes = std::min<std::size_t>(ColdLayersBytesMax(limit) / 2 / lanes, 64 * kMiB);
   return Ok();

@@ -29,12 +29,15 @@ constexpr std::size_t kKeptBytesMax = 1024 * kMiB;
 constexpr std::size_t kMappedBytesMin = 128 * kKiB;
 #endif
 constexpr std::size_t kHugePageBytes = 2 * kMiB;
+// A huge page is resident as a whole, even under a buffer that fills half of it. A process whose
+// pool is limited to less than this cannot afford that.
+constexpr std::size_t kKeptBytesMinForHugePages = 64 * kMiB;
 constexpr std::align_val_t kCacheLine{64};
 constexpr std::chrono::seconds kTrimInterval{30};
 
-std::byte* Allocate(std::size_t size) {
+std::byte* Allocate(std::size_t size, bool huge_pages) {
   if (size < kMappedBytesMin) return static_cast<std::byte*>(::operator new(size, kCacheLine));
-  const std::size_t slack = size < kHugePageBytes ? 0 : kHugePageBytes;
+  const std::size_t slack = size < kHugePageBytes || !huge_pages ? 0 : kHugePageBytes;
   void* mapped =
       mmap(nullptr, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED) throw std::bad_alloc();
@@ -105,8 +108,10 @@ void ReleaseBlocks(Pool& pool, Blocks which) {
 
 std::byte* TakeFromPool(std::size_t size) {
   Pool& pool = Pool::Get();
+  bool huge_pages = false;
   {
     const std::lock_guard lock(pool.mutex);
+    huge_pages = pool.kept_bytes_max >= kKeptBytesMinForHugePages;
     FreeList& list = pool.free_lists[std::countr_zero(size)];
     if (!list.blocks.empty()) {
       std::byte* memory = list.blocks.back();
@@ -116,7 +121,7 @@ std::byte* TakeFromPool(std::size_t size) {
       return memory;
     }
   }
-  return Allocate(size);
+  return Allocate(size, huge_pages);
 }
 
 void GiveToPool(std::byte* memory, std::size_t size) {

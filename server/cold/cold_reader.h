@@ -45,6 +45,7 @@ class ColdLookup {
   void Ask(const ColdTable& table, Key key);
 
   bool ready() const { return ready_; }
+  bool KeepsStoredLayers(const ColdRows& cold) const { return layers_ != cold.oldest_unstored(); }
   // Returns nothing if the look-up knows nothing of the key, and no floats if it has no record.
   std::optional<RecordFloats> Find(TableId table, Key key) const;
 

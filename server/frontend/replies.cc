@@ -11,6 +11,8 @@ namespace cr::server {
 namespace {
 
 constexpr std::size_t kRowBufferBytesMax = kPayloadBytesTarget + kPayloadBytesTarget / 2;
+// However short memory is, a client may have this much in progress.
+constexpr std::size_t kShareBytesMin = 256 * kKiB;
 
 }  // namespace
 
@@ -47,7 +49,11 @@ Replies::~Replies() = default;
 void Replies::Open(ConnectionId connection) { clients_[connection] = std::make_unique<Client>(); }
 
 void Replies::Close(ConnectionId connection) {
-  clients_.erase(connection);
+  if (const auto client = clients_.extract(connection)) {
+    for (std::size_t quota = 0; quota < charged_.size(); ++quota) {
+      charged_[quota] -= client.mapped()->charged[quota];
+    }
+  }
   kept_.Drop(connection);
   kept_pulls_.Drop(connection);
 }
@@ -56,8 +62,15 @@ bool Replies::IsOpen(ConnectionId connection) const { return clients_.contains(c
 
 Admission Replies::Charge(const Origin& origin) {
   std::size_t& held = clients_.at(origin.connection)->charged[Raw(Quota::kInProgress)];
-  const bool fits = held == 0 || held + origin.charge <= held_bytes_max_;
+  std::size_t& all_held = charged_[Raw(Quota::kInProgress)];
+  const bool first = held == 0;
   held += origin.charge;
+  all_held += origin.charge;
+  const auto within_share = [&] {
+    return held <= std::max<std::uint64_t>(kShareBytesMin, allowance_ / 2 / clients_.size());
+  };
+  const bool fits =
+      first || (held <= held_bytes_max_ && (all_held <= allowance_ || within_share()));
   return fits ? Admission::kAdmitted : Admission::kRetryLater;
 }
 
@@ -79,8 +92,11 @@ Admission Replies::MoveCharge(Origin& origin, Quota to) {
   if (charged[Raw(to)] > 0 && charged[Raw(to)] + origin.charge > bytes_max) {
     return Admission::kRetryLater;
   }
-  charged[Raw(std::exchange(origin.quota, to))] -= origin.charge;
-  charged[Raw(to)] += origin.charge;
+  for (auto* sums : {&charged, &charged_}) {
+    (*sums)[Raw(origin.quota)] -= origin.charge;
+    (*sums)[Raw(to)] += origin.charge;
+  }
+  origin.quota = to;
   return Admission::kAdmitted;
 }
 
@@ -91,6 +107,7 @@ Replies::Client* Replies::BeginAnswer(const Origin& origin) {
   std::size_t& charged = client.charged[Raw(origin.quota)];
   CR_CHECK(charged >= origin.charge);
   charged -= origin.charge;
+  charged_[Raw(origin.quota)] -= origin.charge;
   if (client.items() == 0) {
     unflushed_.push_back(origin.connection);
   } else if (client.items() >= kItemsPerFrameMax || client.payload_bytes >= kPayloadBytesTarget) {

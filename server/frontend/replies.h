@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <memory>
 #include <span>
@@ -51,10 +52,16 @@ class Replies {
 
   // Counts the slice against Quota::kInProgress until it is answered, whatever the result.
   [[nodiscard]] Admission Charge(const Origin& origin);
+  // Bounds those charges over all clients. Each may still have its share, and a few small slices.
+  void set_allowance(std::uint64_t bytes) { allowance_ = bytes; }
   // Moves the charge of an admitted slice to another quota, unless that quota is full.
   [[nodiscard]] Admission MoveCharge(Origin& origin, Quota to);
   // Reserves `bytes` of the lane's ReplyBudget. Call this before reading rows for the slice.
   [[nodiscard]] Admission ReserveAnswer(Origin& origin, std::size_t bytes);
+  // Whether such a reservation would succeed now.
+  bool AnswerFits(ConnectionId connection, std::size_t bytes) {
+    return reply_budget_.HasRoom(connection, bytes);
+  }
   bool ReservationsOverShare(std::size_t excluded = 0) const {
     return reply_budget_.ReservationsOverShare(excluded);
   }
@@ -121,6 +128,8 @@ class Replies {
   RequestCounters& counters_;
   const std::size_t held_bytes_max_;
   const std::size_t slot_bytes_max_;
+  std::uint64_t allowance_ = UINT64_MAX;
+  std::array<std::size_t, 3> charged_{};  // The sums over all clients, indexed by Quota.
   std::map<ConnectionId, std::unique_ptr<Client>> clients_;
   std::vector<ConnectionId> unflushed_;
   KeptArrays kept_;

@@ -24,13 +24,16 @@ bool ReplyBudget::Fits(const Usage& usage, std::size_t bytes) const {
   return bytes_ + usage.bytes() + bytes <= bytes_max_;
 }
 
+bool ReplyBudget::HasRoom(ConnectionId connection, std::size_t bytes) {
+  const Usage& usage = usage_[connection];
+  if (Fits(usage, bytes)) return true;
+  MeasureAll();
+  return Fits(usage, bytes);
+}
+
 Admission ReplyBudget::Reserve(ConnectionId connection, std::size_t bytes) {
-  Usage& usage = usage_[connection];
-  if (!Fits(usage, bytes)) {
-    MeasureAll();
-    if (!Fits(usage, bytes)) return Admission::kRetryLater;
-  }
-  usage.reserved += bytes;
+  if (!HasRoom(connection, bytes)) return Admission::kRetryLater;
+  usage_[connection].reserved += bytes;
   reserved_ += bytes;
   bytes_ += bytes;
   return Admission::kAdmitted;

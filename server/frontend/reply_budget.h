@@ -17,6 +17,7 @@ class ReplyBudget {
   ReplyBudget(const Network& network, std::size_t bytes_max)
       : network_(network), bytes_max_(bytes_max) {}
 
+  bool HasRoom(ConnectionId connection, std::size_t bytes);
   // Call this before making an answer of about `bytes`.
   [[nodiscard]] Admission Reserve(ConnectionId connection, std::size_t bytes);
   // Gives back a reservation. The connection must not have ended.

@@ -20,8 +20,10 @@ Head::Head(ArcId arc, ArcState& state, replication::Replica& replica, const Shar
       map_(shared.map),
       replies_(shared.replies),
       commits_(replica, replies_),
-      fetcher_(state, map_, shared.cold_reader, shared.counters, std::move(wake)),
-      fetch_queue_(state, map_, fetcher_, [this](const Write& write) { return ProspectOf(write); }),
+      memory_(shared.memory, replica),
+      fetcher_(state, map_, shared.cold_reader, shared.counters, memory_, std::move(wake)),
+      fetch_queue_(state, map_, replies_, fetcher_,
+                   [this](const Write& write) { return ProspectOf(write); }),
       spiller_(state, map_, shared.tuning, shared.counters),
       reader_(state, map_, replies_, shared.counters, commits_, fetcher_),
       captures_(state, map_, replies_, commits_, fetcher_, shared.tuning.page_bytes),
@@ -29,7 +31,7 @@ Head::Head(ArcId arc, ArcState& state, replication::Replica& replica, const Shar
       row_writer_(state, captures_, retention_),
       applier_(state, map_, row_writer_, commits_, reader_, shared.counters, shared.overflowed),
       rounds_(state, map_, replies_, applier_, fetcher_),
-      admission_(state, map_, shared.memory, replica, spiller_),
+      admission_(state, map_, memory_, replica, spiller_),
       order_(arc, rounds_, reader_, replies_, shared.missing_pushes),
       verifications_(replica, replies_) {}
 
@@ -127,10 +129,10 @@ void Head::OnClientGone(ConnectionId connection) {
 bool Head::ChainKeepsUp() const { return commits_.lag() < kPingInterval; }
 
 void Head::OnTick(Duration elapsed, bool digesting) {
-  admission_.OnTick(elapsed);
+  memory_.OnTick(elapsed);
   commits_.OnTick(elapsed);
   if (serving_) {
-    const std::int64_t free_bytes = admission_.ChainFreeBytes();
+    const std::int64_t free_bytes = memory_.FreeBytes();
     stuck_over_limit_ =
         free_bytes < 0 && spiller_.MovableBytes() == 0 ? stuck_over_limit_ + elapsed : Duration{};
     const bool out_of_memory = stuck_over_limit_ >= kOverLimitMax;
@@ -150,7 +152,7 @@ void Head::BeforeCut() {
   if (!serving_ && replica_.serving()) BeginServing();
   if (!serving_) return;
   if (fetcher_.TakeWakeUp() || fetch_queue_.congested()) ResumeAfterFetch();
-  spiller_.EndTurn(admission_.ChainFreeBytes());
+  spiller_.EndTurn(memory_.FreeBytes());
 }
 
 void Head::ResumeAfterFetch() {
@@ -181,13 +183,13 @@ void Head::BeginServing() {
 }
 
 void Head::AfterCommit() {
-  admission_.AfterCommit();
+  memory_.AfterCommit();
   commits_.SendCommitted();
 }
 
 void Head::Resign() {
   commits_.RedirectAll();
-  fetch_queue_.RedirectAll(replies_);
+  fetch_queue_.RedirectAll();
   captures_.RedirectAll();
   rounds_.RedirectAll();
   reader_.RedirectAll();

@@ -87,6 +87,7 @@ class Head {
 
   // Each of these may refer to those declared before it.
   CommitQueue commits_;
+  ChainMemory memory_;
   RowFetcher fetcher_;
   FetchQueue fetch_queue_;
   Spiller spiller_;

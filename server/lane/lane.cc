@@ -29,6 +29,8 @@ constexpr int kFailureTimeoutsForADisk = 10;
 // it, and their windows already bound those.
 constexpr std::size_t kPeerBacklogBytesMax = 4096 * kMiB;
 
+constexpr std::size_t kParkedReplicaReadBytesMax = 32 * kMiB;
+
 Status NotReading() { return Fail(Code::kUnavailable, "the peer does not read what it is sent"); }
 
 bool AllowedWhenReadOnly(FrameType type) {
@@ -65,7 +67,8 @@ class LaneImpl final : public Lane, private MapFollower::Owner, private Peers::S
                               counters_,
                               cold_reader_,
                               options_.elapsed,
-                              {options_.tuning.earlier_rows_bytes_max}}},
+                              {options_.tuning.earlier_rows_bytes_max},
+                              std::min(kParkedReplicaReadBytesMax, options_.tuning.request_bytes)}},
         manager_(options_, lane_, network, context_, arcs_, provenance_),
         router_(map(), context_.self, arcs_, manager_, peers_, replies_, options_.elapsed),
         requests_(map(), replies_, counters_, router_) {
@@ -307,6 +310,8 @@ class LaneImpl final : public Lane, private MapFollower::Owner, private Peers::S
       case FrameType::kPull:
       case FrameType::kQuery:
         if (!client) break;
+        context_.memory.NoteGrowth(frame.payload.size());
+        replies_.set_allowance(context_.memory.RequestAllowance(options_.tuning));
         return requests_.OnFrame(connection, frame);
       case FrameType::kChain:
         if (!peers_.Has(connection)) break;

@@ -113,11 +113,8 @@ std::optional<Blocker> Reader::TryServe(Read& read, Fetches& fetches, RowsInMemo
       outcome.staleness = std::max(outcome.staleness, lag.iterations);
     }
   }
-  const bool moves = fetcher_.pulls_move_rows();
-  if (moves ? in_memory != RowsInMemory::kAll && !fetcher_.MoveIn(read.runs, fetches.of_pull)
-            : !fetcher_.Find(read.runs, fetches.of_pull)) {
-    return kDisk;
-  }
+  const bool fetched = in_memory == RowsInMemory::kAll && fetcher_.pulls_move_rows();
+  if (!fetched && !fetcher_.Find(read.runs, fetches.of_pull)) return kDisk;
   if (commits_.ReserveAnswer(outcome.origin, read.answer_bytes) == Admission::kRetryLater) {
     replies_.Resend(outcome.origin);
     return std::nullopt;
@@ -129,8 +126,11 @@ std::optional<Blocker> Reader::TryServe(Read& read, Fetches& fetches, RowsInMemo
       counts.staleness.Observe(outcome.staleness == 0 ? 0 : lags->Of(run).iterations);
     }
   }
+  // A pull that was parked does not wait again, but reads cold rows where they lie if it must.
+  const bool in_place = !fetched && (!fetcher_.pulls_move_rows() || fetcher_.Congested(read));
+  if (!fetched && !in_place) CR_CHECK(fetcher_.MoveIn(read.runs, fetches.of_pull));
   PullRows(read, replies_, outcome, [&](float* pulled) {
-    if (!moves) fetcher_.FillIn(read.runs, fetches.of_pull, pulled);
+    if (in_place) fetcher_.FillIn(read.runs, fetches.of_pull, pulled);
   });
   commits_.HoldDiscardable(std::move(outcome));
   return std::nullopt;

@@ -12,8 +12,6 @@ namespace {
 
 // A mark is made, or asked about again, this often.
 constexpr Duration kMarkInterval = kPingInterval;
-// For all clients together, since those with the read-only secret may park reads too.
-constexpr std::size_t kParkedBytesMax = 32 * kMiB;
 
 }  // namespace
 
@@ -83,7 +81,7 @@ void ReplicaReader::SendRows(const Read& read, const EarlierRecords& records) {
 }
 
 void ReplicaReader::Park(Read read, std::shared_ptr<ColdLookup> lookup) {
-  if (lane_.parked_bytes > kParkedBytesMax ||
+  if (lane_.parked_bytes > lane_.parked_bytes_max ||
       lane_.replies.MoveCharge(read.origin, Quota::kParkedPulls) == Admission::kRetryLater) {
     return lane_.replies.Resend(read.origin);
   }

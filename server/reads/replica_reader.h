@@ -20,6 +20,8 @@ struct ReplicaReads {
   ColdReader& cold_reader;
   const std::function<Duration()> elapsed;  // As in LaneOptions.
   EarlierRowsQuota quota;
+  // For all clients together, since those with the read-only secret may park reads too.
+  const std::size_t parked_bytes_max;
   ServedTables served{map};
   std::size_t parked_bytes = 0;
 };

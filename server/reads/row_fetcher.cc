@@ -1,5 +1,7 @@
 #include "server/reads/row_fetcher.h"
 
+#include <array>
+
 #include "core/base/probe.h"
 #include "server/rows/sparse_rows.h"
 #include "server/state/row_moves.h"
@@ -7,8 +9,28 @@
 namespace cr::server {
 
 RowFetcher::RowFetcher(ArcState& state, const ClusterMap& map, ColdReader& reader,
-                       RequestCounters& counters, ColdReader::Wake wake)
-    : state_(state), map_(map), reader_(reader), counters_(counters), wake_(std::move(wake)) {}
+                       RequestCounters& counters, Transit& transit, ColdReader::Wake wake)
+    : state_(state),
+      map_(map),
+      reader_(reader),
+      counters_(counters),
+      transit_(transit),
+      wake_(std::move(wake)) {}
+
+bool RowFetcher::AllInMemory(Runs runs) {
+  // A pull that waits asks again and again, so the search ends soon after the first absent key.
+  std::array<RowNumber, 64> numbers{};
+  for (const TableRun& run : runs) {
+    if (!MayBeCold(run)) continue;
+    for (std::size_t first = 0; first < run.keys.count; first += numbers.size()) {
+      const auto keys =
+          run.keys.list.subspan(first, std::min(numbers.size(), run.keys.count - first));
+      SparseRows::Of(*run.shard->rows).Locate(keys, {}, numbers.data());
+      if (std::ranges::count(std::span(numbers).first(keys.size()), kNoRow) > 0) return false;
+    }
+  }
+  return true;
+}
 
 void RowFetcher::ListAbsent(const TableRun& run, const ColdLookup* lookup) {
   thread_local std::vector<RowNumber> numbers;
@@ -56,13 +78,18 @@ bool RowFetcher::Find(Runs runs, Fetch& fetch, Found found) {
 
 bool RowFetcher::MoveIn(Runs runs, Fetch& fetch) {
   std::uint64_t moved = 0;
+  std::uint64_t bytes = 0;
   const TableRun* last = nullptr;
   const TableSpec* spec = nullptr;
   const bool found = Find(runs, fetch, [&](const TableRun& run, std::size_t i, const auto& record) {
     if (std::exchange(last, &run) != &run) spec = map_.Find(run.table);
-    moved += server::MoveIn(state_, *run.shard, *spec, run.keys.list[i], record) ? 1 : 0;
+    if (!server::MoveIn(state_, *run.shard, *spec, run.keys.list[i], record)) return;
+    ++moved;
+    bytes += sizeof(Key) + record.floats.size_bytes();
   });
-  if (moved > 0) Reached(Probe::kRowMovedIn);
+  if (moved == 0) return found;
+  Reached(Probe::kRowMovedIn);
+  transit_.NoteMoved(bytes);
   counters_.counts().rows_moved_in += moved;
   return found;
 }

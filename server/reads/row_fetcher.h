@@ -24,9 +24,17 @@ class RowFetcher {
   using Fetch = std::shared_ptr<ColdLookup>;
   using Runs = std::span<const TableRun>;
 
+  // A move travels in a delta, and pushes another row out, so it takes memory until it commits.
+  class Transit {
+   public:
+    virtual ~Transit() = default;
+    virtual bool Congested(std::uint64_t bytes) const = 0;
+    virtual void NoteMoved(std::uint64_t bytes) = 0;
+  };
+
   // `wake` must give the arc a turn, and must stay usable after the fetcher has gone.
   RowFetcher(ArcState& state, const ClusterMap& map, ColdReader& reader, RequestCounters& counters,
-             ColdReader::Wake wake);
+             Transit& transit, ColdReader::Wake wake);
 
   static bool MayBeCold(const TableRun& run) {
     return run.shard != nullptr && run.shard->summary.cold_rows != 0 && !run.keys.list.empty();
@@ -34,6 +42,9 @@ class RowFetcher {
   static bool MayBeCold(Runs runs) {
     return std::ranges::any_of(runs, [](const TableRun& run) { return MayBeCold(run); });
   }
+
+  // The runs must be bound.
+  static bool AllInMemory(Runs runs);
 
   // Returns true if it knows every cold row of the runs, and has then called
   // `found(run, index of the key, record)` for each. The runs must be bound.
@@ -52,6 +63,9 @@ class RowFetcher {
   // A move is logged, so while a disk of the chain is full, pulls must leave rows where they are.
   bool pulls_move_rows() const { return pulls_move_rows_; }
   void set_pulls_move_rows(bool move) { pulls_move_rows_ = move; }
+
+  // Whether the chain has no memory now for moving the rows of a pull.
+  bool Congested(const Read& read) const { return transit_.Congested(read.answer_bytes); }
 
   // As ColdReader::ReadRange.
   std::shared_ptr<ColdRange> ReadRange(const Shard& shard, KeyRange range, std::size_t count,
@@ -74,6 +88,7 @@ class RowFetcher {
   const ClusterMap& map_;
   ColdReader& reader_;
   RequestCounters& counters_;
+  Transit& transit_;
   NotedWake wake_;
   std::vector<Absent> absent_;
   bool pulls_move_rows_ = true;

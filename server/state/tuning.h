@@ -14,6 +14,10 @@ struct Tuning {
   std::size_t log_bytes_min = std::size_t{64} << 20;
   // One client's unanswered slices.
   std::size_t held_bytes_max = std::size_t{2} << 30;
+  // All clients' unanswered slices, while the server is full.
+  std::size_t request_bytes = std::size_t{1} << 40;
+  // A server that is over by more than this takes only a few slices from each client.
+  std::size_t overage_bytes_max = std::size_t{1} << 40;
   // The arrays that filters keep for all clients.
   std::size_t kept_bytes_max = std::size_t{256} << 20;
   // The pulls that are kept for all clients' pushes to name.

@@ -52,6 +52,7 @@ ClusterOptions ChooseCluster(Random& random, bool sequential) {
                  .fragment_bytes = random.Pick({64U, 4096U, 4096U}),
                  .log_bytes_min = random.Pick({1024U, 8192U, 1'000'000U}),
                  .held_bytes_max = random.OneIn(8) ? 1000U : 1'000'000'000U}};
+  options.tuning.overage_bytes_max = 0;
   options.tuning.unread_bytes_max = 4 * options.tuning.held_bytes_max;
   if (options.seed % 4 == 0) options.tuning.earlier_rows_bytes_max = 300;
   // P5 holds while no worker is lost.

@@ -52,7 +52,7 @@ void ChainMemory::EndOldestTransit() {
 }
 
 void ChainMemory::OnTick(Duration elapsed) {
-  for (Transit& transit : transit_) transit.age += elapsed;
+  for (InTransit& transit : transit_) transit.age += elapsed;
   while (!transit_.empty() && transit_.front().age > kTransitTimeMax) {
     stuck_ = {transit_.front().index, stuck_.bytes + transit_.front().bytes};
     EndOldestTransit();

@@ -6,18 +6,19 @@
 
 #include "replication/replica.h"
 #include "server/head/admission/lane_memory.h"
+#include "server/reads/row_fetcher.h"
 #include "server/state/arc_state.h"
 
 namespace cr::server {
 
 // Accounts, at a head, for the memory that its writes take on every member of the chain. Followers
 // cannot refuse a delta, so the member with the least free memory sets the limit.
-class ChainMemory {
+class ChainMemory final : public RowFetcher::Transit {
  public:
   ChainMemory(LaneMemory& lane, const replication::Replica& replica)
       : lane_(lane), replica_(replica) {}
   ChainMemory(const ChainMemory&) = delete;
-  ~ChainMemory();
+  ~ChainMemory() override;
 
   // Returns the least free memory in the chain, with the meanings that MemoryGauge gives it.
   std::int64_t FreeBytes() const { return std::min(lane_.free_bytes(), replica_.free_behind()); }
@@ -32,7 +33,7 @@ class ChainMemory {
   // admitted since then. The next acknowledgement will tell.
   bool NeedsFreshReport(const Rows::Growth& growth) const;
   // Whether the deltas in transit leave no memory for `bytes` more of rows, new or not.
-  bool Congested(std::uint64_t bytes) const;
+  bool Congested(std::uint64_t bytes) const override;
 
   // Counts `growth` against every member, if it fits.
   [[nodiscard]] bool TryReserve(const Rows::Growth& growth);
@@ -42,12 +43,16 @@ class ChainMemory {
   void NoteRefusal(std::uint64_t bytes) { lane_.NoteRefusal(bytes); }
   // Counts rows that the next delta will carry, until that delta commits.
   void NoteInTransit(std::uint64_t bytes);
+  void NoteMoved(std::uint64_t bytes) override {
+    NoteGrowth(bytes);
+    NoteInTransit(bytes);
+  }
 
   void AfterCommit();
   void OnTick(Duration elapsed);
 
  private:
-  struct Transit {
+  struct InTransit {
     DeltaIndex index;
     std::uint64_t bytes = 0;
     Duration age{};
@@ -60,9 +65,9 @@ class ChainMemory {
   // These are this arc's parts of LaneMemory's `unconfirmed_bytes` and `in_transit_bytes`, by
   // delta.
   std::deque<std::pair<DeltaIndex, std::uint64_t>> unconfirmed_;
-  std::deque<Transit> transit_;
+  std::deque<InTransit> transit_;
   // The sum of the deltas that timed out of `transit_`. They hold back writes to this arc alone.
-  Transit stuck_{};
+  InTransit stuck_{};
 };
 
 }  // namespace cr::server

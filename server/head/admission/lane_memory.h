@@ -8,6 +8,7 @@
 #include "core/base/limits.h"
 #include "core/map/cluster_map.h"
 #include "replication/message.h"
+#include "server/state/tuning.h"
 
 namespace cr::server {
 
@@ -56,6 +57,13 @@ class LaneMemory {
   // updates never stop. That write uses the headroom which servers keep for buffers.
   std::uint64_t TransitAllowance() const {
     return std::max<std::uint64_t>(kMiB, transit_bytes_ / competing_lanes);
+  }
+
+  // Returns how much the unanswered slices of all clients may be charged. Their true cost depends
+  // on buffers and on the disk's pace, so the gauge has the last word.
+  std::uint64_t RequestAllowance(const Tuning& tuning) const {
+    if (std::cmp_greater(-free_bytes_, tuning.overage_bytes_max)) return 0;
+    return tuning.request_bytes + std::max<std::int64_t>(free_bytes_, 0) / 4 / competing_lanes;
   }
 
   // Notes that a push was refused because its rows would have taken `bytes`.

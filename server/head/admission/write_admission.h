@@ -12,12 +12,12 @@ namespace cr::server {
 // so every limit has to be enforced here, before the head applies the write.
 class WriteAdmission {
  public:
-  WriteAdmission(ArcState& state, const ClusterMap& map, LaneMemory& lane_memory,
+  WriteAdmission(ArcState& state, const ClusterMap& map, ChainMemory& memory,
                  const replication::Replica& replica, Spiller& spiller)
       : state_(state),
         map_(map),
         replica_(replica),
-        memory_(lane_memory, replica),
+        memory_(memory),
         spiller_(spiller),
         new_keys_(map) {}
 
@@ -28,10 +28,6 @@ class WriteAdmission {
   // Whether the chain has no memory for the write's rows now, but may have soon.
   bool MustWait(const Write& write) const;
 
-  std::int64_t ChainFreeBytes() const { return memory_.FreeBytes(); }
-
-  void AfterCommit() { memory_.AfterCommit(); }
-  void OnTick(Duration elapsed) { memory_.OnTick(elapsed); }
   void OnMapChanged() { new_keys_.OnMapChanged(); }
 
  private:
@@ -41,7 +37,7 @@ class WriteAdmission {
   ArcState& state_;
   const ClusterMap& map_;
   const replication::Replica& replica_;
-  ChainMemory memory_;
+  ChainMemory& memory_;
   Spiller& spiller_;
   NewKeyFilter new_keys_;
 };

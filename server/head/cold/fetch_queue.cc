@@ -40,6 +40,13 @@ bool FetchQueue::Prepare(const Read& read, RowFetcher::Fetch& fetch) {
   // A pull that lacks a push is parked, and fetches later. Waiting here, it could use up the quota
   // that the push needs, each time that both are sent.
   if (read.runs[0].shard != nullptr && MissingPush(read, state_, map_)) return true;
+  // Rows that moved for an answer with no room would only push others out, again at each resend.
+  const bool has_memory =
+      !fetcher_.Congested(read) && replies_.AnswerFits(read.origin.connection, read.answer_bytes);
+  if (!has_memory && !RowFetcher::AllInMemory(read.runs)) {
+    congested_ = true;
+    return false;
+  }
   return fetcher_.MoveIn(read.runs, fetch);
 }
 
@@ -48,7 +55,7 @@ void FetchQueue::Resume(absl::FunctionRef<void(AnySlice)> run) {
   for (auto& [connection, queue] : waiting_) {
     // A look-up also knows which keys have no row at all, and so may serve the next slice too.
     for (RowFetcher::Fetch last; !queue.empty(); queue.pop_front()) {
-      auto& [slice, fetch, ticks] = queue.front();
+      auto& [slice, fetch, owns_runs, ticks] = queue.front();
       if (fetch == nullptr) fetch = last;
       if (fetch != nullptr && !fetch->ready()) break;
       Rebind(slice, state_, map_);
@@ -66,17 +73,21 @@ void FetchQueue::Resume(absl::FunctionRef<void(AnySlice)> run) {
 void FetchQueue::OnTick() {
   for (auto& [connection, queue] : waiting_) {
     for (Waiting& waiting : queue) {
-      // A look-up keeps every layer since it began, and a chain may be stuck for long.
-      if (++waiting.ticks % kTicksToPinFrame == 0 && congested_) waiting.fetch = nullptr;
-      if (waiting.ticks != kTicksToPinFrame) continue;
+      if (++waiting.ticks % kTicksToPinFrame != 0) continue;
+      // A look-up keeps every layer since it began, and a chain may be congested for long.
+      if (congested_ && waiting.fetch != nullptr &&
+          waiting.fetch->KeepsStoredLayers(*state_.cold())) {
+        waiting.fetch = nullptr;
+      }
+      if (std::exchange(waiting.owns_runs, true)) continue;
       std::visit([](auto& either) { OwnRuns(either); }, waiting.slice);
     }
   }
 }
 
-void FetchQueue::RedirectAll(Replies& replies) {
+void FetchQueue::RedirectAll() {
   for (const auto& [connection, queue] : std::exchange(waiting_, {})) {
-    for (const Waiting& waiting : queue) replies.NotHead(OriginOf(waiting.slice));
+    for (const Waiting& waiting : queue) replies_.NotHead(OriginOf(waiting.slice));
   }
 }
 

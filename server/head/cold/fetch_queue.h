@@ -27,25 +27,31 @@ class FetchQueue {
   enum class Prospect { kApplied, kOutOfTurn, kCongested };
   using Foresee = std::function<Prospect(const Write&)>;
 
-  FetchQueue(ArcState& state, const ClusterMap& map, RowFetcher& fetcher, Foresee foresee)
-      : state_(state), map_(map), fetcher_(fetcher), foresee_(std::move(foresee)) {}
+  FetchQueue(ArcState& state, const ClusterMap& map, Replies& replies, RowFetcher& fetcher,
+             Foresee foresee)
+      : state_(state),
+        map_(map),
+        replies_(replies),
+        fetcher_(fetcher),
+        foresee_(std::move(foresee)) {}
 
   // Returns true if the slice may run now, and otherwise takes it.
   template <typename Slice>
   [[nodiscard]] bool Pass(Slice& slice) {
     if (waiting_.empty() && !RowFetcher::MayBeCold(slice.runs)) return true;
     RowFetcher::Fetch fetch;
-    if (!waiting_.contains(slice.origin.connection)) {
+    const bool behind = waiting_.contains(slice.origin.connection);
+    if (!behind) {
       if (Prepare(slice, fetch)) return true;
     } else {
       // This wait may be long, and the slice is a small part of its frame.
       OwnRuns(slice);
       LookAhead(slice, fetch);
     }
-    waiting_[slice.origin.connection].push_back({std::move(slice), std::move(fetch)});
+    waiting_[slice.origin.connection].push_back({std::move(slice), std::move(fetch), behind});
     return false;
   }
-  // Whether a write waits for deltas to commit, and so gets no wake-up.
+  // Whether a slice waits for memory, and so gets no wake-up.
   bool congested() const { return congested_; }
   // Call this after a wake-up, and now and then while `congested`. It calls `run` for each slice
   // that may run now.
@@ -54,12 +60,13 @@ class FetchQueue {
   void OnTick();
   void OnClientGone(ConnectionId connection) { waiting_.erase(connection); }
   // Answers every waiting slice with NOT_HEAD.
-  void RedirectAll(Replies& replies);
+  void RedirectAll();
 
  private:
   struct Waiting {
     AnySlice slice;
     RowFetcher::Fetch fetch;
+    bool owns_runs = false;
     int ticks = 0;
   };
 
@@ -75,6 +82,7 @@ class FetchQueue {
 
   ArcState& state_;
   const ClusterMap& map_;
+  Replies& replies_;
   RowFetcher& fetcher_;
   const Foresee foresee_;
   bool congested_ = false;
