@@ -126,8 +126,9 @@ std::size_t DiskBufferBytes(std::uint64_t limit) {
   return std::min<std::size_t>(storage::kBufferBytes, Headroom(limit) / 24);
 }
 
+// This holds the indexes and filters of a table of 64-float rows that is ten times the limit.
 std::size_t ColdCacheBytes(std::uint64_t limit) {
-  return limit == 0 ? storage::kColdCacheBytes : limit / 16;
+  return limit == 0 ? storage::kColdCacheBytes : limit / 10;
 }
 
 MemoryGauge MakeMemoryGauge(std::uint64_t limit, const storage::ColdStore& cold) {

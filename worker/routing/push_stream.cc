@@ -55,7 +55,7 @@ bool PushStream::MaySend(const Item& item) const {
   if (scope_.table != TableId{} && item.kind == WriteKind::kUpdate) {
     return next_ == items_.begin() || !std::prev(next_)->ends;
   }
-  return HasCredit(item.slice.bytes());
+  return slices_out_ < window_ && HasCredit(item.slice.bytes());
 }
 
 // A slice goes right behind its pulls only once. If the head has sent it back, or has changed, it
@@ -133,6 +133,7 @@ void PushStream::CompleteSlice(Position item, const Status& status) {
   --slices_out_;
   bytes_out_ -= item->slice.bytes();
   blocker_ = {};
+  if (window_ < scope_.context.options.credit_slices) ++window_;
   scope_.context.completions.CompletePart(*item->op, status);
   items_.erase(item);
 }
@@ -155,6 +156,7 @@ Stream::AnswerOutcome PushStream::OnAnswer(const pb::Answer& answer, Payload /*p
       // Earlier slices keep their tickets. A busy head sends a slice back sooner than it can
       // acknowledge those before it, so giving them up too could starve the arc for good.
       RewindTo(Find(answer.ticket()));
+      window_ = 1;
       return AnswerOutcome::kPause;
     case pb::Answer::KEYS_UNKNOWN:
       if (!Find(answer.ticket())->keys_left_out) return AnswerOutcome::kMalformed;

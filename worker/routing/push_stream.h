@@ -70,6 +70,9 @@ class PushStream final : public Stream {
   Sequence last_{};
   Blocker blocker_;
   bool behind_pull_ = false;
+  // A head that sends a slice back would send back all behind it too. So only this many may then be
+  // in flight, and each answer allows one more.
+  std::size_t window_ = SIZE_MAX;
   int slices_naming_no_pull_ = 0;  // How many more must carry their keys, after a miss.
 };
 
