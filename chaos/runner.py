@@ -19,7 +19,12 @@ from isolation import Unavailable
 from load import LOAD_BINARY
 from trial import Options, Trial
 
-ALL = sorted(module.name for module in pkgutil.iter_modules(scenarios.__path__))
+MODULES = {
+    module.name.rpartition(".")[2]: module.name
+    for module in pkgutil.walk_packages(scenarios.__path__, "scenarios.")
+    if not module.ispkg
+}
+ALL = sorted(MODULES)
 KILLS = [name for name in ALL if name.startswith("kill_")]
 QUICK = ["kill_head", "kill_two", "frozen_server", "manager_restart", "chain_loss_log"]
 QUICK += ["copied_folders", "revive", "large_frames", "cold_rows"]
@@ -29,7 +34,7 @@ MEASUREMENTS = ["calm", "churn", "soak", "stalls"]
 
 
 def summary_of(name: str) -> str:
-    return (importlib.import_module(f"scenarios.{name}").__doc__ or "").splitlines()[0]
+    return (importlib.import_module(MODULES[name]).__doc__ or "").splitlines()[0]
 
 
 def parse() -> argparse.Namespace:
@@ -111,7 +116,7 @@ def run_one(name: str, trial: Trial) -> str:
     outcome, cause = "passed", ""
     try:
         with trial:
-            importlib.import_module(f"scenarios.{name}").run(trial)
+            importlib.import_module(MODULES[name]).run(trial)
             trial.finish()
     except Unavailable as error:
         outcome, cause = "skipped", f": {error}"

@@ -83,7 +83,7 @@ class Gauge {
     const std::int64_t full = limit_ - headroom_;
     std::int64_t free = full - Used();
     if (free < headroom_ / 4 && ReleaseIdle()) free = full - Used();
-    return free > 0 ? free : std::min<std::int64_t>(free + headroom_ / 4, 0);
+    return free > 0 ? free : std::min<std::int64_t>(free + headroom_ / 8, 0);
   }
 
  private:
@@ -159,7 +159,7 @@ Status LimitBuffers(std::uint64_t limit, std::uint32_t lanes, Tuning& tuning) {
   tuning.slot_bytes_max = std::min(tuning.slot_bytes_max, headroom);
   tuning.missed_memory_bytes_max = std::min(tuning.missed_memory_bytes_max, headroom / 8 / lanes);
   tuning.request_bytes = headroom / 4 / lanes;
-  tuning.overage_bytes_max = headroom / 8;
+  tuning.overage_bytes_max = headroom / 16;
   tuning.transit_bytes = headroom / 8;
   tuning.cold_batch_bytes = std::min<std::size_t>(ColdLayersBytesMax(limit) / 2 / lanes, 64 * kMiB);
   return Ok();

@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::size_t kRowBufferBytesMax = kPayloadBytesTarget + kPayloadBytesTarget / 2;
 // However short memory is, a client may have this much in progress.
-constexpr std::size_t kShareBytesMin = 256 * kKiB;
+constexpr std::size_t kShareBytesMin = 128 * kKiB;
 
 }  // namespace
 

@@ -386,6 +386,45 @@ TEST_F(ColdRows, NoneMoveInForPushesThatMustWait) {
   EXPECT_THAT(Values(keys), Each(2));
 }
 
+TEST_F(ColdRows, PullsMoveNoMoreRowsThanDeltasInTransitAllow) {
+  Begin({.tuning = {.cold_batch_bytes = 1, .hot_bytes_min = 0}});
+  constexpr std::size_t kRows = 25'000;
+  const std::vector<Key> keys = Fill(8 * kRows, 1);
+  a().free_bytes = -1;
+  cluster().Await([&] { return Records(a()) > keys.size(); }, "all rows to move out");
+  SetFreeBytes(0);
+  c().Freeze(true);
+  const auto moves = Watch(Probe::kRowMovedIn);
+  worker::ReadPtr last;
+  for (auto first = keys.begin(); first != keys.end(); first += kRows) {
+    last = client().Pull(table(), {first, first + kRows});
+    world().RunFor(100ms);
+  }
+  EXPECT_GT(moves(), 0);
+  EXPECT_LE(moves(), 5) << "four of these pulls fill the allowance for deltas in transit";
+  c().Freeze(false);
+  AwaitOk(last);
+  EXPECT_THAT(last->out, Each(1));
+}
+
+TEST_F(ColdRows, NoneMoveInForPullsWhoseAnswersHaveNoRoom) {
+  Begin({.tuning = {.cold_batch_bytes = 1, .hot_bytes_min = 0, .unread_bytes_max = 1000}});
+  constexpr std::size_t kRows = 100;
+  const std::vector<Key> keys = Fill(8 * kRows, 1);
+  MoveAllOut();
+  c().Freeze(true);
+  const auto moves = Watch(Probe::kRowMovedIn);
+  worker::ReadPtr last;
+  for (auto first = keys.begin(); first != keys.end(); first += kRows) {
+    last = client().Pull(table(), {first, first + kRows});
+    world().RunFor(50ms);
+  }
+  EXPECT_EQ(moves(), 1) << "a client may hold half of the memory for answers";
+  c().Freeze(false);
+  AwaitOk(last);
+  EXPECT_THAT(last->out, Each(1));
+}
+
 TEST_F(ColdRows, AnUntrackedWriteEndsIncrementsInATableThatErasesRowsToo) {
   Begin({}, {.retention = {.max_rows = 100}});
   Export(1);

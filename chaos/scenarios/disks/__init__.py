@@ -1,0 +1,1 @@
+"""Stores that are lost, damaged, copied, full or larger than memory."""

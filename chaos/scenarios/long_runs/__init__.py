@@ -1,0 +1,1 @@
+"""Many faults or requests in one run."""

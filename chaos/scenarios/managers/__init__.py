@@ -1,0 +1,1 @@
+"""Managers and their etcd that die or freeze."""

@@ -1,0 +1,1 @@
+"""Servers and workers that die, freeze, slow down or return."""
