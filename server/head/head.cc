@@ -79,6 +79,7 @@ void Head::RunWrite(Write write) {
       break;
   }
   if (admission_.AdmitWrite(write) == Admission::kRetryLater) {
+    Reached(Probe::kClientOverItsLimit);
     return replies_.Resend(write.origin);
   }
   if (sequential) return rounds_.OnWrite(std::move(write), *spec, shard);

@@ -50,8 +50,12 @@ std::optional<OrderedPage> OrderedScan::NextPage(const Shard& shard, KeyRange ra
 
 void OrderedScan::SortFrom(const Shard& shard, KeyRange range, std::size_t rows_max,
                            MarkFilter filter) {
-  LeastKeys least(range, std::max<std::size_t>(rows_max, shard.rows->RowCount() / 8));
-  shard.rows->OfferKeys(filter, least);
+  // Each part costs a pass over all rows, so wide rows, beside which keys are small, get fewer
+  // parts.
+  const Rows& rows = *shard.rows;
+  const std::uint64_t part = std::max(rows.RowCount() / 8, rows.ImageBytes() / 32 / sizeof(Key));
+  LeastKeys least(range, std::max<std::size_t>(rows_max, part));
+  rows.OfferKeys(filter, least);
   if (filter.since != 0 && shard.stamps != nullptr) {
     shard.stamps->VisitAll([&](Key key, const Stamp& stamp) {
       if (stamp.last_export >= filter.since) least.Offer(key);

@@ -35,8 +35,9 @@ class OrderedPage {
 // One pass over a shard in key order, page by page. It gives every row that is there throughout,
 // once, however rows move meanwhile.
 //
-// The keys in memory are sorted an eighth at a time, so a pass takes linear time and little memory.
-// A row that moves in after its eighth was sorted is found by the record that it leaves behind.
+// The keys in memory are sorted in up to eight parts, so a pass takes linear time and little
+// memory. A row that moves in after its part was sorted is found by the record that it leaves
+// behind.
 class OrderedScan {
  public:
   // A page's read of the disk. It starts empty, and is kept from one try to the next.

@@ -260,7 +260,9 @@ void SparseRows::Mark(Keys keys, ExportMark mark, RowHints hints) {
 }
 
 void SparseRows::OfferKeys(MarkFilter filter, LeastKeys& least) const {
+  constexpr RowNumber kRowsAhead = 32;
   for (RowNumber n = pages_.NextHeld(0); n < pages_.end(); n = pages_.NextHeld(n + 1)) {
+    if (pages_.Holds(n + kRowsAhead)) __builtin_prefetch(pages_.At(n + kRowsAhead));
     if (filter.Takes(marks_.At(n))) least.Offer(RowPages::KeyAt(pages_.At(n)));
   }
 }

@@ -311,10 +311,10 @@ TEST_F(LongRun, AFullChainLetsFewBytesTravelAtOnce) {
   world().Block(c().machine, b().machine);
   const worker::OpPtr first = client().Write(table(), {1}, row);
   Settle();
-  const std::uint64_t sent = client().node().bytes_sent();
+  const auto sent_back = Watch(Probe::kClientOverItsLimit);
   const worker::OpPtr second = client().Write(table(), {2}, row);
   Settle();
-  EXPECT_GT(client().node().bytes_sent() - sent, 2 * kDim * sizeof(float)) << "it is sent back";
+  EXPECT_EQ(sent_back(), 1) << "it is sent back, and then waits for the first";
   world().Unblock(c().machine, b().machine);
   AwaitOk(first);
   AwaitOk(second);
@@ -332,10 +332,10 @@ TEST_F(LongRun, ALargeWriteOnAFullChainDoesNotWaitForSmallOnes) {
   world().Block(c().machine, b().machine);
   const worker::OpPtr first = client().Write(small, {1}, {1});
   Settle();
-  const std::uint64_t sent = client().node().bytes_sent();
+  const auto sent_back = Watch(Probe::kClientOverItsLimit);
   const worker::OpPtr second = client().Write(table(), {1}, row);
   Settle();
-  EXPECT_LT(client().node().bytes_sent() - sent, 2 * kDim * sizeof(float)) << "it is sent once";
+  EXPECT_EQ(sent_back(), 0);
   world().Unblock(c().machine, b().machine);
   AwaitOk(first);
   AwaitOk(second);
@@ -352,10 +352,10 @@ TEST_F(LongRun, AFullChainThatIsStuckTakesNoMoreAsTimePasses) {
   a().disk.Stall(true);
   const worker::OpPtr first = client().Write(table(), {1}, row);
   world().RunFor(6s);
-  const std::uint64_t sent = client().node().bytes_sent();
+  const auto sent_back = Watch(Probe::kClientOverItsLimit);
   const worker::OpPtr second = client().Write(table(), {2}, row);
   Settle();
-  EXPECT_GT(client().node().bytes_sent() - sent, 2 * kDim * sizeof(float)) << "it is sent back";
+  EXPECT_EQ(sent_back(), 1) << "it is sent back, and then waits for the first";
   a().disk.Stall(false);
   AwaitOk(first);
   AwaitOk(second);
