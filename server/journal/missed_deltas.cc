@@ -31,7 +31,7 @@ void MissedDeltas::Restart(Position position) {
 void MissedDeltas::DropOldestRecent() {
   floor_ = recent_.front().position;
   lane_.memory_bytes -= recent_.front().body.size();
-  recent_.pop_front();
+  recent_.erase(recent_.begin());
 }
 
 void MissedDeltas::Append(Position previous, const replication::Delta& delta) {

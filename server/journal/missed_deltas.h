@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/container/inlined_vector.h>
+
 #include <deque>
 #include <functional>
 #include <map>
@@ -68,7 +70,8 @@ class MissedDeltas {
   Lane& lane_;
   Position floor_;  // Just before the first delta that is kept.
   Position last_;
-  std::deque<replication::Delta> recent_;  // Empty while deltas are kept in pages.
+  // This is empty while deltas are kept in pages. Every delta passes here, with no allocation.
+  absl::InlinedVector<replication::Delta, 3> recent_;
 
   std::optional<std::int64_t> bytes_left_;
   Duration kept_for_{};

@@ -153,7 +153,7 @@ Head* Arc::TouchHead() {
 
 void Arc::EndTurn() {
   if (head_) head_->BeforeCut();
-  context_.journal.NoteColdChanges(entry_);
+  if (state_.TakeColdChanged()) context_.journal.NoteColdChanges(entry_);
   replica_.EndTurn();
   if (!replica_.owes_credit()) since_credit_ = {};
   if (head_) head_->AfterCommit();

@@ -133,7 +133,7 @@ void ReplicaReader::OnTick(Duration elapsed) {
 
 void ReplicaReader::EndTurn() {
   freshness_.AnswerCommitted();
-  if (wake_.TakeWakeUp()) RetryParked();
+  if (!parked_.empty() && wake_.TakeWakeUp()) RetryParked();
   // The loop ends, because a mark that is made here is recent enough for every parked read.
   while (true) {
     if (wants_turn()) Mark();

@@ -363,6 +363,7 @@ Status ArcState::Apply(const Bytes& body, const ClusterMap& map, ColdRecords col
       // The block is copied, or it would pin its frame until the disk has it.
       const Bytes block = Bytes::Copy(section.image);
       cold_->Add(shard.table, block);
+      cold_changed_ = true;
       if (tracking(Tracker::kWriteBehind)) {
         shard.cold_changes[Raw(Tracker::kWriteBehind)].blocks.push_back(block);
       }

@@ -72,6 +72,7 @@ bool ArcState::OnTableChanged(TableId table, const ClusterMap& map) {
     return false;
   }
   cold_->DropTable(table);
+  cold_changed_ = true;
   for (std::vector<Shard*>& list : changed_) std::erase(list, shard);
   std::erase(stamped_, shard);
   index_.erase(found);
@@ -85,6 +86,7 @@ void ArcState::Clear(std::shared_ptr<ColdRows> cold) {
   *this = ArcState(arc_);
   tracking_ = tracking;
   cold_ = std::move(cold);
+  cold_changed_ = true;
 }
 
 std::vector<TableId> ArcState::TablesWithColdRecords() const {
@@ -111,6 +113,7 @@ void ArcState::AddColdRecords(Shard& shard, Bytes block) {
     if (tracking(tracker)) shard.cold_changes[Raw(tracker)].blocks.push_back(block);
   }
   cold_->Add(shard.table, std::move(block));
+  cold_changed_ = true;
 }
 
 void ArcState::ForgetSessions() {

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "core/base/status.h"
@@ -128,6 +129,8 @@ class ArcState {
   void Clear(std::shared_ptr<ColdRows> cold);
   void Clear() { Clear(std::make_shared<ColdRows>(ColdCopy{arc_})); }
   const std::shared_ptr<ColdRows>& cold() const { return cold_; }
+  // Whether cold records have been added or dropped since the last call.
+  bool TakeColdChanged() { return std::exchange(cold_changed_, false); }
   std::vector<TableId> TablesWithColdRecords() const;
 
   // The head must call NoteChange for each shard whose rows or stamps it changes, and Change for
@@ -209,6 +212,7 @@ class ArcState {
   std::array<bool, 2> tracking_{};
   std::size_t recent_delta_bytes_ = 0;
   bool uncut_ = false;
+  bool cold_changed_ = false;
   bool shards_lost_ = true;
 };
 
