@@ -67,6 +67,7 @@ void Drift::Observe(const Rows& rows) {
       sums.rows += rows_;
       sums.row_squares += rows_ * rows_;
       sums.products += rows_ * value;
+      sums.sample.Add(value);
     }
     ++rows_;
   }
@@ -76,13 +77,16 @@ Schema Drift::FittedToAllRows() const {
   Schema schema = schema_;
   for (std::size_t i = 0; i < sums_.size(); ++i) {
     const Sums& sums = sums_[i];
-    // Tamed values decide whether a column has grown, so that a few late outliers do not.
-    const bool drifted = sums.tamed_squares > kMeanSquareMost * sums.count ||
-                         sums.squares < kMeanSquareLeast * sums.count;
-    if (!drifted) continue;
+    if (sums.count == 0) continue;
+    const Moments of_all{sums.Mean(), std::sqrt(std::max(sums.Variance(), 0.0))};
+    const auto [mean, deviation] = sums.sample.WithoutOutliers(of_all.deviation).value_or(of_all);
+    const double mean_square = mean * mean + deviation * deviation;
+    // A long tail, whose values are tamed anyway, is no reason to convert the rows.
+    const bool grown = std::min(mean_square, sums.tamed_squares / sums.count) > kMeanSquareMost;
+    if (!grown && mean_square >= kMeanSquareLeast) continue;
     Column& column = schema.columns[i];
-    const double center = column.center + column.scale * sums.Mean();
-    const double scale = column.scale * std::sqrt(std::max(sums.Variance(), 0.0));
+    const double center = column.center + column.scale * mean;
+    const double scale = column.scale * deviation;
     if (!std::isfinite(center) || !std::isnormal(scale)) continue;
     column.center = center;
     column.scale = scale;

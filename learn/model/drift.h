@@ -8,6 +8,7 @@
 
 #include "learn/formats/rows.h"
 #include "learn/formats/schema.h"
+#include "learn/reading/sample.h"
 
 // A new model's columns are standardised by its first rows, and those mislead if the input is in
 // order of a column, as a log is of its time. Later values then lie tens of deviations away, where
@@ -35,6 +36,7 @@ class Drift {
     double count = 0;
     double values = 0, squares = 0, tamed_squares = 0;
     double rows = 0, row_squares = 0, products = 0;
+    Sample sample;
 
     double Mean() const { return values / count; }
     double Variance() const { return squares / count - Mean() * Mean(); }

@@ -121,6 +121,11 @@ ScaleFinder::ScaleFinder(const Schema& schema)
   }
 }
 
+Moments ScaleFinder::Values::Typical() const {
+  const Moments of_all{mean, std::sqrt(squares / count)};
+  return sample ? sample->WithoutOutliers(of_all.deviation).value_or(of_all) : of_all;
+}
+
 double ScaleFinder::Values::RootMeanSquare() const {
   return std::sqrt(mean * mean + squares / count);
 }
@@ -141,11 +146,13 @@ void ScaleFinder::Observe(const Rows& rows) {
           judged_.contains(rows.keys[i]))
         continue;
       found = observed_.try_emplace(rows.keys[i]).first;
+      if (observed_.size() <= kMeasurementsMax) found->second.sample = std::make_unique<Sample>();
     }
     Values& values = found->second;
     const double step = value - values.mean;
     values.mean += step / ++values.count;
     values.squares += step * (value - values.mean);
+    if (values.sample) values.sample->Add(value);
   }
 }
 
@@ -175,13 +182,13 @@ Scales ScaleFinder::Judge(const Scales& known) {
   for (const auto& [key, values] : observed_) {
     judged_.insert(key);
     if (known.contains(key)) continue;
-    const double size = values.RootMeanSquare();
-    const double deviation = std::sqrt(values.squares / values.count);
+    const auto [mean, deviation] = values.Typical();
+    const double size = std::sqrt(mean * mean + deviation * deviation);
     const bool sure = measurements && values.count >= kValuesToJudge;
     // Only a feature that is never zero can be centred, since a zero is not written.
     const bool dense = absent_is_missing_ || values.count >= rows_;
-    if (sure && dense && deviation > 0 && std::abs(values.mean) > 4 * deviation) {
-      needed.emplace_back(-values.count, key, Scale{values.mean, deviation});
+    if (sure && dense && deviation > 0 && std::abs(mean) > 4 * deviation) {
+      needed.emplace_back(-values.count, key, Scale{mean, deviation});
     } else if (size / common > (sure ? kUsualMost : kLinearValue) ||
                (sure && size / common < kUsualLeast)) {
       needed.emplace_back(-values.count, key, Scale{0, size});

@@ -5,11 +5,13 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "learn/formats/rows.h"
 #include "learn/formats/schema.h"
+#include "learn/reading/sample.h"
 
 // One learning rate suits all features only if their values are all about 1. A table's columns are
 // standardised by its schema. Any other feature whose values are far from 1 gets a scale when it is
@@ -65,8 +67,10 @@ class ScaleFinder {
   struct Values {
     double count = 0;
     double mean = 0;
-    double squares = 0;  // Sums the squared differences from the mean.
+    double squares = 0;              // Sums the squared differences from the mean.
+    std::unique_ptr<Sample> sample;  // Only the first kMeasurementsMax features get one.
 
+    Moments Typical() const;
     double RootMeanSquare() const;
   };
 

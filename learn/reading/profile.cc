@@ -11,6 +11,7 @@ namespace cr::learn {
 namespace {
 
 constexpr std::size_t kDistinctMax = 3;
+constexpr std::size_t kPlaceholdersLeast = 10;
 
 void NoteDistinct(std::string_view cell, std::vector<std::string>& distinct) {
   if (distinct.size() < kDistinctMax && std::ranges::count(distinct, cell) == 0)
@@ -27,6 +28,7 @@ void Profile::Numbers::Add(double value) {
   const double step = value - mean;
   mean += step / static_cast<double>(++count);
   squares += step * (value - mean);
+  sample.Add(value);
 }
 
 void Profile::Summary::Add(std::string_view cell) {
@@ -82,7 +84,8 @@ Profile::DecimalGuess Profile::GuessDecimal() const {
   std::size_t ambiguous = 0;
   std::size_t ambiguous_points = 0;
   for (const Summary& column : columns_) {
-    if (2 * (column.point.count + column.comma.exclusive) <= column.present) continue;
+    const bool mostly_text = 2 * (column.point.count + column.comma.exclusive) <= column.present;
+    if (mostly_text && column.distinct_texts.size() == kDistinctMax) continue;
     // "1,0" among labels is two labels, unless semicolons suggest a decimal comma.
     if (delimiter_ != ';' && 2 * column.labels > column.present) continue;
     points += column.point.exclusive;
@@ -119,6 +122,14 @@ bool Profile::HoldsQuantities(std::size_t column, Decimal decimal) const {
   return (10 * numbers.count >= 9 * summary.present || placeholders) && numbers.largest < 1e15;
 }
 
+bool Profile::HoldsPlaceholders(std::size_t column, Decimal decimal) const {
+  const Summary& summary = columns_[column];
+  const std::size_t texts = summary.present - summary.point.count - summary.comma.exclusive;
+  return summary.distinct_texts.size() < kDistinctMax &&
+         texts >= std::max(kPlaceholdersLeast, summary.present / 100) &&
+         texts + summary.With(decimal).count == summary.present;
+}
+
 bool Profile::HoldsNothing(std::size_t column, Decimal decimal) const {
   const Numbers& numbers = columns_[column].With(decimal);
   return numbers.count == columns_[column].present && numbers.largest == 0;
@@ -128,8 +139,10 @@ void Profile::Standardize(std::size_t column, Decimal decimal, Column& out) cons
   const Numbers& numbers = columns_[column].With(decimal);
   const double deviation =
       std::sqrt(numbers.squares / static_cast<double>(std::max<std::size_t>(numbers.count, 1)));
-  out.center = numbers.mean;
-  out.scale = deviation > 0 ? deviation : std::max(std::abs(numbers.mean), 1.0);
+  const Moments moments =
+      numbers.sample.WithoutOutliers(deviation).value_or(Moments{numbers.mean, deviation});
+  out.center = moments.mean;
+  out.scale = moments.deviation > 0 ? moments.deviation : std::max(std::abs(moments.mean), 1.0);
 }
 
 }  // namespace cr::learn

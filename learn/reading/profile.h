@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "learn/formats/schema.h"
+#include "learn/reading/sample.h"
 #include "learn/text/lines.h"
 #include "learn/text/numbers.h"
 
@@ -37,11 +38,13 @@ class Profile {
   // Whether the cells are numbers, but for a few or for a placeholder such as "unknown", and none
   // is so large that only an id would be.
   bool HoldsQuantities(std::size_t column, Decimal decimal) const;
+  // Whether the cells that are no numbers are too many to be slips, and are one or two words.
+  bool HoldsPlaceholders(std::size_t column, Decimal decimal) const;
   // Whether every cell is missing or zero.
   bool HoldsNothing(std::size_t column, Decimal decimal) const;
   // Returns the number of different cells, or 3 if there are more.
   std::size_t Distinct(std::size_t column) const { return columns_[column].distinct.size(); }
-  // Sets the center and the scale to the mean and the standard deviation.
+  // Sets the center and the scale to the mean and the standard deviation, but for outliers.
   void Standardize(std::size_t column, Decimal decimal, Column& out) const;
 
  private:
@@ -53,6 +56,7 @@ class Profile {
     double largest = 0;  // In magnitude.
     double mean = 0;
     double squares = 0;  // Sums the squared differences from the mean.
+    Sample sample;
 
     void Add(double value);
   };

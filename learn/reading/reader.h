@@ -73,10 +73,11 @@ class Reader {
   bool Next(std::size_t records, LineReader::Wait wait, Block& block);
   // Gives up to that many of the next records, and leaves them unread.
   bool Peek(std::size_t records, Block& block);
-  // These three act as LineReader's do, and return false between inputs.
+  // These four act as LineReader's do, and return false between inputs.
   bool Await(std::size_t records, Clock::duration patience);
   bool HasRecord() { return lines_ && lines_->HasRecord(); }
   bool paused() const { return lines_ && lines_->paused(); }
+  bool gave_all() const { return lines_ && lines_->gave_all(); }
   // Replaces the schema that the input suggested. Call this after Peek and before Next.
   void Adopt(const Schema& schema);
   // Replaces the schema in mid-input, from the block that Next gave last. Parse that again.

@@ -102,6 +102,10 @@ bool Continues(const Records& lines, const TableLayout& layout, const Schema& sc
   return false;
 }
 
+Decimal NamedDecimal(std::string_view name) {
+  return name == "comma" ? Decimal::kComma : Decimal::kPoint;
+}
+
 std::string NumberedName(std::size_t column) { return "column" + std::to_string(column + 1); }
 
 bool HasNumberedColumns(const std::optional<Schema>& schema) {
@@ -175,10 +179,12 @@ std::unique_ptr<Parser> Recognizer::Adopt(const Schema& schema, const Parser& pa
   if (!HasColumns(last_format_)) {
     return MakeSparseParser(last_format_, schema, options_.labels, last_encoding_);
   }
+  if (decimal_in_doubt_ && !schema.decimal.empty()) last_decimal_ = NamedDecimal(schema.decimal);
   if (last_format_ == Format::kJsonl) {
-    return MakeJsonParser(schema, options_.labels, last_json_decimal_, last_encoding_);
+    return MakeJsonParser(schema, options_.labels, last_decimal_, last_encoding_);
   }
   last_layout_ = *parser.layout();
+  last_layout_->decimal = last_decimal_;
   for (Column& column : last_layout_->columns) {
     if (column.role != Role::kLabel) column = {.name = column.name};
   }
@@ -329,7 +335,7 @@ std::unique_ptr<Parser> Recognizer::OpenJson(LineReader& lines, const std::strin
     return known.labels.contains(FoldCase(member)) || DemandedRole(options_.input, member);
   });
   const Profile profile(table.records, ',', table.names);
-  last_json_decimal_ = ChooseDecimal(profile, name);
+  ChooseDecimal(profile, name);
   const auto is_feature = [&](const std::string& member) {
     return known.features.contains(FoldCase(member));
   };
@@ -338,7 +344,7 @@ std::unique_ptr<Parser> Recognizer::OpenJson(LineReader& lines, const std::strin
       throw InvalidArgument(fmt::format("{}, line {}: {} is not one valid JSON object", name,
                                         records.places[0].line, Quoted(records[0])));
     }
-    TableLayout layout{.decimal = last_json_decimal_,
+    TableLayout layout{.decimal = last_decimal_,
                        .columns = NameColumns({.cells = table.names}, {}, name),
                        .header = table.names};
     MarkLabel(layout, profile, Format::kJsonl, name);
@@ -349,7 +355,7 @@ std::unique_ptr<Parser> Recognizer::OpenJson(LineReader& lines, const std::strin
                fmt::format("{} starts with none of the model's columns, but with: {}", name,
                            Listed(table.names)));
   }
-  return MakeJsonParser(*options_.schema, options_.labels, last_json_decimal_, last_encoding_);
+  return MakeJsonParser(*options_.schema, options_.labels, last_decimal_, last_encoding_);
 }
 
 void Recognizer::MarkLabel(TableLayout& layout, const Profile& profile, Format format,
@@ -393,13 +399,10 @@ void Recognizer::WarnIfPaused(const LineReader& lines, const Records& records,
 
 Decimal Recognizer::ChooseDecimal(const Profile& profile, const std::string& name) {
   const auto [decimal, mark] = profile.GuessDecimal();
-  const auto named = [](std::string_view text) {
-    return text == "comma" ? Decimal::kComma : Decimal::kPoint;
-  };
-  if (!options_.input.decimal.empty()) return named(options_.input.decimal);
-  const bool doubtful = mark != 0 || decimal == Decimal::kUnknown;
-  const bool stored = doubtful && options_.schema && !options_.schema->decimal.empty();
-  const Decimal chosen = stored ? named(options_.schema->decimal) : decimal;
+  decimal_in_doubt_ = options_.input.decimal.empty() && (mark != 0 || decimal == Decimal::kUnknown);
+  if (!options_.input.decimal.empty()) return last_decimal_ = NamedDecimal(options_.input.decimal);
+  const bool stored = decimal_in_doubt_ && options_.schema && !options_.schema->decimal.empty();
+  const Decimal chosen = stored ? NamedDecimal(options_.schema->decimal) : decimal;
   if (mark != 0 && (!stored || chosen != decimal)) {
     const bool comma = chosen == Decimal::kComma;
     NoticeOnce(
@@ -409,7 +412,7 @@ Decimal Recognizer::ChooseDecimal(const Profile& profile, const std::string& nam
                     name, mark, comma == (mark == ',') ? "decimal" : "thousands",
                     stored ? ", as training did" : "", comma ? "point" : "comma"));
   }
-  return chosen;
+  return last_decimal_ = chosen;
 }
 
 std::optional<std::size_t> Recognizer::FindLabel(const std::vector<Column>& columns,

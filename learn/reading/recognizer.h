@@ -79,7 +79,8 @@ class Recognizer {
   std::optional<TableLayout> last_layout_;
   Format last_format_ = Format::kAuto;
   Encoding last_encoding_;
-  Decimal last_json_decimal_ = Decimal::kUnknown;
+  Decimal last_decimal_ = Decimal::kUnknown;
+  bool decimal_in_doubt_ = false;  // Then the model's mark decides.
   bool met_columns_ = false;
   bool warned_of_decimal_ = false;
   bool warned_of_columns_ = false;

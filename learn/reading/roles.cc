@@ -42,7 +42,8 @@ void InferRoles(const InputOptions& options, const Profile& profile, TableLayout
     } else if (IsNameless(column.name) || (criteo && FoldCase(column.name) == "id")) {
       column.role = Role::kIgnored;
     } else if (in_criteo != Role::kToken && profile.HoldsFractions(i, layout.decimal)) {
-      column.role = Role::kNumeric;
+      const bool words = !in_criteo && profile.HoldsPlaceholders(i, layout.decimal);
+      column.role = words ? Role::kWhole : Role::kNumeric;
     } else if (in_criteo || IsNameOfId(column.name)) {
       column.role = in_criteo.value_or(Role::kCategory);
     } else if (profile.HoldsNothing(i, layout.decimal)) {

@@ -154,6 +154,7 @@ std::size_t LineReader::Scan(std::size_t count, Wait wait, Records& records,
     at += mark + size + 1;
     if (is_last && is_last(record)) break;
   }
+  gave_all_ = ended_ && at >= Unread().size();
   records.text.assign(Unread().substr(0, at));
   return at;
 }

@@ -65,6 +65,8 @@ class LineReader {
   bool Peek(std::size_t count, Wait wait, Records& records, const RecordTest& is_last = {});
   // Whether the last call gave fewer records than there may be, because it would not wait.
   bool paused() const { return paused_; }
+  // Whether the last call gave all the records that were left.
+  bool gave_all() const { return gave_all_; }
   // Reads ahead, and says whether `count` lines, megabytes or the end came within that time.
   bool Await(std::size_t count, Clock::duration patience);
   // Whether Next would give a record without waiting.
@@ -95,6 +97,7 @@ class LineReader {
   std::optional<Clock::time_point> deadline_;
   bool keep_blank_lines_ = false;
   bool paused_ = false;
+  bool gave_all_ = false;
   bool after_return_ = false;
   bool line_open_ = false;
   bool ended_ = false;

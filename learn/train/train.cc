@@ -155,9 +155,9 @@ class Training {
     return store;
   }
 
-  // For rows that are learned in the order in which they come.
+  // For rows that are learned before all have been seen.
   Schema WithRoomForTrends(const Schema& schema) {
-    if (stored_) return schema;
+    if (stored_ || first_rows_are_all_) return schema;
     Drift drift(schema);
     drift.Observe(first_rows_);
     Schema roomy = drift.WithRoomForTrends();
@@ -177,7 +177,7 @@ class Training {
     AwaitStart([&] { LookAtFirstRows(reader, plan_.inputs, Reading(timely)); });
     Prepare(WithRoomForTrends(*reader.schema()));
     if (schema_ != reader.schema()) reader.Adopt(*schema_);
-    // A pipe that turns out to be small gets the same model as a file.
+    // A pipe that turns out to be small is fitted exactly, as a file is.
     std::optional<RowStore> kept(std::in_place);
 
     SharedReader in_turns(reader, team_, timely ? Wait::kBriefly : Wait::kForAll);
@@ -226,7 +226,7 @@ class Training {
   void ShareFiles() {
     const Schema schema = SchemaOf(plan_.inputs);
     FileCatalog catalog(plan_.inputs, options_, plan_.epochs, plan_.shuffle, Reading().stop);
-    Prepare(schema);
+    Prepare(WithRoomForTrends(schema));
     LearnChunks(catalog);
   }
 
@@ -268,6 +268,7 @@ class Training {
     if (!reader.Peek(model_.Sequential() ? kSniffLines : kProfileRows, block)) return;
     block.Parse();
     first_rows_ = std::move(block.rows);
+    first_rows_are_all_ = !options_.follow && inputs.size() == 1 && reader.gave_all();
     survey_.Add(first_rows_);
   }
 
@@ -421,6 +422,7 @@ class Training {
   Survey survey_;
   Start start_;
   Rows first_rows_;
+  bool first_rows_are_all_ = false;
   std::optional<Scaling> scaling_;
   Learner::Options learning_;
   TrainReport report_;

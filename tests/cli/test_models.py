@@ -121,7 +121,7 @@ class Models(Case):
         self.assert_near_truth(rows, ["y,site,late"], first=[f"{n % 2},s," for n in range(10_500)])
 
     def test_quantities_with_a_word_for_those_that_are_unknown(self):
-        for share, digits in (0.2, 0), (0.6, 2):
+        for share, digits in (0.2, 0), (0.2, 2), (0.6, 2):
 
             def rows(count, share=share, digits=digits):
                 for z in (self.random.gauss(0, 2) for _ in range(count)):
@@ -147,13 +147,39 @@ class Models(Case):
         self.train(self.file(["y,x", *["0,0.5", "1,2.5"] * 6000, "1,1e12"]))
         self.assertEqual([round(x, 6) for x in self.stored_columns()["x"][1:]], [1.5, 1])
 
+    def test_a_number_that_stands_for_unknown_does_not_erase_its_column(self):
+        good = [(y, 0.5 + 2 * y + self.random.random()) for y in [0, 1] * 6000]
+        odd = [(y, 999999) for y in [0, 1] * 40]
+        for place, rows in ("first", odd + good), ("last", good + odd):
+            for header, line in (["y,x"], "{},{}"), ([], "{} 1:{}"):
+                with self.subTest(place=place, line=line):
+                    file = self.file([*header, *(line.format(*row) for row in rows)])
+                    test = self.file([*header, *(line.format(*row) for row in good)])
+                    self.assertLess(self.train(file, "--test", test)["test"]["log_loss"], 0.4)
+
+    def test_an_outlier_does_not_set_the_scale_of_a_column_that_drifts(self):
+        times = range(1_700_000_000, 1_700_050_000)
+        self.train(self.file(["y,time", *(f"{t % 2},{t}.5" for t in times), "1,1700050000000.5"]))
+        self.assertAlmostEqual(self.stored_columns()["time"][2] / pstdev(times), 1, delta=0.1)
+
+    def test_numbers_among_many_placeholders_show_their_decimal_mark(self):
+        for delimiter, cells, mean in (",", ["950", '"1,234"'], 1092), (";", ["12,50", "7,50"], 10):
+            rows = [f"{y}{delimiter}{x}" for y in (0, 1) for x in [*cells, *["unknown"] * 3]]
+            self.train(self.file([f"y{delimiter}amount", *rows * 20]))
+            self.assertAlmostEqual(self.stored_columns()["amount"][1], mean)
+
+    def test_a_short_sorted_stream_needs_no_room_to_rise(self):
+        self.train(self.file(["y,x", *(f"{x % 2},{x}.5" for x in range(6000))]), *ONLINE)
+        self.assertAlmostEqual(self.stored_columns()["x"][2] / pstdev(range(6000)), 1)
+
     def test_the_time_stamps_of_a_stream_stay_small(self):
         times = range(1_700_000_000, 1_700_050_000)
         text = "y,time,x\n" + "".join(f"{t % 2},{t},{t % 2}.5\n" for t in times)
-        self.train(self.write("log", text), "--epochs", 1, *ONLINE)
-        _, center, scale = self.stored_columns()["time"]
-        self.assertLess((times[-1] - center) / scale, 1)
-        self.assertAlmostEqual(self.stored_columns()["x"][2], 0.5)
+        for flags in ONLINE, ["--group", "stamps"]:
+            self.train(self.write("log", text), "--epochs", 1, *flags)
+            _, center, scale = self.stored_columns()["time"]
+            self.assertLess((times[-1] - center) / scale, 1)
+            self.assertAlmostEqual(self.stored_columns()["x"][2], 0.5)
 
     def test_narrow_weights(self):
         file = self.file(f"{self.coin(z)}{text}" for z, text in self.measurements(500))

@@ -126,6 +126,19 @@ class OnCluster(Case):
                 self.assertEqual(float(read_line(stream.stdout)), score)
             self.assertEqual(self.finish(stream).returncode, 0)
 
+    def test_predict_takes_the_decimal_mark_of_a_model_that_is_swapped_in(self):
+        for name, mark in ("with-point", "."), ("with-comma", ","):
+            text = "label;x\n" + f"0;0{mark}5\n1;2{mark}5\n" * 50
+            self.cluster.run("train", self.write(name, text), "--table", name)
+        fresh = self.cluster.run("predict", "-", "--table", "with-comma", stdin="x;z\n1,234;a\n")
+        stream = self.spawn(self.cluster.command("predict", "-", "--table", "with-point"))
+        stream.stdin.write(b"x;z\n1;a\n")
+        read_line(stream.stdout)
+        self.cluster.run("table", "rename", "with-comma", "with-point", "--replace")
+        stream.stdin.write(b"1,234;a\n")
+        self.assertEqual(float(read_line(stream.stdout)), float(fresh.stdout))
+        self.assertEqual(self.finish(stream).returncode, 0)
+
     def test_bad_rows(self):
         text = labelled_rows(100, seed=1) + "1 2:oops\n" + labelled_rows(10, seed=2)
         path = self.write("bad.libsvm", text)

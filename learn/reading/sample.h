@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <random>
+#include <vector>
+
+namespace cr::learn {
+
+struct Moments {
+  double mean = 0;
+  double deviation = 0;
+};
+
+// A fair sample of a feature's values, which is the same for the same values in the same order.
+class Sample {
+ public:
+  void Add(double value);
+
+  // A few values such as 999999 for "unknown" can make a deviation so large that, divided by it,
+  // all other values look alike. If that is so of `deviation`, which is that of all the values,
+  // this returns the moments of the others.
+  std::optional<Moments> WithoutOutliers(double deviation) const;
+
+ private:
+  std::vector<double> kept_;
+  std::uint64_t count_ = 0;
+  std::minstd_rand random_;
+};
+
+}  // namespace cr::learn
