@@ -10,9 +10,9 @@ namespace {
 
 constexpr std::size_t kNamesMax = 50;
 
-// A precision makes fmt cut between two UTF-8 characters.
+// A precision makes fmt cut between two UTF-8 characters. Other bytes need a bound too.
 std::string Shortened(std::string_view text) {
-  const std::string start = fmt::format("{:.60}", text);
+  const std::string start = fmt::format("{:.60}", text.substr(0, 240));
   return Printable(start) + (start.size() < text.size() ? "..." : "");
 }
 
