@@ -63,15 +63,23 @@ bool Replies::IsOpen(ConnectionId connection) const { return clients_.contains(c
 Admission Replies::Charge(const Origin& origin) {
   std::size_t& held = clients_.at(origin.connection)->charged[Raw(Quota::kInProgress)];
   std::size_t& all_held = charged_[Raw(Quota::kInProgress)];
-  const bool first = held == 0;
+  const std::size_t held_before = held;
   held += origin.charge;
   all_held += origin.charge;
+  // The slice itself is left out, or small slices would keep a large one out for ever.
   const auto within_share = [&] {
-    return held <= std::max<std::uint64_t>(kShareBytesMin, allowance_ / 2 / clients_.size());
+    return held_before < std::max<std::uint64_t>(kShareBytesMin, allowance_ / 2 / clients_.size());
   };
   const bool fits =
-      first || (held <= held_bytes_max_ && (all_held <= allowance_ || within_share()));
+      held_before == 0 || (held <= held_bytes_max_ && (all_held <= allowance_ || within_share()));
   return fits ? Admission::kAdmitted : Admission::kRetryLater;
+}
+
+void Replies::ReduceCharge(Origin& origin, std::size_t bytes) {
+  const std::size_t freed = origin.charge - std::min<std::size_t>(origin.charge, bytes);
+  clients_.at(origin.connection)->charged[Raw(origin.quota)] -= freed;
+  charged_[Raw(origin.quota)] -= freed;
+  origin.charge -= freed;
 }
 
 Admission Replies::ReserveAnswer(Origin& origin, std::size_t bytes) {

@@ -56,6 +56,8 @@ class Replies {
   void set_allowance(std::uint64_t bytes) { allowance_ = bytes; }
   // Moves the charge of an admitted slice to another quota, unless that quota is full.
   [[nodiscard]] Admission MoveCharge(Origin& origin, Quota to);
+  // Lowers the charge of a slice that has let go of its rows to `bytes`.
+  void ReduceCharge(Origin& origin, std::size_t bytes);
   // Reserves `bytes` of the lane's ReplyBudget. Call this before reading rows for the slice.
   [[nodiscard]] Admission ReserveAnswer(Origin& origin, std::size_t bytes);
   // Whether such a reservation would succeed now.

@@ -12,8 +12,6 @@
 namespace cr::server {
 namespace {
 
-// An unanswered slice is charged this much beyond its runs, keys and values.
-constexpr std::size_t kSliceOverheadBytes = 256;
 constexpr std::size_t kAnswerBytesMax = kPayloadBytesMax / 2;
 // Each run of a pull is compared with each part of its clock.
 constexpr std::size_t kClockComparisonsMax = std::size_t{1} << 22;

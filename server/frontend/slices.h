@@ -21,6 +21,9 @@ enum class Admission { kAdmitted, kRetryLater };
 // with one shared quota they could fill it and keep those very slices out: a deadlock.
 enum class Quota { kInProgress, kParkedPulls, kSequentialSlots };
 
+// An unanswered slice is charged this much beyond its runs, keys and values.
+inline constexpr std::size_t kSliceOverheadBytes = 256;
+
 // Where an answer goes. Every Origin is answered exactly once, unless its connection has closed.
 struct Origin {
   enum class Kind : std::uint8_t { kQuery, kPush, kPull };

@@ -14,10 +14,11 @@ bool RoundSlots::Continues(const Write& write) const {
 void RoundSlots::Add(Write write) {
   if (!Continues(write) && slots_.contains(write.session)) SendBack(write.session);
   if (replies_.MoveCharge(write.origin, Quota::kSequentialSlots) == Admission::kRetryLater) {
-    // A retry could deadlock, since a slot empties only when its iteration is complete. The
-    // charge stays on Quota::kInProgress, so a client that keeps sending soon meets backpressure.
+    // A retry could deadlock, since a slot empties only when its iteration is complete. A small
+    // charge stays on Quota::kInProgress, which lets the iteration end, but not go on for ever.
     write.Refuse(Fail(Code::kResourceExhausted,
                       "an iteration of a sequential table is too large for a server to hold"));
+    replies_.ReduceCharge(write.origin, kSliceOverheadBytes);
   }
   OwnRuns(write);
   slots_[write.session].writes.push_back(std::move(write));

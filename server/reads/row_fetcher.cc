@@ -76,7 +76,7 @@ bool RowFetcher::Find(Runs runs, Fetch& fetch, Found found) {
   return true;
 }
 
-bool RowFetcher::MoveIn(Runs runs, Fetch& fetch) {
+bool RowFetcher::MoveIn(Runs runs, Fetch& fetch, Counted counted) {
   std::uint64_t moved = 0;
   std::uint64_t bytes = 0;
   const TableRun* last = nullptr;
@@ -89,7 +89,7 @@ bool RowFetcher::MoveIn(Runs runs, Fetch& fetch) {
   });
   if (moved == 0) return found;
   Reached(Probe::kRowMovedIn);
-  transit_.NoteMoved(bytes);
+  if (counted == Counted::kHere) transit_.NoteMoved(bytes);
   counters_.counts().rows_moved_in += moved;
   return found;
 }

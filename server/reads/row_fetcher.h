@@ -55,7 +55,8 @@ class RowFetcher {
   }
   // Does the same, and moves those rows into memory. Only a head may call this. Rows move out only
   // between requests, so the caller then has them all.
-  [[nodiscard]] bool MoveIn(Runs runs, Fetch& fetch);
+  enum class Counted { kHere, kByCaller };  // This says who counts the rows as in transit.
+  [[nodiscard]] bool MoveIn(Runs runs, Fetch& fetch, Counted counted = Counted::kHere);
 
   // Writes the cold rows into what a pull of the runs gave. Find must just have succeeded.
   void FillIn(Runs runs, Fetch& fetch, float* pulled);

@@ -53,6 +53,12 @@ TEST_F(RequestAllowance, OnAFullServerALateClientGetsOnlyItsShare) {
   EXPECT_EQ(SlicesTaken(kSecond, 0), 4);
 }
 
+TEST_F(RequestAllowance, ASmallSliceDoesNotKeepOutOneThatExceedsTheShare) {
+  EXPECT_EQ(SlicesTaken(kFirst, 0), 16);
+  EXPECT_EQ(replies_.Charge({.connection = kSecond, .charge = 256}), Admission::kAdmitted);
+  EXPECT_EQ(replies_.Charge({.connection = kSecond, .charge = 5 * kMiB}), Admission::kAdmitted);
+}
+
 TEST_F(RequestAllowance, AClientThatLeavesGivesItsPartBack) {
   EXPECT_EQ(SlicesTaken(kFirst, 0), 16);
   replies_.Close(kFirst);

@@ -86,18 +86,23 @@ TEST(Node, ResendsAfterAPauseWhenToldToOrWhenTheConnectionBreaks) {
   peers.Answer(sent.at(1).ticket(), pb::Answer::RESEND);
   EXPECT_THAT(peers.Pushes(), IsEmpty());
   peers.Pass(10ms);
-  EXPECT_THAT(Told(peers.Pushes()), ::testing::ElementsAre(Told(sent).at(1)))
-      << "the earlier slice gets an answer of its own";
+  EXPECT_THAT(peers.Pushes(), IsEmpty()) << "the earlier slice gets an answer of its own first";
+  peers.Acknowledge({sent.at(0)});
+  EXPECT_THAT(Told(peers.Pushes()), ElementsAre(Told(sent).at(1)));
+  peers.Push({3});
+  peers.Push({4});
+  const std::vector<std::string> window = {Told(sent).at(1), "0: 3 after 2, 1 rows"};
+  EXPECT_THAT(Told(peers.Pushes()), ElementsAre(window[1])) << "one answer allows one more";
 
   peers.Break("a");
   EXPECT_THAT(peers.Pushes(), IsEmpty());
   EXPECT_THAT(peers.node.Explain(*op), HasSubstr("cannot reach server 1 at a, the head of arc 0"));
   peers.Pass(20ms);
-  EXPECT_EQ(Told(peers.Pushes()), Told(sent));
+  EXPECT_EQ(Told(peers.Pushes()), window);
 
   peers.Pass(3s);
   EXPECT_EQ(peers.peer("a").connections, 3) << "a silent connection is made again";
-  EXPECT_EQ(Told(peers.Pushes()), Told(sent));
+  EXPECT_EQ(Told(peers.Pushes()), window);
 }
 
 TEST(Node, LearnsOfAFailoverFromTheChainWhileTheManagerIsGone) {

@@ -18,6 +18,7 @@ constexpr Duration kTransitTimeMax = std::chrono::seconds(5);
 ChainMemory::~ChainMemory() {
   for (const auto& [index, bytes] : unconfirmed_) lane_.unconfirmed_bytes -= bytes;
   while (!transit_.empty()) EndOldestTransit();
+  SetStuck({});
 }
 
 bool ChainMemory::HasPlentyFor(std::uint64_t bytes) const {
@@ -51,10 +52,15 @@ void ChainMemory::EndOldestTransit() {
   transit_.pop_front();
 }
 
+void ChainMemory::SetStuck(const InTransit& stuck) {
+  lane_.stuck_arcs += int{stuck.bytes > 0} - int{stuck_.bytes > 0};
+  stuck_ = stuck;
+}
+
 void ChainMemory::OnTick(Duration elapsed) {
   for (InTransit& transit : transit_) transit.age += elapsed;
   while (!transit_.empty() && transit_.front().age > kTransitTimeMax) {
-    stuck_ = {transit_.front().index, stuck_.bytes + transit_.front().bytes};
+    SetStuck({transit_.front().index, stuck_.bytes + transit_.front().bytes});
     EndOldestTransit();
   }
 }
@@ -79,7 +85,7 @@ bool ChainMemory::TryReserveAtHead(std::uint64_t bytes) {
 }
 
 void ChainMemory::AfterCommit() {
-  if (stuck_.index <= replica_.committed()) stuck_ = {};
+  if (stuck_.index <= replica_.committed()) SetStuck({});
   while (!transit_.empty() && transit_.front().index <= replica_.committed()) EndOldestTransit();
   while (!unconfirmed_.empty() && unconfirmed_.front().first <= replica_.committed()) {
     lane_.unconfirmed_bytes -= unconfirmed_.front().second;

@@ -59,6 +59,7 @@ class ChainMemory final : public RowFetcher::Transit {
   };
 
   void EndOldestTransit();
+  void SetStuck(const InTransit& stuck);
 
   LaneMemory& lane_;
   const replication::Replica& replica_;

@@ -62,6 +62,8 @@ class LaneMemory {
   // Returns how much the unanswered slices of all clients may be charged. Their true cost depends
   // on buffers and on the disk's pace, so the gauge has the last word.
   std::uint64_t RequestAllowance(const Tuning& tuning) const {
+    // The slices that wait for a stuck arc would shut out those for all the others.
+    if (stuck_arcs > 0) return UINT64_MAX;
     if (std::cmp_greater(-free_bytes_, tuning.overage_bytes_max)) return 0;
     return tuning.request_bytes + std::max<std::int64_t>(free_bytes_, 0) / 4 / competing_lanes;
   }
@@ -85,6 +87,8 @@ class LaneMemory {
   std::uint64_t unconfirmed_bytes = 0;
   // The size of the rows in uncommitted deltas, which members hold in addition to their tables.
   std::uint64_t in_transit_bytes = 0;
+  // How many arcs have had a delta in transit for seconds.
+  int stuck_arcs = 0;
   // How many lanes may be using up one member's free memory at once, each unaware of the others.
   std::int64_t competing_lanes = 1;
 

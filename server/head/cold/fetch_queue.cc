@@ -30,7 +30,12 @@ bool FetchQueue::Prepare(const Write& write, RowFetcher::Fetch& fetch) {
   const bool in_round = write.sequential_table != TableId{} && write.kind == WriteKind::kUpdate;
   if (in_round || !RowFetcher::MayBeCold(write.runs)) return true;
   const Prospect prospect = foresee_(write);
-  if (prospect == Prospect::kApplied) return fetcher_.MoveIn(write.runs, fetch);
+  if (prospect == Prospect::kApplied) {
+    // Admission counts the rows of a push. Counted before, they could send that very push back.
+    const bool is_push = write.sequential_table == TableId{} && write.kind != WriteKind::kErase;
+    using Counted = RowFetcher::Counted;
+    return fetcher_.MoveIn(write.runs, fetch, is_push ? Counted::kByCaller : Counted::kHere);
+  }
   congested_ |= prospect == Prospect::kCongested;
   return prospect == Prospect::kOutOfTurn;
 }
@@ -52,7 +57,11 @@ bool FetchQueue::Prepare(const Read& read, RowFetcher::Fetch& fetch) {
 
 void FetchQueue::Resume(absl::FunctionRef<void(AnySlice)> run) {
   congested_ = false;
-  for (auto& [connection, queue] : waiting_) {
+  // The connections take turns to be first, since the first may use up the memory.
+  auto next = waiting_.upper_bound(last_served_);
+  for (std::size_t left = waiting_.size(); left > 0; --left, ++next) {
+    if (next == waiting_.end()) next = waiting_.begin();
+    auto& [connection, queue] = *next;
     // A look-up also knows which keys have no row at all, and so may serve the next slice too.
     for (RowFetcher::Fetch last; !queue.empty(); queue.pop_front()) {
       auto& [slice, fetch, owns_runs, ticks] = queue.front();
@@ -64,6 +73,7 @@ void FetchQueue::Resume(absl::FunctionRef<void(AnySlice)> run) {
       };
       if (!std::visit(prepare, slice)) break;
       last = std::move(fetch);
+      last_served_ = connection;
       run(std::move(slice));
     }
   }
@@ -75,7 +85,7 @@ void FetchQueue::OnTick() {
     for (Waiting& waiting : queue) {
       if (++waiting.ticks % kTicksToPinFrame != 0) continue;
       // A look-up keeps every layer since it began, and a chain may be congested for long.
-      if (congested_ && waiting.fetch != nullptr &&
+      if (congested_ && waiting.fetch != nullptr && waiting.fetch->ready() &&
           waiting.fetch->KeepsStoredLayers(*state_.cold())) {
         waiting.fetch = nullptr;
       }

@@ -86,6 +86,7 @@ class FetchQueue {
   RowFetcher& fetcher_;
   const Foresee foresee_;
   bool congested_ = false;
+  ConnectionId last_served_{};
   std::map<ConnectionId, std::deque<Waiting>> waiting_;  // No queue is empty.
 };
 

@@ -1,5 +1,6 @@
 // Scenarios about rows that lie on disk.
 
+#include <array>
 #include <numeric>
 
 #include "core/base/limits.h"
@@ -384,6 +385,75 @@ TEST_F(ColdRows, NoneMoveInForPushesThatMustWait) {
   c().Freeze(false);
   AwaitOk(last);
   EXPECT_THAT(Values(keys), Each(2));
+}
+
+TEST_F(ColdRows, APushIsNotSentBackForItsOwnMove) {
+  // With Adam's state, these rows exceed the allowance for deltas in transit, in one slice.
+  constexpr std::uint32_t kDim = 1000;
+  constexpr std::size_t kRows = 100;
+  Begin({.tuning = kTuning}, {.dim = kDim, .updater = {"adam"}});
+  std::vector<Key> keys(kRows);
+  std::iota(keys.begin(), keys.end(), 1000);
+  const std::vector<float> values(kRows * kDim, 1);
+  AwaitOk(client().Write(table(), keys, values));
+  a().free_bytes = -1;
+  cluster().Await([&] { return Records(a()) > kRows; }, "all rows to move out");
+  SetFreeBytes(0);
+  const auto sent_back = Watch(Probe::kClientOverItsLimit);
+  AwaitOk(client().Write(table(), keys, values));
+  EXPECT_EQ(sent_back(), 0);
+}
+
+TEST_F(ColdRows, ClientsTakeTurnsToMoveRows) {
+  Begin({.tuning = {.cold_batch_bytes = 1, .hot_bytes_min = 0}});
+  constexpr std::size_t kRows = 12'500;
+  const std::vector<Key> keys = Fill(17 * kRows, 1);
+  Client& late = Connect();
+  a().free_bytes = -1;
+  cluster().Await([&] { return Records(a()) > keys.size(); }, "all rows to move out");
+  SetFreeBytes(0);
+  c().Freeze(true);
+  worker::ReadPtr last;
+  for (auto first = keys.begin() + kRows; first != keys.end(); first += kRows) {
+    last = client().Pull(table(), {first, first + kRows});
+    world().RunFor(40ms);
+  }
+  const worker::ReadPtr only = late.Pull(table(), {keys.begin(), keys.begin() + kRows});
+  world().RunFor(40ms);
+  c().Freeze(false);
+  cluster().AwaitOk(late, only);
+  EXPECT_FALSE(last->done);
+  AwaitOk(last);
+}
+
+TEST_F(ColdRows, AnIterationThatIsTooLargeForAFullServerIsRefused) {
+  Begin({.tuning = {.request_bytes = 0, .slot_bytes_max = 1000}}, {.mode = Mode::kSequential});
+  const std::vector<Worker> group = JoinGroup(1);
+  SetFreeBytes(0);
+  std::vector<Key> keys(200'000);
+  std::iota(keys.begin(), keys.end(), 0);
+  const worker::OpPtr push = group[0].client->Write(
+      table(), keys, std::vector<float>(keys.size(), 1), group[0].worker.get());
+  push->observed = true;
+  EndIteration(group[0]);
+  EXPECT_THAT(MessageOf(cluster().Await(*group[0].client, push)), HasSubstr("too large"));
+}
+
+TEST_F(ColdRows, AStuckArcOfAFullServerHoldsUpNoOther) {
+  Begin({.servers = 1,
+         .settings = {.arcs = 2, .replicas = 1, .failure_timeout = 100s},
+         .tuning = {.request_bytes = 0}});
+  std::array<std::vector<Key>, 2> keys;
+  const Ring& ring = cluster().map().ring();
+  for (Key key = 0; keys[0].size() < 20'000; ++key) keys[Raw(ring.ArcOfSparse(key))].push_back(key);
+  SetFreeBytes(0);
+  a().disk.Stall(true);
+  const worker::OpPtr push = client().Write(table(), keys[0], std::vector<float>(20'000, 1));
+  world().RunFor(6s);
+  EXPECT_EQ(Value(keys[1][0]), 0);
+  EXPECT_FALSE(push->done);
+  a().disk.Stall(false);
+  AwaitOk(push);
 }
 
 TEST_F(ColdRows, PullsMoveNoMoreRowsThanDeltasInTransitAllow) {
