@@ -405,25 +405,26 @@ TEST_F(ColdRows, APushIsNotSentBackForItsOwnMove) {
 }
 
 TEST_F(ColdRows, ClientsTakeTurnsToMoveRows) {
-  Begin({.tuning = {.cold_batch_bytes = 1, .hot_bytes_min = 0}});
-  constexpr std::size_t kRows = 12'500;
-  const std::vector<Key> keys = Fill(17 * kRows, 1);
-  Client& late = Connect();
+  // The rows stay in layers, so no pull waits for the disk.
+  Begin({.tuning = {.hot_bytes_min = 0}});
+  constexpr std::size_t kRows = 25'000;
+  const std::vector<Key> keys = Fill(9 * kRows, 1);
+  const std::array<Client*, 3> clients = {&client(), &Connect(), &Connect()};
   a().free_bytes = -1;
-  cluster().Await([&] { return Records(a()) > keys.size(); }, "all rows to move out");
+  world().RunFor(30s);
   SetFreeBytes(0);
   c().Freeze(true);
-  worker::ReadPtr last;
-  for (auto first = keys.begin() + kRows; first != keys.end(); first += kRows) {
-    last = client().Pull(table(), {first, first + kRows});
-    world().RunFor(40ms);
+  // Four pulls fill the allowance for deltas in transit.
+  std::vector<worker::ReadPtr> pulls;
+  for (const int by : {1, 1, 1, 1, 0, 0, 0, 0, 2}) {
+    const auto first = keys.begin() + static_cast<std::ptrdiff_t>(pulls.size() * kRows);
+    pulls.push_back(clients.at(by)->Pull(table(), {first, first + kRows}));
+    world().RunFor(50ms);
   }
-  const worker::ReadPtr only = late.Pull(table(), {keys.begin(), keys.begin() + kRows});
-  world().RunFor(40ms);
   c().Freeze(false);
-  cluster().AwaitOk(late, only);
-  EXPECT_FALSE(last->done);
-  AwaitOk(last);
+  cluster().AwaitOk(*clients[2], pulls.back());
+  EXPECT_FALSE(pulls[7]->done);
+  AwaitOk(pulls[7]);
 }
 
 TEST_F(ColdRows, AnIterationThatIsTooLargeForAFullServerIsRefused) {
@@ -450,7 +451,7 @@ TEST_F(ColdRows, AStuckArcOfAFullServerHoldsUpNoOther) {
   a().disk.Stall(true);
   const worker::OpPtr push = client().Write(table(), keys[0], std::vector<float>(20'000, 1));
   world().RunFor(6s);
-  EXPECT_EQ(Value(keys[1][0]), 0);
+  AwaitOk(client().Pull(table(), {keys[1][0]}));
   EXPECT_FALSE(push->done);
   a().disk.Stall(false);
   AwaitOk(push);
