@@ -83,7 +83,7 @@ class Gauge {
     const std::int64_t full = limit_ - headroom_;
     std::int64_t free = full - Used();
     if (free < headroom_ / 4 && ReleaseIdle()) free = full - Used();
-    return free > 0 ? free : std::min<std::int64_t>(free + headroom_ / 8, 0);
+    return free > 0 ? free : std::min<std::int64_t>(free + headroom_ / 4, 0);
   }
 
  private:
@@ -126,9 +126,9 @@ std::size_t DiskBufferBytes(std::uint64_t limit) {
   return std::min<std::size_t>(storage::kBufferBytes, Headroom(limit) / 24);
 }
 
-// This holds the indexes and filters of a table of 64-float rows that is ten times the limit.
+// More would speed up reads of cold rows, but under a small limit it leaves too few rows in memory.
 std::size_t ColdCacheBytes(std::uint64_t limit) {
-  return limit == 0 ? storage::kColdCacheBytes : limit / 10;
+  return limit == 0 ? storage::kColdCacheBytes : limit / 16;
 }
 
 MemoryGauge MakeMemoryGauge(std::uint64_t limit, const storage::ColdStore& cold) {
@@ -159,7 +159,8 @@ Status LimitBuffers(std::uint64_t limit, std::uint32_t lanes, Tuning& tuning) {
   tuning.slot_bytes_max = std::min(tuning.slot_bytes_max, headroom);
   tuning.missed_memory_bytes_max = std::min(tuning.missed_memory_bytes_max, headroom / 8 / lanes);
   tuning.request_bytes = headroom / 4 / lanes;
-  tuning.overage_bytes_max = headroom / 16;
+  // Buffers alone often take a full server a little over, which must not slow its clients down.
+  tuning.overage_bytes_max = headroom / 8;
   tuning.transit_bytes = headroom / 8;
   tuning.cold_batch_bytes = std::min<std::size_t>(ColdLayersBytesMax(limit) / 2 / lanes, 64 * kMiB);
   return Ok();
