@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <memory>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -21,19 +22,21 @@ struct Process {
   std::atomic<bool> lost = false;
 };
 
-// Never destroyed, since exit handlers use it. A forked child gets another, because a thread that
-// it lacks may have held the lock.
-Process*& ThisProcess() {
-  static Process* process = [] {
-    pthread_atfork(nullptr, nullptr, [] { ThisProcess() = new Process; });
-    return new Process;
+// Never destroyed, since exit handlers use it. A forked child makes it anew, because a thread that
+// it lacks may have held the lock. It allocates nothing for that, as the same is true of an
+// allocator's locks.
+Process& ThisProcess() {
+  static Process* process = nullptr;
+  [[maybe_unused]] static const int registered = [] {
+    process = new Process;
+    return pthread_atfork(nullptr, nullptr, [] { std::construct_at(process); });
   }();
-  return process;
+  return *process;
 }
 
 void FlushOpenClients(int status, void* /*argument*/) {
-  std::unique_lock lock(ThisProcess()->mutex);
-  const std::vector<std::weak_ptr<ClientState>> clients = ThisProcess()->clients;
+  std::unique_lock lock(ThisProcess().mutex);
+  const std::vector<std::weak_ptr<ClientState>> clients = ThisProcess().clients;
   lock.unlock();
   for (const std::weak_ptr<ClientState>& weak : clients) {
     if (const std::shared_ptr<ClientState> client = weak.lock()) {
@@ -56,25 +59,25 @@ void FailIfLost(int status, void* /*argument*/) {
 void FlushAtExit(const std::shared_ptr<ClientState>& client) {
   // Registered only now, the handler runs before those of the libraries that a connection uses.
   [[maybe_unused]] static const int registered = on_exit(FlushOpenClients, nullptr);
-  Process& process = *ThisProcess();
+  Process& process = ThisProcess();
   const std::lock_guard lock(process.mutex);
   std::erase_if(process.clients, [](const auto& other) { return other.expired(); });
   process.clients.push_back(client);
 }
 
 void NeverDestroy(std::shared_ptr<ClientState> client) {
-  const std::lock_guard lock(ThisProcess()->mutex);
-  ThisProcess()->inherited.push_back(std::move(client));
+  const std::lock_guard lock(ThisProcess().mutex);
+  ThisProcess().inherited.push_back(std::move(client));
 }
 
 void ReportLoss(const cr::Status& cause) {
-  ThisProcess()->lost = true;
+  ThisProcess().lost = true;
   cr::Log(cr::LogLevel::kError,
           "chainring: writes may be lost, and no call has said so, so this process will exit with "
           "a failure: {}",
           cr::MessageOf(cause));
 }
 
-bool LossReported() { return ThisProcess()->lost; }
+bool LossReported() { return ThisProcess().lost; }
 
 }  // namespace chainring::internal
