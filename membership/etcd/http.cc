@@ -27,7 +27,9 @@ Status Explain(CURLcode code, std::string_view detail) {
   if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE) {
     return Fail(Code::kFailedPrecondition, "{}; check --etcd-ca-file and the host's name", detail);
   }
-  if (code == CURLE_SSL_CERTPROBLEM || (says("alert") && (says("certificate") || says(" ca")))) {
+  // Newer releases of libcurl have a general code for a key that they cannot use.
+  const bool own_files = code == CURLE_SSL_CERTPROBLEM || says("private key");
+  if (own_files || (says("alert") && (says("certificate") || says(" ca")))) {
     return Fail(Code::kFailedPrecondition, "{}; check --etcd-cert-file and --etcd-key-file",
                 detail);
   }
