@@ -19,9 +19,9 @@ class Setup(EtcdCase):
         return cert, key
 
     def test_tls_checks_both_ends(self):
-        ca, ca_key = self.certificate("ca")
+        ca, ca_key = self.certificate("ca", "-addext", "keyUsage=keyCertSign")
         other_ca, _ = self.certificate("other")
-        signed = ["-CA", ca, "-CAkey", ca_key]
+        signed = ["-CA", ca, "-CAkey", ca_key, "-addext", "basicConstraints=CA:FALSE"]
         cert, key = self.certificate("etcd", *signed, "-addext", f"subjectAltName=IP:{IP}")
         client, client_key = self.certificate("manager", *signed)
         tls = ssl.create_default_context(cafile=ca)
