@@ -79,7 +79,7 @@ Schema Drift::FittedToAllRows() const {
     const Sums& sums = sums_[i];
     if (sums.count == 0) continue;
     const Moments of_all{sums.Mean(), std::sqrt(std::max(sums.Variance(), 0.0))};
-    const auto [mean, deviation] = sums.sample.WithoutOutliers(of_all.deviation).value_or(of_all);
+    const auto [mean, deviation] = sums.sample.WithoutOutliers(of_all);
     const double mean_square = mean * mean + deviation * deviation;
     // A long tail, whose values are tamed anyway, is no reason to convert the rows.
     const bool grown = std::min(mean_square, sums.tamed_squares / sums.count) > kMeanSquareMost;

@@ -123,7 +123,7 @@ ScaleFinder::ScaleFinder(const Schema& schema)
 
 Moments ScaleFinder::Values::Typical() const {
   const Moments of_all{mean, std::sqrt(squares / count)};
-  return sample ? sample->WithoutOutliers(of_all.deviation).value_or(of_all) : of_all;
+  return sample ? sample->WithoutOutliers(of_all) : of_all;
 }
 
 double ScaleFinder::Values::RootMeanSquare() const {

@@ -139,8 +139,7 @@ void Profile::Standardize(std::size_t column, Decimal decimal, Column& out) cons
   const Numbers& numbers = columns_[column].With(decimal);
   const double deviation =
       std::sqrt(numbers.squares / static_cast<double>(std::max<std::size_t>(numbers.count, 1)));
-  const Moments moments =
-      numbers.sample.WithoutOutliers(deviation).value_or(Moments{numbers.mean, deviation});
+  const Moments moments = numbers.sample.WithoutOutliers({numbers.mean, deviation});
   out.center = moments.mean;
   out.scale = moments.deviation > 0 ? moments.deviation : std::max(std::abs(moments.mean), 1.0);
 }

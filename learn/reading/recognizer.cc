@@ -301,9 +301,10 @@ std::unique_ptr<Parser> Recognizer::OpenTable(LineReader& lines, const Header& h
   const bool has_rows = PeekRows(lines, format, records);
   const Profile profile(records, header.delimiter, header.cells);
 
+  last_decimal_ = ChooseDecimal(profile, name);
   TableLayout layout{
       .delimiter = header.delimiter,
-      .decimal = ChooseDecimal(profile, name),
+      .decimal = last_decimal_,
       .has_header = !header.numbered && (header.records > 0 || format == Format::kCsv),
       .columns = NameColumns(header, last_encoding_, name),
       .header = header.cells,
@@ -335,7 +336,7 @@ std::unique_ptr<Parser> Recognizer::OpenJson(LineReader& lines, const std::strin
     return known.labels.contains(FoldCase(member)) || DemandedRole(options_.input, member);
   });
   const Profile profile(table.records, ',', table.names);
-  ChooseDecimal(profile, name);
+  last_decimal_ = ChooseDecimal(profile, name);
   const auto is_feature = [&](const std::string& member) {
     return known.features.contains(FoldCase(member));
   };
@@ -400,7 +401,7 @@ void Recognizer::WarnIfPaused(const LineReader& lines, const Records& records,
 Decimal Recognizer::ChooseDecimal(const Profile& profile, const std::string& name) {
   const auto [decimal, mark] = profile.GuessDecimal();
   decimal_in_doubt_ = options_.input.decimal.empty() && (mark != 0 || decimal == Decimal::kUnknown);
-  if (!options_.input.decimal.empty()) return last_decimal_ = NamedDecimal(options_.input.decimal);
+  if (!options_.input.decimal.empty()) return NamedDecimal(options_.input.decimal);
   const bool stored = decimal_in_doubt_ && options_.schema && !options_.schema->decimal.empty();
   const Decimal chosen = stored ? NamedDecimal(options_.schema->decimal) : decimal;
   if (mark != 0 && (!stored || chosen != decimal)) {
@@ -412,7 +413,7 @@ Decimal Recognizer::ChooseDecimal(const Profile& profile, const std::string& nam
                     name, mark, comma == (mark == ',') ? "decimal" : "thousands",
                     stored ? ", as training did" : "", comma ? "point" : "comma"));
   }
-  return last_decimal_ = chosen;
+  return chosen;
 }
 
 std::optional<std::size_t> Recognizer::FindLabel(const std::vector<Column>& columns,

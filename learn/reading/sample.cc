@@ -20,14 +20,14 @@ void Sample::Add(double value) {
   if (const std::uint64_t place = random_() % count_; place < kKeptMax) kept_[place] = value;
 }
 
-std::optional<Moments> Sample::WithoutOutliers(double deviation) const {
-  if (kept_.size() < kKeptLeast) return std::nullopt;
+Moments Sample::WithoutOutliers(Moments of_all) const {
+  if (kept_.size() < kKeptLeast) return of_all;
   std::vector<double> values = kept_;
   std::ranges::sort(values);
   const double low = values[values.size() / 20];
   const double high = values[values.size() - 1 - values.size() / 20];
   const double fence = kFenceWidths * (high - low);
-  if (fence == 0) return std::nullopt;
+  if (fence == 0) return of_all;
   std::erase_if(values, [&](double value) { return value < low - fence || value > high + fence; });
 
   const auto count = static_cast<double>(values.size());
@@ -36,8 +36,8 @@ std::optional<Moments> Sample::WithoutOutliers(double deviation) const {
   double squares = 0;
   for (const double value : values) squares += (value - moments.mean) * (value - moments.mean);
   moments.deviation = std::sqrt(squares / count);
-  if (!std::isnormal(moments.deviation) || kHarmfulWidening * moments.deviation > deviation)
-    return std::nullopt;
+  if (!std::isnormal(moments.deviation) || kHarmfulWidening * moments.deviation > of_all.deviation)
+    return of_all;
   return moments;
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <random>
 #include <vector>
 
@@ -18,9 +17,9 @@ class Sample {
   void Add(double value);
 
   // A few values such as 999999 for "unknown" can make a deviation so large that, divided by it,
-  // all other values look alike. If that is so of `deviation`, which is that of all the values,
-  // this returns the moments of the others.
-  std::optional<Moments> WithoutOutliers(double deviation) const;
+  // all other values look alike. Given the moments of all the values, this returns those of the
+  // others if that is so, and otherwise the same.
+  Moments WithoutOutliers(Moments of_all) const;
 
  private:
   std::vector<double> kept_;
