@@ -334,6 +334,14 @@ class Trial:
             )
         return partial(self.restart, *victims)
 
+    def stop_cleanly_and_resume(self, *servers: Process) -> None:
+        """This puts all that is acknowledged on every disk. Later updates may be rolled back."""
+        self.kill(*servers, how=signal.SIGINT)
+        self.load.allow_rollback()
+        self.restart(*servers)
+        self.healthy()
+        self.progress()
+
     def restart(self, *processes: Process, flags: Sequence[Arg] = ()) -> None:
         self.mark(f"start {self._names(processes)}", fault=False)
         for process in processes:

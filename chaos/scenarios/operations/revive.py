@@ -1,19 +1,12 @@
 """Every server dies under `async` and only one disk is left; the operator revives from it."""
 
-import signal
-
 from checker import expect
 from trial import Trial
 
 
 def run(trial: Trial) -> None:
     cluster = trial.start(servers=3, arcs=16, durability="async")
-    # A clean stop puts all that is acknowledged so far on every disk.
-    trial.kill(*cluster.servers, how=signal.SIGINT)
-    trial.load.allow_rollback()
-    trial.restart(*cluster.servers)
-    trial.healthy()
-    trial.progress()
+    trial.stop_cleanly_and_resume(*cluster.servers)
 
     trial.kill(*cluster.servers)
     trial.wipe(*cluster.servers[1:])

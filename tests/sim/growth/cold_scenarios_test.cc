@@ -34,6 +34,12 @@ class ColdRows : public LongRun {
     cluster().Await([&] { return moves() > 0; }, "rows to move out");
     SetFreeBytes(replication::kNoLimit);
   }
+  // This is for a table of any size. Afterwards a row that moves in pushes another out.
+  void StoreAllAndStayFull(std::size_t rows) {
+    a().free_bytes = -1;
+    cluster().Await([&] { return Records(a()) > rows; }, "all rows to move out");
+    SetFreeBytes(0);
+  }
   static std::size_t Records(Server& server) { return server.disk.cold()->values.size(); }
   std::vector<float> Values(const std::vector<Key>& keys) { return cluster().Pull(table(), keys); }
   std::map<Key, float> CaptureFrom(std::uint64_t page, const std::function<void()>& between) {
@@ -370,9 +376,7 @@ TEST_F(ColdRows, NoneMoveInForPushesThatMustWait) {
   Begin({.tuning = {.cold_batch_bytes = 1, .hot_bytes_min = 0}});
   constexpr std::size_t kRows = 25'000;
   const std::vector<Key> keys = Fill(8 * kRows, 1);
-  a().free_bytes = -1;
-  cluster().Await([&] { return Records(a()) > keys.size(); }, "all rows to move out");
-  SetFreeBytes(0);
+  StoreAllAndStayFull(keys.size());
   c().Freeze(true);
   const auto moves = Watch(Probe::kRowMovedIn);
   worker::OpPtr last;
@@ -396,9 +400,7 @@ TEST_F(ColdRows, APushIsNotSentBackForItsOwnMove) {
   std::iota(keys.begin(), keys.end(), 1000);
   const std::vector<float> values(kRows * kDim, 1);
   AwaitOk(client().Write(table(), keys, values));
-  a().free_bytes = -1;
-  cluster().Await([&] { return Records(a()) > kRows; }, "all rows to move out");
-  SetFreeBytes(0);
+  StoreAllAndStayFull(kRows);
   const auto sent_back = Watch(Probe::kClientOverItsLimit);
   AwaitOk(client().Write(table(), keys, values));
   EXPECT_EQ(sent_back(), 0);
@@ -461,9 +463,7 @@ TEST_F(ColdRows, PullsMoveNoMoreRowsThanDeltasInTransitAllow) {
   Begin({.tuning = {.cold_batch_bytes = 1, .hot_bytes_min = 0}});
   constexpr std::size_t kRows = 25'000;
   const std::vector<Key> keys = Fill(8 * kRows, 1);
-  a().free_bytes = -1;
-  cluster().Await([&] { return Records(a()) > keys.size(); }, "all rows to move out");
-  SetFreeBytes(0);
+  StoreAllAndStayFull(keys.size());
   c().Freeze(true);
   const auto moves = Watch(Probe::kRowMovedIn);
   worker::ReadPtr last;
